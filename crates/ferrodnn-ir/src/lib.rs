@@ -1,5 +1,53 @@
 //! What lies between a graph and a device.
+//!
+//! Operations lower to a [`Program`]: buffers, and a list of kernels that each hold one of a few [`Primitive`]s.
+//! [`fuse`] rewrites a program into one with fewer kernels of the same few kinds. A [`Device`] compiles that to an
+//! [`Executable`]; the [`Interpreter`] is the plainest one.
+//!
+//! ```
+//! use ferrodnn_ir::{DataType, Program, Space, fuse};
+//!
+//! let mut program = Program::default();
+//! let (dims, strides) = ([8, 100], [100, 1]);
+//! let x = program.input("x", DataType::Float, &dims, &strides);
+//! let y = program.output("y", DataType::Float, &dims, &strides);
+//! let powers = program.temporary("powers", DataType::Float, &dims, &strides);
+//!
+//! program.begin_node("exp", DataType::Float);
+//! let space = Space::new(&dims);
+//! space.store(&powers, space.load(&x).exp());
+//! program.push_loop(space);
+//!
+//! program.begin_node("normalize", DataType::Float);
+//! let rows = Space::reducing(&dims, [1]);
+//! let power = rows.load(&powers);
+//! rows.store(&y, power / power.sum());
+//! program.push_loop(rows);
+//!
+//! assert_eq!(fuse(&program, |_| true).kernels()[0].nodes, ["exp", "normalize"]);
+//! ```
+//!
+//! Shapes are checked before lowering, so the builders here panic on ones that do not fit.
 
+mod body;
 mod data;
+mod device;
+mod fuse;
+mod interpret;
+mod primitive;
+mod program;
+mod view;
 
+pub use body::{Binary, Body, Expr, Kind, Op, Precision, Reduction, Space, Store, Term, Unary, ValueId, uniform};
 pub use data::{DataType, MiniFloat, Scalar, Specials};
+pub use device::{
+    CompileOptions, Declined, Device, Executable, Failure, KernelReport, Memory, Stream, Workspace, in_place_pairs,
+};
+pub use fuse::fuse;
+pub use interpret::Interpreter;
+pub use primitive::{
+    Attention, AttentionPass, Band, Contract, Convolution, Direction, Dropout, Factor, Form, Loop, Number, Opaque,
+    OpaqueCall, Pass, Placement, Pooling, Primitive, Product, Routing, Sequence, Slide, Window,
+};
+pub use program::{Buffer, BufferId, Kernel, Program, Role};
+pub use view::{View, dense_strides, for_each_index, packed_strides};

@@ -136,6 +136,15 @@ impl DataType {
         }
     }
 
+    /// The least finite value.
+    pub fn min_finite(self) -> f64 {
+        match self.integer_range() {
+            Some((min, _)) => min as f64,
+            None if self == Self::Fp8E8M0 => self.max_finite().recip(),
+            None => -self.max_finite(),
+        }
+    }
+
     /// The greatest finite value.
     pub fn max_finite(self) -> f64 {
         match (self.integer_range(), MiniFloat::of(self)) {

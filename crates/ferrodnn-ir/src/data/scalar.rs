@@ -13,6 +13,7 @@ pub enum Scalar {
 
 impl Scalar {
     /// The nearest `f64`.
+    #[inline]
     pub fn as_f64(self) -> f64 {
         match self {
             Self::Float(value) => value,
@@ -21,6 +22,7 @@ impl Scalar {
     }
 
     /// The nearest `i64`, with ties to even; NaN gives zero.
+    #[inline]
     pub fn as_i64(self) -> i64 {
         match self {
             Self::Float(value) => value.round_ties_even() as i64,
@@ -29,11 +31,13 @@ impl Scalar {
     }
 
     /// Whether the value is other than zero, as NaN is.
+    #[inline]
     pub fn is_true(self) -> bool {
         self.as_f64() != 0.0
     }
 
     /// The value of an element whose bits are the low ones of `code`.
+    #[inline]
     pub fn decode(data_type: DataType, code: u64) -> Self {
         let unused = 64 - data_type.bits();
         match (data_type, MiniFloat::of(data_type)) {
@@ -47,6 +51,7 @@ impl Scalar {
     }
 
     /// The bits of the type's nearest value, with ties to even. Integer types saturate.
+    #[inline]
     pub fn encode(self, data_type: DataType) -> u64 {
         match (data_type, MiniFloat::of(data_type), data_type.integer_range()) {
             (DataType::Boolean, ..) => self.is_true().into(),
@@ -79,9 +84,7 @@ impl Scalar {
     /// If the element lies outside `bytes`.
     pub fn read(data_type: DataType, bytes: &[u8], index: usize) -> Self {
         let (range, shift) = place(data_type, index);
-        let mut word = [0; 8];
-        word[..range.len()].copy_from_slice(&bytes[range]);
-        Self::decode(data_type, u64::from_le_bytes(word) >> shift)
+        Self::unpack(data_type, &bytes[range], shift)
     }
 
     /// Writes element `index` of an array of `data_type`, and leaves the other bits of a shared byte as they are.
@@ -90,14 +93,47 @@ impl Scalar {
     /// If the element lies outside `bytes`.
     pub fn write(self, data_type: DataType, bytes: &mut [u8], index: usize) {
         let (range, shift) = place(data_type, index);
+        self.pack(data_type, &mut bytes[range], shift);
+    }
+
+    /// [`read`](Self::read) through a pointer.
+    ///
+    /// # Safety
+    /// The bytes that the element touches must be readable, and nobody may be writing them.
+    #[inline]
+    pub unsafe fn load(data_type: DataType, array: *const u8, index: usize) -> Self {
+        let (range, shift) = place(data_type, index);
+        // SAFETY: these are the bytes that the caller vouches for.
+        Self::unpack(data_type, unsafe { std::slice::from_raw_parts(array.add(range.start), range.len()) }, shift)
+    }
+
+    /// [`write`](Self::write) through a pointer.
+    ///
+    /// # Safety
+    /// The bytes that the element touches must be writable, and nobody may be using them.
+    #[inline]
+    pub unsafe fn store(self, data_type: DataType, array: *mut u8, index: usize) {
+        let (range, shift) = place(data_type, index);
+        // SAFETY: these are the bytes that the caller vouches for.
+        self.pack(data_type, unsafe { std::slice::from_raw_parts_mut(array.add(range.start), range.len()) }, shift);
+    }
+
+    #[inline]
+    fn unpack(data_type: DataType, bytes: &[u8], shift: usize) -> Self {
+        Self::decode(data_type, bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)) >> shift)
+    }
+
+    #[inline]
+    fn pack(self, data_type: DataType, bytes: &mut [u8], shift: usize) {
         let (code, mask) = (self.encode(data_type) << shift, u64::MAX >> (64 - data_type.bits()) << shift);
-        for ((byte, code), mask) in bytes[range].iter_mut().zip(code.to_le_bytes()).zip(mask.to_le_bytes()) {
-            *byte = *byte & !mask | code;
+        for ((byte, code), mask) in bytes.iter_mut().zip(code.to_le_bytes()).zip(mask.to_le_bytes()) {
+            *byte = if mask == u8::MAX { code } else { *byte & !mask | code };
         }
     }
 }
 
 /// The bytes that an element touches, and the bit of the first one at which it starts.
+#[inline]
 fn place(data_type: DataType, index: usize) -> (std::ops::Range<usize>, usize) {
     let start = index * data_type.bits();
     (start / 8..(start + data_type.bits()).div_ceil(8), start % 8)

@@ -1,0 +1,217 @@
+//! Straight-line scalar code, run at every point of an iteration space.
+
+mod expr;
+mod vocabulary;
+
+pub use expr::{Expr, Space, Term};
+pub use vocabulary::{Binary, Kind, Precision, Reduction, Unary, uniform};
+
+use crate::{DataType, Scalar, View};
+
+/// The place in [`Body::ops`] of the operation that gives a value.
+pub type ValueId = usize;
+
+/// One scalar operation. Views and weights have one entry per axis of the space, and stride 0 where its size is 1.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    /// A literal.
+    Constant(Scalar),
+    /// The view's element at this point.
+    Load(View),
+    /// The view's element at this point's index divided by a block size per axis, rounding down.
+    LoadBlock(View, Vec<usize>),
+    /// The integer `Σ index[axis] × weights[axis]`.
+    Index(Vec<usize>),
+    /// In an epilogue, this point's element of the contract's product with this number.
+    Product(usize),
+    /// A function of one value.
+    Unary(Unary, ValueId),
+    /// A function of two values of one kind.
+    Binary(Binary, ValueId, ValueId),
+    /// The second value where the first, a boolean, is true, and otherwise the third.
+    Select(ValueId, ValueId, ValueId),
+    /// The value as another kind, by the rules of [`Kind::convert`].
+    Cast(Kind, ValueId),
+    /// The value after storing it in a type of its own kind: [`Scalar::rounded`].
+    Round(DataType, ValueId),
+    /// The float after [`Scalar::rounded_up`].
+    RoundUp(DataType, ValueId),
+    /// [`uniform`] of three integers: seed, offset and counter.
+    Uniform(ValueId, ValueId, ValueId),
+    /// In a loop, the value combined over the reduced axes.
+    Reduce(Reduction, ValueId),
+}
+
+impl Op {
+    /// The values that it reads.
+    pub fn operands(&self) -> impl Iterator<Item = ValueId> + use<> {
+        let (values, count) = match *self {
+            Self::Constant(_) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Product(_) => ([0; 3], 0),
+            Self::Unary(_, x) | Self::Cast(_, x) | Self::Round(_, x) | Self::RoundUp(_, x) | Self::Reduce(_, x) => {
+                ([x; 3], 1)
+            }
+            Self::Binary(_, x, y) => ([x, y, y], 2),
+            Self::Select(x, y, z) | Self::Uniform(x, y, z) => ([x, y, z], 3),
+        };
+        values.into_iter().take(count)
+    }
+
+    /// The same operation on other values.
+    pub fn renumbered(&self, new: impl Fn(ValueId) -> ValueId) -> Self {
+        match *self {
+            Self::Constant(_) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Product(_) => self.clone(),
+            Self::Unary(function, x) => Self::Unary(function, new(x)),
+            Self::Binary(function, x, y) => Self::Binary(function, new(x), new(y)),
+            Self::Select(x, y, z) => Self::Select(new(x), new(y), new(z)),
+            Self::Cast(kind, x) => Self::Cast(kind, new(x)),
+            Self::Round(data_type, x) => Self::Round(data_type, new(x)),
+            Self::RoundUp(data_type, x) => Self::RoundUp(data_type, new(x)),
+            Self::Uniform(x, y, z) => Self::Uniform(new(x), new(y), new(z)),
+            Self::Reduce(reduction, x) => Self::Reduce(reduction, new(x)),
+        }
+    }
+
+    /// The view that it loads from.
+    pub fn view(&self) -> Option<&View> {
+        match self {
+            Self::Load(view) | Self::LoadBlock(view, _) => Some(view),
+            _ => None,
+        }
+    }
+
+    /// How a load or an index moves along each axis.
+    pub fn strides(&self) -> Option<&[usize]> {
+        match self {
+            Self::Index(weights) => Some(weights),
+            _ => self.view().map(|view| &*view.strides),
+        }
+    }
+}
+
+/// A value that leaves a body. Its kind is that of the view's type, to which it is converted by [`Scalar::encode`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Store {
+    /// Where it goes. Stride 0 on the reduced axes of a loop means one element per row.
+    pub view: View,
+    /// What is stored.
+    pub value: ValueId,
+    /// Whether the float is summed across the rows of a loop first; the view then has stride 0 on the kept axes.
+    /// Only fusion makes such a store, so a device may decline them all.
+    pub across_rows: bool,
+}
+
+/// Operations in single-assignment form, each after its operands, and the stores of their results.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Body {
+    /// The least width of floats.
+    pub precision: Precision,
+    /// The operations.
+    pub ops: Vec<Op>,
+    /// The stores, each to a buffer of its own.
+    pub stores: Vec<Store>,
+}
+
+impl Body {
+    /// The kind of a value.
+    pub fn kind(&self, mut value: ValueId) -> Kind {
+        loop {
+            value = match self.ops[value] {
+                Op::Load(ref view) | Op::LoadBlock(ref view, _) => return Kind::of(view.data_type),
+                Op::Constant(Scalar::Int(_)) | Op::Index(_) => return Kind::Int,
+                Op::Constant(_) | Op::Product(_) | Op::RoundUp(..) | Op::Uniform(..) => return Kind::Float,
+                Op::Cast(kind, _) => return kind,
+                Op::Binary(function, ..) if function.compares() => return Kind::Bool,
+                Op::Unary(_, x) | Op::Binary(_, x, _) | Op::Select(_, x, _) | Op::Round(_, x) | Op::Reduce(_, x) => x,
+            };
+        }
+    }
+
+    /// Appends an operation, unless the body has it already.
+    pub fn push(&mut self, op: Op) -> ValueId {
+        let same = |known: &Op| match (known, &op) {
+            (Op::Constant(Scalar::Float(a)), Op::Constant(Scalar::Float(b))) => a.to_bits() == b.to_bits(),
+            _ => *known == op,
+        };
+        self.ops.iter().position(same).unwrap_or_else(|| {
+            self.ops.push(op);
+            self.ops.len() - 1
+        })
+    }
+
+    /// The value as `kind`.
+    pub fn cast(&mut self, value: ValueId, kind: Kind) -> ValueId {
+        match self.ops[value] {
+            _ if self.kind(value) == kind => value,
+            Op::Constant(constant) if kind != Kind::Bool => self.push(Op::Constant(kind.convert(constant))),
+            _ => self.push(Op::Cast(kind, value)),
+        }
+    }
+
+    /// The views that it loads from.
+    pub fn loads(&self) -> impl Iterator<Item = &View> {
+        self.ops.iter().filter_map(Op::view)
+    }
+
+    /// Which values change along any of the axes that `along` picks. A reduction's result does as its operand,
+    /// so this is for bodies without reductions; a loop has [`Loop::varies_in_row`](crate::Loop::varies_in_row).
+    pub fn varies(&self, along: impl Fn(usize) -> bool) -> Vec<bool> {
+        self.propagate(|op, varies| match op.strides() {
+            Some(strides) => strides.iter().enumerate().any(|(axis, &stride)| stride != 0 && along(axis)),
+            None => matches!(op, Op::Product(_)) || op.operands().any(|x| varies[x]),
+        })
+    }
+
+    /// Gives each value a fact, from its operation and the facts of the values before it.
+    pub fn propagate<T>(&self, mut fact: impl FnMut(&Op, &[T]) -> T) -> Vec<T> {
+        let mut facts = Vec::with_capacity(self.ops.len());
+        for op in &self.ops {
+            facts.push(fact(op, &facts));
+        }
+        facts
+    }
+
+    /// Marks `roots` and what they are computed from, without looking behind values that are `given`.
+    pub fn needs(&self, roots: impl IntoIterator<Item = ValueId>, given: impl Fn(ValueId) -> bool) -> Vec<bool> {
+        let mut needed = vec![false; self.ops.len()];
+        roots.into_iter().for_each(|value| needed[value] = true);
+        for (value, op) in self.ops.iter().enumerate().rev() {
+            if needed[value] && !given(value) {
+                op.operands().for_each(|x| needed[x] = true);
+            }
+        }
+        needed
+    }
+
+    /// Drops the operations that no store needs.
+    pub fn prune(&mut self) {
+        let needed = self.needs(self.stores.iter().map(|store| store.value), |_| false);
+        let mut new = vec![0; self.ops.len()];
+        for (value, op) in std::mem::take(&mut self.ops).iter().enumerate().filter(|&(value, _)| needed[value]) {
+            new[value] = self.ops.len();
+            self.ops.push(op.renumbered(|x| new[x]));
+        }
+        self.stores.iter_mut().for_each(|store| store.value = new[store.value]);
+    }
+
+    /// The same code over another space, if `strides` and `blocks` can translate every access.
+    pub fn reindexed(
+        &self,
+        dims: &[usize],
+        strides: impl Fn(&[usize]) -> Option<Vec<usize>>,
+        blocks: impl Fn(&[usize]) -> Option<Vec<usize>>,
+    ) -> Option<Self> {
+        let moved = |view: &View| Some(View { dims: dims.to_vec(), strides: strides(&view.strides)?, ..*view });
+        let ops = self.ops.iter().map(|op| match op {
+            Op::Load(view) => Some(Op::Load(moved(view)?)),
+            Op::LoadBlock(view, block) => Some(Op::LoadBlock(moved(view)?, blocks(block)?)),
+            Op::Index(weights) => Some(Op::Index(strides(weights)?)),
+            _ => Some(op.clone()),
+        });
+        let stores = self.stores.iter().map(|store| Some(Store { view: moved(&store.view)?, ..*store }));
+        Some(Self {
+            precision: self.precision,
+            ops: ops.collect::<Option<_>>()?,
+            stores: stores.collect::<Option<_>>()?,
+        })
+    }
+}

@@ -1,0 +1,225 @@
+//! The scalar functions that every device implements, with their meaning in `f64` and `i64`.
+
+use crate::{DataType, Scalar};
+
+/// What a value is. Arithmetic on mixed kinds takes the greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Kind {
+    /// True or false.
+    Bool,
+    /// An `i64`, whose arithmetic wraps.
+    Int,
+    /// A float of the body's precision.
+    Float,
+}
+
+impl Kind {
+    /// The kind of a type's values.
+    pub fn of(data_type: DataType) -> Self {
+        match data_type {
+            DataType::Boolean => Self::Bool,
+            _ if data_type.is_float() => Self::Float,
+            _ => Self::Int,
+        }
+    }
+
+    /// A value as this kind: floats round to the nearest integer, and anything but zero is true.
+    pub fn convert(self, value: Scalar) -> Scalar {
+        match self {
+            Self::Bool => Scalar::Int(value.is_true().into()),
+            Self::Int => Scalar::Int(value.as_i64()),
+            Self::Float => Scalar::Float(value.as_f64()),
+        }
+    }
+}
+
+/// The least width in which floats are computed and summed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Precision {
+    /// `f32`.
+    #[default]
+    Single,
+    /// `f64`.
+    Double,
+}
+
+impl Precision {
+    /// The precision for work on values of this type.
+    pub fn holding(data_type: DataType) -> Self {
+        match data_type {
+            DataType::Double | DataType::Int32 | DataType::Int64 => Self::Double,
+            _ => Self::Single,
+        }
+    }
+
+    /// The type of its floats.
+    pub fn data_type(self) -> DataType {
+        match self {
+            Self::Single => DataType::Float,
+            Self::Double => DataType::Double,
+        }
+    }
+}
+
+/// A function of one value, with a result of the same kind. `Neg` and `Abs` take integers too, `Not` takes a boolean,
+/// and the others floats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "the names are those of mathematics")]
+pub enum Unary {
+    Not,
+    Neg,
+    Abs,
+    Ceil,
+    Floor,
+    Sqrt,
+    Rsqrt,
+    Exp,
+    Exp2,
+    ExpM1,
+    Log,
+    Log1p,
+    Sin,
+    Tan,
+    Tanh,
+    Sigmoid,
+    Erf,
+}
+
+impl Unary {
+    /// The function's value.
+    #[inline]
+    pub fn apply(self, value: Scalar) -> Scalar {
+        let x = value.as_f64();
+        Scalar::Float(match (self, value) {
+            (Self::Not, _) => return Scalar::Int((!value.is_true()).into()),
+            (Self::Neg, Scalar::Int(x)) => return Scalar::Int(x.wrapping_neg()),
+            (Self::Abs, Scalar::Int(x)) => return Scalar::Int(x.wrapping_abs()),
+            (Self::Neg, _) => -x,
+            (Self::Abs, _) => x.abs(),
+            (Self::Ceil, _) => x.ceil(),
+            (Self::Floor, _) => x.floor(),
+            (Self::Sqrt, _) => x.sqrt(),
+            (Self::Rsqrt, _) => x.sqrt().recip(),
+            (Self::Exp, _) => x.exp(),
+            (Self::Exp2, _) => x.exp2(),
+            (Self::ExpM1, _) => x.exp_m1(),
+            (Self::Log, _) => x.ln(),
+            (Self::Log1p, _) => x.ln_1p(),
+            (Self::Sin, _) => x.sin(),
+            (Self::Tan, _) => x.tan(),
+            (Self::Tanh, _) => x.tanh(),
+            (Self::Sigmoid, _) => (1.0 + (-x).exp()).recip(),
+            (Self::Erf, _) => libm::erf(x),
+        })
+    }
+}
+
+/// A function of two values of one kind. `And` and `Or` take booleans, and the others integers or floats.
+///
+/// `Min` and `Max` give NaN if either value is. Integer division truncates, and gives 0 for a divisor of 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "the names are those of mathematics")]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Min,
+    Max,
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    And,
+    Or,
+}
+
+impl Binary {
+    /// Whether it turns numbers into a boolean.
+    pub fn compares(self) -> bool {
+        matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le)
+    }
+
+    /// The function's value.
+    #[inline]
+    pub fn apply(self, a: Scalar, b: Scalar) -> Scalar {
+        match (a, b) {
+            (Scalar::Int(a), Scalar::Int(b)) => Scalar::Int(match self {
+                Self::Add => a.wrapping_add(b),
+                Self::Sub => a.wrapping_sub(b),
+                Self::Mul => a.wrapping_mul(b),
+                Self::Div if b == 0 => 0,
+                Self::Div => a.wrapping_div(b),
+                Self::Min | Self::And => a.min(b),
+                Self::Max | Self::Or => a.max(b),
+                Self::Eq | Self::Ne | Self::Lt | Self::Le => self.compare(a, b),
+            }),
+            _ => {
+                let (a, b) = (a.as_f64(), b.as_f64());
+                Scalar::Float(match self {
+                    Self::Add => a + b,
+                    Self::Sub => a - b,
+                    Self::Mul => a * b,
+                    Self::Div => a / b,
+                    Self::Min | Self::And | Self::Max | Self::Or if a.is_nan() || b.is_nan() => f64::NAN,
+                    Self::Min | Self::And => a.min(b),
+                    Self::Max | Self::Or => a.max(b),
+                    Self::Eq | Self::Ne | Self::Lt | Self::Le => return Scalar::Int(self.compare(a, b)),
+                })
+            }
+        }
+    }
+
+    #[inline]
+    fn compare<T: PartialOrd>(self, a: T, b: T) -> i64 {
+        i64::from(match self {
+            Self::Eq => a == b,
+            Self::Ne => a != b,
+            Self::Lt => a < b,
+            _ => a <= b,
+        })
+    }
+}
+
+/// A way to combine a row of integers or floats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reduction {
+    /// The sum.
+    Sum,
+    /// The product.
+    Product,
+    /// The least, or NaN if there is one.
+    Min,
+    /// The greatest, or NaN if there is one.
+    Max,
+    /// The mean squared distance of floats from their mean. A large mean must not cost it accuracy.
+    Variance,
+}
+
+impl Reduction {
+    /// The function that joins two partial results; `None` for the variance, which needs more state.
+    pub fn combiner(self) -> Option<Binary> {
+        match self {
+            Self::Sum => Some(Binary::Add),
+            Self::Product => Some(Binary::Mul),
+            Self::Min => Some(Binary::Min),
+            Self::Max => Some(Binary::Max),
+            Self::Variance => None,
+        }
+    }
+}
+
+/// Number `counter` of the random stream that `seed` and `offset` name: a multiple of 2⁻²⁴ in [0, 1).
+///
+/// This is SplitMix64, keyed by a hash of the two. Every device gives the same numbers.
+#[inline]
+pub fn uniform(seed: i64, offset: i64, counter: i64) -> f32 {
+    #[inline]
+    fn split_mix(state: u64, counter: i64) -> u64 {
+        let z = state.wrapping_add((counter as u64).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let z = (z ^ z >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let z = (z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        z ^ z >> 31
+    }
+    (split_mix(split_mix(seed as u64, offset), counter) >> 40) as i32 as f32 / (1 << 24) as f32
+}

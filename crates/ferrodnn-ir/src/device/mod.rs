@@ -1,0 +1,73 @@
+//! What a device is asked to do, and the parts of that which all devices share.
+
+mod in_place;
+mod memory;
+mod workspace;
+
+use std::collections::HashMap;
+use std::ffi::c_void;
+
+pub use in_place::in_place_pairs;
+pub use memory::Memory;
+pub use workspace::Workspace;
+
+use crate::{BufferId, Program};
+
+/// A device's queue of work; null is the default one. The CPU ignores it.
+pub type Stream = *mut c_void;
+
+/// Something that runs programs.
+pub trait Device: Send + Sync {
+    /// Fuses and compiles a program as it was lowered.
+    fn compile(&self, program: &Program, options: &CompileOptions) -> Result<Box<dyn Executable>, Declined>;
+}
+
+/// What the user has said about a program, beyond its meaning.
+#[derive(Clone, Debug, Default)]
+pub struct CompileOptions<'a> {
+    /// The host bytes of inputs that will never change, which a device may pack once.
+    /// Their addresses are passed at execution all the same.
+    pub constants: HashMap<BufferId, &'a [u8]>,
+    /// The most workspace, in bytes, that a device should spend on going faster.
+    pub workspace_limit: Option<usize>,
+    /// Whether convolutions must keep to the direct algorithm, and its rounding errors.
+    pub forbid_winograd: bool,
+}
+
+/// A compiled program.
+pub trait Executable: Send + Sync {
+    /// The program after fusion.
+    fn program(&self) -> &Program;
+
+    /// How each of [`program`](Self::program)'s kernels is run.
+    fn report(&self, kernel: usize) -> KernelReport;
+
+    /// The bytes of workspace that [`run`](Self::run) needs, at any alignment.
+    fn workspace_size(&self) -> usize;
+
+    /// Runs the program, or on a GPU queues it on `stream`.
+    ///
+    /// # Safety
+    /// `addresses` has an entry per buffer. That of an external one must point to all its elements, be aligned to an
+    /// element, and live where its role says; the others are ignored. `workspace` must hold `workspace_size` bytes.
+    /// Nothing else may write any of this memory, or read the outputs or the workspace, until the run ends. The elements
+    /// of an output may not overlap those of another buffer, except exactly so for [`in_place_pairs`].
+    unsafe fn run(&self, addresses: &[*mut u8], workspace: *mut u8, stream: Stream) -> Result<(), Failure>;
+}
+
+/// How a device runs one kernel.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct KernelReport {
+    /// The algorithm and its tiles, for people.
+    pub method: String,
+}
+
+/// Why a device cannot run a program: the node, the rule and the remedy.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Declined(pub String);
+
+/// Why a run failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Failure(pub String);

@@ -1,0 +1,153 @@
+//! Joins two kernels into one, where the result is still a primitive.
+
+use super::align::Alignment;
+use crate::{Body, BufferId, Contract, DataType, Form, Kind, Loop, Op, Primitive, Reduction, Store, ValueId, View};
+
+/// The most operations that are computed again for every point that reads their result, to save a kernel.
+const MOST_REPEATED_OPS: usize = 12;
+
+/// One kernel that does the work of `first` and then `second`. It stores only the buffers that are `wanted` elsewhere.
+pub(super) fn merge(first: &Primitive, second: &Primitive, wanted: impl Fn(BufferId) -> bool) -> Option<Primitive> {
+    let is_fusible = |primitive: &Primitive| match primitive {
+        Primitive::Contract(contract) => matches!(contract.form, Form::Matmul | Form::Convolution(_)),
+        _ => matches!(primitive, Primitive::Loop(_)),
+    };
+    if !is_fusible(first) || !is_fusible(second) {
+        return None;
+    }
+    let (first_body, second_body) = (first.body()?.1, second.body()?.1);
+    if let Primitive::Contract(contract) = second
+        && contract.factor_reads().any(|view| store_to(first_body, view.buffer).is_some())
+    {
+        let Primitive::Loop(map) = first else { return None };
+        return with_prologue(map, contract, wanted).map(Primitive::Contract);
+    }
+
+    let both_loops = matches!((first, second), (Primitive::Loop(_), Primitive::Loop(_)));
+    let (first_view, second_view) = passed_tensor(first_body, second_body)
+        .or_else(|| shared_input(first_body, second_body).filter(|_| both_loops))?;
+    let alignment = Alignment::new(first_view, second_view)?;
+    let Alignment { dims, sides: [first_side, second_side] } = &alignment;
+    let (first_body, mut second_body) = (first_side.share(first_body, dims)?, second_side.share(second_body, dims)?);
+
+    if let (Primitive::Loop(a), Primitive::Loop(b)) = (first, second) {
+        let (a_rows, b_rows) = (first_side.flags(&a.reduced), second_side.flags(&b.reduced));
+        if a.reduces() && b.reduces() && a_rows != b_rows {
+            let crosses = a_rows.iter().zip(&b_rows).all(|(a, b)| a != b);
+            second_body = summed_across_rows(second_body).filter(|_| crosses)?;
+        }
+        // The second's reductions would gain terms from axes that it does not have.
+        if b.reduces() && !second_side.is_full() {
+            return None;
+        }
+        let reduced = if a.reduces() { a_rows } else { b_rows };
+        let merged = Loop::new(dims, &reduced, chain(first_body, &second_body, wanted)?)?;
+        return (first_side.is_full() || is_cheap_to_repeat(a)).then_some(Primitive::Loop(merged));
+    }
+
+    let (mut contract, side) = match (first, second) {
+        (Primitive::Contract(contract), Primitive::Loop(map)) if !map.reduces() => (contract.clone(), first_side),
+        (Primitive::Loop(map), Primitive::Contract(contract)) if !map.reduces() => {
+            (first_side.is_full() || is_cheap_to_repeat(map)).then(|| (contract.clone(), second_side))?
+        }
+        (Primitive::Contract(a), Primitive::Contract(b)) if are_alike(a, b) && first_view == second_view => {
+            for op in &mut second_body.ops {
+                if let Op::Product(number) = op {
+                    *number += a.products.len();
+                }
+            }
+            (Contract { products: [&a.products[..], &b.products].concat(), ..a.clone() }, first_side)
+        }
+        _ => return None,
+    };
+    let epilogue = side.reclaim(&chain(first_body, &second_body, wanted)?)?;
+    let as_loop = Loop::new(&contract.dims, &vec![false; contract.dims.len()], epilogue)?;
+    // Wider maps stay apart, or they would make the products wide too.
+    (as_loop.body.precision == contract.epilogue.precision).then_some(())?;
+    contract.epilogue = as_loop.body;
+    Some(Primitive::Contract(contract))
+}
+
+fn store_to(body: &Body, buffer: BufferId) -> Option<&Store> {
+    body.stores.iter().find(|store| store.view.buffer == buffer)
+}
+
+/// The largest tensor that `first` stores and `second` loads, as each sees it.
+fn passed_tensor<'a>(first: &'a Body, second: &'a Body) -> Option<(&'a View, &'a View)> {
+    let passed = second.loads().filter_map(|load| Some((&store_to(first, load.buffer)?.view, load)));
+    passed.max_by_key(|(stored, _)| stored.distinct())
+}
+
+/// A tensor that both load a different element of at every point, as each sees it.
+fn shared_input<'a>(first: &'a Body, second: &'a Body) -> Option<(&'a View, &'a View)> {
+    let whole = |body: &'a Body| body.loads().filter(|view| view.distinct() == view.volume() && view.volume() > 1);
+    whole(first).find_map(|a| Some((a, whole(second).find(|b| b.buffer == a.buffer)?)))
+}
+
+fn is_cheap_to_repeat(kernel: &Loop) -> bool {
+    !kernel.reduces() && kernel.body.ops.len() <= MOST_REPEATED_OPS
+}
+
+fn are_alike(a: &Contract, b: &Contract) -> bool {
+    let same_dims = a.factors().zip(b.factors()).all(|(a, b)| a.view.dims == b.view.dims);
+    a.form == b.form && a.dims == b.dims && a.epilogue.precision == b.epilogue.precision && same_dims
+}
+
+/// `first` and then `second`, which share a space, with what the first stores handed straight to the second.
+fn chain(mut first: Body, second: &Body, wanted: impl Fn(BufferId) -> bool) -> Option<Body> {
+    let mut new: Vec<ValueId> = Vec::with_capacity(second.ops.len());
+    for op in &second.ops {
+        let value = match op.view().and_then(|view| store_to(&first, view.buffer)).cloned() {
+            Some(store) if store.across_rows || *op != Op::Load(store.view.clone()) => return None,
+            Some(store) => as_stored(&mut first, store.value, store.view.data_type),
+            None => first.push(op.renumbered(|x| new[x])),
+        };
+        new.push(value);
+    }
+    first.stores.extend(second.stores.iter().map(|store| Store { value: new[store.value], ..store.clone() }));
+    first.stores.retain(|store| wanted(store.view.buffer));
+    first.precision = first.precision.max(second.precision);
+    first.prune();
+    Some(first)
+}
+
+/// What a reader of a stored value gets. Floats of 16 bits or more pass unrounded.
+fn as_stored(body: &mut Body, value: ValueId, data_type: DataType) -> ValueId {
+    let is_kept = match Kind::of(data_type) {
+        Kind::Bool => true,
+        Kind::Int => data_type == DataType::Int64,
+        Kind::Float => data_type.bits() >= 16,
+    };
+    if is_kept { value } else { body.push(Op::Round(data_type, value)) }
+}
+
+/// A body that only stores sums along its rows, as one that stores sums across the rows of a loop at right angles.
+fn summed_across_rows(mut body: Body) -> Option<Body> {
+    for store in &mut body.stores {
+        let (Op::Reduce(Reduction::Sum, term), false) = (&body.ops[store.value], store.across_rows) else {
+            return None;
+        };
+        (store.value, store.across_rows) = (*term, true);
+    }
+    body.prune();
+    let is_plain = !body.ops.iter().any(|op| matches!(op, Op::Reduce(..)));
+    (is_plain && body.stores.iter().all(|store| store.view.data_type.is_float())).then_some(body)
+}
+
+/// The contract with a map as the prologue of the factor that is its only reader.
+fn with_prologue(map: &Loop, contract: &Contract, wanted: impl Fn(BufferId) -> bool) -> Option<Contract> {
+    let [store] = &map.body.stores[..] else { return None };
+    let buffer = store.view.buffer;
+    let readers = contract.factor_reads().chain(contract.epilogue.loads()).filter(|view| view.buffer == buffer).count();
+    if map.reduces() || wanted(buffer) || readers != 1 || map.body.precision > contract.epilogue.precision {
+        return None;
+    }
+    let mut contract = contract.clone();
+    let factors = contract.products.iter_mut().flat_map(|product| [&mut product.a, &mut product.b]);
+    let factor = factors.into_iter().find(|factor| factor.prologue.is_none() && factor.view.buffer == buffer)?;
+    let Alignment { dims, sides: [map_side, factor_side] } = Alignment::new(&store.view, &factor.view)?;
+    let mut prologue = factor_side.reclaim(&map_side.share(&map.body, &dims)?)?;
+    prologue.stores[0].value = as_stored(&mut prologue, store.value, store.view.data_type);
+    factor.prologue = Some(prologue);
+    Some(contract)
+}

@@ -1,0 +1,102 @@
+//! The plainest way to run a program: one element at a time, with floats in `f64`.
+
+mod attention;
+mod contract;
+mod loops;
+mod window;
+
+use crate::{
+    CompileOptions, Declined, Device, Executable, Failure, KernelReport, Memory, Primitive, Program, Scalar, Stream,
+    View, Workspace, for_each_index,
+};
+
+/// The device that runs a program as it is given, without fusing it. It is the measure of the others.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Interpreter;
+
+impl Device for Interpreter {
+    fn compile(&self, program: &Program, _: &CompileOptions) -> Result<Box<dyn Executable>, Declined> {
+        let workspace = Workspace::new(program, |at| match &program.kernels()[at].primitive {
+            Primitive::Opaque(opaque) => opaque.scratch_size,
+            _ => 0,
+        })?;
+        Ok(Box::new(Interpreted { program: program.clone(), workspace }))
+    }
+}
+
+struct Interpreted {
+    program: Program,
+    workspace: Workspace,
+}
+
+impl Executable for Interpreted {
+    fn program(&self) -> &Program {
+        &self.program
+    }
+
+    fn report(&self, _: usize) -> KernelReport {
+        KernelReport { method: "interpreted in f64".into() }
+    }
+
+    fn workspace_size(&self) -> usize {
+        self.workspace.size()
+    }
+
+    unsafe fn run(&self, addresses: &[*mut u8], workspace: *mut u8, stream: Stream) -> Result<(), Failure> {
+        let memory = self.workspace.memory(addresses, workspace);
+        let cells = Cells { program: &self.program, memory };
+        for (at, kernel) in self.program.kernels().iter().enumerate() {
+            match &kernel.primitive {
+                Primitive::Loop(kernel) => loops::run(kernel, &cells),
+                Primitive::Contract(contract) => contract::run(contract, &cells),
+                Primitive::Window(window) => window::run(window, &cells),
+                Primitive::Attention(attention) => attention::run(attention, &cells),
+                // SAFETY: the caller vouches for the memory, and the workspace has room for the kernel's scratch.
+                Primitive::Opaque(opaque) => unsafe { opaque.call.run(opaque, &memory, memory.scratch(at), stream)? },
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Checked access to the buffers of a run. Only [`Interpreted::run`] makes one, from memory that its caller vouches for.
+struct Cells<'a> {
+    program: &'a Program,
+    memory: Memory<'a>,
+}
+
+impl Cells<'_> {
+    fn read(&self, view: &View, position: usize) -> Scalar {
+        assert!(position < self.program.buffer(view.buffer).len);
+        // SAFETY: the element is in its buffer, which this thread has to itself or shares with readers.
+        unsafe { self.memory.read(view, position) }
+    }
+
+    fn write(&self, view: &View, position: usize, value: Scalar) {
+        assert!(position < self.program.buffer(view.buffer).len);
+        // SAFETY: the element is in its buffer, which this thread has to itself.
+        unsafe { self.memory.write(view, position, value) }
+    }
+
+    fn float(&self, view: &View, index: &[usize]) -> f64 {
+        self.read(view, view.position(index)).as_f64()
+    }
+
+    /// The reader that routings and sequences take.
+    fn integers(&self) -> impl Fn(&View, usize) -> i64 + Copy {
+        |view, position| self.read(view, position).as_i64()
+    }
+
+    /// Writes a view from values in row-major order.
+    fn write_all(&self, view: &View, values: impl IntoIterator<Item = f64>) {
+        let mut values = values.into_iter();
+        for_each_index(&view.dims, |index| {
+            self.write(view, view.position(index), Scalar::Float(values.next().expect("a value per element")));
+        });
+    }
+}
+
+/// The place of an index in row-major order.
+fn flatten(index: impl IntoIterator<Item = usize>, dims: &[usize]) -> usize {
+    index.into_iter().zip(dims).fold(0, |flat, (i, size)| flat * size + i)
+}

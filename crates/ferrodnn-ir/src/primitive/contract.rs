@@ -1,0 +1,207 @@
+//! Sums of products: convolutions and matrix multiplications.
+
+use crate::{Body, Kind, Op, Precision, Slide, Store, View};
+
+/// Products of one form and shape, and scalar code run on each element of their results.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Contract {
+    /// How the factors' axes meet.
+    pub form: Form,
+    /// The products. Only fusion makes more than one; their factors then have equal dims.
+    pub products: Vec<Product>,
+    /// The dims of each product's result.
+    pub dims: Vec<usize>,
+    /// Code over `dims` that reads [`Op::Product`]. It has no reductions, and its precision is that of the sums too.
+    pub epilogue: Body,
+}
+
+/// Two factors.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Product {
+    /// The first, as [`Form`] names them.
+    pub a: Factor,
+    /// The second.
+    pub b: Factor,
+}
+
+/// One side of a product.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Factor {
+    /// Its elements or, with a prologue, only their dims, type and preferred layout.
+    pub view: View,
+    /// Code over the view's dims whose one store gives the elements, which then never reach the view's buffer.
+    /// Only fusion makes a prologue, so a device may decline them all.
+    pub prologue: Option<Body>,
+}
+
+impl Factor {
+    /// A factor that is read from memory.
+    pub fn stored(view: &View) -> Self {
+        Self { view: view.clone(), prologue: None }
+    }
+}
+
+/// How the axes of factors `a` and `b` meet.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Form {
+    /// `[B.., M, K] × [B.., K, N] → [B.., M, N]`. Both factors have all the batch dims, with stride 0 where they repeat.
+    Matmul,
+    /// A convolution or one of its gradients.
+    Convolution(Convolution),
+    /// `[T, K] × [E, K, N] → [rows, N]`: segment `g` of the rows is multiplied by matrix `g mod E`.
+    /// Rows that nothing reaches are zero. Fusion leaves this form alone.
+    Routed(Box<Routing>),
+    /// `[T, K] × [T, N] → [E, K, N]`: matrix `e` sums over segment `e` of the rows. The `[E]` view holds the start of
+    /// each segment, as in [`Routing::segment`]. Fusion leaves this form alone.
+    Segmented(View),
+}
+
+impl Form {
+    pub(crate) fn title(&self) -> &'static str {
+        match self {
+            Self::Matmul => "matmul",
+            Self::Convolution(convolution) => match convolution.direction {
+                Direction::Fprop => "convolution fprop",
+                Direction::Dgrad => "convolution dgrad",
+                Direction::Wgrad => "convolution wgrad",
+            },
+            Self::Routed(_) => "routed matmul",
+            Self::Segmented(_) => "segmented matmul",
+        }
+    }
+}
+
+/// Which of `x [N, C, I..]`, `w [K, C/G, R..]` and `y [N, K, O..]` is computed from the other two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Direction {
+    /// `y` from `a = x` and `b = w`.
+    Fprop,
+    /// `x` from `a = y` and `b = w`.
+    Dgrad,
+    /// `w` from `a = x` and `b = y`.
+    Wgrad,
+}
+
+impl Direction {
+    /// Puts things that belong to `a`, `b` and the result in the order `x`, `w`, `y`.
+    pub fn as_xwy<T>(self, a: T, b: T, result: T) -> [T; 3] {
+        match self {
+            Self::Fprop => [a, b, result],
+            Self::Dgrad => [result, b, a],
+            Self::Wgrad => [a, result, b],
+        }
+    }
+}
+
+/// The geometry of a convolution. Terms outside `x` are dropped.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Convolution {
+    /// What is computed.
+    pub direction: Direction,
+    /// How the filter moves along each spatial axis.
+    pub slides: Vec<Slide>,
+    /// The number of channel groups.
+    pub groups: usize,
+    /// Whether tap `r` of the slide uses the filter's element `R − 1 − r`.
+    pub flipped: bool,
+}
+
+/// Which rows a [`Form::Routed`] product reads and writes. The views have one axis and hold integers.
+///
+/// Row `r` of the routing, which has as many rows as the result, reads row `source[r]` of `a` and writes row
+/// `destination.0[r] × top_k + destination.1[r]`; without these it reads or writes row `r`. A row is skipped if an index
+/// is missing or out of range, or if `destination.1[r]` is outside `0..top_k`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Routing {
+    /// The first row of each segment.
+    pub starts: View,
+    /// The rows to gather.
+    pub source: Option<View>,
+    /// The tokens and ranks to scatter to.
+    pub destination: Option<(View, View)>,
+    /// The number of ranks per token.
+    pub top_k: usize,
+}
+
+impl Routing {
+    /// The rows of a segment: from its start up to the next one, or to the end. Starts are clamped to `0..=rows` and
+    /// raised to the greatest before them, so that segments never overlap whatever the data.
+    pub fn segment(
+        segment: usize,
+        starts: &View,
+        rows: usize,
+        read: impl Fn(&View, usize) -> i64,
+    ) -> std::ops::Range<usize> {
+        let start_of = |segment| read(starts, starts.position(&[segment])).clamp(0, rows as i64) as usize;
+        let start = (0..=segment).map(start_of).max().unwrap_or(0);
+        start..if segment + 1 < starts.dims[0] { start_of(segment + 1).max(start) } else { rows }
+    }
+
+    /// The row of `a`, which has `tokens`, that routing row `row` reads, and the one of the result's `rows` it writes.
+    pub fn route(
+        &self,
+        row: usize,
+        tokens: usize,
+        rows: usize,
+        read: impl Fn(&View, usize) -> i64,
+    ) -> Option<(usize, usize)> {
+        let entry =
+            |view: &View| usize::try_from((row < view.dims[0]).then(|| read(view, view.position(&[row])))?).ok();
+        let source = self.source.as_ref().map_or(Some(row), entry)?;
+        let destination = match &self.destination {
+            Some((token, rank)) => {
+                entry(token)?.checked_mul(self.top_k)?.checked_add(entry(rank).filter(|&rank| rank < self.top_k)?)?
+            }
+            None => row,
+        };
+        (source < tokens && destination < rows).then_some((source, destination))
+    }
+}
+
+impl Contract {
+    pub(crate) fn new(form: Form, product: Product, output: &View, precision: Precision) -> Self {
+        let mut epilogue = Body { precision, ops: vec![Op::Product(0)], stores: Vec::new() };
+        let value = epilogue.cast(0, Kind::of(output.data_type));
+        epilogue.stores.push(Store { view: output.broadcast(&output.dims), value, across_rows: false });
+        Self { form, products: vec![product], dims: output.dims.clone(), epilogue }
+    }
+
+    /// Every product's factors.
+    pub fn factors(&self) -> impl Iterator<Item = &Factor> {
+        self.products.iter().flat_map(|product| [&product.a, &product.b])
+    }
+
+    /// The views that it reads outside the epilogue.
+    pub fn factor_reads(&self) -> impl Iterator<Item = &View> {
+        let mut views = Vec::new();
+        for factor in self.factors() {
+            match &factor.prologue {
+                Some(body) => views.extend(body.loads()),
+                None => views.push(&factor.view),
+            }
+        }
+        match &self.form {
+            Form::Routed(routing) => {
+                views.extend([&routing.starts].into_iter().chain(&routing.source));
+                views.extend(routing.destination.iter().flat_map(|(token, rank)| [token, rank]));
+            }
+            Form::Segmented(starts) => views.push(starts),
+            Form::Matmul | Form::Convolution(_) => {}
+        }
+        views.into_iter()
+    }
+
+    pub(crate) fn flops(&self) -> f64 {
+        let volume = |dims: &[usize]| dims.iter().map(|&size| size as f64).product::<f64>();
+        let (a, b) = (&self.products[0].a.view.dims, &self.products[0].b.view.dims);
+        let terms = match &self.form {
+            Form::Matmul | Form::Routed(_) => volume(&self.dims) * a[a.len() - 1] as f64,
+            Form::Segmented(_) => volume(a) * b[1] as f64,
+            Form::Convolution(convolution) => {
+                let [_, w, y] = convolution.direction.as_xwy(a, b, &self.dims);
+                volume(y) * volume(&w[1..])
+            }
+        };
+        2.0 * terms * self.products.len() as f64
+    }
+}

@@ -1,0 +1,93 @@
+//! The few kinds of kernel that a device implements.
+
+mod attention;
+mod contract;
+mod loops;
+mod opaque;
+mod window;
+
+pub use attention::{Attention, AttentionPass, Band, Dropout, Number, Placement, Sequence};
+pub use contract::{Contract, Convolution, Direction, Factor, Form, Product, Routing};
+pub use loops::{Loop, Pass};
+pub use opaque::{Opaque, OpaqueCall};
+pub use window::{Pooling, Slide, Window};
+
+use crate::{Body, View};
+
+/// What a kernel computes.
+#[derive(Clone, Debug)]
+pub enum Primitive {
+    /// Maps and reductions.
+    Loop(Loop),
+    /// Convolutions and matrix products, with an epilogue.
+    Contract(Contract),
+    /// Pooling.
+    Window(Window),
+    /// Scaled dot-product attention.
+    Attention(Box<Attention>),
+    /// Someone else's code.
+    Opaque(Opaque),
+}
+
+impl Primitive {
+    /// A few words on what it is.
+    pub fn title(&self) -> &'static str {
+        match self {
+            Self::Loop(kernel) if kernel.reduces() => "reduce",
+            Self::Loop(_) => "map",
+            Self::Contract(contract) => contract.form.title(),
+            Self::Window(window) if window.backward => "pooling backward",
+            Self::Window(_) => "pooling",
+            Self::Attention(attention) => match attention.pass {
+                AttentionPass::Forward { .. } => "attention",
+                AttentionPass::Backward { .. } => "attention backward",
+            },
+            Self::Opaque(_) => "custom op",
+        }
+    }
+
+    /// The space and the scalar code of a loop or of a contract's epilogue.
+    pub fn body(&self) -> Option<(&[usize], &Body)> {
+        match self {
+            Self::Loop(kernel) => Some((&kernel.dims, &kernel.body)),
+            Self::Contract(contract) => Some((&contract.dims, &contract.epilogue)),
+            _ => None,
+        }
+    }
+
+    /// The views that it reads.
+    pub fn reads(&self) -> Vec<&View> {
+        match self {
+            Self::Loop(kernel) => kernel.body.loads().collect(),
+            Self::Contract(contract) => contract.factor_reads().chain(contract.epilogue.loads()).collect(),
+            Self::Window(window) => {
+                [&window.input].into_iter().chain(window.index.iter().filter(|_| window.backward)).collect()
+            }
+            Self::Attention(attention) => attention.reads(),
+            Self::Opaque(opaque) => opaque.inputs.iter().collect(),
+        }
+    }
+
+    /// The views that it writes.
+    pub fn writes(&self) -> Vec<&View> {
+        match self {
+            Self::Loop(Loop { body, .. }) | Self::Contract(Contract { epilogue: body, .. }) => {
+                body.stores.iter().map(|store| &store.view).collect()
+            }
+            Self::Window(window) => {
+                [&window.output].into_iter().chain(window.index.iter().filter(|_| !window.backward)).collect()
+            }
+            Self::Attention(attention) => attention.writes(),
+            Self::Opaque(opaque) => opaque.outputs.iter().collect(),
+        }
+    }
+
+    /// The floating-point operations in its products, by the direct algorithm.
+    pub fn flops(&self) -> f64 {
+        match self {
+            Self::Contract(contract) => contract.flops(),
+            Self::Attention(attention) => attention.flops(),
+            _ => 0.0,
+        }
+    }
+}
