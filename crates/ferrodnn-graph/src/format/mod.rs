@@ -1,0 +1,153 @@
+//! hipDNN's two file formats. Both hold a [`Stored`] graph, which refers to tensors by uid.
+
+mod binary;
+mod container;
+mod flat;
+mod json;
+mod literal;
+
+use std::collections::HashMap;
+
+pub use container::{Container, SavedPlan};
+use ferrodnn_ir::Scalar;
+pub(crate) use json::{read_attributes, write_attributes};
+pub(crate) use literal::MEMBERS as LITERAL_MEMBERS;
+use uuid::Uuid;
+
+use crate::schema::{OpSchema, Record, Table, Value};
+use crate::{Context, DataType, Graph, Node, Result, Tensor, TensorId, ensure, error, limits};
+
+/// The content of each field of a record, with uids for tensors.
+pub(crate) type Values = Vec<Value<i64>>;
+
+/// A graph as files and descriptors hold it.
+#[derive(Default)]
+pub(crate) struct Stored {
+    pub settings: Values,
+    pub version: Option<[u32; 3]>,
+    pub id: Option<Uuid>,
+    pub tensors: Vec<StoredTensor>,
+    pub nodes: Vec<StoredNode>,
+}
+
+pub(crate) struct StoredTensor {
+    pub values: Values,
+    pub value: Option<Scalar>,
+}
+
+pub(crate) struct StoredNode {
+    pub name: String,
+    pub compute_data_type: Option<DataType>,
+    pub schema: &'static OpSchema,
+    pub table: &'static Table,
+    pub values: Values,
+}
+
+impl StoredTensor {
+    /// The tensor, without its ragged offset.
+    pub fn unlinked(&self) -> Tensor {
+        let values = self.values.iter().map(|value| value.clone().try_map(|_| Err(())).unwrap_or(Value::Absent));
+        Tensor { value: self.value, ..Tensor::from_values(&mut { values }) }
+    }
+}
+
+impl Stored {
+    /// Takes a graph whose defaults are resolved.
+    pub fn new(graph: &Graph) -> Self {
+        let by_uid = |values: Vec<Value>| -> Values {
+            values.into_iter().map(|value| value.map(|id| graph[id].uid.unwrap_or_default())).collect()
+        };
+        let tensor = |id| StoredTensor { values: by_uid(graph[id].values()), value: graph[id].value };
+        let node = |node: &Node| {
+            let (op, table) = node.op.to_stored();
+            let (name, compute_data_type) = (node.name.clone(), node.compute_data_type);
+            StoredNode { name, compute_data_type, schema: op.schema(), table, values: by_uid(op.values()) }
+        };
+        Self {
+            settings: by_uid(graph.values()),
+            version: graph.min_required_engine_api_version,
+            id: graph.id,
+            tensors: graph.tensors().into_iter().map(tensor).collect(),
+            nodes: graph.nodes.iter().map(node).collect(),
+        }
+    }
+
+    /// Links the nodes to their tensors.
+    pub fn into_graph(self) -> Result<Graph> {
+        if let Some([major, minor, patch]) = self.version.filter(|&version| version > limits::ENGINE_API_VERSION) {
+            return Err(error!(
+                Unsupported,
+                "the graph needs engine API {major}.{minor}.{patch}; 1.3.0 is the newest known"
+            ));
+        }
+        let mut ids = HashMap::new();
+        for (position, tensor) in self.tensors.iter().enumerate() {
+            let uid = tensor.unlinked().uid.unwrap_or_default();
+            ensure!(ids.insert(uid, TensorId(position)).is_none(), "two tensors have uid {uid}");
+        }
+        let link = |value: Value<i64>| {
+            value.try_map(|uid| ids.get(&uid).copied().ok_or_else(|| error!(NotSet, "no tensor has uid {uid}")))
+        };
+        let link_all = |values: Values| values.into_iter().map(link).collect::<Result<Vec<_>>>();
+        let mut graph = Graph::from_values(&mut link_all(self.settings)?.into_iter());
+        (graph.min_required_engine_api_version, graph.id) = (self.version, self.id);
+        for tensor in self.tensors {
+            let values = link_all(tensor.values).at(|| "ragged offset")?;
+            graph.tensors.push(Tensor { value: tensor.value, ..Tensor::from_values(&mut values.into_iter()) });
+        }
+        for StoredNode { name, compute_data_type, schema, values, .. } in self.nodes {
+            let values = schema.fields().zip(values).map(|(field, value)| link(value).at(|| field.label()));
+            let op = values.collect::<Result<_>>().and_then(|values| schema.build(values)?.into_native());
+            let op = op.at(|| format!("{} {name:?}", schema.function))?;
+            graph.nodes.push(Node { name, compute_data_type, op });
+        }
+        Ok(graph)
+    }
+}
+
+impl Graph {
+    /// Reads hipDNN's JSON format.
+    pub fn from_json(text: &str) -> Result<Self> {
+        check_size(text.len())?;
+        json::read(text.strip_prefix('\u{feff}').unwrap_or(text))?.into_graph()
+    }
+
+    /// Reads hipDNN's FlatBuffers format: a graph, or a container of a graph and a plan.
+    pub fn from_binary(bytes: &[u8]) -> Result<Self> {
+        check_size(bytes.len())?;
+        let bytes = Container::read(bytes)?.map_or(bytes, |container| container.graph);
+        binary::read(bytes).at(|| "not a binary hipDNN graph")?.into_graph()
+    }
+
+    /// Reads either format.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        ensure!(!bytes.is_empty(), "the file is empty");
+        // A FlatBuffer starts with an offset that is a multiple of four, which none of these first bytes is.
+        match bytes.trim_ascii_start() {
+            [b'{' | b'[' | 0xef | 0xfe | 0xff, ..] => {
+                Self::from_json(str::from_utf8(bytes).map_err(|cause| error!(Invalid, "JSON must be UTF-8: {cause}"))?)
+            }
+            _ => Self::from_binary(bytes),
+        }
+    }
+
+    /// Writes hipDNN's JSON format, after [resolving the defaults](Self::resolved).
+    pub fn to_json(&self) -> Result<String> {
+        Ok(json::write(&Stored::new(&self.resolved()?)).to_string())
+    }
+
+    /// The same, indented for people to read.
+    pub fn to_json_pretty(&self) -> Result<String> {
+        Ok(format!("{:#}\n", json::write(&Stored::new(&self.resolved()?))))
+    }
+
+    /// Writes hipDNN's FlatBuffers format, after [resolving the defaults](Self::resolved).
+    pub fn to_binary(&self) -> Result<Vec<u8>> {
+        Ok(binary::write(&Stored::new(&self.resolved()?)))
+    }
+}
+
+fn check_size(bytes: usize) -> Result<()> {
+    ensure!(bytes <= limits::FILE_BYTES, "the graph takes {bytes} bytes; the limit is {}", limits::FILE_BYTES);
+    Ok(())
+}

@@ -1,0 +1,190 @@
+//! The graph and its builder.
+
+use std::collections::HashSet;
+use std::ops::{Index, IndexMut};
+
+use ferrodnn_ir::DataType;
+use uuid::Uuid;
+
+use crate::schema::{Record, Role, Value};
+use crate::{Op, Tensor, TensorId};
+
+/// Operations, and the tensors between them.
+///
+/// Building a graph cannot fail: mistakes are reported when it is validated, planned or saved. Two graphs are equal if
+/// their settings and nodes are, and the tensors that those use.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    /// Any text.
+    pub name: String,
+    /// The compute type of nodes that state none.
+    pub compute_data_type: Option<DataType>,
+    /// The type of virtual tensors that state none.
+    pub intermediate_data_type: Option<DataType>,
+    /// The type of other tensors that state none.
+    pub io_data_type: Option<DataType>,
+    /// The engine to use, if it accepts the graph.
+    pub preferred_engine_id: Option<i64>,
+    /// Whether a plan is to accept other shapes at execution.
+    pub is_override_shape_enabled: bool,
+    /// The oldest plugin API that understands the graph. Saving raises it to what the graph's features need.
+    pub min_required_engine_api_version: Option<[u32; 3]>,
+    pub(crate) id: Option<Uuid>,
+    pub(crate) tensors: Vec<Tensor>,
+    pub(crate) nodes: Vec<Node>,
+}
+
+record!(Graph {
+    Attribute name: String = (0, HIPDNN_ATTR_OPERATIONGRAPH_NAME_EXT = 608),
+    Attribute compute_data_type: Option<DataType> = (1, HIPDNN_ATTR_OPERATIONGRAPH_COMPUTE_DATA_TYPE_EXT = 604)
+        .also_known_as("compute_type"),
+    Attribute intermediate_data_type: Option<DataType> =
+        (2, HIPDNN_ATTR_OPERATIONGRAPH_INTERMEDIATE_DATA_TYPE_EXT = 605).also_known_as("intermediate_type"),
+    Attribute io_data_type: Option<DataType> = (3, HIPDNN_ATTR_OPERATIONGRAPH_IO_DATA_TYPE_EXT = 606)
+        .also_known_as("io_type"),
+    Attribute preferred_engine_id: Option<i64> = (6, HIPDNN_ATTR_OPERATIONGRAPH_PREFERRED_ENGINE_ID_EXT = 607),
+    Attribute is_override_shape_enabled: bool = (7, HIPDNN_ATTR_OPERATIONGRAPH_IS_OVERRIDE_SHAPE_ENABLED_EXT = 609),
+});
+
+/// One operation in a graph.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Node {
+    /// Any text; it need not be unique.
+    pub name: String,
+    /// The least precision of the arithmetic. Without one, the graph's applies.
+    pub compute_data_type: Option<DataType>,
+    /// The operation, with its tensors and attributes.
+    pub op: Op,
+}
+
+impl Node {
+    /// How messages refer to it: `conv_wgrad "layer1"`.
+    pub fn label(&self) -> String {
+        let function = self.op.schema().function;
+        if self.name.is_empty() { function.to_owned() } else { format!("{function} {:?}", self.name) }
+    }
+}
+
+impl Graph {
+    /// An empty graph whose inputs and outputs have this type. Intermediates and arithmetic are `Float`, or `Double`
+    /// if that is the type given.
+    pub fn new(io_data_type: DataType) -> Self {
+        let wide = Some(if io_data_type == DataType::Double { DataType::Double } else { DataType::Float });
+        Self {
+            io_data_type: Some(io_data_type),
+            intermediate_data_type: wide,
+            compute_data_type: wide,
+            ..Self::default()
+        }
+    }
+
+    /// Adds a tensor.
+    pub fn tensor(&mut self, tensor: Tensor) -> TensorId {
+        self.tensors.push(tensor);
+        TensorId(self.tensors.len() - 1)
+    }
+
+    /// Adds a row-major tensor of the graph's io type.
+    pub fn input(&mut self, name: &str, dims: impl Into<Vec<i64>>) -> TensorId {
+        self.tensor(Tensor::new(dims).name(name))
+    }
+
+    /// Makes a virtual tensor an output of the graph, for which the caller supplies a buffer.
+    pub fn output(&mut self, tensor: TensorId) -> &mut Tensor {
+        self[tensor].is_virtual = false;
+        &mut self[tensor]
+    }
+
+    /// Adds an operation, and returns it with a new virtual tensor on each output that was not connected.
+    pub fn add<O: Into<Op> + TryFrom<Op>>(&mut self, op: O) -> O {
+        let mut op = op.into();
+        op.operation_mut().prepare(self);
+        let name = format!("{}_{}", op.schema().name, self.nodes.len());
+        let values = op.schema().fields().zip(op.values()).map(|(field, value)| match field.role {
+            Role::Output => value.map(|id| {
+                let id = if id == TensorId::NEW { self.tensor(Tensor::intermediate()) } else { id };
+                if let Some(tensor) = self.tensors.get_mut(id.0).filter(|new| new.is_virtual && new.name.is_empty()) {
+                    tensor.name = format!("{name}::{}", field.name.to_uppercase());
+                }
+                id
+            }),
+            _ => value,
+        });
+        let op = op.with_values(values.collect());
+        self.nodes.push(Node { name, compute_data_type: None, op: op.clone() });
+        O::try_from(op).unwrap_or_else(|_| unreachable!("the operation keeps its type"))
+    }
+
+    /// The nodes, in the order in which they were added.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The nodes, for changing a name, a compute type or an attribute.
+    pub fn nodes_mut(&mut self) -> &mut [Node] {
+        &mut self.nodes
+    }
+
+    /// The tensors that nodes use, in the order of their first use. Ragged offsets follow their owner.
+    pub fn tensors(&self) -> Vec<TensorId> {
+        let (mut seen, mut order) = (HashSet::new(), Vec::new());
+        for (_, id) in self.nodes.iter().flat_map(|node| node.op.ports()) {
+            let mut next = Some(id);
+            while let Some(id) = next.filter(|&id| id.0 < self.tensors.len() && seen.insert(id)) {
+                order.push(id);
+                next = self[id].ragged_offset;
+            }
+        }
+        order
+    }
+
+    /// The tensor with this uid.
+    pub fn tensor_by_uid(&self, uid: i64) -> Option<TensorId> {
+        self.tensors.iter().position(|tensor| tensor.uid == Some(uid)).map(TensorId)
+    }
+
+    /// The tensor with this name, if there is exactly one.
+    pub fn tensor_by_name(&self, name: &str) -> Option<TensorId> {
+        let mut named = (0..self.tensors.len()).map(TensorId).filter(|&id| self[id].name == name);
+        named.next().filter(|_| named.next().is_none())
+    }
+
+    /// All that equality compares, with tensors numbered by their first use.
+    fn content(&self) -> impl PartialEq + use<'_> {
+        let order = self.tensors();
+        let mut positions = vec![None; self.tensors.len()];
+        for (position, id) in order.iter().enumerate() {
+            positions[id.0] = Some(position);
+        }
+        let renumber = |values: Vec<Value>| -> Vec<_> {
+            let values = values.into_iter().map(|value| if value.is_empty() { Value::Absent } else { value });
+            values.map(|value| value.map(|id| positions.get(id.0).copied())).collect()
+        };
+        let tensors: Vec<_> = order.iter().map(|&id| (renumber(self[id].values()), self[id].value_bits())).collect();
+        let nodes: Vec<_> = (self.nodes.iter())
+            .map(|node| (&node.name, node.compute_data_type, node.op.schema().name, renumber(node.op.values())))
+            .collect();
+        (self.values(), self.min_required_engine_api_version, tensors, nodes)
+    }
+}
+
+impl PartialEq for Graph {
+    fn eq(&self, other: &Self) -> bool {
+        self.content() == other.content()
+    }
+}
+
+impl Index<TensorId> for Graph {
+    type Output = Tensor;
+
+    fn index(&self, id: TensorId) -> &Tensor {
+        &self.tensors[id.0]
+    }
+}
+
+impl IndexMut<TensorId> for Graph {
+    fn index_mut(&mut self, id: TensorId) -> &mut Tensor {
+        &mut self.tensors[id.0]
+    }
+}

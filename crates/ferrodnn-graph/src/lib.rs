@@ -1,0 +1,32 @@
+//! Graphs of hipDNN's operations: building, validating, storing, and lowering to primitives.
+//!
+//! Each operation is declared once, in its file under `ops/`. Everything else walks the [`schema`] of those
+//! declarations and knows no operation by name.
+
+#[macro_use]
+pub mod schema;
+
+pub mod abi;
+pub mod descriptor;
+mod error;
+mod format;
+pub mod generate;
+mod graph;
+pub mod limits;
+mod lower;
+pub mod ops;
+mod sample;
+mod shape;
+mod strides;
+mod tensor;
+mod validate;
+
+pub use error::{Context, Error, ErrorKind, Result};
+pub use ferrodnn_ir::{DataType, Scalar};
+pub use format::{Container, SavedPlan};
+pub use graph::{Graph, Node};
+pub use lower::{CustomOps, Lowered};
+pub use ops::Op;
+pub use sample::{Domain, Sampler};
+pub use tensor::{Tensor, TensorId};
+pub use validate::ValidGraph;

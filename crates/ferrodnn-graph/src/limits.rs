@@ -1,0 +1,16 @@
+//! Bounds on what a graph may hold, each far above real use.
+
+/// Axes of one tensor.
+pub const RANK: usize = 8;
+/// Elements of one tensor, and elements between its first and its last.
+pub const ELEMENTS: i64 = 1 << 48;
+/// A padding, stride, dilation or window along one axis.
+pub const GEOMETRY: i64 = i32::MAX as i64;
+/// Nodes of one graph.
+pub const NODES: usize = 1 << 17;
+/// Bytes of one custom operation's payload.
+pub const PAYLOAD_BYTES: usize = 16 << 20;
+/// Bytes of one graph file.
+pub const FILE_BYTES: usize = 128 << 20;
+/// The newest plugin API whose graphs can be read.
+pub const ENGINE_API_VERSION: [u32; 3] = [1, 3, 0];
