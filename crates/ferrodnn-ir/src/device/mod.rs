@@ -32,6 +32,15 @@ pub struct CompileOptions<'a> {
     pub workspace_limit: Option<usize>,
     /// Whether convolutions must keep to the direct algorithm, and its rounding errors.
     pub forbid_winograd: bool,
+    /// Whether products of `f32` may round their factors to TF32.
+    pub allow_tf32: bool,
+    /// Whether sums may be added up in an order that varies between runs.
+    pub allow_unordered_sums: bool,
+    /// Which algorithm and tiles each kernel takes, counted from the one that is expected to be best. A kernel with
+    /// fewer choices takes its best.
+    pub variant: usize,
+    /// What [`Executable::save`] gave for this program, if anything. A device ignores what does not suit it.
+    pub saved: &'a [u8],
 }
 
 /// A compiled program.
@@ -44,6 +53,16 @@ pub trait Executable: Send + Sync {
 
     /// The bytes of workspace that [`run`](Self::run) needs, at any alignment.
     fn workspace_size(&self) -> usize;
+
+    /// How many values of [`CompileOptions::variant`] are worth timing.
+    fn variants(&self) -> usize {
+        1
+    }
+
+    /// Whatever lets the device compile this program again without a compiler.
+    fn save(&self) -> Vec<u8> {
+        Vec::new()
+    }
 
     /// Runs the program, or on a GPU queues it on `stream`.
     ///
