@@ -14,6 +14,14 @@ pub enum ErrorKind {
     Unsupported,
     /// A device, or a custom operation on it, failed.
     Device,
+    /// A node refers to a uid that no tensor has.
+    UnknownTensor,
+    /// A saved plan is from an engine that is not loaded.
+    UnknownEngine,
+    /// A plugin failed.
+    Plugin,
+    /// There is not enough memory.
+    OutOfMemory,
     /// A descriptor call returned this `hipdnnStatus_t`.
     Backend(i32),
 }

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::ops::{Index, IndexMut};
 
 use ferrodnn_ir::DataType;
-use uuid::Uuid;
 
 use crate::schema::{Record, Role, Value};
 use crate::{Op, Tensor, TensorId};
@@ -29,7 +28,8 @@ pub struct Graph {
     pub is_override_shape_enabled: bool,
     /// The oldest plugin API that understands the graph. Saving raises it to what the graph's features need.
     pub min_required_engine_api_version: Option<[u32; 3]>,
-    pub(crate) id: Option<Uuid>,
+    /// The UUID that the C API gives a graph when it is finalized. Equality ignores it.
+    pub id: Option<u128>,
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) nodes: Vec<Node>,
 }
@@ -139,6 +139,11 @@ impl Graph {
         order
     }
 
+    /// The tensor with this id, unless the id is from another graph.
+    pub fn get(&self, id: TensorId) -> Option<&Tensor> {
+        self.tensors.get(id.0)
+    }
+
     /// The tensor with this uid.
     pub fn tensor_by_uid(&self, uid: i64) -> Option<TensorId> {
         self.tensors.iter().position(|tensor| tensor.uid == Some(uid)).map(TensorId)
@@ -148,6 +153,15 @@ impl Graph {
     pub fn tensor_by_name(&self, name: &str) -> Option<TensorId> {
         let mut named = (0..self.tensors.len()).map(TensorId).filter(|&id| self[id].name == name);
         named.next().filter(|_| named.next().is_none())
+    }
+
+    /// The structure alone: without names, uids, an identity, or a preference among engines.
+    #[doc(hidden)]
+    pub fn anonymous(&self) -> Self {
+        let mut graph = Self { tensors: self.tensors.clone(), nodes: self.nodes.clone(), ..Self::default() };
+        graph.tensors.iter_mut().for_each(|tensor| (tensor.uid, tensor.name) = (None, String::new()));
+        graph.nodes.iter_mut().for_each(|node| node.name.clear());
+        graph
     }
 
     /// All that equality compares, with tensors numbered by their first use.

@@ -5,18 +5,13 @@ use std::sync::Arc;
 
 use ferrodnn_ir::{BufferId, DataType, Expr, OpaqueCall, Program, Space, View, dense_strides, packed_strides};
 
-use crate::{Context, Graph, Result, Tensor, TensorId, ValidGraph, ensure, strides};
+use crate::ops::CustomOp;
+use crate::{Context, Layout, Node, Result, Tensor, TensorId, ValidGraph, ensure, strides};
 
 /// Finds the code behind custom operations.
 pub trait CustomOps {
-    /// The code for these operands, and the bytes of workspace that it needs.
-    fn prepare(
-        &self,
-        id: &str,
-        payload: &[u8],
-        inputs: &[View],
-        outputs: &[View],
-    ) -> Result<(Arc<dyn OpaqueCall>, usize)>;
+    /// The code for a node of this graph, and the bytes of workspace that it needs.
+    fn prepare(&self, graph: &ValidGraph, node: &Node, op: &CustomOp) -> Result<(Arc<dyn OpaqueCall>, usize)>;
 }
 
 /// A graph's program.
@@ -24,8 +19,8 @@ pub trait CustomOps {
 pub struct Lowered {
     /// The primitives, not yet fused.
     pub program: Program,
-    /// The buffer of each input and output of the graph.
-    pub buffers: HashMap<TensorId, BufferId>,
+    /// The buffer of each of the graph's [operands](ValidGraph::operands).
+    pub buffers: Vec<BufferId>,
 }
 
 impl ValidGraph {
@@ -33,13 +28,18 @@ impl ValidGraph {
     pub fn lower(&self, custom_ops: &dyn CustomOps) -> Result<Lowered> {
         let rigid = self.nodes.iter().filter(|node| node.op.operation().needs_declared_strides());
         let rigid = rigid.flat_map(|node| node.op.ports()).map(|(_, id)| id).collect();
-        let mut lowering =
-            Lowering { graph: self, custom_ops, program: Program::default(), views: HashMap::new(), rigid };
-        let outputs: HashSet<_> = self.outputs().iter().collect();
+        let mut lowering = Lowering {
+            graph: self,
+            node: &self.nodes[0],
+            custom_ops,
+            program: Program::default(),
+            views: HashMap::new(),
+            rigid,
+        };
         for id in self.tensors() {
-            lowering.declare(id, outputs.contains(&id)).at(|| self[id].label())?;
+            lowering.declare(id).at(|| self[id].label())?;
         }
-        let buffers = self.inputs().iter().chain(self.outputs()).map(|id| (*id, lowering.views[id].buffer)).collect();
+        let buffers = self.operands().map(|id| lowering.views[&id].buffer).collect();
         for node in &self.nodes {
             let operation = node.op.operation();
             for (field, id) in node.op.ports() {
@@ -48,6 +48,7 @@ impl ValidGraph {
             }
             let name = if node.name.is_empty() { node.op.schema().function } else { &node.name };
             lowering.program.begin_node(name, node.compute_data_type.unwrap_or(DataType::Float));
+            lowering.node = node;
             operation.lower(&mut lowering).at(|| node.label())?;
         }
         Ok(Lowered { program: lowering.program, buffers })
@@ -56,7 +57,8 @@ impl ValidGraph {
 
 /// What an operation's lowering is written with.
 pub(crate) struct Lowering<'a> {
-    pub graph: &'a Graph,
+    pub graph: &'a ValidGraph,
+    pub node: &'a Node,
     pub custom_ops: &'a dyn CustomOps,
     pub program: Program,
     views: HashMap<TensorId, View>,
@@ -105,10 +107,9 @@ impl Lowering<'_> {
         self.rigid.contains(&id) || self.graph[id].ragged_offset.is_some()
     }
 
-    fn declare(&mut self, id: TensorId, is_output: bool) -> Result<()> {
+    fn declare(&mut self, id: TensorId) -> Result<()> {
         let tensor @ Tensor { is_virtual, is_runtime_scalar, .. } = &self.graph[id];
-        let (name, data_type) = (&tensor.label(), tensor.data_type.unwrap_or(DataType::Float));
-        let (dims, declared) = (&sizes(&tensor.dims), &sizes(&tensor.strides));
+        let (name, &Layout { data_type, ref dims, strides: ref declared }) = (&tensor.label(), &self.graph.layout(id));
         let view = match tensor.value {
             _ if *is_runtime_scalar => self.program.host_scalar(name, data_type, dims),
             Some(value) => self.program.constant(name, data_type, dims, value),
@@ -117,7 +118,7 @@ impl Lowering<'_> {
                 self.program.temporary(name, data_type, dims, declared)
             }
             None if *is_virtual => self.program.temporary(name, data_type, dims, &dense_strides(dims, declared)),
-            None if is_output => self.program.output(name, data_type, dims, declared),
+            None if self.graph.is_output(id) => self.program.output(name, data_type, dims, declared),
             None => self.program.input(name, data_type, dims, declared),
         };
         self.program.set_alignment(view.buffer, tensor.alignment as usize);

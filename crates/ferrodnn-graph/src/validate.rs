@@ -1,20 +1,22 @@
 //! Defaults, the order of nodes, and the rules that every graph obeys.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashSet};
+use std::collections::{BTreeSet, BinaryHeap, HashSet};
 use std::ops::Deref;
+use std::sync::Arc;
 
+use crate::lower::sizes;
 use crate::schema::{Role, require};
 use crate::shape::Shapes;
 use crate::tensor::check_value_type;
-use crate::{Context, Graph, Result, Tensor, TensorId, ensure, error, limits, strides};
+use crate::{Context, DataType, Graph, Layout, Node, Result, Tensor, TensorId, ensure, error, limits, strides};
 
 /// A graph that has passed validation: its nodes are in order, and every tensor has a uid, a type and a layout.
 #[derive(Clone, Debug)]
 pub struct ValidGraph {
-    graph: Graph,
-    inputs: Vec<TensorId>,
-    outputs: Vec<TensorId>,
+    graph: Arc<Graph>,
+    inputs: Arc<[TensorId]>,
+    outputs: Arc<[TensorId]>,
 }
 
 impl ValidGraph {
@@ -26,6 +28,32 @@ impl ValidGraph {
     /// The tensors that a node produces and that are not virtual.
     pub fn outputs(&self) -> &[TensorId] {
         &self.outputs
+    }
+
+    /// The inputs and then the outputs: every tensor for which the caller supplies a buffer.
+    pub fn operands(&self) -> impl Iterator<Item = TensorId> + Clone {
+        self.inputs.iter().chain(self.outputs.iter()).copied()
+    }
+
+    /// Whether a tensor is one of the [inputs](Self::inputs).
+    pub fn is_input(&self, tensor: TensorId) -> bool {
+        self.inputs.binary_search(&tensor).is_ok()
+    }
+
+    /// Whether a tensor is one of the [outputs](Self::outputs).
+    pub fn is_output(&self, tensor: TensorId) -> bool {
+        self.outputs.binary_search(&tensor).is_ok()
+    }
+
+    /// A tensor's uid.
+    pub fn uid(&self, tensor: TensorId) -> i64 {
+        self[tensor].uid.unwrap_or_default()
+    }
+
+    /// A tensor's type, dims and strides.
+    pub fn layout(&self, tensor: TensorId) -> Layout {
+        let Tensor { data_type, dims, strides, .. } = &self[tensor];
+        Layout::new(data_type.unwrap_or(DataType::Float), sizes(dims), sizes(strides))
     }
 }
 
@@ -44,12 +72,12 @@ impl Graph {
         let mut graph = self.with_defaults()?;
         graph.sort()?;
         let produced = graph.infer()?;
-        let real = graph.tensors().into_iter().filter(|&id| !graph[id].is_virtual);
-        let (outputs, mut inputs): (Vec<_>, Vec<_>) = real.partition(|id| produced.contains(id));
+        let real: BTreeSet<_> = graph.tensors().into_iter().filter(|&id| !graph[id].is_virtual).collect();
+        let (outputs, mut inputs): (Vec<_>, Vec<_>) = real.into_iter().partition(|id| produced.contains(id));
         inputs.retain(|&id| graph[id].value.is_none() || graph[id].is_runtime_scalar);
         let acts_on_its_own = graph.nodes.iter().any(|node| node.op.tensors(Role::Output).is_empty());
         ensure!(!outputs.is_empty() || acts_on_its_own, "every result is virtual: mark at least one as an output");
-        Ok(ValidGraph { graph, inputs, outputs })
+        Ok(ValidGraph { graph: graph.into(), inputs: inputs.into(), outputs: outputs.into() })
     }
 
     /// The graph as it is saved and packed: with uids, types, dims and strides everywhere, and its nodes in order.
@@ -63,12 +91,6 @@ impl Graph {
             graph.infer()?;
         }
         Ok(graph)
-    }
-
-    /// Gives the graph a random identity unless it has one.
-    #[doc(hidden)]
-    pub fn inherit_id(&mut self, origin: Option<&Self>) {
-        self.id = origin.and_then(|origin| origin.id).or_else(|| Some(uuid::Uuid::new_v4()));
     }
 
     /// Raises the plugin API version to what the graph's features need.
@@ -194,17 +216,18 @@ impl Graph {
             }
             check_layout(tensor).at(|| tensor.label())?;
         }
-        for node in self.nodes.clone() {
-            let operation = node.op.operation();
-            operation
-                .check(self)
-                .and_then(|()| operation.infer(&mut Shapes::new(self, &node.op)))
-                .at(|| node.label())?;
-            for id in node.op.tensors(Role::Output) {
-                check_output(&self[id]).at(|| format!("{}: {}", node.label(), self[id].label()))?;
-            }
-        }
+        self.nodes.clone().iter().try_for_each(|node| self.infer_outputs(node))?;
         Ok(produced)
+    }
+
+    /// Runs the shape rule of a node whose inputs are complete.
+    pub(crate) fn infer_outputs(&mut self, node: &Node) -> Result<()> {
+        let operation = node.op.operation();
+        operation.check(self).and_then(|()| operation.infer(&mut Shapes::new(self, &node.op))).at(|| node.label())?;
+        for id in node.op.tensors(Role::Output) {
+            check_output(&self[id]).at(|| format!("{}: {}", node.label(), self[id].label()))?;
+        }
+        Ok(())
     }
 }
 
@@ -217,7 +240,7 @@ pub(crate) fn check_dims(dims: &[i64]) -> Result<()> {
     Ok(())
 }
 
-fn check_layout(tensor: &Tensor) -> Result<()> {
+pub(crate) fn check_layout(tensor: &Tensor) -> Result<()> {
     let Tensor { dims, strides, .. } = tensor;
     check_dims(dims)?;
     ensure!(strides.len() == dims.len(), "it has {} dims and {} strides", dims.len(), strides.len());

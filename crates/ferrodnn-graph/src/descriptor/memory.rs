@@ -46,21 +46,25 @@ pub struct Reply {
 impl Descriptor {
     /// An empty descriptor of this `hipdnnBackendDescriptorType_t`.
     pub fn new(descriptor_type: i32) -> Result<Self> {
-        let (subject, fields) = match descriptor_type {
-            kind::BACKEND_TENSOR_DESCRIPTOR => (Subject::Tensor, tensor_fields()),
-            kind::BACKEND_OPERATIONGRAPH_DESCRIPTOR => (Subject::Graph, graph_fields()),
-            _ => match ops::tables().find(|(_, table)| table.descriptor.value == descriptor_type) {
-                Some((schema, table)) => (Subject::Operation(schema, table), operation_fields(schema, table)),
-                None => {
-                    return Err(error!(
-                        Backend(status::NOT_SUPPORTED),
-                        "descriptor type {descriptor_type} is not supported"
-                    ));
-                }
-            },
-        };
+        let operation = ops::tables().find(|(_, table)| table.descriptor.value == descriptor_type);
+        match (descriptor_type, operation) {
+            (kind::BACKEND_TENSOR_DESCRIPTOR, _) => Ok(Self::of(Subject::Tensor, tensor_fields())),
+            (kind::BACKEND_OPERATIONGRAPH_DESCRIPTOR, _) => Ok(Self::graph()),
+            (_, Some((schema, table))) => {
+                Ok(Self::of(Subject::Operation(schema, table), operation_fields(schema, table)))
+            }
+            (other, None) => Err(error!(Backend(status::NOT_SUPPORTED), "descriptor type {other} is not supported")),
+        }
+    }
+
+    /// An empty graph descriptor.
+    pub fn graph() -> Self {
+        Self::of(Subject::Graph, graph_fields())
+    }
+
+    fn of(subject: Subject, fields: Vec<Field>) -> Self {
         let state = RwLock::new(State { values: fields.iter().map(Field::unset).collect(), is_finalized: false });
-        Ok(Self(Arc::new(Shared { subject, fields, state })))
+        Self(Arc::new(Shared { subject, fields, state }))
     }
 
     /// Whether it is a graph descriptor.

@@ -7,13 +7,13 @@ use flatbuffers::{
 use crate::{Error, Result, error};
 
 /// The vtable entry of a slot.
-pub(super) const fn entry(slot: u16) -> VOffsetT {
+pub const fn entry(slot: u16) -> VOffsetT {
     4 + 2 * slot
 }
 
 /// Where a table or a struct starts. Nothing is known about what is there.
 #[derive(Clone, Copy)]
-pub(super) struct Position(usize);
+pub struct Position(usize);
 
 impl Follow<'_> for Position {
     type Inner = Self;
@@ -30,7 +30,7 @@ impl Verifiable for Position {
 }
 
 /// Reads untrusted bytes, and verifies each field before it looks at it.
-pub(super) struct Reader<'o, 'b> {
+pub struct Reader<'o, 'b> {
     bytes: &'b [u8],
     verifier: Verifier<'o, 'b>,
 }

@@ -2,7 +2,7 @@
 
 mod binary;
 mod container;
-mod flat;
+pub mod flat;
 mod json;
 mod literal;
 
@@ -66,7 +66,7 @@ impl Stored {
         Self {
             settings: by_uid(graph.values()),
             version: graph.min_required_engine_api_version,
-            id: graph.id,
+            id: graph.id.map(Uuid::from_u128),
             tensors: graph.tensors().into_iter().map(tensor).collect(),
             nodes: graph.nodes.iter().map(node).collect(),
         }
@@ -86,11 +86,11 @@ impl Stored {
             ensure!(ids.insert(uid, TensorId(position)).is_none(), "two tensors have uid {uid}");
         }
         let link = |value: Value<i64>| {
-            value.try_map(|uid| ids.get(&uid).copied().ok_or_else(|| error!(NotSet, "no tensor has uid {uid}")))
+            value.try_map(|uid| ids.get(&uid).copied().ok_or_else(|| error!(UnknownTensor, "no tensor has uid {uid}")))
         };
         let link_all = |values: Values| values.into_iter().map(link).collect::<Result<Vec<_>>>();
         let mut graph = Graph::from_values(&mut link_all(self.settings)?.into_iter());
-        (graph.min_required_engine_api_version, graph.id) = (self.version, self.id);
+        (graph.min_required_engine_api_version, graph.id) = (self.version, self.id.map(|id| id.as_u128()));
         for tensor in self.tensors {
             let values = link_all(tensor.values).at(|| "ragged offset")?;
             graph.tensors.push(Tensor { value: tensor.value, ..Tensor::from_values(&mut values.into_iter()) });

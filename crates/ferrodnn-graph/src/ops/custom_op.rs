@@ -48,7 +48,7 @@ impl Operation for CustomOp {
     fn lower(&self, node: &mut Lowering) -> Result<()> {
         let [inputs, outputs] =
             [&self.inputs, &self.outputs].map(|ids| ids.iter().map(|&id| node.view(id)).collect::<Vec<_>>());
-        let (call, scratch_size) = node.custom_ops.prepare(&self.custom_op_id, &self.data, &inputs, &outputs)?;
+        let (call, scratch_size) = node.custom_ops.prepare(node.graph, node.node, self)?;
         node.program.push(Primitive::Opaque(Opaque { inputs, outputs, scratch_size, call }));
         Ok(())
     }

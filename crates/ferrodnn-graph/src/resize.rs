@@ -1,0 +1,80 @@
+//! The same graph with smaller shapes.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::validate::check_layout;
+use crate::{Context, Graph, Node, Result, TensorId, ValidGraph, ensure, error};
+
+/// The dims and strides that a tensor has in one execution.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ShapeOverride {
+    /// The tensor's uid.
+    pub uid: i64,
+    /// As many dims as it has in the graph, none of them larger.
+    pub dims: Vec<i64>,
+    /// Any strides that the graph could have given it.
+    pub strides: Vec<i64>,
+}
+
+impl ShapeOverride {
+    /// Gives the tensor with this uid these dims and strides.
+    pub fn new(uid: i64, dims: impl Into<Vec<i64>>, strides: impl Into<Vec<i64>>) -> Self {
+        Self { uid, dims: dims.into(), strides: strides.into() }
+    }
+}
+
+impl ValidGraph {
+    /// The graph with these shapes. Virtual tensors that are not named follow their node's inputs.
+    #[doc(hidden)]
+    pub fn resized(&self, overrides: &[ShapeOverride]) -> Result<Self> {
+        let ids: HashMap<_, _> = self.tensors().into_iter().map(|id| (self.uid(id), id)).collect();
+        let (mut graph, mut named) = (Graph::clone(self), HashSet::new());
+        for ShapeOverride { uid, dims, strides } in overrides {
+            let &id =
+                ids.get(uid).ok_or_else(|| error!(Invalid, "a shape is given for uid {uid}, which no tensor has"))?;
+            let (label, largest) = (self[id].label(), &self[id].dims);
+            ensure!(named.insert(id), "{label} is given two shapes");
+            let fits = dims.len() == largest.len() && dims.iter().zip(largest).all(|(size, most)| size <= most);
+            ensure!(fits, "{label} is given dims {dims:?}, which do not fit in the plan's {largest:?}");
+            (graph[id].dims, graph[id].strides) = (dims.clone(), strides.clone());
+            check_layout(&graph[id]).at(|| label)?;
+        }
+        let mut original = Graph::clone(self);
+        for node in &self.nodes {
+            let mut free = node.op.outputs();
+            free.retain(|id| self[*id].is_virtual && !named.contains(id));
+            for id in free {
+                let dims = if original.infers(node, id) { Vec::new() } else { self.following(node, id, &graph) };
+                (graph[id].dims, graph[id].strides) = (dims, Vec::new());
+            }
+            graph.infer_outputs(node)?;
+        }
+        graph.validate()
+    }
+
+    /// The new dims of an output that its node cannot infer, such as a reduction's: an axis that had the size of the
+    /// first input's keeps having it.
+    fn following(&self, node: &Node, output: TensorId, resized: &Graph) -> Vec<i64> {
+        let mut dims = self[output].dims.clone();
+        if let Some(&input) = node.op.inputs().first().filter(|&&input| self[input].dims.len() == dims.len()) {
+            let changes = self[input].dims.iter().zip(&resized[input].dims);
+            dims.iter_mut()
+                .zip(changes)
+                .filter(|(size, (old, _))| **size == **old)
+                .for_each(|(size, (_, new))| *size = *new);
+        }
+        dims
+    }
+}
+
+impl Graph {
+    /// Whether the node would give its output the dims that it has, if it had none.
+    fn infers(&mut self, node: &Node, output: TensorId) -> bool {
+        let tensor = self[output].clone();
+        self[output].dims.clear();
+        let agrees = self.infer_outputs(node).is_ok() && self[output].dims == tensor.dims;
+        self[output] = tensor;
+        agrees
+    }
+}

@@ -1,0 +1,138 @@
+//! The kinds of device, and what an open one offers.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use ferrodnn_graph::error;
+
+use crate::buffer::{Allocation, HostAllocation};
+use crate::{Error, Result};
+
+/// A GPU's queue of work, such as a `cudaStream_t`; null is the default one. The CPU ignores it.
+pub type Stream = *mut std::ffi::c_void;
+
+/// Where a handle's plans run and its buffers live. As text it is `cpu`, `cuda`, `cuda:N` or `hip`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Device {
+    /// This machine's processors.
+    #[default]
+    Cpu,
+    /// The NVIDIA GPU with this number.
+    Cuda(usize),
+    /// The current AMD GPU, for which only plugins have engines.
+    Hip,
+}
+
+impl Device {
+    /// The device that `FERRODNN_DEVICE` names. Without that it is `Hip` if the process has loaded the HIP runtime, so
+    /// that the CPU never reads an AMD client's device pointers, and otherwise `Cpu`.
+    pub fn from_env() -> Result<Self> {
+        let uses_hip = || std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("libamdhip64"));
+        match variable("FERRODNN_DEVICE") {
+            Some(name) => ferrodnn_graph::Context::at(name.parse(), || "FERRODNN_DEVICE"),
+            None if uses_hip() => Ok(Self::Hip),
+            None => Ok(Self::Cpu),
+        }
+    }
+
+    /// The name without a number, which is also the name of our engine for the device.
+    pub(crate) fn kind(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Cuda(_) => "cuda",
+            Self::Hip => "hip",
+        }
+    }
+
+    pub(crate) fn open(self) -> Result<Arc<dyn Hardware>> {
+        match self {
+            Self::Cpu => Ok(Arc::new(Processors)),
+            Self::Cuda(_) => Err(error!(Unsupported, "this build has no CUDA engine")),
+            Self::Hip => Ok(Arc::new(PluginsOnly)),
+        }
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "cpu" => Ok(Self::Cpu),
+            "cuda" => Ok(Self::Cuda(0)),
+            "hip" => Ok(Self::Hip),
+            other => (other.strip_prefix("cuda:").and_then(|number| number.parse().ok()).map(Self::Cuda))
+                .ok_or_else(|| error!(Invalid, "{text:?} is no device; the known ones are cpu, cuda, cuda:N and hip")),
+        }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cuda(number) => write!(f, "cuda:{number}"),
+            _ => f.write_str(self.kind()),
+        }
+    }
+}
+
+/// The value of an environment variable, unless it is unset or blank.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+/// An open device.
+pub(crate) trait Hardware: Send + Sync {
+    /// What tells it from devices on which other choices would be fastest.
+    fn model(&self) -> String;
+
+    /// What compiles primitives for it, if we have anything.
+    fn compiler(&self) -> Option<Arc<dyn ferrodnn_ir::Device>>;
+
+    fn allocate_zeros(&self, bytes: usize) -> Result<Box<dyn Allocation>>;
+
+    /// Waits for all the work that is queued.
+    fn synchronize(&self) -> Result<()>;
+}
+
+struct Processors;
+
+impl Hardware for Processors {
+    fn model(&self) -> String {
+        "cpu".into()
+    }
+
+    fn compiler(&self) -> Option<Arc<dyn ferrodnn_ir::Device>> {
+        None
+    }
+
+    fn allocate_zeros(&self, bytes: usize) -> Result<Box<dyn Allocation>> {
+        Ok(Box::new(HostAllocation::zeros(bytes)?))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+struct PluginsOnly;
+
+impl Hardware for PluginsOnly {
+    fn model(&self) -> String {
+        "hip".into()
+    }
+
+    fn compiler(&self) -> Option<Arc<dyn ferrodnn_ir::Device>> {
+        None
+    }
+
+    fn allocate_zeros(&self, _: usize) -> Result<Box<dyn Allocation>> {
+        Err(error!(Unsupported, "ferrodnn cannot allocate on the hip device: pass addresses from hipMalloc"))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Err(error!(Unsupported, "ferrodnn cannot wait for the hip device: use HIP's own events"))
+    }
+}

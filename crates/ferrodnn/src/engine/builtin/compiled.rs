@@ -1,0 +1,86 @@
+//! A graph compiled for its own shapes.
+
+use ferrodnn_graph::{Lowered, error};
+use ferrodnn_ir::{Executable, View};
+
+use super::knobs;
+use super::ports::Ports;
+use super::saved::Saved;
+use crate::engine::{Addresses, Knobs, Runner};
+use crate::{BuildOptions, Handle, Kernel, Launch, Result, TensorId, ValidGraph};
+
+pub(super) struct Compiled {
+    pub graph: ValidGraph,
+    pub knobs: Knobs,
+    handle: Handle,
+    executable: Box<dyn Executable>,
+    ports: Ports,
+}
+
+impl Compiled {
+    /// `saved` is what an earlier executable of this graph saved, or nothing.
+    pub fn new(
+        handle: &Handle,
+        compiler: &dyn ferrodnn_ir::Device,
+        graph: &ValidGraph,
+        options: &BuildOptions,
+        saved: &[u8],
+    ) -> Result<Self> {
+        let Lowered { program, buffers } = graph.lower(handle)?;
+        let constant = |(id, &buffer)| Some((buffer, options.constants.get(&id)?.1));
+        let constants = graph.operands().zip(&buffers).filter_map(constant).collect();
+        let device_options = ferrodnn_ir::CompileOptions { constants, saved, ..knobs::apply(options)? };
+        let executable = compiler.compile(&program, &device_options).map_err(|why| error!(Unsupported, "{why}"))?;
+        let ports = Ports::new(graph, &buffers, &*executable, handle.device());
+        Ok(Self { graph: graph.clone(), knobs: options.knobs.clone(), handle: handle.clone(), executable, ports })
+    }
+}
+
+impl Runner for Compiled {
+    fn workspace_size(&self) -> usize {
+        self.executable.workspace_size()
+    }
+
+    unsafe fn run(&self, addresses: Addresses, launch: &Launch) -> Result<()> {
+        self.ports.bind(addresses, launch.workspace, |table| {
+            // SAFETY: `bind` has checked that no address is missing, misaligned or overlapped by an output. The caller
+            // vouches for the sizes, and that nobody else uses the memory.
+            unsafe { self.executable.run(table, launch.workspace, launch.stream) }
+                .map_err(|why| error!(Device, "{why}"))
+        })
+    }
+
+    fn save(&self) -> Result<Vec<u8>> {
+        Saved::write(&self.graph, &self.knobs, self.handle.model(), &self.executable.save())
+    }
+
+    fn kernels(&self) -> Vec<Kernel> {
+        let program = self.executable.program();
+        let names = |views: Vec<&View>| {
+            let mut buffers: Vec<_> = views.iter().map(|view| view.buffer).collect();
+            buffers.sort();
+            buffers.dedup();
+            buffers.into_iter().map(|buffer| program.buffer(buffer).name.clone()).collect()
+        };
+        let describe = |(number, kernel): (usize, &ferrodnn_ir::Kernel)| Kernel {
+            kind: kernel.primitive.title().into(),
+            method: self.executable.report(number).method,
+            nodes: kernel.nodes.clone(),
+            reads: names(kernel.primitive.reads()),
+            writes: names(kernel.primitive.writes()),
+            flops: kernel.primitive.flops(),
+        };
+        program.kernels().iter().enumerate().map(describe).collect()
+    }
+
+    fn in_place_pairs(&self) -> Vec<(TensorId, TensorId)> {
+        self.ports.in_place_pairs()
+    }
+
+    fn alternatives(&self) -> Vec<Knobs> {
+        let setting = |name: &str, value: usize| Knobs::from([(name.to_owned(), (value as i64).into())]);
+        let uses_winograd = self.kernels().iter().any(|kernel| kernel.method.to_lowercase().contains("winograd"));
+        let variants = (1..self.executable.variants()).map(|variant| setting(knobs::VARIANT, variant));
+        variants.chain(uses_winograd.then(|| setting(knobs::WINOGRAD, 0))).collect()
+    }
+}

@@ -1,0 +1,146 @@
+//! From the caller's addresses to the table that an executable takes.
+
+use std::cell::Cell;
+use std::collections::{BTreeSet, HashMap};
+use std::ptr;
+
+use ferrodnn_graph::{ensure, error};
+use ferrodnn_ir::{BufferId, Executable, in_place_pairs};
+
+use super::overlap::are_interleaved;
+use crate::engine::Addresses;
+use crate::{Device, Layout, Result, TensorId, ValidGraph};
+
+/// What must be known about a graph's inputs and outputs to check their addresses.
+pub(super) struct Ports {
+    /// By rising uid.
+    ports: Vec<Port>,
+    /// Positions in `ports` of an input, and of an output that may be at its address.
+    in_place: BTreeSet<(usize, usize)>,
+    table_len: usize,
+    workspace_size: usize,
+}
+
+struct Port {
+    uid: i64,
+    id: TensorId,
+    label: String,
+    buffer: BufferId,
+    layout: Layout,
+    /// The bytes that it is known to occupy. How far a ragged tensor reaches is in its offsets.
+    extent: usize,
+    alignment: usize,
+    is_output: bool,
+    /// The bytes of a run-time scalar that is given no address.
+    default: Option<u64>,
+}
+
+/// The memory of a port, or with no port that of the workspace.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Extent {
+    start: usize,
+    end: usize,
+    port: Option<usize>,
+}
+
+thread_local! {
+    /// Kept between executions, so that they do not allocate.
+    static SPARE: Cell<(Vec<*mut u8>, Vec<Extent>)> = const { Cell::new((Vec::new(), Vec::new())) };
+}
+
+impl Ports {
+    pub fn new(graph: &ValidGraph, buffers: &[BufferId], executable: &dyn Executable, device: Device) -> Self {
+        let port = |(number, (id, &buffer)): (usize, (TensorId, &BufferId))| {
+            let (tensor, layout) = (&graph[id], graph.layout(id));
+            let element = layout.data_type.bytes(1);
+            let is_on_host = device == Device::Cpu || tensor.is_runtime_scalar;
+            Port {
+                uid: graph.uid(id),
+                id,
+                label: tensor.label(),
+                buffer,
+                extent: if tensor.ragged_offset.is_some() { element } else { layout.bytes() },
+                alignment: if is_on_host { element } else { element.max(tensor.alignment as usize) },
+                is_output: number >= graph.inputs().len(),
+                default: tensor.value.map(|value| value.encode(layout.data_type).to_le()),
+                layout,
+            }
+        };
+        let mut ports: Vec<_> = graph.operands().zip(buffers).enumerate().map(port).collect();
+        ports.sort_by_key(|port| port.uid);
+        let positions: HashMap<_, _> = ports.iter().enumerate().map(|(at, port)| (port.buffer, at)).collect();
+        let program = executable.program();
+        let in_place = in_place_pairs(program).iter().map(|(from, to)| (positions[from], positions[to])).collect();
+        Self { ports, in_place, table_len: program.buffers().len(), workspace_size: executable.workspace_size() }
+    }
+
+    pub fn in_place_pairs(&self) -> Vec<(TensorId, TensorId)> {
+        self.in_place.iter().map(|&(input, output)| (self.ports[input].id, self.ports[output].id)).collect()
+    }
+
+    /// Checks the addresses, and calls `run` with one for each buffer. Uids that are no port are ignored.
+    pub fn bind(&self, given: Addresses, workspace: *mut u8, run: impl FnOnce(&[*mut u8]) -> Result<()>) -> Result<()> {
+        let (mut table, mut extents) = SPARE.try_with(Cell::take).unwrap_or_default();
+        let result = (self.fill(given, &mut table))
+            .and_then(|()| self.check_overlap(&table, workspace, &mut extents))
+            .and_then(|()| run(&table));
+        // A thread that is ending has nowhere to keep them.
+        let _ = SPARE.try_with(|spare| spare.set((table, extents)));
+        result
+    }
+
+    fn fill(&self, given: Addresses, table: &mut Vec<*mut u8>) -> Result<()> {
+        table.clear();
+        table.resize(self.table_len, ptr::null_mut());
+        for (uid, address) in given {
+            if let Ok(at) = self.ports.binary_search_by_key(&uid, |port| port.uid) {
+                table[self.ports[at].buffer.index()] = address;
+            }
+        }
+        for Port { label, buffer, alignment, default, .. } in &self.ports {
+            let address = &mut table[buffer.index()];
+            if address.is_null() {
+                let default = default.as_ref().ok_or_else(|| error!(NotSet, "{label} has no buffer"))?;
+                *address = ptr::from_ref(default).cast_mut().cast();
+            }
+            ensure!(address.addr().is_multiple_of(*alignment), "{label} is not aligned to {alignment} bytes");
+        }
+        Ok(())
+    }
+
+    fn check_overlap(&self, table: &[*mut u8], workspace: *mut u8, extents: &mut Vec<Extent>) -> Result<()> {
+        let extent = |address: *mut u8, bytes, port| Extent {
+            start: address.addr(),
+            end: address.addr().saturating_add(bytes),
+            port,
+        };
+        extents.clear();
+        let ports = self.ports.iter().enumerate();
+        extents.extend(ports.map(|(at, port)| extent(table[port.buffer.index()], port.extent, Some(at))));
+        if self.workspace_size > 0 {
+            ensure!(!workspace.is_null(), NotSet, "the plan needs a workspace of {} bytes", self.workspace_size);
+            extents.push(extent(workspace, self.workspace_size, None));
+        }
+        extents.sort_unstable();
+        for (at, first) in extents.iter().enumerate() {
+            for second in extents[at + 1..].iter().take_while(|second| second.start < first.end) {
+                let label = |extent: &Extent| extent.port.map_or("the workspace", |at| &self.ports[at].label);
+                ensure!(
+                    self.may_share(first, second),
+                    "{} overlaps {}, which is not allowed",
+                    label(first),
+                    label(second)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn may_share(&self, first: &Extent, second: &Extent) -> bool {
+        let Some((i, j)) = first.port.zip(second.port) else { return false };
+        let (a, b, distance) = (&self.ports[i], &self.ports[j], second.start - first.start);
+        !(a.is_output || b.is_output)
+            || (distance == 0 && (self.in_place.contains(&(i, j)) || self.in_place.contains(&(j, i))))
+            || are_interleaved(&a.layout, &b.layout, distance)
+    }
+}

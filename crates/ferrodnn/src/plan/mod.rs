@@ -1,0 +1,191 @@
+//! A graph made ready to run.
+
+mod binding;
+mod saved;
+
+use std::collections::BTreeMap;
+
+pub use binding::Binding;
+pub(crate) use binding::check_holds;
+use ferrodnn_graph::{ensure, error};
+
+use crate::engine::Runner;
+use crate::trial::Trial;
+use crate::{Array, Buffer, BuildOptions, Engine, Error, Result, ShapeOverride, Stream, TensorId, ValidGraph};
+
+/// A graph compiled by one engine. Any number of threads may execute it at once, each with a workspace of its own.
+pub struct Plan {
+    engine: Engine,
+    runner: Box<dyn Runner>,
+    /// A plugin's plan that was restored without its container has none.
+    graph: Option<ValidGraph>,
+    tensor_uids: Vec<i64>,
+    is_override_shape_enabled: bool,
+    /// By uid.
+    constants: BTreeMap<i64, Buffer>,
+    declined: Vec<(Engine, Error)>,
+}
+
+/// One step of a plan.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Kernel {
+    /// What kind of work it does, such as `matmul` or `map`.
+    pub kind: String,
+    /// The algorithm and its tiles, for people to read.
+    pub method: String,
+    /// The names of the nodes that it does some or all of the work of.
+    pub nodes: Vec<String>,
+    /// The tensors that it reads from memory.
+    pub reads: Vec<String>,
+    /// The tensors that it writes to memory.
+    pub writes: Vec<String>,
+    /// The floating-point operations in its products, by the direct algorithm.
+    pub flops: f64,
+}
+
+/// All that [`Plan::execute_raw`] takes beside the tensors' addresses.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Launch<'a> {
+    pub(crate) workspace: *mut u8,
+    pub(crate) stream: Stream,
+    pub(crate) overrides: &'a [ShapeOverride],
+}
+
+impl<'a> Launch<'a> {
+    /// On the default stream, with a workspace at this address, which may be null if the plan needs none.
+    pub fn new(workspace: *mut u8) -> Self {
+        Self { workspace, stream: std::ptr::null_mut(), overrides: &[] }
+    }
+
+    /// Queues the work on this stream.
+    pub fn stream(self, stream: Stream) -> Self {
+        Self { stream, ..self }
+    }
+
+    /// Gives tensors other shapes, as in [`Plan::execute_resized`].
+    pub fn overrides(self, overrides: &'a [ShapeOverride]) -> Self {
+        Self { overrides, ..self }
+    }
+}
+
+impl Plan {
+    pub(crate) fn new(
+        engine: &Engine,
+        graph: &ValidGraph,
+        runner: Box<dyn Runner>,
+        options: &BuildOptions,
+    ) -> Result<Self> {
+        let mut constants = BTreeMap::new();
+        for (&id, (_, bytes)) in &options.constants {
+            let mut buffer = engine.handle.buffer(bytes.len())?;
+            buffer.write(bytes)?;
+            constants.insert(graph.uid(id), buffer);
+        }
+        Ok(Self {
+            engine: engine.clone(),
+            runner,
+            graph: Some(graph.clone()),
+            tensor_uids: graph.tensors().into_iter().map(|id| graph.uid(id)).collect(),
+            is_override_shape_enabled: graph.is_override_shape_enabled,
+            constants,
+            declined: Vec::new(),
+        })
+    }
+
+    pub(crate) fn passing_over(self, declined: Vec<(Engine, Error)>) -> Self {
+        Self { declined, ..self }
+    }
+
+    /// The engine that built it.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// The engines that were passed over, each with its reason.
+    pub fn declined(&self) -> &[(Engine, Error)] {
+        &self.declined
+    }
+
+    /// The graph, with all that validation filled in. Only a plugin's plan that was saved without it has none.
+    pub fn graph(&self) -> Result<&ValidGraph> {
+        self.graph.as_ref().ok_or_else(|| error!(NotSet, "the plan was saved without its graph"))
+    }
+
+    /// The uid of every tensor of the graph, virtual ones included.
+    pub fn tensor_uids(&self) -> &[i64] {
+        &self.tensor_uids
+    }
+
+    /// Whether it takes other shapes at execution.
+    pub fn is_override_shape_enabled(&self) -> bool {
+        self.is_override_shape_enabled
+    }
+
+    /// What it runs, in order. A plugin does not tell.
+    pub fn kernels(&self) -> Vec<Kernel> {
+        self.runner.kernels()
+    }
+
+    /// The pairs of an input and an output that [`execute_raw`](Self::execute_raw) may be given at one address.
+    pub fn in_place_pairs(&self) -> Vec<(TensorId, TensorId)> {
+        self.runner.in_place_pairs()
+    }
+
+    /// The bytes of scratch memory that an execution needs, at any alignment.
+    pub fn workspace_size(&self) -> usize {
+        self.runner.workspace_size()
+    }
+
+    /// A new workspace on the device.
+    pub fn workspace(&self) -> Result<Buffer> {
+        self.engine.handle.buffer(self.workspace_size())
+    }
+
+    /// Copies the inputs to the device, executes, and returns every output. This is for trying things out, since it
+    /// allocates all that [`execute`](Self::execute) lets you reuse.
+    pub fn run(&self, inputs: &BTreeMap<TensorId, Array>) -> Result<BTreeMap<TensorId, Array>> {
+        let mut trial = Trial::new(self, inputs)?;
+        trial.execute()?;
+        trial.outputs()
+    }
+
+    /// Executes on addresses by uid, or on a GPU queues the work. Uids that the plan has no use for are ignored.
+    ///
+    /// Our engines refuse an address that is missing or misaligned, and an output that overlaps anything except as
+    /// [`in_place_pairs`](Self::in_place_pairs) allow.
+    ///
+    /// # Safety
+    /// Each address must point to a whole tensor, and the workspace to [`workspace_size`](Self::workspace_size) bytes,
+    /// on the plan's device; run-time scalars are in host memory. Until the work is done, nobody may write any of that
+    /// memory, or read the outputs or the workspace. The stream must belong to the device.
+    pub unsafe fn execute_raw(
+        &self,
+        addresses: impl IntoIterator<Item = (i64, *mut u8)>,
+        launch: &Launch,
+    ) -> Result<()> {
+        let is_allowed = launch.overrides.is_empty() || self.is_override_shape_enabled;
+        ensure!(is_allowed, Unsupported, "the plan takes no other shapes: set is_override_shape_enabled on its graph");
+        let resizes_constant = launch.overrides.iter().any(|shape| self.is_constant(shape.uid));
+        ensure!(!resizes_constant, "a tensor that was bound as a constant cannot change its shape");
+        let given = addresses.into_iter().filter(|&(uid, _)| !self.is_constant(uid));
+        let constants = self.constants.iter().map(|(&uid, buffer)| (uid, buffer.as_ptr()));
+        // SAFETY: the caller vouches for the addresses given, and each constant was checked to hold its tensor.
+        unsafe { self.runner.run(&mut given.chain(constants), launch) }
+    }
+
+    pub(crate) fn is_constant(&self, uid: i64) -> bool {
+        self.constants.contains_key(&uid)
+    }
+
+    pub(crate) fn alternatives(&self) -> Vec<crate::engine::Knobs> {
+        self.runner.alternatives()
+    }
+}
+
+impl std::fmt::Debug for Plan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Plan").field("engine", &self.engine).field("kernels", &self.kernels()).finish_non_exhaustive()
+    }
+}

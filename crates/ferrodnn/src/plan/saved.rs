@@ -1,0 +1,63 @@
+//! Saving and restoring plans, in hipDNN's formats.
+
+use std::collections::BTreeMap;
+
+use ferrodnn_graph::{Container, Context as _, SavedPlan, ensure, error};
+
+use super::Plan;
+use crate::engine::is_ours;
+use crate::{Engine, Graph, Handle, Result};
+
+impl Plan {
+    /// hipDNN's container of a graph and its plan, for [`Handle::restore`] and [`Graph::from_binary`].
+    ///
+    /// The elements of constants are not saved: a restored plan takes them as inputs.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        Ok(Container { graph: &self.graph()?.to_binary()?, plan: &self.to_bare_bytes()? }.write())
+    }
+
+    /// hipDNN's `SerializedExecutionPlan`, without a container.
+    pub fn to_bare_bytes(&self) -> Result<Vec<u8>> {
+        let saved = SavedPlan {
+            engine_id: self.engine.id(),
+            workspace_size: self.workspace_size() as i64,
+            tensor_uids: self.tensor_uids.clone(),
+            payload: &self.runner.save()?,
+            is_override_shape_enabled: self.is_override_shape_enabled,
+        };
+        Ok(saved.write())
+    }
+}
+
+impl Handle {
+    /// Restores a saved plan, bare or in a container. One of ours that was saved on another device or by another release
+    /// is built again from the graph that it carries, so ask it for its workspace size.
+    ///
+    /// A saved plan may hold machine code, so it deserves the trust of a program. A graph does not.
+    pub fn restore(&self, bytes: &[u8]) -> Result<Plan> {
+        let saved = SavedPlan::read(bytes)?;
+        let engine = self.heir_of(saved.engine_id)?;
+        let (runner, graph) =
+            engine.provider.restore(self, saved.payload).at(|| format!("engine {}", engine.name()))?;
+        let graph = match (graph, Container::read(bytes)?) {
+            (None, Some(container)) => Some(Graph::from_binary(container.graph)?.validate()?),
+            (graph, _) => graph,
+        };
+        let SavedPlan { tensor_uids, is_override_shape_enabled, .. } = saved;
+        if let Some(graph) = &graph {
+            let has_its_tensors = graph.tensors().into_iter().map(|id| graph.uid(id)).eq(tensor_uids.iter().copied());
+            let agrees = has_its_tensors && graph.is_override_shape_enabled == is_override_shape_enabled;
+            ensure!(agrees, "the saved plan is damaged: it does not match its graph");
+        }
+        let (constants, declined) = (BTreeMap::new(), Vec::new());
+        Ok(Plan { engine, runner, graph, tensor_uids, is_override_shape_enabled, constants, declined })
+    }
+
+    /// The engine that takes over the plans of the one with this id.
+    fn heir_of(&self, id: i64) -> Result<Engine> {
+        let engines = self.engines();
+        let same = engines.iter().find(|engine| engine.id() == id);
+        let heir = same.or_else(|| engines.iter().find(|engine| is_ours(id) && engine.is_built_in()));
+        heir.cloned().ok_or_else(|| error!(UnknownEngine, "the plan is from engine {id:#018X}, which is not loaded"))
+    }
+}

@@ -1,0 +1,14 @@
+//! Engines and ranking policies in shared libraries, through hipDNN's plugin interface.
+
+pub(crate) mod abi;
+mod delegated;
+mod discovery;
+mod engine;
+mod heuristic;
+mod instances;
+mod library;
+
+pub(crate) use delegated::Delegated;
+pub use discovery::Plugins;
+pub(crate) use instances::Instances;
+pub(crate) use library::announce_log_level;
