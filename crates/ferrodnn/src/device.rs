@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use ferrodnn_cpu::Cpu;
 use ferrodnn_graph::error;
 
 use crate::buffer::{Allocation, HostAllocation};
@@ -48,7 +49,7 @@ impl Device {
 
     pub(crate) fn open(self) -> Result<Arc<dyn Hardware>> {
         match self {
-            Self::Cpu => Ok(Arc::new(Processors)),
+            Self::Cpu => Ok(Arc::new(Processors(Cpu::from_env().map_err(|cause| error!(Invalid, "{cause}"))?))),
             Self::Cuda(_) => Err(error!(Unsupported, "this build has no CUDA engine")),
             Self::Hip => Ok(Arc::new(PluginsOnly)),
         }
@@ -97,15 +98,15 @@ pub(crate) trait Hardware: Send + Sync {
     fn synchronize(&self) -> Result<()>;
 }
 
-struct Processors;
+struct Processors(Cpu);
 
 impl Hardware for Processors {
     fn model(&self) -> String {
-        "cpu".into()
+        format!("cpu {} x{}", self.0.isa(), self.0.threads())
     }
 
     fn compiler(&self) -> Option<Arc<dyn ferrodnn_ir::Device>> {
-        None
+        Some(Arc::new(self.0.clone()))
     }
 
     fn allocate_zeros(&self, bytes: usize) -> Result<Box<dyn Allocation>> {

@@ -193,6 +193,14 @@ impl Body {
         self.stores.iter_mut().for_each(|store| store.value = new[store.value]);
     }
 
+    /// Whether every access walks two axes as it would one.
+    pub fn can_join(&self, outer: usize, inner: usize, inner_size: usize) -> bool {
+        let blocked = |op: &Op| matches!(op, Op::LoadBlock(_, block) if block[outer] > 1 || block[inner] > 1);
+        let stored = self.stores.iter().map(|store| &*store.view.strides);
+        let mut accesses = self.ops.iter().filter_map(Op::strides).chain(stored);
+        !self.ops.iter().any(blocked) && accesses.all(|strides| strides[outer] == strides[inner] * inner_size)
+    }
+
     /// The same code over another space, if `strides` and `blocks` can translate every access.
     pub fn reindexed(
         &self,

@@ -122,7 +122,8 @@ impl Loop {
         let (mut dims, mut innermost): (Vec<usize>, Vec<usize>) = Default::default();
         for axis in order {
             if let (Some(size), Some(outer)) = (dims.last_mut(), innermost.last_mut())
-                && self.can_join(*outer, axis)
+                && self.reduced[*outer] == self.reduced[axis]
+                && self.body.can_join(*outer, axis, self.dims[axis])
             {
                 (*size, *outer) = (*size * self.dims[axis], axis);
             } else {
@@ -133,14 +134,5 @@ impl Loop {
         let pick = |per_axis: &[usize]| Some(innermost.iter().map(|&axis| per_axis[axis]).collect());
         let body = self.body.reindexed(&dims, pick, pick).expect("picking axes cannot fail");
         Self { dims, reduced: innermost.iter().map(|&axis| self.reduced[axis]).collect(), body }
-    }
-
-    fn can_join(&self, outer: usize, inner: usize) -> bool {
-        let blocked = |op: &Op| matches!(op, Op::LoadBlock(_, block) if block[outer] > 1 || block[inner] > 1);
-        let stored = self.body.stores.iter().map(|store| &*store.view.strides);
-        let mut accesses = self.body.ops.iter().filter_map(Op::strides).chain(stored);
-        self.reduced[outer] == self.reduced[inner]
-            && !self.body.ops.iter().any(blocked)
-            && accesses.all(|strides| strides[outer] == strides[inner] * self.dims[inner])
     }
 }

@@ -1,0 +1,183 @@
+//! The forward pass, with a running softmax. When tiles are too few for the threads, each one's keys are split too.
+
+use std::ops::Range;
+
+use ferrodnn_ir::{Attention, Binary, Sequence};
+
+use super::rows::Rows;
+use super::scores::{KEYS_PER_BLOCK, Scores};
+use super::tiling::{Queries, Tiling};
+use crate::cuts::Cuts;
+use crate::kernels::{Exponentials, Extent, Operand, Tile};
+use crate::scratch::{Frame, Region};
+use crate::simd::Cell;
+use crate::step::{Planner, Run, Step};
+
+/// The rows of a tile's state: each query's greatest score, its sum of exponentials, a spare one, and then its outputs.
+const MAX: usize = 0;
+const SUM: usize = 1;
+const SPARE: usize = 2;
+const OUTPUTS: usize = 3;
+
+struct Forward<E: 'static> {
+    scores: Scores<E>,
+    parts: usize,
+    /// The state of each thread or, if keys are split, of each job.
+    states: Region<E>,
+    o: Rows<E>,
+    /// The outputs for the statistics, the maxima and the sums.
+    statistics: [Option<Rows<E>>; 3],
+}
+
+pub(super) fn plan<E: Cell>(
+    planner: &mut Planner,
+    attention: &Attention,
+    o: &Sequence,
+    statistics: [&Option<Sequence>; 3],
+) {
+    let kernels = E::kernels(planner.isa);
+    let scores = Scores::new(planner, attention, Tiling::new(attention, kernels.lanes()));
+    let (threads, tiles) = (planner.hire(scores.cycles(scores.v.features())), scores.tiling.count());
+    let parts = if threads == 1 { 1 } else { (4 * threads / tiles).min(attention.keys / (2 * KEYS_PER_BLOCK)).max(1) };
+    planner.dismiss_beyond(tiles * parts);
+    let state = (OUTPUTS + scores.v.features()) * scores.pitch;
+    let states = if parts > 1 { planner.scratch.shared(tiles * parts * state) } else { planner.scratch.local(state) };
+    let statistics = statistics.map(|output| output.as_ref().map(|sequence| Rows::new(kernels, sequence)));
+    planner.add(Forward { scores, parts, states, o: Rows::new(kernels, o), statistics });
+}
+
+impl<E: Cell> Forward<E> {
+    fn state(&self, frame: Frame, number: usize) -> Tile<E> {
+        frame.tile(&self.states, self.scores.pitch).from(number * (OUTPUTS + self.o.features()), 0)
+    }
+
+    /// Sets a state to that of some keys, and of the sink if `has_sink`.
+    unsafe fn attend(&self, frame: Frame, queries: &Queries, keys: Range<usize>, has_sink: bool, state: Tile<E>) {
+        let Scores { attention, kernels, .. } = &self.scores;
+        let (cols, features, outputs) = (self.scores.width(queries), self.o.features(), state.from(OUTPUTS, 0));
+        // SAFETY: the caller vouches for the tile, its keys and its state.
+        unsafe {
+            state.fill(Extent { rows: 1, cols }, E::from_f64(f64::NEG_INFINITY));
+            state
+                .from(SUM, 0)
+                .fill(Extent { rows: OUTPUTS - SUM + if keys.is_empty() { features } else { 0 }, cols }, E::default());
+            if let Some(sink) = attention.sink.as_ref().filter(|_| has_sink) {
+                for (lane, head, _) in queries.each_lane().filter(|&(.., row)| row < queries.counted) {
+                    let score = Scores::<E>::float(frame, sink, &[head]);
+                    (*state.at(MAX, lane), *state.at(SUM, lane)) =
+                        (E::from_f64(score), E::from_f64((score != f64::NEG_INFINITY).into()));
+                }
+            }
+            self.scores.begin(frame, queries);
+            for block in Scores::<E>::blocks(keys.clone()) {
+                let ((scores, _), is_first) = (self.scores.compute(frame, queries, &block), block.start == keys.start);
+                let (vectors, features) = (cols / kernels.lanes(), if is_first { 0 } else { features });
+                kernels.exponentiate(&Exponentials { scores, keys: block.len(), vectors, state, outputs, features });
+                if let Some(factors) = self.scores.dropout(frame, queries, &block) {
+                    kernels.update(scores, Binary::Mul, factors, Extent { rows: block.len(), cols: queries.lanes() });
+                }
+                self.scores.multiply(
+                    frame,
+                    self.scores.values(frame, queries, &block).transposed(),
+                    scores,
+                    outputs,
+                    cols,
+                    !is_first,
+                );
+            }
+        }
+    }
+
+    /// Takes the state of more keys into that of others.
+    unsafe fn merge(&self, state: Tile<E>, other: Tile<E>, lanes: usize) {
+        let extent = Extent { rows: self.o.features(), cols: lanes };
+        // SAFETY: the caller vouches for both states.
+        unsafe {
+            for lane in 0..lanes {
+                let max = (*state.at(MAX, lane)).to_f64().max((*other.at(MAX, lane)).to_f64());
+                let [own, more] = [state, other].map(|part| {
+                    let factor =
+                        if max == f64::NEG_INFINITY { 0.0 } else { ((*part.at(MAX, lane)).to_f64() - max).exp() };
+                    *part.at(SPARE, lane) = E::from_f64(factor);
+                    (*part.at(SUM, lane)).to_f64() * factor
+                });
+                (*state.at(MAX, lane), *state.at(SUM, lane)) = (E::from_f64(max), E::from_f64(own + more));
+            }
+            [state, other].into_iter().for_each(|part| self.rescale(part, lanes));
+            self.scores.kernels.update(
+                state.from(OUTPUTS, 0),
+                Binary::Add,
+                Operand::of(other.from(OUTPUTS, 0)),
+                extent,
+            );
+        }
+    }
+
+    /// Multiplies each query's outputs by its spare cell.
+    unsafe fn rescale(&self, state: Tile<E>, lanes: usize) {
+        let factors = Operand::of(Tile::new(state.at(SPARE, 0), 0));
+        // SAFETY: the caller vouches for the state.
+        unsafe {
+            self.scores.kernels.update(
+                state.from(OUTPUTS, 0),
+                Binary::Mul,
+                factors,
+                Extent { rows: self.o.features(), cols: lanes },
+            )
+        }
+    }
+
+    unsafe fn finish(&self, frame: Frame, queries: &Queries, state: Tile<E>) {
+        // SAFETY: the caller vouches for the state, and for the tile's rows of the outputs.
+        unsafe {
+            for lane in 0..queries.lanes() {
+                let sum = *state.at(SUM, lane);
+                *state.at(SPARE, lane) = if sum == E::default() { sum } else { E::from_f64(1.0) / sum };
+                if sum == E::default() {
+                    state.from(OUTPUTS, lane).fill(Extent { rows: self.o.features(), cols: 1 }, sum);
+                } else if sum.to_f64().is_nan() && *state.at(MAX, lane) < E::from_f64(f64::INFINITY) {
+                    *state.at(MAX, lane) = sum;
+                }
+            }
+            self.rescale(state, queries.lanes());
+            self.o.write_tile(frame, queries, state.from(OUTPUTS, 0));
+            for lane in (0..queries.lanes()).filter(|_| self.statistics[0].is_some()) {
+                *state.at(SPARE, lane) =
+                    E::from_f64((*state.at(MAX, lane)).to_f64() + (*state.at(SUM, lane)).to_f64().ln());
+            }
+            for (output, row) in self.statistics.iter().zip([SPARE, MAX, SUM]) {
+                output.iter().for_each(|output| output.write_tile(frame, queries, state.from(row, 0)));
+            }
+        }
+    }
+}
+
+impl<E: Cell> Step for Forward<E> {
+    fn method(&self) -> String {
+        let split = if self.parts > 1 { format!(", the keys split in {}", self.parts) } else { String::new() };
+        self.scores.method() + &split
+    }
+
+    unsafe fn run(&self, run: &Run) {
+        let (tiling, parts) = (self.scores.tiling, self.parts);
+        // SAFETY: each job has its own state and, in the end, its own tile of the outputs.
+        unsafe {
+            run.for_each(tiling.count() * parts, |frame, job| {
+                let queries = self.scores.tile(frame, tiling.index(job / parts));
+                let seen = self.scores.seen(&queries);
+                if parts == 1 {
+                    self.attend(frame, &queries, seen, true, self.state(frame, 0));
+                    return self.finish(frame, &queries, self.state(frame, 0));
+                }
+                let (size, part) = (Cuts::in_parts(seen.len().max(1), parts, KEYS_PER_BLOCK).size, job % parts);
+                let [start, end] = [part, part + 1].map(|part| seen.end.min(seen.start + part * size));
+                self.attend(frame, &queries, start..end, part == 0, self.state(frame, job));
+            });
+            run.for_each(if parts > 1 { tiling.count() } else { 0 }, |frame, tile| {
+                let (queries, state) = (self.scores.tile(frame, tiling.index(tile)), self.state(frame, tile * parts));
+                (1..parts).for_each(|part| self.merge(state, self.state(frame, tile * parts + part), queries.lanes()));
+                self.finish(frame, &queries, state);
+            });
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The gradients of a tile's scores, from which all the others follow.
+
+use std::ops::Range;
+
+use ferrodnn_ir::{Attention, Binary, Kind, Reduction, Sequence};
+
+use super::rows::{Lying, Rows};
+use super::scores::{Factor, KEYS_PER_BLOCK, Scores};
+use super::tiling::{Queries, Tiling};
+use crate::kernels::{Along, Extent, Fold, Operand, ScoreGradients, Tile};
+use crate::scratch::{Frame, Region};
+use crate::simd::Cell;
+use crate::step::Planner;
+
+/// What is known of a block of keys, with a row for each.
+pub(super) struct Block<E> {
+    pub keys: Factor<E>,
+    /// After dropout.
+    pub probabilities: Tile<E>,
+    pub d_scores: Tile<E>,
+}
+
+/// The methods are unsafe as those of [`Scores`] are.
+pub(super) struct Gradients<E: 'static> {
+    pub scores: Scores<E>,
+    o: Rows<E>,
+    pub d_o: Rows<E>,
+    stats: Rows<E>,
+    /// The outputs and their gradients, on the lanes.
+    outputs: [Region<E>; 2],
+    state: Region<E>,
+    d_scores: Region<E>,
+}
+
+impl<E: Cell> Gradients<E> {
+    /// `forward` is the outputs, their gradients and the statistics.
+    pub fn new(planner: &mut Planner, attention: &Attention, tiling: Tiling, forward: [&Sequence; 3]) -> Self {
+        let scores = Scores::new(planner, attention, tiling);
+        let [o, d_o, stats] = forward.map(|sequence| Rows::new(scores.kernels, sequence));
+        let [outputs, d_outputs, state, d_scores] =
+            [o.features(), o.features(), 2, KEYS_PER_BLOCK].map(|rows| planner.scratch.local(rows * scores.pitch));
+        Self { scores, o, d_o, stats, outputs: [outputs, d_outputs], state, d_scores }
+    }
+
+    /// Readies a tile for [`compute`](Self::compute).
+    pub unsafe fn begin(&self, frame: Frame, queries: &Queries) {
+        let Scores { kernels, pitch, .. } = self.scores;
+        let ([o, d_o], state) =
+            (self.outputs.each_ref().map(|region| frame.tile(region, pitch)), frame.tile(&self.state, pitch));
+        let extent = Extent { rows: self.o.features(), cols: self.scores.width(queries) };
+        let deltas = Fold {
+            reduction: Reduction::Sum,
+            kind: Kind::Float,
+            along: Along::Columns,
+            state: state.from(1, 0),
+            seen: 0,
+        };
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            self.scores.begin(frame, queries);
+            for (rows, to) in [(&self.o, o), (&self.d_o, d_o), (&self.stats, state)] {
+                rows.read_tile(frame, queries, extent.cols, to, Lying::OnLanes);
+            }
+            deltas.state.fill(Extent { rows: 1, ..extent }, E::default());
+            kernels.update(o, Binary::Mul, Operand::of(d_o), extent);
+            kernels.fold(&deltas, Operand::of(o), extent);
+        }
+    }
+
+    pub unsafe fn compute(&self, frame: Frame, queries: &Queries, keys: &Range<usize>) -> Block<E> {
+        let Scores { kernels, pitch, .. } = self.scores;
+        let [d_o, state, gradients] =
+            [&self.outputs[1], &self.state, &self.d_scores].map(|region| frame.tile(region, pitch));
+        let (cols, extent) = (self.scores.width(queries), Extent { rows: keys.len(), cols: queries.lanes() });
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            let (scores, block) = self.scores.compute(frame, queries, keys);
+            self.scores.multiply(frame, self.scores.values(frame, queries, keys), d_o, gradients, cols, false);
+            let factors = self.scores.dropout(frame, queries, keys);
+            let drop_out =
+                |tile| factors.into_iter().for_each(|factors| kernels.update(tile, Binary::Mul, factors, extent));
+            drop_out(gradients);
+            kernels.differentiate_scores(&ScoreGradients {
+                scores,
+                gradients,
+                keys: keys.len(),
+                vectors: cols / kernels.lanes(),
+                state,
+            });
+            drop_out(scores);
+            Block { keys: block, probabilities: scores, d_scores: gradients }
+        }
+    }
+}

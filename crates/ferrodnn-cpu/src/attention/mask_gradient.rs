@@ -1,0 +1,99 @@
+//! The gradient of the mask. It has a pass of its own, because the tiles that are summed into one of its elements need
+//! not be in one unit of the [other gradients](super::backward).
+
+use ferrodnn_ir::{Attention, Binary, Kind, Reduction, Sequence, View};
+
+use super::gradients::Gradients;
+use super::scores::Scores;
+use super::tiling::Tiling;
+use crate::cuts::unflatten;
+use crate::kernels::{Along, Extent, Fold, Operand, Strided, Tile};
+use crate::scratch::{Frame, Region};
+use crate::simd::Cell;
+use crate::step::{Planner, Run, Step};
+
+struct MaskGradient<E: 'static> {
+    gradients: Gradients<E>,
+    d_mask: View,
+    /// Along the batch, the heads and the rows: the pieces that have their own elements, and those that share them.
+    kept: [usize; 3],
+    summed: [usize; 3],
+    /// A row for each key, and then room for their totals either way.
+    sums: Region<E>,
+    totals: Region<E>,
+}
+
+pub(super) fn plan<E: Cell>(planner: &mut Planner, attention: &Attention, forward: [&Sequence; 3], d_mask: &View) {
+    let tiling = Tiling::of_single_heads(attention, E::kernels(planner.isa).lanes());
+    let gradients = Gradients::<E>::new(planner, attention, tiling, forward);
+    let [kept, summed] = [false, true].map(|repeats| {
+        [0, 1, 2].map(|axis| if (d_mask.strides[axis] == 0) == repeats { tiling.counts()[axis] } else { 1 })
+    });
+    planner.hire(gradients.scores.cycles(gradients.scores.v.features()));
+    planner.dismiss_beyond(kept.iter().product());
+    let (sums, totals) = (
+        planner.scratch.local(attention.keys * gradients.scores.pitch),
+        planner.scratch.local(attention.keys + gradients.scores.pitch),
+    );
+    planner.add(MaskGradient { gradients, d_mask: d_mask.clone(), kept, summed, sums, totals });
+}
+
+impl<E: Cell> MaskGradient<E> {
+    unsafe fn job(&self, frame: Frame, own: [usize; 3]) {
+        let (scores, view) = (&self.gradients.scores, &self.d_mask);
+        let (mut sums, rows) = (frame.tile(&self.sums, scores.pitch), scores.tiling.rows.piece(own[2]));
+        let mut extent = Extent { rows: scores.attention.keys, cols: rows.len() };
+        // SAFETY: the scratch is the thread's, and the elements that these tiles sum into are the job's.
+        unsafe {
+            frame.clear(&self.sums);
+            for index in (0..self.summed.iter().product()).map(|number| unflatten(number, self.summed)) {
+                let queries = scores.tile(frame, [0, 1, 2].map(|axis| own[axis] + index[axis]));
+                self.gradients.begin(frame, &queries);
+                for keys in Scores::<E>::blocks(scores.seen(&queries)) {
+                    let d_scores = Operand::of(self.gradients.compute(frame, &queries, &keys).d_scores);
+                    scores.kernels.update(
+                        sums.from(keys.start, 0),
+                        Binary::Add,
+                        d_scores,
+                        Extent::of(&keys, &queries.rows),
+                    );
+                }
+            }
+
+            frame.clear(&self.totals);
+            let total = |along, state, terms, extent| {
+                scores.kernels.fold(
+                    &Fold { reduction: Reduction::Sum, kind: Kind::Float, along, state, seen: 0 },
+                    Operand::of(terms),
+                    extent,
+                );
+                state
+            };
+            if view.strides[2] == 0 {
+                (sums, extent.cols) = (total(Along::Rows, frame.tile(&self.totals, 1), sums, extent), 1);
+            }
+            if view.strides[3] == 0 {
+                let state: Tile<E> = frame.tile(&self.totals, 0).from(0, scores.attention.keys);
+                (sums, extent.rows) = (total(Along::Columns, state, sums, extent), 1);
+            }
+            let first = Strided::within(frame.memory, view, view.position(&[own[0], own[1], rows.start]));
+            scores.kernels.store(
+                Operand::of(sums),
+                Strided { row_stride: view.strides[3], col_stride: view.strides[2], ..first },
+                extent,
+                false,
+            );
+        }
+    }
+}
+
+impl<E: Cell> Step for MaskGradient<E> {
+    fn method(&self) -> String {
+        self.gradients.scores.method()
+    }
+
+    unsafe fn run(&self, run: &Run) {
+        // SAFETY: the jobs divide the mask's elements among them.
+        run.for_each(self.kept.iter().product(), |frame, job| unsafe { self.job(frame, unflatten(job, self.kept)) });
+    }
+}

@@ -1,0 +1,172 @@
+//! Moves the rows of sequences, wherever their placement puts them.
+
+use std::ops::Range;
+
+use ferrodnn_ir::{Placement, Sequence};
+
+use super::tiling::Queries;
+use crate::kernels::{Extent, Kernels, Operand, Strided, Tile};
+use crate::scratch::Frame;
+use crate::simd::Cell;
+
+/// How rows lie in a tile.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lying {
+    Flat,
+    /// Each is a column.
+    OnLanes,
+}
+
+impl Lying {
+    /// The part of a tile from a row of the sequence on.
+    fn from<E>(self, tile: Tile<E>, row: usize) -> Tile<E> {
+        if self == Self::Flat { tile.from(row, 0) } else { tile.from(0, row) }
+    }
+
+    fn extent(self, rows: usize, features: usize) -> Extent {
+        if self == Self::Flat { Extent { rows, cols: features } } else { Extent { rows: features, cols: rows } }
+    }
+
+    fn turn(self, rows: Strided) -> Strided {
+        if self == Self::Flat { rows } else { rows.transposed() }
+    }
+}
+
+/// The methods are unsafe because they need a frame of the step, rows that the sequence has, and tiles that hold them.
+/// What they write must be the thread's alone.
+pub(super) struct Rows<E: 'static> {
+    kernels: &'static dyn Kernels<E>,
+    sequence: Sequence,
+}
+
+impl<E: Cell> Rows<E> {
+    pub fn new(kernels: &'static dyn Kernels<E>, sequence: &Sequence) -> Self {
+        Self { kernels, sequence: sequence.clone() }
+    }
+
+    pub fn heads(&self) -> usize {
+        self.sequence.view.dims[1]
+    }
+
+    pub fn features(&self) -> usize {
+        self.sequence.view.dims[3]
+    }
+
+    /// The runs of rows that follow their strides: how far into `rows` each starts, its length, and where it is, if anywhere.
+    #[inline]
+    unsafe fn runs(
+        &self,
+        frame: Frame,
+        batch: usize,
+        head: usize,
+        rows: Range<usize>,
+    ) -> impl Iterator<Item = (usize, usize, Option<Strided>)> {
+        let (Sequence { view, placement }, mut row) = (&self.sequence, rows.start);
+        // SAFETY: a placement reads only the step's inputs.
+        let place = move |row| self.sequence.row(batch, head, row, unsafe { frame.integers() });
+        std::iter::from_fn(move || {
+            let first = (row < rows.end).then_some(row)?;
+            row = match placement {
+                Placement::Paged(_) => (first + 1).next_multiple_of(view.dims[2]).min(rows.end),
+                Placement::Ragged(_) if place(rows.end - 1).is_none() => first + 1,
+                _ => rows.end,
+            };
+            let at = |position| Strided {
+                row_stride: view.strides[2],
+                col_stride: view.strides[3],
+                ..Strided::within(frame.memory, view, position)
+            };
+            Some((first - rows.start, row - first, place(first).map(at)))
+        })
+    }
+
+    pub unsafe fn read(&self, frame: Frame, batch: usize, head: usize, rows: Range<usize>, to: Tile<E>, lying: Lying) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            for (at, len, run) in self.runs(frame, batch, head, rows) {
+                let (to, extent) = (lying.from(to, at), lying.extent(len, self.features()));
+                match run {
+                    Some(run) => self.kernels.load(lying.turn(run), to, extent),
+                    None => to.fill(extent, E::default()),
+                }
+            }
+        }
+    }
+
+    /// The rows, lying flat: in `spare`, unless they can be used where they are and are dense or needed only once.
+    #[inline]
+    pub unsafe fn fetch(&self, frame: Frame, batch: usize, head: usize, rows: Range<usize>, spare: Tile<E>) -> Tile<E> {
+        let view = &self.sequence.view;
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            if view.data_type == E::TYPE
+                && view.strides[3] == 1
+                && view.strides[2] <= 2 * self.features()
+                && let Some((_, len, Some(run))) = self.runs(frame, batch, head, rows.clone()).next()
+                && len == rows.len()
+            {
+                return run.as_tile();
+            }
+            self.read(frame, batch, head, rows, spare, Lying::Flat);
+        }
+        spare
+    }
+
+    /// Writes those of the rows that an output has to, in a batch where `counted` count.
+    pub unsafe fn write(
+        &self,
+        frame: Frame,
+        [batch, head]: [usize; 2],
+        rows: Range<usize>,
+        counted: usize,
+        from: Tile<E>,
+        lying: Lying,
+    ) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            for (at, len, run) in
+                self.runs(frame, batch, head, rows.start..rows.end.min(self.sequence.written_rows(counted)))
+            {
+                if let Some(run) = run {
+                    self.kernels.store(
+                        Operand::of(lying.from(from, at)),
+                        lying.turn(run),
+                        lying.extent(len, self.features()),
+                        false,
+                    );
+                }
+            }
+        }
+    }
+
+    /// Reads the rows of a tile of queries, and gives zeros to the others of `lanes` and to those that do not count.
+    pub unsafe fn read_tile(&self, frame: Frame, queries: &Queries, lanes: usize, to: Tile<E>, lying: Lying) {
+        let counted = queries.rows_below(queries.counted);
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            if queries.heads.len() * counted.len() < lanes {
+                to.fill(lying.extent(lanes, self.features()), E::default());
+            }
+            for (head, lane) in queries.each_head() {
+                self.read(frame, queries.batch, head, counted.clone(), lying.from(to, lane), lying);
+            }
+        }
+    }
+
+    /// Writes the rows of a tile of queries, from the lanes.
+    pub unsafe fn write_tile(&self, frame: Frame, queries: &Queries, from: Tile<E>) {
+        for (head, lane) in queries.each_head() {
+            // SAFETY: the caller's promise is passed on.
+            unsafe {
+                self.write(
+                    frame,
+                    [queries.batch, head],
+                    queries.rows.clone(),
+                    queries.counted,
+                    from.from(0, lane),
+                    Lying::OnLanes,
+                )
+            };
+        }
+    }
+}

@@ -1,0 +1,309 @@
+//! The scores of a tile of queries, with everything that masks, biases and drops them.
+
+use std::ops::Range;
+
+use ferrodnn_ir::{Attention, Binary, Dropout, Number, View, uniform};
+
+use super::rows::{Lying, Rows};
+use super::tiling::{Queries, Tiling};
+use crate::cuts::{Cuts, chunks};
+use crate::kernels::{Ahead, Extent, Kernels, Multiplier, Operand, Panels, Strided, Tile};
+use crate::scratch::{Frame, Region};
+use crate::simd::Cell;
+use crate::step::Planner;
+
+/// The most keys in a block.
+pub(super) const KEYS_PER_BLOCK: usize = 96;
+
+/// A matrix whose cells are read one at a time.
+#[derive(Clone, Copy)]
+pub(super) struct Factor<E> {
+    start: *const E,
+    row_step: usize,
+    term_step: usize,
+    rows: usize,
+    terms: usize,
+}
+
+impl<E> Factor<E> {
+    pub fn of(tile: Tile<E>, rows: usize, terms: usize) -> Self {
+        Self { start: tile.start, row_step: tile.pitch, term_step: 1, rows, terms }
+    }
+
+    pub fn transposed(self) -> Self {
+        Self {
+            start: self.start,
+            row_step: self.term_step,
+            term_step: self.row_step,
+            rows: self.terms,
+            terms: self.rows,
+        }
+    }
+}
+
+/// The methods are unsafe because they need a frame of the step, and tiles and keys that it was planned for.
+pub(super) struct Scores<E: 'static> {
+    pub attention: Attention,
+    pub tiling: Tiling,
+    pub kernels: &'static dyn Kernels<E>,
+    multiplier: Multiplier<E>,
+    /// The pitch of every tile that has queries on its lanes.
+    pub pitch: usize,
+    pub q: Rows<E>,
+    pub k: Rows<E>,
+    pub v: Rows<E>,
+    /// The queries times the scale, on the lanes.
+    queries: Region<E>,
+    keys: Region<E>,
+    values: Region<E>,
+    scores: Region<E>,
+    /// A mask, and then the factors of dropout.
+    spare: Region<E>,
+    starts: Region<*const E>,
+}
+
+impl<E: Cell> Scores<E> {
+    pub fn new(planner: &mut Planner, attention: &Attention, tiling: Tiling) -> Self {
+        let kernels = E::kernels(planner.isa);
+        let [q, k, v] = [&attention.q, &attention.k, &attention.v].map(|sequence| Rows::new(kernels, sequence));
+        let pitch = tiling.lanes().next_multiple_of(kernels.lanes());
+        Self {
+            attention: attention.clone(),
+            tiling,
+            kernels,
+            multiplier: Multiplier::new(planner.isa),
+            pitch,
+            queries: planner.scratch.local(q.features() * pitch),
+            keys: planner.scratch.local(KEYS_PER_BLOCK * k.features()),
+            values: planner.scratch.local(KEYS_PER_BLOCK * v.features()),
+            scores: planner.scratch.local(KEYS_PER_BLOCK * pitch),
+            spare: planner.scratch.local(KEYS_PER_BLOCK * pitch),
+            starts: planner.scratch.local(KEYS_PER_BLOCK.max(k.features()).max(v.features())),
+            q,
+            k,
+            v,
+        }
+    }
+
+    /// The cycles of multiplying every score's query and key, and as many more features as this.
+    pub fn cycles(&self, features: usize) -> f64 {
+        let vectors = (self.tiling.count() * self.pitch / self.kernels.lanes()) as f64;
+        vectors * self.attention.keys as f64 * (self.k.features() + features + 32) as f64 / 2.0
+    }
+
+    pub fn method(&self) -> String {
+        format!("tiles of {} queries and {KEYS_PER_BLOCK} keys in {}", self.tiling.lanes(), E::TYPE)
+    }
+
+    /// A tile's lanes, rounded up to whole vectors.
+    #[inline]
+    pub fn width(&self, queries: &Queries) -> usize {
+        queries.lanes().next_multiple_of(self.kernels.lanes())
+    }
+
+    pub unsafe fn tile(&self, frame: Frame, [batch, heads, rows]: [usize; 3]) -> Queries {
+        // SAFETY: the lengths are inputs of the step.
+        let (counted, keys) = self.attention.lengths_of(batch, unsafe { frame.integers() });
+        Queries { batch, heads: self.tiling.heads.piece(heads), rows: self.tiling.rows.piece(rows), counted, keys }
+    }
+
+    /// The head of some keys or values that a tile uses.
+    pub fn head_of(&self, shared: &Rows<E>, queries: &Queries) -> usize {
+        queries.heads.start / (self.q.heads() / shared.heads())
+    }
+
+    fn visible(&self, queries: &Queries, row: usize) -> Range<usize> {
+        self.attention.band.keys(row, queries.counted, queries.keys)
+    }
+
+    /// The keys that any of the queries sees.
+    pub fn seen(&self, queries: &Queries) -> Range<usize> {
+        let rows = queries.rows_below(queries.counted);
+        if rows.is_empty() {
+            0..0
+        } else {
+            self.visible(queries, rows.start).start..self.visible(queries, rows.end - 1).end
+        }
+    }
+
+    /// Some keys, in blocks of even size.
+    pub fn blocks(keys: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        chunks(keys.clone(), Cuts::even(keys.len().max(1), KEYS_PER_BLOCK, 6).size)
+    }
+
+    pub unsafe fn float(frame: Frame, view: &View, index: &[usize]) -> f64 {
+        // SAFETY: the caller asks for an element of an input.
+        unsafe { frame.memory.read(view, view.position(index)) }.as_f64()
+    }
+
+    unsafe fn number(frame: Frame, number: &Number) -> E {
+        E::from_f64(match number {
+            Number::Constant(value) => *value,
+            // SAFETY: the view is an input of the step.
+            Number::Stored(view) => unsafe { Self::float(frame, view, &[]) },
+        })
+    }
+
+    /// Multiplies a tile by the scale of the scores.
+    pub unsafe fn scale(&self, frame: Frame, tile: Tile<E>, extent: Extent) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            self.kernels.update(
+                tile,
+                Binary::Mul,
+                Operand::repeating(&Self::number(frame, &self.attention.scale)),
+                extent,
+            )
+        }
+    }
+
+    /// Readies a tile for [`compute`](Self::compute).
+    pub unsafe fn begin(&self, frame: Frame, queries: &Queries) {
+        let (tile, cols) = (frame.tile(&self.queries, self.pitch), self.width(queries));
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            self.q.read_tile(frame, queries, cols, tile, Lying::OnLanes);
+            self.scale(frame, tile, Extent { rows: self.q.features(), cols });
+        }
+    }
+
+    /// `c = a × b`, or `c += a × b`. The rows of `b` are read in whole vectors.
+    #[inline]
+    pub unsafe fn multiply(&self, frame: Frame, a: Factor<E>, b: Tile<E>, c: Tile<E>, cols: usize, accumulate: bool) {
+        // SAFETY: the caller vouches for the matrices, and the list has room for the rows of any.
+        unsafe {
+            let rows = frame.list(&self.starts, (0..a.rows).map(|row| a.start.wrapping_add(row * a.row_step)));
+            for cols in chunks(0..cols, self.multiplier.width()) {
+                let (b, c, cols) = (b.from(0, cols.start), c.from(0, cols.start), cols.len());
+                let (run_len, step) = (a.terms, a.term_step);
+                self.multiplier.multiply(&Panels {
+                    rows,
+                    runs: &[0],
+                    run_len,
+                    step,
+                    b,
+                    c,
+                    cols,
+                    accumulate,
+                    ahead: Ahead::NOTHING,
+                });
+            }
+        }
+    }
+
+    /// A block of values, with a row for each key.
+    pub unsafe fn values(&self, frame: Frame, queries: &Queries, keys: &Range<usize>) -> Factor<E> {
+        let spare = frame.tile(&self.values, self.v.features());
+        // SAFETY: the caller's promise is passed on.
+        Factor::of(
+            unsafe { self.v.fetch(frame, queries.batch, self.head_of(&self.v, queries), keys.clone(), spare) },
+            keys.len(),
+            spare.pitch,
+        )
+    }
+
+    /// The scores of a block, with −∞ for keys that a query does not see, and the keys themselves.
+    pub unsafe fn compute(&self, frame: Frame, queries: &Queries, keys: &Range<usize>) -> (Tile<E>, Factor<E>) {
+        let (scores, spare) = (frame.tile(&self.scores, self.pitch), frame.tile(&self.keys, self.k.features()));
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            let block = self.k.fetch(frame, queries.batch, self.head_of(&self.k, queries), keys.clone(), spare);
+            let block = Factor::of(block, keys.len(), spare.pitch);
+            self.multiply(frame, block, frame.tile(&self.queries, self.pitch), scores, self.width(queries), false);
+            self.bias(frame, queries, keys, scores);
+            self.hide(queries, keys, scores);
+            (scores, block)
+        }
+    }
+
+    /// A block of a `[B, H, Sq, Skv]` tensor, laid out as the scores are.
+    unsafe fn load(&self, frame: Frame, view: &View, queries: &Queries, keys: &Range<usize>) -> Tile<E> {
+        let to = frame.tile(&self.spare, self.pitch);
+        for (head, lane) in queries.each_head() {
+            let first = Strided::within(
+                frame.memory,
+                view,
+                view.position(&[queries.batch, head, queries.rows.start, keys.start]),
+            );
+            let from = Strided { row_stride: view.strides[3], col_stride: view.strides[2], ..first };
+            // SAFETY: the block is within the tensor and the spare tile.
+            unsafe { self.kernels.load(from, to.from(0, lane), Extent::of(keys, &queries.rows)) };
+        }
+        to
+    }
+
+    unsafe fn bias(&self, frame: Frame, queries: &Queries, keys: &Range<usize>, scores: Tile<E>) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            if let Some(mask) = &self.attention.mask {
+                let mask = Operand::of(self.load(frame, mask, queries, keys));
+                self.kernels.update(scores, Binary::Add, mask, Extent { rows: keys.len(), cols: queries.lanes() });
+            }
+            let Some(slopes) = &self.attention.slopes else { return };
+            // The bias depends on the distance alone, so each key's row of it is the one before, moved by a cell.
+            let (biases, count) = (frame.at(&self.spare), queries.rows.len());
+            for (head, lane) in queries.each_head() {
+                let (slope, greatest) =
+                    (Self::float(frame, slopes, &[head]), (keys.end - 1) as f64 - queries.rows.start as f64);
+                (0..keys.len() + count - 1)
+                    .for_each(|at| *biases.add(at) = E::from_f64(slope * (greatest - at as f64)));
+                for key in 0..keys.len() {
+                    let row = Operand::of(Tile::new(biases.add(keys.len() - 1 - key), 0));
+                    self.kernels.update(scores.from(key, lane), Binary::Add, row, Extent { rows: 1, cols: count });
+                }
+            }
+        }
+    }
+
+    unsafe fn hide(&self, queries: &Queries, keys: &Range<usize>, scores: Tile<E>) {
+        let sees_all = |row| {
+            let visible = self.visible(queries, row);
+            visible.start <= keys.start && keys.end <= visible.end
+        };
+        if sees_all(queries.rows.start) && sees_all(queries.rows.end - 1) {
+            return;
+        }
+        for (lane, _, row) in queries.each_lane() {
+            let visible = self.visible(queries, row);
+            for hidden in [keys.start..visible.start.min(keys.end), visible.end.max(keys.start)..keys.end] {
+                // SAFETY: the caller vouches for the block's scores.
+                hidden.for_each(|key| unsafe { *scores.at(key - keys.start, lane) = E::from_f64(f64::NEG_INFINITY) });
+            }
+        }
+    }
+
+    /// What multiplies the probabilities of a block, if anything does. It lasts until the next block is computed.
+    pub unsafe fn dropout(&self, frame: Frame, queries: &Queries, keys: &Range<usize>) -> Option<Operand<E>> {
+        let (factors, extent) =
+            (frame.tile(&self.spare, self.pitch), Extent { rows: keys.len(), cols: queries.lanes() });
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            match self.attention.dropout.as_ref()? {
+                Dropout::Given { mask, scale } => {
+                    let scale = Self::number(frame, scale);
+                    self.kernels.update(
+                        self.load(frame, mask, queries, keys),
+                        Binary::Mul,
+                        Operand::repeating(&scale),
+                        extent,
+                    );
+                }
+                Dropout::Random { probability, seed, offset } => {
+                    let [seed, offset] = [seed, offset].map(|view| frame.integers()(view, view.offset));
+                    let factor = [0.0, (1.0 - f64::from(*probability)).recip()].map(E::from_f64);
+                    for (lane, head, row) in queries.each_lane() {
+                        let query = (queries.batch * self.q.heads() + head) * self.tiling.rows.len + row;
+                        for (at, counter) in (query.wrapping_mul(self.attention.keys).wrapping_add(keys.start)..)
+                            .take(keys.len())
+                            .enumerate()
+                        {
+                            *factors.at(at, lane) =
+                                factor[usize::from(uniform(seed, offset, counter as i64) >= *probability)];
+                        }
+                    }
+                }
+            }
+        }
+        Some(Operand::of(factors))
+    }
+}

@@ -1,0 +1,198 @@
+//! A convolution as a matrix product whose left factor is never written out: its rows point into a patch.
+
+use std::ops::Range;
+
+use super::geometry::{Geometry, split_channels};
+use super::patch::{Patch, lines, offsets};
+use super::{FilterGradient, Forward};
+use crate::kernels::Multiplier;
+use crate::product::{Epilogue, Left, Line, Matrices, Nest, Problem, Right, Side, Staged, moving_cost};
+use crate::scratch::{Frame, Region, staggered};
+use crate::simd::Cell;
+use crate::step::Planner;
+use crate::surface::{Axes, Formula, as_pairs};
+
+use ferrodnn_ir::View;
+
+/// Of an image with its channels split: a matrix for each group, with a row for each pixel.
+pub(super) fn image_axes() -> Axes {
+    Axes::new([4], 0..4, [5])
+}
+
+/// Of a filter: a matrix for each group, with a row for each channel of each tap.
+pub(super) fn filter_axes() -> Axes {
+    Axes::new([0], 1..5, [5])
+}
+
+/// The inputs as a plain matrix, if each output meets just one.
+fn as_matrix(geometry: &Geometry, x: &View) -> Option<Formula> {
+    let mut picked = split_channels(x, geometry.groups);
+    for (axis, sweep) in geometry.sweeps.iter().enumerate() {
+        picked = sweep.only_picks().then(|| picked.sliced(axis, sweep.first as usize, sweep.outputs, sweep.stride))?;
+    }
+    Some(Formula::of(&picked))
+}
+
+fn side(formula: Formula, axes: Axes) -> Side {
+    Side { formulas: vec![formula], axes }
+}
+
+/// The multiplier, the inputs and the filter, with the channels in pairs if they can be.
+pub(super) fn paired<E: Cell>(
+    planner: &Planner,
+    Forward { x, filter, .. }: &Forward,
+) -> Option<(Multiplier<E>, View, Formula)> {
+    Some((Multiplier::of_pairs(planner.isa)?, as_pairs(x, 4)?, Formula::of(filter).paired(4)?))
+}
+
+pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, forward: &Forward) {
+    let Forward { geometry, x, filter, epilogue } = forward;
+    let epilogue = Epilogue { dims: &geometry.output_dims(), body: epilogue, axes: image_axes() };
+    if let Some(x) = as_matrix(geometry, x) {
+        let (left, right) = (side(x, image_axes()), side(Formula::of(filter), filter_axes().transposed()));
+        return Matrices { left, right, epilogue }.plan::<E>(planner);
+    }
+
+    let (multiplier, x, filter) =
+        paired::<E>(planner, forward).unwrap_or_else(|| (Multiplier::new(planner.isa), x.clone(), Formula::of(filter)));
+    let (channels, rows) = (filter.dims[4], Line::Pixels(geometry.pixels()));
+    let (packing, _) = Right::<E>::terms(planner, &filter, &filter_axes(), usize::MAX);
+    let problem = Problem {
+        batch: geometry.groups,
+        rows,
+        cols: geometry.features,
+        depth: Line::Repeated { len: channels, repeats: geometry.taps() },
+        products: 1,
+        tallest: 512,
+        deepest: None,
+        spread: (1.5 * geometry.spread()).min(1.0),
+        staging: moving_cost(&Formula::of(&x), &[4], &[3]),
+        packing,
+        storing: 0.3,
+        can_split: true,
+    };
+    let blocking = problem.block(planner, multiplier);
+    let patch = Patch::new(planner, &x, &geometry.sweeps, blocking.rows, blocking.depth.size);
+    let (mut runs, mut taps_per_run) = (tap_offsets(&patch, geometry), 1);
+    // Taps that follow each other in the patch make one longer run, which matters when channels are few.
+    if blocking.depth.count() == 1 && !geometry.reversed && patch.tap_steps()[3] == channels {
+        taps_per_run = geometry.sweeps[3].taps;
+        runs = runs.into_iter().step_by(taps_per_run).collect();
+    }
+    let left = Windows { patch, channels, runs, taps_per_run, rows: planner.scratch.local(blocking.rows.size) };
+    let factors = vec![(left, Right::new(planner, &filter, &filter_axes(), &blocking))];
+    let nest = Nest::new(planner, "a direct convolution", multiplier, blocking, factors, &epilogue);
+    planner.add(nest);
+}
+
+pub(super) fn plan_gradient<E: Cell>(
+    planner: &mut Planner,
+    FilterGradient { geometry, x, dy, epilogue }: &FilterGradient,
+) {
+    let (epilogue, dy) = (
+        Epilogue { dims: &geometry.filter_dims(), body: epilogue, axes: filter_axes() },
+        Formula::of(&split_channels(dy, geometry.groups)),
+    );
+    if let Some(x) = as_matrix(geometry, x) {
+        let (left, right) = (side(x, image_axes().transposed()), side(dy, image_axes().transposed()));
+        return Matrices { left, right, epilogue }.plan::<E>(planner);
+    }
+
+    let multiplier = Multiplier::<E>::new(planner.isa);
+    let (packing, _) = Right::<E>::terms(planner, &dy, &image_axes(), usize::MAX);
+    let problem = Problem {
+        batch: geometry.groups,
+        rows: Line::Repeated { len: geometry.channels, repeats: geometry.taps() },
+        cols: geometry.features,
+        depth: Line::Pixels(geometry.pixels()),
+        products: 1,
+        tallest: 48 * geometry.taps(),
+        deepest: Some(512),
+        spread: (1.5 * geometry.spread()).min(1.0),
+        staging: moving_cost(&Formula::of(x), &[4], &[3]),
+        packing,
+        storing: 0.6,
+        can_split: true,
+    };
+    let blocking = problem.block(planner, multiplier);
+    let pitch = if blocking.rows.size < 32 { blocking.rows.size } else { staggered::<E>(blocking.rows.size) };
+    let patch = Patch::new(planner, x, &geometry.sweeps, blocking.depth, pitch);
+    let left = Taps {
+        taps: tap_offsets(&patch, geometry),
+        patch,
+        channels: geometry.channels,
+        rows: planner.scratch.local(blocking.rows.most()),
+        runs: planner.scratch.local(blocking.depth.size),
+    };
+    let factors = vec![(left, Right::new(planner, &dy, &image_axes(), &blocking))];
+    let nest = Nest::new(planner, "a direct convolution", multiplier, blocking, factors, &epilogue);
+    planner.add(nest);
+}
+
+/// Where each tap is in a patch, in the order in which the filter holds them.
+fn tap_offsets<E: Cell>(patch: &Patch<E>, geometry: &Geometry) -> Vec<usize> {
+    let mut offsets = patch.tap_offsets();
+    if geometry.reversed {
+        offsets.reverse();
+    }
+    offsets
+}
+
+/// A row for each output pixel, and a term for each channel of each tap.
+struct Windows<E: 'static> {
+    patch: Patch<E>,
+    channels: usize,
+    runs: Vec<usize>,
+    taps_per_run: usize,
+    rows: Region<*const E>,
+}
+
+impl<E: Cell> Left<E> for Windows<E> {
+    unsafe fn stage<'a>(
+        &'a self,
+        frame: Frame<'a>,
+        group: usize,
+        pixels: Range<usize>,
+        channels: Range<usize>,
+    ) -> Staged<'a, E> {
+        let (outputs, first) = (self.patch.box_of(&pixels), group * self.channels);
+        // SAFETY: the caller vouches for the pieces, for which the patch and the list were planned.
+        let rows = unsafe {
+            let start = self.patch.stage(frame, &outputs, first + channels.start..first + channels.end).cast_const();
+            frame.list(
+                &self.rows,
+                offsets(outputs.map(|range| range.len()), self.patch.output_steps()).map(|at| start.add(at)),
+            )
+        };
+        Staged { rows, runs: &self.runs, run_len: channels.len() * self.taps_per_run, step: 1 }
+    }
+}
+
+/// A row for each channel of each tap, and a term for each output pixel.
+struct Taps<E: 'static> {
+    patch: Patch<E>,
+    channels: usize,
+    taps: Vec<usize>,
+    rows: Region<*const E>,
+    runs: Region<usize>,
+}
+
+impl<E: Cell> Left<E> for Taps<E> {
+    unsafe fn stage<'a>(
+        &'a self,
+        frame: Frame<'a>,
+        group: usize,
+        channels: Range<usize>,
+        pixels: Range<usize>,
+    ) -> Staged<'a, E> {
+        let (outputs, first, steps) = (self.patch.box_of(&pixels), group * self.channels, self.patch.output_steps());
+        // SAFETY: the caller vouches for the pieces, for which the patch and the lists were planned.
+        unsafe {
+            let start = self.patch.stage(frame, &outputs, first + channels.start..first + channels.end).cast_const();
+            let rows =
+                self.taps.iter().flat_map(|tap| (0..channels.len()).map(move |channel| start.add(tap + channel)));
+            let (rows, runs) = (frame.list(&self.rows, rows), frame.list(&self.runs, lines(&outputs, steps)));
+            Staged { rows, runs, run_len: outputs[3].len(), step: steps[3] }
+        }
+    }
+}

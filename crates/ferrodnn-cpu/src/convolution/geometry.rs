@@ -1,0 +1,106 @@
+//! One shape for every convolution: four axes of pixels, of which the batch is the first, and then the channels.
+
+use std::ops::Range;
+
+use ferrodnn_ir::{Convolution, View};
+
+use crate::cuts::shifted;
+
+/// How a filter moves along one axis: tap `r` of output `o` meets input `first + o × stride + r × dilation`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Sweep {
+    pub inputs: usize,
+    pub outputs: usize,
+    pub taps: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub first: isize,
+}
+
+impl Sweep {
+    /// An axis that the filter does not reach along.
+    pub const fn pointwise(size: usize) -> Self {
+        Self { inputs: size, outputs: size, taps: 1, stride: 1, dilation: 1, first: 0 }
+    }
+
+    /// Whether each output meets one input, which is never padding.
+    pub fn only_picks(&self) -> bool {
+        self.taps == 1 && self.first >= 0 && self.first as usize + (self.outputs - 1) * self.stride < self.inputs
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Geometry {
+    pub sweeps: [Sweep; 4],
+    pub groups: usize,
+    /// The input channels of a group.
+    pub channels: usize,
+    /// The output channels of a group.
+    pub features: usize,
+    /// Whether the filter holds its taps last to first.
+    pub reversed: bool,
+}
+
+impl Geometry {
+    pub fn new(convolution: &Convolution, x: &[usize], w: &[usize], y: &[usize]) -> Self {
+        let mut sweeps = [x[0], 1, 1, 1].map(Sweep::pointwise);
+        for (sweep, (axis, slide)) in sweeps.iter_mut().rev().zip(convolution.slides.iter().enumerate().rev()) {
+            let [inputs, taps, outputs] = [x, w, y].map(|dims| dims[2 + axis]);
+            let (stride, dilation) = (slide.stride, if taps > 1 { slide.dilation } else { 1 });
+            *sweep = Sweep { inputs, outputs, taps, stride, dilation, first: -(slide.padding as isize) };
+        }
+        let groups = convolution.groups;
+        Self { sweeps, groups, channels: w[1], features: w[0] / groups, reversed: convolution.flipped }
+    }
+
+    pub fn pixels(&self) -> [usize; 4] {
+        self.sweeps.map(|sweep| sweep.outputs)
+    }
+
+    pub fn taps(&self) -> usize {
+        self.sweeps.iter().map(|sweep| sweep.taps).product()
+    }
+
+    pub fn output_dims(&self) -> [usize; 6] {
+        let [n, d, h, w] = self.pixels();
+        [n, d, h, w, self.groups, self.features]
+    }
+
+    pub fn filter_dims(&self) -> [usize; 6] {
+        let [_, d, h, w] = self.sweeps.map(|sweep| sweep.taps);
+        [self.groups, d, h, w, self.channels, self.features]
+    }
+
+    /// The rows of a group's filter that hold some channels of one tap, counted in the order of the sweeps.
+    pub fn filter_rows(&self, tap: usize, channels: &Range<usize>) -> Range<usize> {
+        shifted(channels, self.channels * if self.reversed { self.taps() - 1 - tap } else { tap })
+    }
+
+    /// The inputs that the outputs use, for each term that they sum: 1 if no two share any.
+    pub fn spread(&self) -> f64 {
+        self.sweeps.iter().map(|sweep| (sweep.stride as f64 / sweep.taps as f64).min(1.0)).product()
+    }
+}
+
+/// `[N, C, I..]` as `[N, D, H, W, C]`.
+pub(crate) fn as_image(view: &View) -> View {
+    let axes: Vec<_> = view.axes().collect();
+    let absent = std::iter::repeat_n((1, 0), 5 - axes.len());
+    view.with_axes([axes[0]].into_iter().chain(absent).chain(axes[2..].iter().copied()).chain([axes[1]]))
+}
+
+/// `[N, D, H, W, G × C]` as `[N, D, H, W, G, C]`.
+pub(super) fn split_channels(image: &View, groups: usize) -> View {
+    image.with_axes(image.axes().take(4).chain(split(image, 4, groups)))
+}
+
+/// `[G × K, C, R..]` as `[G, Rd, Rh, Rw, C, K]`.
+pub(super) fn as_filter(view: &View, groups: usize) -> View {
+    let [group, features] = split(view, 0, groups);
+    view.with_axes([group].into_iter().chain(as_image(view).axes().skip(1)).chain([features]))
+}
+
+fn split(view: &View, axis: usize, groups: usize) -> [(usize, usize); 2] {
+    let (size, stride) = (view.dims[axis] / groups, view.strides[axis]);
+    [(groups, size * stride), (size, stride)].map(|(size, stride)| (size, if size == 1 { 0 } else { stride }))
+}

@@ -1,0 +1,266 @@
+//! Convolutions whose groups are too narrow to fill a vector each. A vector holds the channels of several whole groups.
+
+use std::ops::Range;
+
+use ferrodnn_ir::View;
+
+use super::geometry::Geometry;
+use super::patch::{Patch, lines};
+use super::{FilterGradient, Forward};
+use crate::cuts::{Cuts, chunks};
+use crate::kernels::{Kernels, Lanewise, RUN_LENS, Tile};
+use crate::product::{Epilogue, Results};
+use crate::scratch::{Frame, Region, staggered};
+use crate::simd::Cell;
+use crate::step::{Planner, Run, Step};
+use crate::surface::{Axes, Formula, Surface};
+
+/// The channels that are staged at once: enough to read long runs of a pixel.
+const CHANNELS_PER_BLOCK: usize = 128;
+
+pub(super) fn suits<E: Cell>(planner: &Planner, geometry: &Geometry) -> bool {
+    geometry.groups > 1 && geometry.channels.max(geometry.features) <= E::kernels(planner.isa).lanes() / 2
+}
+
+fn image_axes() -> Axes {
+    Axes::new([], 0..4, [4, 5])
+}
+
+/// A row for each tap of each channel, and a column for each output channel.
+fn filter_axes() -> Axes {
+    Axes::new([], [4, 1, 2, 3], [0, 5])
+}
+
+/// What both directions need.
+struct Lanes<E: 'static> {
+    kernels: &'static dyn Kernels<E>,
+    geometry: Geometry,
+    groups_per_vector: usize,
+    /// Runs of groups, in whole vectors.
+    blocks: Cuts,
+    boxes: Cuts,
+    patch: Patch<E>,
+    runs: Vec<usize>,
+    run_len: usize,
+    firsts: Option<Vec<E>>,
+    /// For each vector of a block, a vector for each term.
+    filter: Region<E>,
+    /// The outputs of a box and a block.
+    y: Region<E>,
+    threads: usize,
+}
+
+impl<E: Cell> Lanes<E> {
+    fn new(planner: &mut Planner, geometry: &Geometry, x: &View) -> Self {
+        let Geometry { sweeps, groups, channels, features, .. } = *geometry;
+        let kernels = E::kernels(planner.isa);
+        let (lanes, terms, pixels) =
+            (kernels.lanes(), channels * geometry.taps(), geometry.pixels().iter().product::<usize>());
+        let groups_per_vector = lanes / channels.max(features);
+        let threads = planner.hire((pixels * groups.div_ceil(groups_per_vector)) as f64 * (terms as f64 / 2.0 + 8.0));
+
+        let blocks = Cuts::even(groups, CHANNELS_PER_BLOCK / channels.max(features), groups_per_vector);
+        let pitch = staggered::<E>(blocks.size * channels);
+        let per_pixel = pitch as f64 * geometry.spread() * geometry.taps() as f64 + (blocks.size * features) as f64;
+        let fitting = ((planner.cache / 4 / size_of::<E>()) as f64 / per_pixel) as usize;
+        let boxes =
+            Cuts::boxes(&geometry.pixels(), fitting.min((pixels * blocks.count()).div_ceil(4 * threads)).max(16));
+        let patch = Patch::new(planner, x, &sweeps, boxes, pitch);
+
+        let slides_by_one_tap = patch.tap_steps()[3] == patch.output_steps()[3];
+        let run_len = RUN_LENS.into_iter().rfind(|len| slides_by_one_tap && sweeps[3].taps % len == 0).unwrap_or(1);
+        let first_of_group =
+            |lane: usize| E::from_f64(((lane / features).min(groups_per_vector - 1) * channels) as f64);
+        Self {
+            kernels,
+            geometry: *geometry,
+            groups_per_vector,
+            blocks,
+            boxes,
+            runs: patch.tap_offsets().into_iter().step_by(run_len).collect(),
+            run_len,
+            patch,
+            firsts: (channels * features > 1).then(|| (0..lanes).map(first_of_group).collect()),
+            filter: planner.scratch.local(blocks.size.div_ceil(groups_per_vector) * terms * lanes),
+            y: planner.scratch.local(boxes.size * blocks.size * features),
+            threads,
+        }
+    }
+
+    fn method(&self) -> String {
+        let plural = if self.groups_per_vector == 1 { "" } else { "s" };
+        format!(
+            "{} group{plural} to a vector in {}, boxes of {} pixels",
+            self.groups_per_vector,
+            E::TYPE,
+            self.boxes.size
+        )
+    }
+
+    fn terms(&self) -> usize {
+        self.geometry.channels * self.geometry.taps()
+    }
+
+    /// The output channels of some groups.
+    fn features(&self, groups: &Range<usize>) -> Range<usize> {
+        groups.start * self.geometry.features..groups.end * self.geometry.features
+    }
+
+    /// Each vector of a block: its groups, and its filter.
+    fn vectors(&self, frame: Frame, block: usize) -> impl Iterator<Item = (Range<usize>, Tile<E>)> {
+        let (filter, terms) = (frame.tile(&self.filter, self.kernels.lanes()), self.terms());
+        chunks(self.blocks.piece(block), self.groups_per_vector)
+            .enumerate()
+            .map(move |(at, groups)| (groups, filter.from(at * terms, 0)))
+    }
+
+    /// Turns a vector's filter from the tensor's order of taps to the kernels', or back.
+    unsafe fn reorder(&self, filter: Tile<E>) {
+        let taps = self.geometry.taps();
+        for first in (0..self.terms()).step_by(taps).filter(|_| self.geometry.reversed) {
+            for tap in 0..taps / 2 {
+                // SAFETY: the rows differ, and the caller vouches for the filter.
+                unsafe {
+                    std::ptr::swap_nonoverlapping(
+                        filter.at(first + tap, 0),
+                        filter.at(first + taps - 1 - tap, 0),
+                        filter.pitch,
+                    )
+                };
+            }
+        }
+    }
+
+    /// Stages a box, and calls a kernel for each line of each vector. `y` has a row for each of the box's pixels.
+    unsafe fn sweep(
+        &self,
+        frame: Frame,
+        block: usize,
+        pixels: &Range<usize>,
+        y: Tile<E>,
+        kernel: impl Fn(&Lanewise<E>),
+    ) {
+        let Geometry { channels, features, .. } = self.geometry;
+        let (outputs, all, steps) = (self.patch.box_of(pixels), self.blocks.piece(block), self.patch.output_steps());
+        // SAFETY: the caller vouches for the frame, and the box and the block are as planned.
+        let x =
+            Tile::new(unsafe { self.patch.stage(frame, &outputs, all.start * channels..all.end * channels) }, steps[3]);
+        for (groups, filter) in self.vectors(frame, block) {
+            let (skipped, pixels) = (groups.start - all.start, outputs[3].len());
+            lines(&outputs, steps).enumerate().for_each(|(line, offset)| {
+                kernel(&Lanewise {
+                    x: x.from(0, offset + skipped * channels),
+                    runs: &self.runs,
+                    run_len: self.run_len,
+                    firsts: self.firsts.as_deref(),
+                    group: channels,
+                    filter: filter.start,
+                    y: y.from(line * pixels, skipped * features),
+                    width: groups.len() * features,
+                    pixels,
+                });
+            });
+        }
+    }
+}
+
+struct Convolve<E: 'static> {
+    lanes: Lanes<E>,
+    filter: Surface<E>,
+    epilogue: Surface<E>,
+}
+
+pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, Forward { geometry, x, filter, epilogue }: &Forward) {
+    let step = Convolve::<E> {
+        lanes: Lanes::new(planner, geometry, x),
+        filter: Surface::reader(planner, &Formula::of(filter), &filter_axes()),
+        epilogue: Surface::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes()),
+    };
+    planner.add(step);
+}
+
+impl<E: Cell> Step for Convolve<E> {
+    fn method(&self) -> String {
+        self.lanes.method()
+    }
+
+    unsafe fn run(&self, run: &Run) {
+        let lanes @ Lanes { blocks, boxes, .. } = &self.lanes;
+        // SAFETY: each job has its own pixels and channels of the output, and the thread's own scratch.
+        run.share(blocks.count() * boxes.count(), |frame, jobs| unsafe {
+            let mut packed = None;
+            for job in jobs {
+                let (block, pixels) = (job / boxes.count(), boxes.piece(job % boxes.count()));
+                if packed.replace(block) != Some(block) {
+                    frame.clear(&lanes.filter);
+                    for (groups, filter) in lanes.vectors(frame, block) {
+                        self.filter.read(frame, 0, 0..lanes.terms(), lanes.features(&groups), filter);
+                        lanes.reorder(filter);
+                    }
+                }
+                let features = lanes.features(&blocks.piece(block));
+                let y = frame.tile(&lanes.y, features.len());
+                lanes.sweep(frame, block, &pixels, y, |job| lanes.kernels.convolve_lanes(job));
+                self.epilogue.write(frame, 0, pixels, features, y);
+            }
+        });
+    }
+}
+
+struct Correlate<E: 'static> {
+    lanes: Lanes<E>,
+    /// Runs of boxes.
+    splits: Cuts,
+    dy: Surface<E>,
+    results: Results<E>,
+}
+
+pub(super) fn plan_gradient<E: Cell>(
+    planner: &mut Planner,
+    FilterGradient { geometry, x, dy, epilogue }: &FilterGradient,
+) {
+    let lanes = Lanes::<E>::new(planner, geometry, x);
+    let dims = geometry.filter_dims();
+    let affordable = planner.allowance() / (size_of::<E>() * dims.iter().product::<usize>());
+    let wanted = (4 * lanes.threads).div_ceil(lanes.blocks.count()).max(lanes.boxes.count() / 64);
+    let splits = Cuts::in_parts(lanes.boxes.count(), wanted.min(affordable), 1);
+    let step = Correlate {
+        lanes,
+        splits,
+        dy: Surface::reader(planner, &Formula::of(dy), &Axes::new([], 0..4, [4])),
+        results: Results::new(
+            planner,
+            &Epilogue { dims: &dims, body: epilogue, axes: filter_axes() },
+            1,
+            splits.count(),
+        ),
+    };
+    planner.add(step);
+}
+
+impl<E: Cell> Step for Correlate<E> {
+    fn method(&self) -> String {
+        self.lanes.method()
+    }
+
+    unsafe fn run(&self, run: &Run) {
+        let lanes @ Lanes { blocks, boxes, .. } = &self.lanes;
+        // SAFETY: each job sums in the thread's own scratch, and delivers its own split of its own channels.
+        run.for_each(blocks.count() * self.splits.count(), |frame, job| unsafe {
+            let (block, split) = (job % blocks.count(), job / blocks.count());
+            let features = lanes.features(&blocks.piece(block));
+            frame.clear(&lanes.filter);
+            for pixels in self.splits.piece(split).map(|piece| boxes.piece(piece)) {
+                let dy = frame.tile(&lanes.y, features.len());
+                self.dy.read(frame, 0, pixels.clone(), features.clone(), dy);
+                lanes.sweep(frame, block, &pixels, dy, |job| lanes.kernels.correlate_lanes(job));
+            }
+            for (groups, filter) in lanes.vectors(frame, block) {
+                lanes.reorder(filter);
+                self.results.deliver(frame, split, 0, 0..lanes.terms(), lanes.features(&groups), &|_| filter);
+            }
+        });
+        // SAFETY: all the jobs are done.
+        unsafe { self.results.finish(run) };
+    }
+}

@@ -1,0 +1,108 @@
+//! Convolutions. The gradient of the input is rewritten as forward convolutions, so there are two problems, each with
+//! three algorithms: a product over patches of the input, Winograd's, and one for narrow groups.
+
+mod direct;
+mod geometry;
+mod lanewise;
+mod patch;
+mod phases;
+mod winograd;
+
+use ferrodnn_ir::{Body, Contract, Convolution, Direction, Loop, Op, Product, Scalar, Store, View};
+
+pub(crate) use self::geometry::as_image;
+use self::geometry::{Geometry, split_channels};
+use crate::simd::Cell;
+use crate::step::Planner;
+
+/// `y [N, D, H, W, G, K]` from `x [N, D, H, W, G × C]` and a filter `[G, Rd, Rh, Rw, C, K]`.
+struct Forward {
+    geometry: Geometry,
+    x: View,
+    filter: View,
+    /// Code over `y`.
+    epilogue: Body,
+}
+
+/// The filter of a [`Forward`], from its `x` and the gradient of its `y`, which has the groups and their channels on one axis.
+struct FilterGradient {
+    geometry: Geometry,
+    x: View,
+    dy: View,
+    /// Code over the filter.
+    epilogue: Body,
+}
+
+/// An epilogue is moved to other axes by moving its views, which only loads and stores have.
+pub(crate) fn accepts(contract: &Contract) -> bool {
+    contract.products.len() == 1
+        && contract.factors().all(|factor| factor.prologue.is_none())
+        && !contract.epilogue.ops.iter().any(|op| matches!(op, Op::Index(_) | Op::LoadBlock(..)))
+}
+
+pub(crate) fn plan<E: Cell>(planner: &mut Planner, contract: &Contract, convolution: &Convolution) {
+    let Product { a, b } = &contract.products[0];
+    let (a, b, groups) = (&a.view, &b.view, convolution.groups);
+    let [x, w, y] = convolution.direction.as_xwy(&a.dims, &b.dims, &contract.dims);
+    let geometry = Geometry::new(convolution, x, w, y);
+    let as_output = |view: &View| split_channels(&as_image(view), groups);
+    let as_filter = |view: &View| geometry::as_filter(view, groups);
+    let x = as_image(a);
+    match convolution.direction {
+        Direction::Fprop => {
+            Forward { geometry, x, filter: as_filter(b), epilogue: moved(&contract.epilogue, as_output) }
+                .plan::<E>(planner);
+        }
+        Direction::Wgrad => {
+            FilterGradient { geometry, x, dy: as_image(b), epilogue: moved(&contract.epilogue, as_filter) }
+                .plan::<E>(planner);
+        }
+        Direction::Dgrad => {
+            for phase in phases::of(&geometry) {
+                let epilogue = moved(&contract.epilogue, |view| phase.pixels_of(&as_output(view)));
+                match phase.convolution(&as_filter(b)) {
+                    Some((geometry, filter)) => Forward { geometry, x: x.clone(), filter, epilogue }.plan::<E>(planner),
+                    None => crate::loops::plan::<E>(planner, &of_zeros(epilogue)),
+                }
+            }
+        }
+    }
+}
+
+impl Forward {
+    fn plan<E: Cell>(&self, planner: &mut Planner) {
+        if lanewise::suits::<E>(planner, &self.geometry) {
+            lanewise::plan_forward::<E>(planner, self);
+        } else if winograd::suits_forward::<E>(planner, self) {
+            winograd::plan_forward::<E>(planner, self);
+        } else {
+            direct::plan_forward::<E>(planner, self);
+        }
+    }
+}
+
+impl FilterGradient {
+    fn plan<E: Cell>(&self, planner: &mut Planner) {
+        if lanewise::suits::<E>(planner, &self.geometry) {
+            lanewise::plan_gradient::<E>(planner, self);
+        } else if winograd::suits_gradient::<E>(planner, self) {
+            winograd::plan_gradient::<E>(planner, self);
+        } else {
+            direct::plan_gradient::<E>(planner, self);
+        }
+    }
+}
+
+/// The same code, on other views of its tensors.
+fn moved(body: &Body, new: impl Fn(&View) -> View) -> Body {
+    let ops = body.ops.iter().map(|op| if let Op::Load(view) = op { Op::Load(new(view)) } else { op.clone() });
+    let stores = body.stores.iter().map(|store| Store { view: new(&store.view), ..*store });
+    Body { precision: body.precision, ops: ops.collect(), stores: stores.collect() }
+}
+
+/// An epilogue, at pixels that no term reaches.
+fn of_zeros(mut body: Body) -> Loop {
+    body.ops.iter_mut().filter(|op| matches!(op, Op::Product(_))).for_each(|op| *op = Op::Constant(Scalar::Float(0.0)));
+    let dims = body.stores[0].view.dims.clone();
+    Loop { reduced: vec![false; dims.len()], dims, body }.simplified()
+}

@@ -1,0 +1,162 @@
+//! The transformed filter, which is four times the size of the filter.
+
+use std::ops::Range;
+
+use ferrodnn_ir::View;
+
+use super::tiles::{Matrices, Points};
+use super::{POINTS, TAPS};
+use crate::convolution::direct::filter_axes;
+use crate::convolution::geometry::Geometry;
+use crate::cuts::{Cuts, unflatten};
+use crate::kernels::{Grid, Kernels, Tile, Transform};
+use crate::scratch::{Aligned, Frame, Region};
+use crate::simd::Cell;
+use crate::step::{Planner, Run};
+use crate::surface::{Formula, Surface};
+
+/// The input channels that are transformed at once.
+const CHANNELS: usize = 32;
+
+/// For each group and panel of output channels, [`Points`] with a row for each channel of each plane.
+pub(super) struct Filters<E: 'static> {
+    kernels: &'static dyn Kernels<E>,
+    geometry: Geometry,
+    panels: Cuts,
+    reader: Surface<E>,
+    /// The taps of one plane, for a few channels and one panel.
+    taps: Region<E>,
+    home: Home<E>,
+}
+
+enum Home<E> {
+    /// All of it is made when the plan is built.
+    Constant(Aligned),
+    /// All of it is made at the start of each run.
+    Shared(Region<E>),
+    /// Each thread makes a few channels when it needs them.
+    Local(Matrices<E>),
+}
+
+impl<E: Cell> Filters<E> {
+    /// The bytes of all of it, for one group.
+    pub fn bytes(geometry: &Geometry) -> usize {
+        size_of::<E>() * POINTS * geometry.sweeps[1].taps * geometry.channels * geometry.features
+    }
+
+    /// `uses` is how many times a run needs each part.
+    pub fn new(planner: &mut Planner, geometry: &Geometry, filter: &View, panels: Cuts, uses: usize) -> Self {
+        let (kernels, formula, planes) = (E::kernels(planner.isa), Formula::of(filter), geometry.sweeps[1].taps);
+        let pitch = panels.size.next_multiple_of(kernels.lanes());
+        let len = geometry.groups * panels.count() * POINTS * Points::<E>::spacing(planes * geometry.channels, pitch);
+        let home = if planner.is_constant(&formula) {
+            Home::Constant(Aligned::new::<E>(len))
+        } else if uses > 1 && len * size_of::<E>() <= planner.allowance() {
+            Home::Shared(planner.scratch.shared(len))
+        } else {
+            Home::Local(Matrices::new(planner, planes * CHANNELS, pitch))
+        };
+        let (reader, taps) =
+            (Surface::reader(planner, &formula, &filter_axes()), planner.scratch.local(TAPS * CHANNELS * pitch));
+        Self { kernels, geometry: *geometry, panels, reader, taps, home }
+    }
+
+    pub fn method(&self) -> &'static str {
+        match self.home {
+            Home::Constant(_) => "ahead",
+            Home::Shared(_) => "once",
+            Home::Local(_) => "as needed",
+        }
+    }
+
+    /// The channels that [`get`](Self::get) gives at once.
+    pub fn channels(&self) -> Cuts {
+        Cuts::new(self.geometry.channels, if let Home::Local(_) = self.home { CHANNELS } else { usize::MAX })
+    }
+
+    fn pitch(&self) -> usize {
+        self.panels.size.next_multiple_of(self.kernels.lanes())
+    }
+
+    fn within(&self, whole: *mut E, group: usize, panel: usize) -> Points<E> {
+        let spacing = Points::<E>::spacing(self.geometry.sweeps[1].taps * self.geometry.channels, self.pitch());
+        let start = whole.wrapping_add((group * self.panels.count() + panel) * POINTS * spacing);
+        Points { first: Tile::new(start, self.pitch()), spacing }
+    }
+
+    /// # Safety
+    /// The run must be of this step, and hold its constants.
+    pub unsafe fn pack_constants(&mut self, run: &Run) {
+        if let Home::Constant(whole) = &mut self.home {
+            let whole = whole.start_mut();
+            // SAFETY: the caller's promise is passed on.
+            unsafe { self.make_all(run, whole) };
+        }
+    }
+
+    /// # Safety
+    /// The run must be of this step.
+    pub unsafe fn begin(&self, run: &Run) {
+        if let Home::Shared(whole) = &self.home {
+            // SAFETY: the caller's promise is passed on.
+            unsafe { self.make_all(run, run.frame(0).at(whole)) };
+        }
+    }
+
+    /// # Safety
+    /// The frame must be of a run that has [begun](Self::begin), and the channels one of [`channels`](Self::channels).
+    pub unsafe fn get(&self, frame: Frame, group: usize, panel: usize, channels: Range<usize>) -> Points<E> {
+        match &self.home {
+            Home::Constant(whole) => self.within(whole.start(), group, panel),
+            Home::Shared(whole) => self.within(frame.at(whole), group, panel),
+            Home::Local(matrices) => {
+                // SAFETY: the matrices are the thread's, and have room for these channels of every plane.
+                unsafe { self.make(frame, group, panel, channels.clone(), matrices.points(frame), channels.len()) };
+                matrices.points(frame)
+            }
+        }
+    }
+
+    unsafe fn make_all(&self, run: &Run, whole: *mut E) {
+        let (whole, parts) = (whole.expose_provenance(), Cuts::new(self.geometry.channels, CHANNELS));
+        let counts = [self.geometry.groups, self.panels.count(), parts.count()];
+        run.for_each(counts.iter().product(), |frame, job| {
+            let [group, panel, part] = unflatten(job, counts);
+            let (all, channels) =
+                (self.within(std::ptr::with_exposed_provenance_mut(whole), group, panel), parts.piece(part));
+            let to = Points { first: all.first.from(channels.start, 0), ..all };
+            // SAFETY: each job has its own rows of the matrices.
+            unsafe { self.make(frame, group, panel, channels, to, self.geometry.channels) };
+        });
+    }
+
+    /// Transforms some channels. In `to`, the planes are `rows_per_plane` apart.
+    unsafe fn make(
+        &self,
+        frame: Frame,
+        group: usize,
+        panel: usize,
+        channels: Range<usize>,
+        to: Points<E>,
+        rows_per_plane: usize,
+    ) {
+        let (features, taps, lanes) =
+            (self.panels.piece(panel), frame.tile(&self.taps, self.pitch()), self.kernels.lanes());
+        let tap_step = CHANNELS * taps.pitch;
+        let from = Grid { start: taps.start, row_step: 3 * tap_step, col_step: tap_step, tile_step: taps.pitch };
+        // SAFETY: the taps are the thread's, and the caller vouches for the filter and the matrices.
+        unsafe {
+            if features.len() % lanes != 0 {
+                frame.clear(&self.taps);
+            }
+            for plane in 0..self.geometry.sweeps[1].taps {
+                for tap in 0..TAPS {
+                    let rows = self.geometry.filter_rows(plane * TAPS + tap, &channels);
+                    self.reader.read(frame, group, rows, features.clone(), taps.from(tap * CHANNELS, 0));
+                }
+                let to = to.grid(plane * rows_per_plane, 0);
+                self.kernels.transform(Transform::Filter, from, to, channels.len(), features.len().div_ceil(lanes));
+            }
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The forward pass. A job is a box of tiles and a panel of output channels; a thread keeps a box's transformed inputs
+//! for the panels that follow.
+
+use std::ops::Range;
+
+use super::filters::Filters;
+use super::tiles::{Matrices, Tiles};
+use super::{INPUTS, OUTPUTS, POINTS, cycles, tile_counts, tiled};
+use crate::convolution::Forward;
+use crate::convolution::direct::image_axes;
+use crate::convolution::geometry::Geometry;
+use crate::convolution::patch::offsets;
+use crate::cuts::{Cuts, chunks, unflatten};
+use crate::kernels::{Ahead, Grid, Multiplier, Panels, Transform};
+use crate::scratch::{Frame, Region, staggered};
+use crate::simd::Cell;
+use crate::step::{Planner, Run, Step};
+use crate::surface::Surface;
+
+/// The tiles of a line that go through the epilogue at once.
+const TILES_PER_STRIP: usize = 7;
+
+struct Winograd<E: 'static> {
+    geometry: Geometry,
+    multiplier: Multiplier<E>,
+    boxes: Cuts,
+    panels: Cuts,
+    inputs: Tiles<E>,
+    filters: Filters<E>,
+    /// For each point, where each plane of the filter meets a tile's inputs.
+    runs: Vec<usize>,
+    rows: Region<*const E>,
+    sums: Matrices<E>,
+    strip: Region<E>,
+    epilogue: Surface<E>,
+}
+
+/// The bytes of scratch that a tile takes, with a panel of this width.
+fn tile_bytes<E: Cell>(geometry: &Geometry, panel: usize) -> usize {
+    size_of::<E>() * POINTS * (geometry.sweeps[1].taps * geometry.channels + panel)
+}
+
+/// The most tiles in a box that every thread can afford.
+pub(super) fn most_tiles<E: Cell>(planner: &Planner, geometry: &Geometry) -> usize {
+    planner.allowance_per_thread() / tile_bytes::<E>(geometry, Multiplier::<E>::new(planner.isa).width())
+}
+
+pub(in crate::convolution) fn plan<E: Cell>(
+    planner: &mut Planner,
+    Forward { geometry, x, filter, epilogue }: &Forward,
+) {
+    let multiplier = Multiplier::<E>::new(planner.isa);
+    let (lanes, counts) = (multiplier.kernels.lanes(), tile_counts(geometry));
+    let threads = planner.hire(geometry.groups as f64 * cycles::<E>(planner, geometry).1);
+    let panels = Cuts::even(geometry.features, multiplier.width(), lanes);
+    let panel = panels.size.next_multiple_of(lanes);
+
+    // A small filter stays in the cache beside a small box. A large one has to pass through it for each box.
+    let wanted = match (planner.cache * 7 / 8).checked_sub(Filters::<E>::bytes(geometry)) {
+        Some(spare) if spare >= 12 * tile_bytes::<E>(geometry, panel) => {
+            (spare / tile_bytes::<E>(geometry, panel)).min(48)
+        }
+        _ => crate::tune("T", 48),
+    };
+    let all: usize = counts.iter().product();
+    let for_threads = (all * geometry.groups * panels.count() / threads).max(super::FEWEST_TILES);
+    let boxes =
+        Cuts::boxes(&counts, crate::tune("TT", wanted).min(for_threads).min(most_tiles::<E>(planner, geometry)));
+    planner.dismiss_beyond(geometry.groups * boxes.count() * panels.count());
+
+    let inputs = Tiles::new(planner, x, &tiled(geometry.sweeps, INPUTS), boxes, staggered::<E>(geometry.channels));
+    let (planes, spacing, tap_step) = (geometry.sweeps[1].taps, inputs.spacing(), inputs.tap_step());
+    let step = Winograd {
+        geometry: *geometry,
+        multiplier,
+        boxes,
+        panels,
+        inputs,
+        filters: Filters::new(planner, geometry, filter, panels, boxes.count()),
+        runs: offsets([1, 1, POINTS, planes], [0, 0, spacing, tap_step]).collect(),
+        rows: planner.scratch.local(boxes.size),
+        sums: Matrices::new(planner, boxes.size, panel),
+        strip: planner.scratch.local(OUTPUTS * OUTPUTS * TILES_PER_STRIP * panel),
+        epilogue: Surface::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes()),
+    };
+    planner.add(step);
+}
+
+impl<E: Cell> Winograd<E> {
+    unsafe fn multiply(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize) {
+        let (inputs, sums, cols) = (self.inputs.points(frame), self.sums.points(frame), self.panels.piece(panel).len());
+        let planes = self.geometry.sweeps[1].taps;
+        for channels in self.filters.channels().pieces() {
+            let starts = offsets(tiles.each_ref().map(Range::len), self.inputs.output_steps());
+            // SAFETY: the caller has transformed the box's inputs, and the rest is the thread's own scratch.
+            unsafe {
+                let rows =
+                    frame.list(&self.rows, starts.map(|at| inputs.first.at(0, at + channels.start).cast_const()));
+                let filter = self.filters.get(frame, group, panel, channels.clone());
+                let terms = planes * channels.len() * rows.len().div_ceil(self.multiplier.height(cols));
+                for (point, runs) in self.runs.chunks(planes).enumerate() {
+                    self.multiplier.multiply(&Panels {
+                        rows,
+                        runs,
+                        run_len: channels.len(),
+                        step: 1,
+                        b: filter.point(point),
+                        c: sums.point(point),
+                        cols: cols.next_multiple_of(self.multiplier.kernels.lanes()),
+                        accumulate: channels.start > 0,
+                        ahead: Ahead::new(filter.point(point + 1).start, filter.spacing, terms),
+                    });
+                }
+            }
+        }
+    }
+
+    unsafe fn finish(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize) {
+        let (kernels, features, [_, planes, height, width]) =
+            (self.multiplier.kernels, self.panels.piece(panel), self.geometry.pixels());
+        let vectors = features.len().div_ceil(kernels.lanes());
+        let (strip, line) = (frame.tile(&self.strip, vectors * kernels.lanes()), OUTPUTS * TILES_PER_STRIP);
+        let to = Grid {
+            start: strip.start,
+            row_step: line * strip.pitch,
+            col_step: strip.pitch,
+            tile_step: OUTPUTS * strip.pitch,
+        };
+        let lens = [0, 1, 2].map(|axis| tiles[axis].len());
+        for number in 0..lens.iter().product() {
+            let index = unflatten(number, lens);
+            let [n, d, h] = [0, 1, 2].map(|axis| tiles[axis].start + index[axis]);
+            for run in chunks(tiles[3].clone(), TILES_PER_STRIP) {
+                let from = self.sums.points(frame).grid(number * tiles[3].len() + run.start - tiles[3].start, 0);
+                // SAFETY: the strip is the thread's, and the tiles' pixels, as far as the output has them, are the job's.
+                unsafe {
+                    kernels.transform(Transform::Output, from, to, run.len(), vectors);
+                    for row in 0..OUTPUTS.min(height - OUTPUTS * h) {
+                        let first = ((n * planes + d) * height + OUTPUTS * h + row) * width;
+                        let pixels = first + OUTPUTS * run.start..first + width.min(OUTPUTS * run.end);
+                        self.epilogue.write(frame, group, pixels, features.clone(), strip.from(row * line, 0));
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl<E: Cell> Step for Winograd<E> {
+    fn method(&self) -> String {
+        format!(
+            "Winograd F(4×4, 3×3) in {}, boxes of {} tiles, filter transformed {}",
+            E::TYPE,
+            self.boxes.size,
+            self.filters.method()
+        )
+    }
+
+    unsafe fn pack_constants(&mut self, run: &Run) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.filters.pack_constants(run) }
+    }
+
+    unsafe fn run(&self, run: &Run) {
+        let (counts, channels) =
+            ([self.geometry.groups, self.boxes.count(), self.panels.count()], self.geometry.channels);
+        // SAFETY: the filter is whole before any job starts, and each job has its own pixels and channels of the output.
+        unsafe {
+            self.filters.begin(run);
+            run.share(counts.iter().product(), |frame, jobs| {
+                let mut held = None;
+                for [group, piece, panel] in jobs.map(|job| unflatten(job, counts)) {
+                    let tiles = self.inputs.box_of(&self.boxes.piece(piece));
+                    if held.replace((group, piece)) != Some((group, piece)) {
+                        self.inputs.transform(frame, &tiles, group * channels..(group + 1) * channels);
+                    }
+                    self.multiply(frame, group, &tiles, panel);
+                    self.finish(frame, group, &tiles, panel);
+                }
+            });
+        }
+    }
+}

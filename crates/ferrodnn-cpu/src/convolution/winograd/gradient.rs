@@ -1,0 +1,176 @@
+//! The gradient of the filter. A job is a block of input channels, a panel of output channels and a split of the tiles.
+//! Its sums stay transformed until all its tiles are in.
+
+use std::ops::Range;
+
+use super::tiles::{Matrices, Tiles};
+use super::{INPUTS, OUTPUTS, POINTS, TAPS, cycles, tile_counts, tiled};
+use crate::convolution::FilterGradient;
+use crate::convolution::direct::filter_axes;
+use crate::convolution::geometry::{Geometry, Sweep};
+use crate::convolution::patch::offsets;
+use crate::cuts::{Cuts, chunks, shifted, unflatten};
+use crate::kernels::{Ahead, Grid, Multiplier, Panels, Transform};
+use crate::product::{Epilogue, Results};
+use crate::scratch::{Frame, Region, staggered};
+use crate::simd::Cell;
+use crate::step::{Planner, Run, Step};
+
+/// The input channels that are transformed back at once.
+const CHANNELS_PER_STRIP: usize = 16;
+
+struct Winograd<E: 'static> {
+    geometry: Geometry,
+    multiplier: Multiplier<E>,
+    channels: Cuts,
+    /// The output channels of a job, in whole panels.
+    features: Cuts,
+    boxes: Cuts,
+    /// Runs of boxes.
+    splits: Cuts,
+    x: Tiles<E>,
+    dy: Tiles<E>,
+    rows: Region<*const E>,
+    runs: Region<usize>,
+    /// A row for each channel of each plane.
+    sums: Matrices<E>,
+    strip: Region<E>,
+    results: Results<E>,
+}
+
+pub(in crate::convolution) fn plan<E: Cell>(
+    planner: &mut Planner,
+    FilterGradient { geometry, x, dy, epilogue }: &FilterGradient,
+) {
+    let multiplier = Multiplier::<E>::new(planner.isa);
+    let (lanes, planes, dims) = (multiplier.kernels.lanes(), geometry.sweeps[1].taps, geometry.filter_dims());
+    let threads = planner.hire(geometry.groups as f64 * cycles::<E>(planner, geometry).1);
+    let features = Cuts::even(geometry.features, crate::tune("F", 64), lanes);
+    let width = features.size.next_multiple_of(lanes);
+    let channels = Cuts::even(
+        geometry.channels,
+        crate::tune("C", planner.cache * 5 / 8 / (size_of::<E>() * POINTS * planes * width)),
+        lanes,
+    );
+    let boxes = Cuts::boxes(&tile_counts(geometry), crate::tune("G", 32));
+
+    let blocks = geometry.groups * channels.count() * features.count();
+    let affordable = planner.allowance() / 2 / (size_of::<E>() * dims.iter().product::<usize>());
+    let wanted = if blocks >= 4 * threads { 1 } else { threads / crate::cuts::gcd(blocks, threads) };
+    let splits = Cuts::in_parts(boxes.count(), wanted.min(affordable), 1);
+    planner.dismiss_beyond(blocks * splits.count());
+
+    let of_outputs = geometry.sweeps.map(|sweep| Sweep::pointwise(sweep.outputs));
+    let step = Winograd {
+        geometry: *geometry,
+        multiplier,
+        channels,
+        features,
+        boxes,
+        splits,
+        x: Tiles::new(planner, x, &tiled(geometry.sweeps, INPUTS), boxes, staggered::<E>(channels.size)),
+        dy: Tiles::new(planner, dy, &tiled(of_outputs, OUTPUTS), boxes, width),
+        rows: planner.scratch.local(planes * channels.size),
+        runs: planner.scratch.local(boxes.size),
+        sums: Matrices::new(planner, planes * channels.size, width),
+        strip: planner.scratch.local(TAPS * CHANNELS_PER_STRIP * width),
+        results: Results::new(
+            planner,
+            &Epilogue { dims: &dims, body: epilogue, axes: filter_axes() },
+            1,
+            splits.count(),
+        ),
+    };
+    planner.add(step);
+}
+
+impl<E: Cell> Winograd<E> {
+    /// Takes a box of tiles into the sums. The channels and features are counted across the groups.
+    unsafe fn add(&self, frame: Frame, piece: usize, channels: Range<usize>, features: Range<usize>, accumulate: bool) {
+        let tiles = self.x.box_of(&self.boxes.piece(piece));
+        let ([n, d, h, w], steps) = (tiles.each_ref().map(Range::len), self.x.output_steps());
+        let (x, dy, sums) = (self.x.points(frame), self.dy.points(frame), self.sums.points(frame));
+        // SAFETY: the caller vouches for the ranges, and the rest is the thread's own scratch.
+        unsafe {
+            self.x.transform(frame, &tiles, channels.clone());
+            self.dy.transform(frame, &tiles, features.clone());
+            let starts = offsets([1, 1, self.geometry.sweeps[1].taps, channels.len()], [0, 0, self.x.tap_step(), 1]);
+            let rows = frame.list(&self.rows, starts.map(|at| x.first.at(0, at).cast_const()));
+            for point in 0..POINTS {
+                // The tiles of one plane follow each other.
+                let runs = frame.list(&self.runs, offsets([n, d, 1, 1], steps).map(|at| at + point * x.spacing));
+                for cols in
+                    chunks(0..features.len().next_multiple_of(self.multiplier.kernels.lanes()), self.multiplier.width())
+                {
+                    self.multiplier.multiply(&Panels {
+                        rows,
+                        runs,
+                        run_len: h * w,
+                        step: x.first.pitch,
+                        b: dy.point(point).from(0, cols.start),
+                        c: sums.point(point).from(0, cols.start),
+                        cols: cols.len(),
+                        accumulate,
+                        ahead: Ahead::NOTHING,
+                    });
+                }
+            }
+        }
+    }
+
+    unsafe fn deliver(&self, frame: Frame, group: usize, split: usize, channels: Range<usize>, features: Range<usize>) {
+        let (kernels, sums) = (self.multiplier.kernels, self.sums.points(frame));
+        let strip = frame.tile(&self.strip, sums.first.pitch);
+        let tap_step = CHANNELS_PER_STRIP * strip.pitch;
+        let to = Grid { start: strip.start, row_step: 3 * tap_step, col_step: tap_step, tile_step: strip.pitch };
+        for plane in 0..self.geometry.sweeps[1].taps {
+            for part in chunks(channels.clone(), CHANNELS_PER_STRIP) {
+                let from = sums.grid(plane * channels.len() + part.start - channels.start, 0);
+                // SAFETY: the strip is the thread's, and these rows and columns of this split are the job's.
+                unsafe {
+                    kernels.transform(
+                        Transform::FilterGradient,
+                        from,
+                        to,
+                        part.len(),
+                        features.len().div_ceil(kernels.lanes()),
+                    );
+                    for tap in 0..TAPS {
+                        let rows = self.geometry.filter_rows(plane * TAPS + tap, &part);
+                        self.results.deliver(frame, split, group, rows, features.clone(), &|_| {
+                            strip.from(tap * CHANNELS_PER_STRIP, 0)
+                        });
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl<E: Cell> Step for Winograd<E> {
+    fn method(&self) -> String {
+        let (channels, features, tiles, splits) =
+            (self.channels.size, self.features.size, self.boxes.size, self.splits.count());
+        let split = if splits > 1 { format!(", each sum split in {splits}") } else { String::new() };
+        format!("Winograd F(4×4, 3×3) in {}, blocks {channels}×{features}, boxes of {tiles} tiles{split}", E::TYPE)
+    }
+
+    unsafe fn run(&self, run: &Run) {
+        let counts = [self.splits.count(), self.geometry.groups, self.features.count(), self.channels.count()];
+        // SAFETY: the jobs divide the sums among them, and are all done before those are added up.
+        unsafe {
+            run.for_each(counts.iter().product(), |frame, job| {
+                let [split, group, features, channels] = unflatten(job, counts);
+                let (channels, features, pieces) =
+                    (self.channels.piece(channels), self.features.piece(features), self.splits.piece(split));
+                for piece in pieces.clone() {
+                    let (x, dy) =
+                        (shifted(&channels, group * self.channels.len), shifted(&features, group * self.features.len));
+                    self.add(frame, piece, x, dy, piece > pieces.start);
+                }
+                self.deliver(frame, group, split, channels, features);
+            });
+            self.results.finish(run);
+        }
+    }
+}

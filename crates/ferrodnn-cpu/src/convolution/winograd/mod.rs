@@ -1,0 +1,94 @@
+//! Winograd's F(4×4, 3×3) along the last two axes, where the filter is 3×3 and moves by 1.
+//!
+//! Between the [transforms](crate::kernels::Transform) lie 36 independent matrix products, one for each point of a tile.
+//! Taps along the depth are further terms of those products.
+
+mod filters;
+mod forward;
+mod gradient;
+mod tiles;
+
+use ferrodnn_ir::View;
+
+pub(super) use forward::plan as plan_forward;
+pub(super) use gradient::plan as plan_gradient;
+
+use super::geometry::{Geometry, Sweep};
+use super::{FilterGradient, Forward, direct};
+use crate::simd::Cell;
+use crate::step::Planner;
+use crate::surface::Formula;
+
+/// The outputs along each side of a tile, its inputs, and all its points.
+const OUTPUTS: usize = 4;
+const INPUTS: usize = 6;
+const POINTS: usize = INPUTS * INPUTS;
+/// The taps of one plane of the filter.
+const TAPS: usize = 9;
+
+/// The cycles, for one vector of channels, of moving and transforming a tile or a plane of the filter.
+const TRANSFORMING: f64 = 170.0;
+/// Blocks of fewer tiles waste the multiplier.
+const FEWEST_TILES: usize = 6;
+
+/// The sweeps in which each output is a tile, and each tap one of its `side` pixels.
+fn tiled(mut sweeps: [Sweep; 4], side: usize) -> [Sweep; 4] {
+    for sweep in &mut sweeps[2..] {
+        *sweep = Sweep { outputs: sweep.outputs.div_ceil(OUTPUTS), taps: side, stride: OUTPUTS, ..*sweep };
+    }
+    sweeps
+}
+
+/// The tiles along each axis.
+fn tile_counts(geometry: &Geometry) -> [usize; 4] {
+    tiled(geometry.sweeps, INPUTS).map(|sweep| sweep.outputs)
+}
+
+/// Sums of doubles and of integers are expected to be as exact as the direct algorithm makes them.
+fn applies<E: Cell>(planner: &Planner, geometry: &Geometry, factors: [&View; 2]) -> bool {
+    let is_three = |sweep: &Sweep| (sweep.taps, sweep.stride, sweep.dilation) == (3, 1, 1);
+    !E::IS_DOUBLE
+        && !planner.options.forbid_winograd
+        && geometry.sweeps[2..].iter().all(is_three)
+        && factors.iter().all(|view| view.data_type.is_float())
+}
+
+/// The estimated cycles for one group: by the direct algorithm, and by this one without the filter's transform.
+fn cycles<E: Cell>(planner: &Planner, geometry: &Geometry) -> (f64, f64) {
+    let lanes = E::kernels(planner.isa).lanes();
+    let [pixels, tiles] = [geometry.pixels(), tile_counts(geometry)].map(|dims| dims.iter().product::<usize>() as f64);
+    let [inputs, outputs] = [geometry.channels, geometry.features].map(|channels| channels.div_ceil(lanes) as f64);
+    let (planes, per_term) = (geometry.sweeps[1].taps as f64, geometry.channels as f64 * outputs / 2.0);
+    let per_tile = 1.15 * POINTS as f64 * planes * per_term + TRANSFORMING * (planes * inputs + outputs);
+    (pixels * geometry.taps() as f64 * per_term, tiles * per_tile)
+}
+
+/// The estimated cycles of transforming one group's filter, or of fetching it from memory once it has been.
+fn filter_cycles<E: Cell>(planner: &Planner, geometry: &Geometry) -> f64 {
+    TRANSFORMING
+        * (geometry.sweeps[1].taps * geometry.channels * geometry.features.div_ceil(E::kernels(planner.isa).lanes()))
+            as f64
+}
+
+pub(super) fn suits_forward<E: Cell>(
+    planner: &Planner,
+    forward @ Forward { geometry, x, filter, .. }: &Forward,
+) -> bool {
+    if !applies::<E>(planner, geometry, [x, filter]) || forward::most_tiles::<E>(planner, geometry) < FEWEST_TILES {
+        return false;
+    }
+    let (direct, winograd) = cycles::<E>(planner, geometry);
+    let direct = if direct::paired::<E>(planner, forward).is_some() { direct / 2.0 } else { direct };
+    let share = if planner.is_constant(&Formula::of(filter)) { 0.8 } else { 1.0 };
+    winograd + share * filter_cycles::<E>(planner, geometry) < direct
+}
+
+pub(super) fn suits_gradient<E: Cell>(
+    planner: &Planner,
+    FilterGradient { geometry, x, dy, .. }: &FilterGradient,
+) -> bool {
+    applies::<E>(planner, geometry, [x, dy]) && planner.allowance() >= 4 * planner.cache && {
+        let (direct, winograd) = cycles::<E>(planner, geometry);
+        1.2 * winograd + filter_cycles::<E>(planner, geometry) < direct
+    }
+}

@@ -1,0 +1,144 @@
+//! A box of an image's tiles, transformed: for each point, a matrix with a row for each tile.
+
+use std::ops::Range;
+
+use ferrodnn_ir::View;
+
+use super::{INPUTS, OUTPUTS, POINTS};
+use crate::convolution::geometry::Sweep;
+use crate::convolution::patch::Patch;
+use crate::cuts::{Cuts, chunks};
+use crate::kernels::{Grid, Kernels, Tile, Transform};
+use crate::scratch::{Frame, Region, staggered};
+use crate::simd::Cell;
+use crate::step::Planner;
+
+/// The channels that are staged at once.
+const STAGED_CHANNELS: usize = 64;
+
+/// A matrix for each point of a tile.
+#[derive(Clone, Copy)]
+pub(super) struct Points<E> {
+    pub first: Tile<E>,
+    pub spacing: usize,
+}
+
+impl<E> Points<E> {
+    /// The spacing of matrices of this size.
+    pub fn spacing(rows: usize, pitch: usize) -> usize {
+        staggered::<E>(rows * pitch)
+    }
+
+    #[inline]
+    pub fn point(self, point: usize) -> Tile<E> {
+        self.first.from(0, point * self.spacing)
+    }
+
+    /// The tiles that start at a row and a column of every matrix.
+    #[inline]
+    pub fn grid(self, row: usize, col: usize) -> Grid<E> {
+        Grid {
+            start: self.first.at(row, col),
+            row_step: INPUTS * self.spacing,
+            col_step: self.spacing,
+            tile_step: self.first.pitch,
+        }
+    }
+}
+
+/// [`Points`] in a thread's scratch.
+pub(super) struct Matrices<E> {
+    cells: Region<E>,
+    pitch: usize,
+    spacing: usize,
+}
+
+impl<E> Matrices<E> {
+    pub fn new(planner: &mut Planner, rows: usize, pitch: usize) -> Self {
+        let spacing = Points::<E>::spacing(rows, pitch);
+        Self { cells: planner.scratch.local(POINTS * spacing), pitch, spacing }
+    }
+
+    #[inline]
+    pub fn points(&self, frame: Frame) -> Points<E> {
+        Points { first: frame.tile(&self.cells, self.pitch), spacing: self.spacing }
+    }
+}
+
+pub(super) struct Tiles<E: 'static> {
+    kernels: &'static dyn Kernels<E>,
+    transform: Transform,
+    patch: Patch<E>,
+    matrices: Matrices<E>,
+    /// By axis, the rows from one slot of the patch to the next. Along the last two, a slot is a tile.
+    slot_rows: [usize; 4],
+}
+
+impl<E: Cell> Tiles<E> {
+    /// The sweeps must be [tiled](super::tiled). The matrices have `pitch` cells to a row, in whole vectors.
+    pub fn new(planner: &mut Planner, image: &View, sweeps: &[Sweep; 4], boxes: Cuts, pitch: usize) -> Self {
+        let patch = Patch::new(planner, image, sweeps, boxes, pitch.min(STAGED_CHANNELS));
+        let [n, _, h, w] = patch.box_of(&boxes.piece(0)).map(|range| range.len());
+        let slot_rows = [patch.planes().slots * h * w, h * w, w, 1];
+        let transform = if sweeps[3].taps == OUTPUTS { Transform::OutputGradient } else { Transform::Input };
+        let matrices = Matrices::new(planner, n * slot_rows[0], pitch);
+        Self { kernels: E::kernels(planner.isa), transform, patch, matrices, slot_rows }
+    }
+
+    #[inline]
+    pub fn box_of(&self, piece: &Range<usize>) -> [Range<usize>; 4] {
+        self.patch.box_of(piece)
+    }
+
+    /// By axis, the cells from one output tile's row to the next one's.
+    pub fn output_steps(&self) -> [usize; 4] {
+        let [n, d, h, w] = self.slot_rows;
+        [n, d * self.patch.planes().per_output, h, w].map(|rows| rows * self.matrices.pitch)
+    }
+
+    /// The cells from one tap's row to the next one's, along the depth.
+    pub fn tap_step(&self) -> usize {
+        self.slot_rows[1] * self.patch.planes().per_tap * self.matrices.pitch
+    }
+
+    /// The cells from one point's matrix to the next.
+    pub fn spacing(&self) -> usize {
+        self.matrices.spacing
+    }
+
+    #[inline]
+    pub fn points(&self, frame: Frame) -> Points<E> {
+        self.matrices.points(frame)
+    }
+
+    /// # Safety
+    /// The frame must be of this step, the box one of those planned, and the channels fit the tensor and the pitch.
+    pub unsafe fn transform(&self, frame: Frame, tiles: &[Range<usize>; 4], channels: Range<usize>) {
+        let ([n_step, _, h_step, tile_step], [_, _, row_step, col_step]) =
+            (self.patch.output_steps(), self.patch.tap_steps());
+        let ([n_rows, d_rows, h_rows, _], to) = (self.slot_rows, self.points(frame));
+        for part in chunks(channels.clone(), STAGED_CHANNELS) {
+            // SAFETY: the caller's promise is passed on.
+            let patch = unsafe { self.patch.stage(frame, tiles, part.clone()) };
+            for n in 0..tiles[0].len() {
+                for d in self.patch.planes_of(&tiles[1]) {
+                    for h in 0..tiles[2].len() {
+                        let start = patch.wrapping_add(n * n_step + d * self.patch.planes().pitch + h * h_step);
+                        let from = Grid { start, row_step, col_step, tile_step };
+                        let to = to.grid(n * n_rows + d * d_rows + h * h_rows, part.start - channels.start);
+                        // SAFETY: the line lies in the patch and in the matrices, whose pitches are whole vectors.
+                        unsafe {
+                            self.kernels.transform(
+                                self.transform,
+                                from,
+                                to,
+                                tiles[3].len(),
+                                part.len().div_ceil(self.kernels.lanes()),
+                            )
+                        };
+                    }
+                }
+            }
+        }
+    }
+}

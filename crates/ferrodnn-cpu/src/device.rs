@@ -1,0 +1,207 @@
+//! Fuses a program, plans each of its kernels, and runs the result.
+
+use std::num::NonZero;
+use std::sync::Arc;
+
+use ferrodnn_ir::{
+    CompileOptions, Contract, Declined, Device, Executable, Failure, Form, KernelReport, Precision, Primitive, Program,
+    Stream, Workspace, fuse,
+};
+
+use crate::isa::second_level_cache;
+use crate::scratch::Aligned;
+use crate::simd::Cell;
+use crate::step::{Planned, Planner, Run};
+use crate::surface::needs_doubles;
+use crate::threads::{Pool, Threads};
+use crate::{Isa, attention, convolution, loops, pooling, product};
+
+/// The processor that this program runs on, with a choice of instructions and threads.
+#[derive(Clone)]
+pub struct Cpu {
+    isa: Isa,
+    threads: Arc<dyn Threads>,
+    /// The bytes of each core's second-level cache.
+    cache: usize,
+}
+
+impl Cpu {
+    /// The most threads that one device uses.
+    pub const MOST_THREADS: usize = 1024;
+
+    /// A device that uses the best instruction set up to `max_isa` that the processor has, and this many threads.
+    pub fn new(max_isa: Isa, threads: usize) -> Self {
+        let isa = Isa::available().take_while(|&isa| isa <= max_isa).last().unwrap_or(Isa::Portable);
+        Self { isa, threads: Arc::new(Pool(threads.clamp(1, Self::MOST_THREADS))), cache: second_level_cache() }
+    }
+
+    /// The whole processor, unless `FERRODNN_MAX_ISA` or `FERRODNN_NUM_THREADS` says otherwise.
+    pub fn from_env() -> Result<Self, Declined> {
+        let setting =
+            |name| Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty());
+        let max_isa = match setting("FERRODNN_MAX_ISA") {
+            Some(text) => text.parse().map_err(|cause| Declined(format!("FERRODNN_MAX_ISA: {cause}")))?,
+            None => Isa::BEST,
+        };
+        let threads = match setting("FERRODNN_NUM_THREADS") {
+            Some(text) => {
+                text.parse().ok().filter(|count| (1..=Self::MOST_THREADS).contains(count)).ok_or_else(|| {
+                    Declined(format!(
+                        "FERRODNN_NUM_THREADS: {text:?} is not a whole number from 1 to {}",
+                        Self::MOST_THREADS
+                    ))
+                })?
+            }
+            None => std::thread::available_parallelism().map_or(1, NonZero::get),
+        };
+        Ok(Self::new(max_isa, threads))
+    }
+
+    /// The same device on a host's threads.
+    pub fn with_threads(self, threads: Arc<dyn Threads>) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// The same device, with blocks for a second-level cache of this many bytes. A small one cuts small tensors too.
+    pub fn with_cache(self, bytes: usize) -> Self {
+        Self { cache: bytes.max(16 << 10), ..self }
+    }
+
+    /// The instruction set in use.
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    /// The number of threads.
+    pub fn threads(&self) -> usize {
+        self.threads.count()
+    }
+
+    fn plan(&self, primitive: &Primitive, options: &CompileOptions) -> Vec<Planned> {
+        let mut planner = Planner::new(self.isa, self.cache, &self.threads, options);
+        let takes_doubles = match primitive {
+            Primitive::Loop(kernel) => needs_doubles(&kernel.dims, &kernel.body),
+            Primitive::Contract(contract) => contract.epilogue.precision == Precision::Double,
+            Primitive::Window(window) => pooling::needs_doubles(window),
+            Primitive::Attention(attention) => attention.precision == Precision::Double,
+            Primitive::Opaque(_) => false,
+        };
+        if takes_doubles {
+            plan::<f64>(&mut planner, primitive)
+        } else {
+            plan::<f32>(&mut planner, primitive)
+        }
+        planner.finish()
+    }
+}
+
+fn plan<E: Cell>(planner: &mut Planner, primitive: &Primitive) {
+    match primitive {
+        Primitive::Loop(kernel) => loops::plan::<E>(planner, kernel),
+        Primitive::Contract(contract) => match &contract.form {
+            Form::Matmul => product::plan_matmul::<E>(planner, contract),
+            Form::Convolution(geometry) => convolution::plan::<E>(planner, contract, geometry),
+            Form::Routed(routing) => product::plan_routed::<E>(planner, contract, routing),
+            Form::Segmented(starts) => product::plan_segmented::<E>(planner, contract, starts),
+        },
+        Primitive::Window(window) => pooling::plan::<E>(planner, window),
+        Primitive::Attention(kernel) => attention::plan::<E>(planner, kernel),
+        Primitive::Opaque(_) => {}
+    }
+}
+
+/// Whether the result of a merge can be run, and is likely to be faster than its parts.
+fn accepts(primitive: &Primitive) -> bool {
+    let fits_its_sums = |contract: &Contract| {
+        let mut prologues =
+            contract.factors().filter_map(|factor| Some((&factor.view.dims, factor.prologue.as_ref()?)));
+        contract.epilogue.precision == Precision::Double
+            || !(needs_doubles(&contract.dims, &contract.epilogue)
+                || prologues.any(|(dims, body)| needs_doubles(dims, body)))
+    };
+    match primitive {
+        Primitive::Loop(kernel) => loops::accepts(kernel),
+        Primitive::Contract(contract) if contract.form == Form::Matmul => {
+            fits_its_sums(contract) && product::accepts(contract)
+        }
+        Primitive::Contract(contract) => fits_its_sums(contract) && convolution::accepts(contract),
+        _ => true,
+    }
+}
+
+impl Device for Cpu {
+    fn compile(&self, program: &Program, options: &CompileOptions) -> Result<Box<dyn Executable>, Declined> {
+        let program = fuse(program, accepts);
+        let mut steps: Vec<_> = program.kernels().iter().map(|kernel| self.plan(&kernel.primitive, options)).collect();
+        let workspace = Workspace::new(&program, |at| match &program.kernels()[at].primitive {
+            Primitive::Opaque(opaque) => opaque.scratch_size,
+            _ => steps[at].iter().map(|planned| planned.resources.scratch_size()).max().unwrap_or(0),
+        })?;
+
+        let mut addresses = vec![std::ptr::null_mut(); program.buffers().len()];
+        for (&id, bytes) in &options.constants {
+            let buffer = program.buffer(id);
+            if bytes.len() < buffer.data_type.bytes(buffer.len) {
+                return Err(Declined(format!("the constant bound to {:?} is smaller than the tensor", buffer.name)));
+            }
+            addresses[id.index()] = bytes.as_ptr().cast_mut();
+        }
+        let memory = workspace.memory(&addresses, std::ptr::null_mut());
+        for (kernel, steps) in program.kernels().iter().zip(&mut steps) {
+            let has_constants =
+                kernel.primitive.reads().iter().any(|view| options.constants.contains_key(&view.buffer));
+            for Planned { step, resources } in steps.iter_mut().filter(|_| has_constants) {
+                let mut scratch = Aligned::new::<u8>(resources.scratch_size());
+                // SAFETY: the constants are whole, the step reads no other tensor, and the scratch is as it was planned.
+                unsafe { step.pack_constants(&Run { memory: &memory, scratch: scratch.start_mut(), resources }) };
+            }
+        }
+        Ok(Box::new(Compiled { program, steps, workspace, isa: self.isa }))
+    }
+}
+
+struct Compiled {
+    program: Program,
+    /// By kernel.
+    steps: Vec<Vec<Planned>>,
+    workspace: Workspace,
+    isa: Isa,
+}
+
+impl Executable for Compiled {
+    fn program(&self) -> &Program {
+        &self.program
+    }
+
+    fn report(&self, kernel: usize) -> KernelReport {
+        let steps = &self.steps[kernel];
+        let Some(Planned { step, resources }) = steps.first() else {
+            return KernelReport { method: "its own code".into() };
+        };
+        let phases = if steps.len() > 1 { format!("{} phases, the first by ", steps.len()) } else { String::new() };
+        let threads = resources.team.size();
+        let plural = if threads == 1 { "" } else { "s" };
+        KernelReport { method: format!("{phases}{}; {}, {threads} thread{plural}", step.method(), self.isa) }
+    }
+
+    fn workspace_size(&self) -> usize {
+        self.workspace.size()
+    }
+
+    unsafe fn run(&self, addresses: &[*mut u8], workspace: *mut u8, stream: Stream) -> Result<(), Failure> {
+        let memory = self.workspace.memory(addresses, workspace);
+        for (at, (kernel, steps)) in self.program.kernels().iter().zip(&self.steps).enumerate() {
+            let scratch = memory.scratch(at);
+            // SAFETY: the caller vouches for the memory, and the workspace has room for the scratch of each step.
+            unsafe {
+                if let Primitive::Opaque(opaque) = &kernel.primitive {
+                    opaque.call.run(opaque, &memory, scratch, stream)?;
+                }
+                steps
+                    .iter()
+                    .for_each(|Planned { step, resources }| step.run(&Run { memory: &memory, scratch, resources }));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,171 @@
+//! Convolutions in which each lane of a vector is an output channel with inputs of its own: depthwise ones, and narrow
+//! groups.
+//!
+//! These kernels work on one vector of channels along one line of pixels. A filter is a list of runs, each of `run_len`
+//! taps on adjacent pixels; where that is more than 1 the convolution's stride is 1, and a load serves several taps.
+
+use super::{Tile, vectorized};
+use crate::simd::{Simd, Vector};
+
+/// The lengths of run that there are kernels for.
+pub(crate) const RUN_LENS: [usize; 5] = [1, 2, 3, 5, 7];
+
+/// The terms `x[p + t][run][firsts + c]`, `filter[c, run, t]` and `y[p]` of a convolution.
+///
+/// Convolving sets `y` to sums of the other two's products. Correlating adds such sums to the filter.
+#[derive(Clone, Copy)]
+pub(crate) struct Lanewise<'a, E> {
+    /// A row for each output pixel, from which `runs` are offsets. It is read in whole vectors.
+    pub x: Tile<E>,
+    pub runs: &'a [usize],
+    pub run_len: usize,
+    /// By lane, the lane of `x` where its group starts; `None` if each lane has just its own.
+    pub firsts: Option<&'a [E]>,
+    /// The input channels of a group.
+    pub group: usize,
+    /// A whole vector for each term.
+    pub filter: *mut E,
+    pub y: Tile<E>,
+    /// The lanes of `y` in use.
+    pub width: usize,
+    pub pixels: usize,
+}
+
+macro_rules! by_run_len {
+    ($s:expr, $job:expr, $kernel:ident) => {
+        by_run_len!($s, $job, $kernel, 1 2 3 5 7)
+    };
+    ($s:expr, $job:expr, $kernel:ident, $($len:literal)*) => {{
+        let job = *$job;
+        match (job.run_len, job.firsts.is_some()) {
+            $(($len, false) => vectorized!($s, $kernel::<S, $len, false>($s, job)),
+            ($len, true) => vectorized!($s, $kernel::<S, $len, true>($s, job)),)*
+            _ => unreachable!("runs have one of the listed lengths"),
+        }
+    }};
+}
+
+pub(super) unsafe fn convolve<S: Simd>(s: S, job: &Lanewise<S::Cell>) {
+    // SAFETY: the caller's promise is passed on.
+    unsafe { by_run_len!(s, job, convolve_line) }
+}
+
+pub(super) unsafe fn correlate<S: Simd>(s: S, job: &Lanewise<S::Cell>) {
+    // SAFETY: the caller's promise is passed on.
+    unsafe { by_run_len!(s, job, correlate_line) }
+}
+
+/// The lanes of `x` that hold channel `c` of each lane's group.
+#[inline(always)]
+fn lanes_of<S: Simd>(s: S, job: &Lanewise<S::Cell>, c: usize) -> S::Vector {
+    match job.firsts {
+        // SAFETY: the slice is a vector long.
+        Some(firsts) => s.constant(c as f64) + unsafe { s.load(firsts[..S::LANES].as_ptr()) },
+        None => s.constant(0.0),
+    }
+}
+
+#[inline(always)]
+unsafe fn input<S: Simd, const GROUPED: bool>(s: S, from: *const S::Cell, lanes: S::Vector) -> S::Vector {
+    // SAFETY: the caller vouches for a whole vector.
+    let channels = unsafe { s.load(from) };
+    if GROUPED { channels.permute(lanes) } else { channels }
+}
+
+#[inline(always)]
+unsafe fn convolve_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, job: Lanewise<S::Cell>) {
+    // SAFETY: each call stays within the line, for which the caller vouches.
+    unsafe {
+        let done = if S::REGISTERS > 16 { convolve_pixels::<S, TAPS, GROUPED, 14>(s, job, 0) } else { 0 };
+        let done = convolve_pixels::<S, TAPS, GROUPED, 7>(s, job, done);
+        let done = convolve_pixels::<S, TAPS, GROUPED, 3>(s, job, done);
+        convolve_pixels::<S, TAPS, GROUPED, 1>(s, job, done);
+    }
+}
+
+/// Does as many whole groups of `PIXELS` as there are from `first` on, and says where it stopped.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
+unsafe fn convolve_pixels<S: Simd, const TAPS: usize, const GROUPED: bool, const PIXELS: usize>(
+    s: S,
+    job: Lanewise<S::Cell>,
+    mut first: usize,
+) -> usize {
+    while first + PIXELS <= job.pixels {
+        let (mut sums, mut filter) = ([s.constant(0.0); PIXELS], job.filter);
+        // SAFETY: these are the accesses that `Lanewise` describes, for which the caller vouches.
+        unsafe {
+            for c in 0..job.group {
+                let lanes = lanes_of(s, &job, c);
+                for &run in job.runs {
+                    let (x, mut taps, mut window) =
+                        (job.x.from(first, run), [s.constant(0.0); TAPS], [s.constant(0.0); TAPS]);
+                    for t in 0..TAPS {
+                        taps[t] = s.load(filter);
+                        filter = filter.wrapping_add(S::LANES);
+                    }
+                    for t in 1..TAPS {
+                        window[t] = input::<S, GROUPED>(s, x.at(t - 1, 0), lanes);
+                    }
+                    for p in 0..PIXELS {
+                        for t in 0..TAPS {
+                            window[t] = if t + 1 < TAPS {
+                                window[t + 1]
+                            } else {
+                                input::<S, GROUPED>(s, x.at(p + t, 0), lanes)
+                            };
+                            sums[p] = window[t].mul_add(taps[t], sums[p]);
+                        }
+                    }
+                }
+            }
+            for p in 0..PIXELS {
+                s.store_first(job.y.at(first + p, 0), job.width, sums[p]);
+            }
+        }
+        first += PIXELS;
+    }
+    first
+}
+
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
+unsafe fn correlate_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, job: Lanewise<S::Cell>) {
+    const PIXELS: usize = 7;
+    // Pixels take turns at several sums per tap, to hide their latency.
+    let (turns, mut filter) = ((S::REGISTERS / 2 / TAPS).clamp(1, 4), job.filter);
+    for c in 0..job.group {
+        let lanes = lanes_of(s, &job, c);
+        for &run in job.runs {
+            let (mut sums, mut first) = ([[s.constant(0.0); TAPS]; 4], 0);
+            // SAFETY: these are the accesses that `Lanewise` describes, for which the caller vouches.
+            unsafe {
+                while first + PIXELS <= job.pixels {
+                    let x = job.x.from(first, run);
+                    for p in 0..PIXELS {
+                        let y = s.load_first(job.y.at(first + p, 0), job.width);
+                        for t in 0..TAPS {
+                            sums[p % turns][t] =
+                                input::<S, GROUPED>(s, x.at(p + t, 0), lanes).mul_add(y, sums[p % turns][t]);
+                        }
+                    }
+                    first += PIXELS;
+                }
+                for p in first..job.pixels {
+                    let y = s.load_first(job.y.at(p, 0), job.width);
+                    for t in 0..TAPS {
+                        sums[0][t] = input::<S, GROUPED>(s, job.x.at(p + t, run), lanes).mul_add(y, sums[0][t]);
+                    }
+                }
+                for t in 0..TAPS {
+                    let mut total = sums[0][t];
+                    for turn in 1..turns {
+                        total = total + sums[turn][t];
+                    }
+                    s.store(filter, s.load(filter) + total);
+                    filter = filter.wrapping_add(S::LANES);
+                }
+            }
+        }
+    }
+}

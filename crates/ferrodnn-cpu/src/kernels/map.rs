@@ -1,0 +1,256 @@
+//! Scalar functions, applied to whole tiles.
+//!
+//! Booleans are the cells 0 and 1. Integers are held by value in `f32` cells, and as the bits of an `i64` in `f64` cells.
+
+use ferrodnn_ir::{Binary, DataType, Kind, Scalar, Unary, uniform};
+
+use super::{Extent, Tile, for_each_vector, narrow, vectorized};
+use crate::simd::{Cell, MOST_LANES, Simd, Vector, math};
+
+/// A tile that is read, and may repeat.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Operand<E> {
+    pub start: *const E,
+    /// The cells from one row to the next; 0 repeats a row.
+    pub pitch: usize,
+    /// The cells from one column to the next: 1, or 0 to repeat a column.
+    pub step: usize,
+}
+
+impl<E: Cell> Operand<E> {
+    #[inline(always)]
+    pub fn of(tile: Tile<E>) -> Self {
+        Self { start: tile.start, pitch: tile.pitch, step: 1 }
+    }
+
+    #[inline(always)]
+    pub fn repeating(cell: &E) -> Self {
+        Self { start: cell, pitch: 0, step: 0 }
+    }
+
+    #[inline(always)]
+    pub unsafe fn cell(self, row: usize, col: usize) -> E {
+        // SAFETY: the caller vouches for the cell.
+        unsafe { self.start.add(row * self.pitch + col * self.step).read_unaligned() }
+    }
+
+    /// A row, from which `step × column` finds a vector. A repeated column is first spread over `spare`.
+    #[inline(always)]
+    pub(super) unsafe fn row<S: Simd<Cell = E>>(self, s: S, row: usize, spare: &mut [E; MOST_LANES]) -> *const E {
+        if self.step == 1 {
+            return self.start.wrapping_add(row * self.pitch);
+        }
+        // SAFETY: the caller vouches for the row, and `spare` has room for any vector.
+        unsafe { s.store(spare.as_mut_ptr(), s.splat(self.cell(row, 0))) };
+        spare.as_ptr()
+    }
+}
+
+/// What [`Kernels::map`](super::Kernels::map) computes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Function {
+    Copy,
+    Unary(Unary, Kind),
+    Binary(Binary, Kind),
+    /// `a × b + c`.
+    MulAdd,
+    Select,
+    Cast {
+        from: Kind,
+        to: Kind,
+    },
+    Round(DataType),
+    RoundUp(DataType),
+    Uniform,
+    /// The upper halves of two `f32` cells in one, the first lower.
+    Pair,
+}
+
+pub(super) unsafe fn run<S: Simd>(
+    s: S,
+    function: Function,
+    operands: &[Operand<S::Cell>; 3],
+    to: Tile<S::Cell>,
+    extent: Extent,
+) {
+    let holds_bits = |kind| S::Cell::IS_DOUBLE && kind == Kind::Int;
+    macro_rules! vectors {
+        (|$($x:ident),*| $body:expr) => {
+            // SAFETY: the caller vouches for the tiles.
+            vectorized!(s, unsafe { each_vector(s, operands, to, extent, #[inline(always)] |[$($x),*]| $body) })
+        };
+    }
+    macro_rules! cells {
+        (|$($x:ident),*| $body:expr) => {
+            // SAFETY: the caller vouches for the tiles.
+            vectorized!(s, unsafe { each_cell(operands, to, extent, #[inline(always)] |[$($x),*]| $body) })
+        };
+    }
+    // One loop per function, so that no loop asks which it is.
+    macro_rules! each_of {
+        ($value:expr, $enum:ident: $($variant:ident)*, |$function:ident| $body:expr) => {
+            match $value { $($enum::$variant => { const $function: $enum = $enum::$variant; $body })* }
+        };
+    }
+    let integer = |cell| scalar::<S::Cell>(cell, Kind::Int);
+
+    match function {
+        Function::Unary(function, kind) if holds_bits(kind) => cells!(|x| cell(function.apply(integer(x)), kind)),
+        Function::Binary(function, kind) if holds_bits(kind) => {
+            each_of!(function, Binary: Add Sub Mul Div Min Max Eq Ne Lt Le And Or, |F| {
+                cells!(|a, b| cell(F.apply(integer(a), integer(b)), if F.compares() { Kind::Bool } else { Kind::Int }))
+            })
+        }
+        Function::Cast { from, to } if holds_bits(from) || holds_bits(to) => {
+            cells!(|x| cell(to.convert(scalar(x, from)), to))
+        }
+        Function::Unary(function, _) => each_of!(
+            function,
+            Unary: Not Neg Abs Ceil Floor Sqrt Rsqrt Exp Exp2 ExpM1 Log Log1p Sin Tan Tanh Sigmoid Erf,
+            |F| vectors!(|x| math::unary(s, F, x))
+        ),
+        Function::Binary(function, _) => each_of!(function, Binary: Add Sub Mul Div Min Max Eq Ne Lt Le And Or, |F| {
+            vectors!(|a, b| binary(s, F, a, b))
+        }),
+        Function::MulAdd => vectors!(|a, b, c| a.mul_add(b, c)),
+        Function::Select => vectors!(|condition, a, b| S::Vector::select(condition.eq(s.constant(0.0)), b, a)),
+        Function::Cast { to: Kind::Bool, .. } => vectors!(|x| binary(s, Binary::Ne, x, s.constant(0.0))),
+        // Adding zero turns −0 into the 0 that an integer would have.
+        Function::Cast { to: Kind::Int, .. } => {
+            vectors!(|x| S::Vector::select(x.eq(x), x.round() + s.constant(0.0), s.constant(0.0)))
+        }
+        Function::Copy | Function::Cast { to: Kind::Float, .. } => vectors!(|x| x),
+        Function::Round(data_type) => match narrow::Codec::of(data_type).filter(|_| !S::Cell::IS_DOUBLE) {
+            Some(codec) => cells!(|x| S::Cell::from_f64(codec.decode(codec.encode(x.to_f64() as f32)).into())),
+            None => cells!(|x| cell(scalar(x, Kind::of(data_type)).rounded(data_type), Kind::of(data_type))),
+        },
+        Function::RoundUp(data_type) => cells!(|x| cell(scalar(x, Kind::Float).rounded_up(data_type), Kind::Float)),
+        Function::Uniform => cells!(|seed, offset, counter| {
+            S::Cell::from_f64(
+                uniform(integer(seed).as_i64(), integer(offset).as_i64(), integer(counter).as_i64()).into(),
+            )
+        }),
+        Function::Pair => cells!(|low, high| S::Cell::from_bits(low.to_bits() >> 16 | high.to_bits() & 0xffff_0000)),
+    }
+}
+
+/// The value that a cell holds.
+#[inline(always)]
+pub(crate) fn scalar<E: Cell>(cell: E, kind: Kind) -> Scalar {
+    if E::IS_DOUBLE && kind == Kind::Int { Scalar::Int(cell.to_bits() as i64) } else { Scalar::Float(cell.to_f64()) }
+}
+
+/// The cell that holds a value.
+#[inline(always)]
+pub(crate) fn cell<E: Cell>(value: Scalar, kind: Kind) -> E {
+    if E::IS_DOUBLE && kind == Kind::Int { E::from_bits(value.as_i64() as u64) } else { E::from_f64(value.as_f64()) }
+}
+
+#[inline(always)]
+pub(super) fn binary<S: Simd>(s: S, function: Binary, a: S::Vector, b: S::Vector) -> S::Vector {
+    let (no, yes) = (s.constant(0.0), s.constant(1.0));
+    match function {
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul | Binary::And => a * b,
+        Binary::Div => a / b,
+        Binary::Min => a.min(b),
+        Binary::Max | Binary::Or => a.max(b),
+        Binary::Eq => S::Vector::select(a.eq(b), yes, no),
+        Binary::Ne => S::Vector::select(a.eq(b), no, yes),
+        Binary::Lt => S::Vector::select(a.lt(b), yes, no),
+        Binary::Le => S::Vector::select(a.le(b), yes, no),
+    }
+}
+
+#[inline(always)]
+unsafe fn each_vector<S: Simd, const N: usize>(
+    s: S,
+    operands: &[Operand<S::Cell>; 3],
+    to: Tile<S::Cell>,
+    Extent { mut rows, mut cols }: Extent,
+    function: impl Fn([S::Vector; N]) -> S::Vector,
+) {
+    let operands: [_; N] = std::array::from_fn(|i| operands[i]);
+    if to.pitch == cols && operands.iter().all(|operand| operand.pitch == cols * operand.step) {
+        (rows, cols) = (1, rows * cols);
+    }
+    let mut spare = [[S::Cell::default(); MOST_LANES]; N];
+    let (mut starts, mut values) = ([std::ptr::null(); N], [s.constant(0.0); N]);
+    // SAFETY: every access is within the extent, for which the caller vouches.
+    unsafe {
+        for row in 0..rows {
+            for i in 0..N {
+                starts[i] = operands[i].row(s, row, &mut spare[i]);
+            }
+            for_each_vector!(S::LANES, cols, |col, count| {
+                for i in 0..N {
+                    values[i] = s.load_first(starts[i], count);
+                    starts[i] = starts[i].wrapping_add(S::LANES * operands[i].step);
+                }
+                s.store_first(to.at(row, col), count, function(values));
+            });
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn each_cell<E: Cell, const N: usize>(
+    operands: &[Operand<E>; 3],
+    to: Tile<E>,
+    extent: Extent,
+    function: impl Fn([E; N]) -> E,
+) {
+    let operands: [_; N] = std::array::from_fn(|i| operands[i]);
+    // SAFETY: every access is within the extent, for which the caller vouches.
+    unsafe {
+        for row in 0..extent.rows {
+            if operands.iter().all(|operand| operand.step == 1) {
+                // Compilers vectorise this one.
+                for col in 0..extent.cols {
+                    to.at(row, col)
+                        .write(function(operands.map(|operand| Operand { step: 1, ..operand }.cell(row, col))));
+                }
+            } else {
+                for col in 0..extent.cols {
+                    to.at(row, col).write(function(operands.map(|operand| operand.cell(row, col))));
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Isa;
+
+    #[test]
+    fn functions_keep_within_their_stated_error() {
+        use Unary::*;
+        let specials = [0.0, -0.0, 1.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MAX, f32::MIN];
+        let x: Vec<f32> = (0..=u32::MAX).step_by(20_011).map(f32::from_bits).chain(specials).collect();
+        let mut y = x.clone();
+        for isa in Isa::available() {
+            for function in
+                [Neg, Abs, Ceil, Floor, Sqrt, Rsqrt, Exp, Exp2, ExpM1, Log, Log1p, Sin, Tan, Tanh, Sigmoid, Erf]
+            {
+                let (operand, extent) =
+                    (Operand { start: x.as_ptr(), pitch: 0, step: 1 }, Extent { rows: 1, cols: x.len() });
+                let (kernels, to) = (f32::kernels(isa), Tile::new(y.as_mut_ptr(), 0));
+                // SAFETY: both vectors have the extent's cells.
+                unsafe { kernels.map(Function::Unary(function, Kind::Float), &[operand; 3], to, extent) };
+                for (&x, &got) in x.iter().zip(&y) {
+                    let want = function.apply(Scalar::Float(x.into())).as_f64();
+                    let allowed = want.abs() * math::error_bound(function) * f64::from(f32::EPSILON);
+                    let is_near = (f64::from(got) - want).abs() <= allowed.max(f32::MIN_POSITIVE.into());
+                    let is_same = got == want as f32 || (got.is_nan() && want.is_nan());
+                    assert!(
+                        is_same || (is_near && want.is_finite()),
+                        "{isa}: {function:?}({x:e}) = {got:e}, not {want:e}"
+                    );
+                }
+            }
+        }
+    }
+}

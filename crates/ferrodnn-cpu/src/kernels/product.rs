@@ -1,0 +1,210 @@
+//! The matrix product, a register tile at a time.
+
+use super::{Kernels, Tile, vectorized};
+use crate::Isa;
+use crate::simd::{Cell, Simd, Vector, prefetch};
+
+/// `C = A × B` or `C += A × B`, where `B` and `C` are a few vectors wide.
+///
+/// The sum goes through `runs`, each `run_len` terms long. Row `i` of `A` has term `t` of a run at
+/// `rows[i] + run + t × step`, so it can be a row of a matrix, a column, or a convolution's window. The rows of `B`
+/// follow each other through all the runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Panels<'a, E> {
+    pub rows: &'a [*const E],
+    pub runs: &'a [usize],
+    pub run_len: usize,
+    pub step: usize,
+    pub b: Tile<E>,
+    pub c: Tile<E>,
+    /// The width of `C`, up to [`Multiplier::width`]. `B` is read in whole vectors.
+    pub cols: usize,
+    /// Whether `C` is added to, or only written.
+    pub accumulate: bool,
+    pub ahead: Ahead,
+}
+
+/// Memory that will be needed soon, and is fetched a little with each term of each register tile.
+#[derive(Clone, Copy)]
+pub(crate) struct Ahead {
+    start: *const u8,
+    step: usize,
+}
+
+impl Ahead {
+    pub const NOTHING: Self = Self { start: &0, step: 0 };
+
+    /// Spreads `len` cells over the terms of register tiles, but at most a cache line to each.
+    #[inline]
+    pub fn new<E>(start: *const E, len: usize, terms: usize) -> Self {
+        Self { start: start.cast(), step: (len * size_of::<E>()).div_ceil(terms).min(64) }
+    }
+}
+
+/// Multiplies [`Panels`] whose cells hold one value each, or two bfloat16 values that follow each other in the sum.
+#[derive(Clone, Copy)]
+pub(crate) struct Multiplier<E: 'static> {
+    pub kernels: &'static dyn Kernels<E>,
+    pairs: Option<unsafe fn(&Panels<E>)>,
+}
+
+impl<E: Cell> Multiplier<E> {
+    pub fn new(isa: Isa) -> Self {
+        Self { kernels: E::kernels(isa), pairs: None }
+    }
+
+    /// The multiplier of pairs, if the instruction set has one.
+    pub fn of_pairs(isa: Isa) -> Option<Self> {
+        #[cfg(target_arch = "x86_64")]
+        if isa >= Isa::Avx512Bf16 {
+            let pairs: &dyn std::any::Any = &(multiply_pairs as unsafe fn(&Panels<f32>));
+            return Some(Self { kernels: E::kernels(isa), pairs: Some(*pairs.downcast_ref()?) });
+        }
+        let _ = isa;
+        None
+    }
+
+    pub fn takes_pairs(self) -> bool {
+        self.pairs.is_some()
+    }
+
+    /// The most columns in a panel.
+    pub fn width(self) -> usize {
+        self.kernels.lanes() * most_vectors::<E>(self.kernels.registers())
+    }
+
+    /// The rows that are multiplied at once, in a panel of this many columns.
+    pub fn height(self, cols: usize) -> usize {
+        most_rows::<E>(self.kernels.registers(), cols.min(self.width()).div_ceil(self.kernels.lanes()))
+    }
+
+    /// # Safety
+    /// As for [`Kernels`].
+    #[inline]
+    pub unsafe fn multiply(self, panels: &Panels<E>) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            match self.pairs {
+                Some(multiply_pairs) => multiply_pairs(panels),
+                None => self.kernels.multiply(panels),
+            }
+        }
+    }
+}
+
+/// Portable vectors of doubles take two registers each.
+const fn most_vectors<E: Cell>(registers: usize) -> usize {
+    registers / if E::IS_DOUBLE { 16 } else { 8 }
+}
+
+/// The sums, a row of `B` and a cell of `A` must fit in vector registers, and the rows' addresses in general ones.
+const fn most_rows<E: Cell>(registers: usize, vectors: usize) -> usize {
+    if vectors == most_vectors::<E>(registers) { 6 } else { 8 }
+}
+
+/// The height of the next register tiles, and the rows that they cover. The last two share their rows evenly, since a
+/// short tile waits for its loads.
+#[inline]
+fn next_tiles(rows: usize, tallest: usize) -> (usize, usize) {
+    let height = match rows {
+        _ if rows % tallest == 0 => return (tallest, rows),
+        _ if rows > 2 * tallest => return (tallest, (rows / tallest - 1) * tallest),
+        13.. => 8,
+        7.. => rows.div_ceil(2),
+        _ => rows,
+    };
+    (height, height)
+}
+
+/// Covers the rows with the tallest register tiles that fit.
+macro_rules! by_register_tiles {
+    ($S:ty, $token:expr, $s:expr, $panels:expr, $mul_add:expr) => {{
+        let mut panels = *$panels;
+        let vectors = panels.cols.div_ceil(<$S>::LANES);
+        let tallest = most_rows::<<$S as Simd>::Cell>(<$S>::REGISTERS, vectors);
+        while !panels.rows.is_empty() {
+            let (height, rows) = next_tiles(panels.rows.len(), tallest);
+            let tiles = Panels { rows: &panels.rows[..rows], ..panels };
+            panels.ahead = by_register_tiles!(@choose $S, $token, $s, tiles, $mul_add, (height, vectors),
+                8 1, 8 2, 8 3, 6 1, 6 2, 6 3, 6 4, 5 1, 5 2, 5 3, 5 4, 4 1, 4 2, 4 3, 4 4, 3 1, 3 2, 3 3, 3 4, 2 1, 2 2, 2 3, 2 4, 1 1, 1 2, 1 3, 1 4);
+            (panels.rows, panels.c) = (&panels.rows[rows..], panels.c.from(rows, 0));
+        }
+    }};
+    (@choose $S:ty, $token:expr, $s:expr, $panels:ident, $mul_add:expr, $shape:expr, $($rows:literal $vectors:literal),*) => {
+        $(if const { $vectors <= most_vectors::<<$S as Simd>::Cell>(<$S>::REGISTERS) } && $shape == ($rows, $vectors) {
+            let panels = &$panels;
+            vectorized!($token, register_tiles::<$S, $rows, $vectors>($s, panels, #[inline(always)] |a, b, sum| $mul_add(a, b, sum)))
+        } else)* {
+            unreachable!("a panel is at most the multiplier's width")
+        }
+    };
+}
+
+pub(super) unsafe fn run<S: Simd>(s: S, panels: &Panels<S::Cell>) {
+    // SAFETY: the caller vouches for the panels.
+    unsafe { by_register_tiles!(S, s, s, panels, S::Vector::mul_add) }
+}
+
+#[cfg(target_arch = "x86_64")]
+unsafe fn multiply_pairs(panels: &Panels<f32>) {
+    use crate::simd::{Avx512, Bfloat16Products};
+    let token = Bfloat16Products::detect().expect("an instruction set is chosen among those that the processor has");
+    let mul_add = std::convert::identity(
+        #[inline(always)]
+        move |a, b, sum| token.mul_add(a, b, sum),
+    );
+    // SAFETY: the caller vouches for the panels.
+    unsafe { by_register_tiles!(Avx512, token, token.simd(), panels, mul_add) }
+}
+
+/// Multiplies whole tiles of `ROWS`, and says what is left to fetch.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
+unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    s: S,
+    panels: &Panels<S::Cell>,
+    mul_add: impl Fn(S::Vector, S::Vector, S::Vector) -> S::Vector,
+) -> Ahead {
+    let Panels { rows, runs, run_len, step, b, c, cols, accumulate, mut ahead } = *panels;
+    let tiles = rows.as_chunks::<ROWS>().0;
+    for (tile, &rows) in tiles.iter().enumerate() {
+        let c = c.from(tile * ROWS, 0);
+        let (mut sums, mut b_row) = ([[s.constant(0.0); VECTORS]; ROWS], b.start);
+        // SAFETY: these are the accesses that `Panels` describes, for which the caller vouches.
+        unsafe {
+            for &run in runs {
+                let mut at = run;
+                for _ in 0..run_len {
+                    let mut b_vectors = [s.constant(0.0); VECTORS];
+                    for v in 0..VECTORS {
+                        b_vectors[v] = s.load(b_row.add(v * S::LANES));
+                    }
+                    for i in 0..ROWS {
+                        let a = s.splat(rows[i].add(at).read_unaligned());
+                        for v in 0..VECTORS {
+                            sums[i][v] = mul_add(a, b_vectors[v], sums[i][v]);
+                        }
+                    }
+                    if ROWS <= 6 {
+                        // Taller tiles have no register to spare for it.
+                        prefetch(ahead.start);
+                        ahead.start = ahead.start.wrapping_add(ahead.step);
+                    }
+                    (at, b_row) = (at + step, b_row.wrapping_add(b.pitch));
+                }
+            }
+            for i in 0..ROWS {
+                for v in 0..VECTORS {
+                    let to = c.at(i, v * S::LANES);
+                    let count = if v + 1 < VECTORS { S::LANES } else { cols - v * S::LANES };
+                    s.store_first(
+                        to,
+                        count,
+                        if accumulate { s.load_first(to, count) + sums[i][v] } else { sums[i][v] },
+                    );
+                }
+            }
+        }
+    }
+    ahead
+}

@@ -1,0 +1,63 @@
+//! Sums across the rows of a loop, such as the gradient of a norm's scale.
+
+use ferrodnn_ir::{Kind, Reduction, View};
+
+use super::state::State;
+use crate::cuts::Cuts;
+use crate::kernels::{Along, Extent, Fold, Kernels, Operand, Tile};
+use crate::scratch::{Frame, Region, staggered};
+use crate::simd::Cell;
+use crate::step::{Planner, Run};
+use crate::surface::{Axes, Surface};
+
+const SUM: State = State { reduction: Reduction::Sum, kind: Kind::Float };
+
+/// One store's partial sums: a row for each job, and one for their total.
+pub(super) struct Across<E: 'static> {
+    kernels: &'static dyn Kernels<E>,
+    sums: Region<E>,
+    jobs: usize,
+    len: usize,
+    writer: Surface<E>,
+}
+
+impl<E: Cell> Across<E> {
+    /// `axes` are those along a row.
+    pub fn new(planner: &mut Planner, view: &View, axes: &[usize], jobs: usize) -> Self {
+        let axes = Axes::new([], [], axes.iter().copied());
+        let [.., len] = axes.sizes(&view.dims);
+        let sums = planner.scratch.shared((jobs + 1) * staggered::<E>(len));
+        Self { kernels: E::kernels(planner.isa), sums, jobs, len, writer: Surface::writer(planner, view, &axes) }
+    }
+
+    pub fn of_job(&self, frame: Frame, job: usize) -> Tile<E> {
+        frame.tile(&self.sums, staggered::<E>(self.len)).from(job, 0)
+    }
+
+    /// # Safety
+    /// The frame must be of this step, and the job this thread's.
+    pub unsafe fn begin(&self, frame: Frame, job: usize) {
+        // SAFETY: the row is the job's own.
+        unsafe { SUM.begin(self.of_job(frame, job), self.len) }
+    }
+
+    /// Adds up the jobs' sums and stores them.
+    ///
+    /// # Safety
+    /// The run must be of this step, and have finished all its jobs.
+    pub unsafe fn finish(&self, run: &Run) {
+        let cuts = Cuts::even(self.len, 256, 16);
+        run.for_each(cuts.count(), |frame, piece| {
+            let cols = cuts.piece(piece);
+            let (parts, state) =
+                (self.of_job(frame, 0).from(0, cols.start), self.of_job(frame, self.jobs).from(0, cols.start));
+            let fold = Fold { reduction: SUM.reduction, kind: SUM.kind, along: Along::Columns, state, seen: 0 };
+            // SAFETY: these columns of the sums and of the tensor are this job's alone.
+            unsafe {
+                SUM.begin(state, cols.len());
+                self.kernels.fold(&fold, Operand::of(parts), Extent { rows: self.jobs, cols: cols.len() });
+                self.writer.write(frame, 0, 0..1, cols, state);
+            }
+        });
+    }
+}

@@ -1,0 +1,99 @@
+//! The left factor of a product, whose cells are broadcast one at a time.
+
+use std::ops::Range;
+
+use super::Blocking;
+use crate::kernels::Tile;
+use crate::scratch::{Frame, Region, staggered};
+use crate::simd::Cell;
+use crate::step::Planner;
+use crate::surface::{Axes, Formula, Surface};
+
+/// Some rows of the left factor, as [`Panels`](crate::kernels::Panels) takes them.
+#[derive(Clone, Copy)]
+pub(crate) struct Staged<'a, E> {
+    pub rows: &'a [*const E],
+    pub runs: &'a [usize],
+    pub run_len: usize,
+    pub step: usize,
+}
+
+pub(crate) trait Left<E>: Send + Sync + 'static {
+    /// Readies a piece of the rows for a piece of the terms, each with its repeats. They last until the next call.
+    ///
+    /// # Safety
+    /// The frame must be of the step that this was planned for, and the pieces be those of its blocking.
+    unsafe fn stage<'a>(
+        &'a self,
+        frame: Frame<'a>,
+        batch: usize,
+        rows: Range<usize>,
+        depth: Range<usize>,
+    ) -> Staged<'a, E>;
+}
+
+/// A matrix. Unless its rows can be used where they are, it is copied in the order in which it lies.
+pub(super) struct Matrix<E: 'static> {
+    reader: Surface<E>,
+    is_column_major: bool,
+    cells: Region<E>,
+    pitch: usize,
+    rows: Region<*const E>,
+}
+
+impl<E: Cell> Matrix<E> {
+    pub fn new(planner: &mut Planner, formula: &Formula, axes: &Axes, blocking: &Blocking) -> Self {
+        let is_column_major = Self::is_column_major(formula, axes);
+        let reader = Surface::reader(planner, formula, &if is_column_major { axes.transposed() } else { axes.clone() });
+        let (rows, depth) = (blocking.rows.size, blocking.depth.size);
+        let (lines, pitch) = match is_column_major {
+            true => (depth, if rows < 16 { rows } else { staggered::<E>(rows) }),
+            false => (if reader.is_direct() { 0 } else { rows }, staggered::<E>(depth)),
+        };
+        Self {
+            reader,
+            is_column_major,
+            cells: planner.scratch.local(lines * pitch),
+            pitch,
+            rows: planner.scratch.local(rows),
+        }
+    }
+
+    pub fn is_column_major(formula: &Formula, axes: &Axes) -> bool {
+        formula.step(&axes.rows) == Some(1) && formula.step(&axes.cols).is_some_and(|step| step != 1)
+    }
+}
+
+impl<E: Cell> Left<E> for Matrix<E> {
+    unsafe fn stage<'a>(
+        &'a self,
+        frame: Frame<'a>,
+        batch: usize,
+        rows: Range<usize>,
+        depth: Range<usize>,
+    ) -> Staged<'a, E> {
+        let (cells, run_len) = (frame.tile(&self.cells, self.pitch), depth.len());
+        let starts = |tile: Tile<E>, count| (0..count).map(move |row| tile.at(row, 0).cast_const());
+        // SAFETY: the regions are this thread's, and have room for any piece.
+        let (rows, step) = unsafe {
+            if self.is_column_major {
+                self.reader.read(frame, batch, depth, rows.clone(), cells);
+                (frame.list(&self.rows, starts(Tile::new(cells.start, 1), rows.len())), self.pitch)
+            } else if self.reader.is_direct() {
+                let mut row = rows.start;
+                let runs = std::iter::from_fn(|| {
+                    let (tile, regular) =
+                        (row < rows.end).then(|| self.reader.in_place(frame, batch, row, depth.start))??;
+                    let count = regular.min(rows.end - row);
+                    row += count;
+                    Some(starts(tile, count))
+                });
+                (frame.list(&self.rows, runs.flatten()), 1)
+            } else {
+                self.reader.read(frame, batch, rows.clone(), depth, cells);
+                (frame.list(&self.rows, starts(cells, rows.len())), 1)
+            }
+        };
+        Staged { rows, runs: &[0], run_len, step }
+    }
+}

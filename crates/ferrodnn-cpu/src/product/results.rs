@@ -1,0 +1,104 @@
+//! Where sums go: through the epilogue or, if their terms were split among jobs, first to be added up.
+
+use std::ops::Range;
+
+use ferrodnn_ir::Body;
+
+use crate::cuts::{Cuts, unflatten};
+use crate::kernels::{Extent, Function, Kernels, Operand, Tile};
+use crate::scratch::{Frame, Region};
+use crate::simd::Cell;
+use crate::step::{Planner, Run};
+use crate::surface::{Axes, Ports, Surface};
+
+/// Code over a result, and how that is seen as a batch of matrices.
+#[derive(Clone)]
+pub(crate) struct Epilogue<'a> {
+    pub dims: &'a [usize],
+    pub body: &'a Body,
+    pub axes: Axes,
+}
+
+pub(crate) struct Results<E: 'static> {
+    kernels: &'static dyn Kernels<E>,
+    epilogue: Surface<E>,
+    /// The numbers of matrices, rows and columns.
+    sizes: [usize; 3],
+    products: usize,
+    splits: usize,
+    /// A whole result for each product of each split. They are added in order, so every run gives the same bits.
+    partial: Region<E>,
+}
+
+impl<E: Cell> Results<E> {
+    pub fn new(planner: &mut Planner, epilogue: &Epilogue, products: usize, splits: usize) -> Self {
+        let sizes = epilogue.axes.sizes(epilogue.dims);
+        let copies = if splits > 1 { products * splits } else { 0 };
+        Self {
+            kernels: E::kernels(planner.isa),
+            epilogue: Surface::epilogue(planner, epilogue.dims, epilogue.body, &epilogue.axes),
+            sizes,
+            products,
+            splits,
+            partial: planner.scratch.shared(copies * sizes.iter().product::<usize>()),
+        }
+    }
+
+    /// The output itself, if sums can be left there as they are.
+    #[inline]
+    pub fn in_place(&self, frame: Frame, batch: usize, rows: &Range<usize>, col: usize) -> Option<Tile<E>> {
+        (self.products * self.splits == 1).then(|| self.epilogue.whole_in_place(frame, batch, rows, col))?
+    }
+
+    fn partial(&self, frame: Frame, split: usize, product: usize, [batch, row, col]: [usize; 3]) -> Tile<E> {
+        let [matrices, rows, cols] = self.sizes;
+        frame.tile(&self.partial, cols).from(((product * self.splits + split) * matrices + batch) * rows + row, col)
+    }
+
+    /// Takes one split's sums for a rectangle, with a port for each product.
+    ///
+    /// # Safety
+    /// As for [`Surface::apply`]. Each split must deliver each cell once.
+    #[inline]
+    pub unsafe fn deliver(
+        &self,
+        frame: Frame,
+        split: usize,
+        batch: usize,
+        rows: Range<usize>,
+        cols: Range<usize>,
+        sums: Ports<E>,
+    ) {
+        // SAFETY: the caller vouches for the rectangle, which is its own in the partial results too.
+        unsafe {
+            if self.splits == 1 {
+                return self.epilogue.apply(frame, batch, rows, cols, sums);
+            }
+            for product in 0..self.products {
+                let to = self.partial(frame, split, product, [batch, rows.start, cols.start]);
+                self.kernels.map(Function::Copy, &[Operand::of(sums(product)); 3], to, Extent::of(&rows, &cols));
+            }
+        }
+    }
+
+    /// # Safety
+    /// The run must be of this step, and have delivered everything.
+    pub unsafe fn finish(&self, run: &Run) {
+        let [matrices, rows, cols] = self.sizes;
+        let (spacing, cols) = (matrices * rows * cols, Cuts::even(cols, 128, 16));
+        let rows = Cuts::even(rows, 4096 / cols.size, 16);
+        let counts = [matrices, rows.count(), cols.count()];
+        run.for_each(if self.splits > 1 { counts.iter().product() } else { 0 }, |frame, job| {
+            let [batch, row, col] = unflatten(job, counts);
+            let (rows, cols) = (rows.piece(row), cols.piece(col));
+            let total = |product| self.partial(frame, 0, product, [batch, rows.start, cols.start]);
+            // SAFETY: each job has its own rectangle of the partial results and of the outputs.
+            unsafe {
+                for product in 0..self.products {
+                    self.kernels.add_up(total(product), spacing, self.splits, Extent::of(&rows, &cols));
+                }
+                self.epilogue.apply(frame, batch, rows.clone(), cols.clone(), &total);
+            }
+        });
+    }
+}

@@ -1,0 +1,156 @@
+//! The right factor of a product, whose rows are loaded as vectors.
+
+use std::ops::Range;
+
+use super::Blocking;
+use crate::cuts::{Cuts, chunks, unflatten};
+use crate::kernels::{Extent, Tile};
+use crate::scratch::{Aligned, Frame, Region};
+use crate::simd::Cell;
+use crate::step::{Planner, Run};
+use crate::surface::{Axes, Formula, Surface};
+
+/// Rows this many cells apart, or fewer, stream from the cache as well as packed ones do.
+const COMPACT_PITCH: usize = 128;
+/// So few rows on the left do not pay for packing.
+const FEW_ROWS: usize = 32;
+/// The rows of a wide matrix that the prefetchers can follow at once.
+const STREAMS: usize = 16;
+
+/// The panels of some terms and columns.
+#[derive(Clone, Copy)]
+pub(super) struct Block<E> {
+    first: Tile<E>,
+    spacing: usize,
+}
+
+impl<E> Block<E> {
+    #[inline]
+    pub fn panel(self, number: usize) -> Tile<E> {
+        self.first.from(0, number * self.spacing)
+    }
+}
+
+pub(crate) struct Right<E: 'static> {
+    /// Its rows are the terms.
+    reader: Surface<E>,
+    batch: usize,
+    cols: Cuts,
+    depth: Cuts,
+    panel: usize,
+    lanes: usize,
+    /// The rows that are copied to one panel before going on to the next.
+    rows_at_once: usize,
+    home: Home<E>,
+}
+
+enum Home<E> {
+    /// Each thread packs the block that it needs, unless it may use the tensor and can.
+    Scratch { block: Region<E>, may_stay: bool },
+    /// Every block is packed when the plan is built.
+    Constant(Aligned),
+}
+
+impl<E: Cell> Right<E> {
+    /// What a factor costs per cell, and the most terms that a piece should have. The rows of `axes` are the terms.
+    pub fn terms(planner: &Planner, formula: &Formula, axes: &Axes, left_rows: usize) -> (f64, Option<usize>) {
+        match Self::pitch_in_place(planner, formula, axes, left_rows) {
+            _ if planner.is_constant(formula) => (0.1, None),
+            Some(pitch) => (0.2, (pitch > COMPACT_PITCH).then_some(STREAMS)),
+            None => (super::moving_cost(formula, &axes.cols, &axes.rows), None),
+        }
+    }
+
+    /// The pitch of the tensor, if it is best used where it is.
+    fn pitch_in_place(planner: &Planner, formula: &Formula, axes: &Axes, left_rows: usize) -> Option<usize> {
+        let [.., cols] = axes.sizes(&formula.dims);
+        let holds_vectors = formula.as_view()?.data_type == E::TYPE
+            && formula.step(&axes.cols) == Some(1)
+            && cols % E::kernels(planner.isa).lanes() == 0;
+        formula.step(&axes.rows).filter(|&pitch| holds_vectors && (pitch <= COMPACT_PITCH || left_rows <= FEW_ROWS))
+    }
+
+    pub fn new(planner: &mut Planner, formula: &Formula, axes: &Axes, blocking: &Blocking) -> Self {
+        let Blocking { batch, cols, depth, panel, .. } = *blocking;
+        let block = depth.most() * cols.size.next_multiple_of(panel);
+        let home = match planner.is_constant(formula) {
+            true => Home::Constant(Aligned::new::<E>(batch * cols.count() * depth.count() * block)),
+            false => Home::Scratch {
+                block: planner.scratch.local(block),
+                may_stay: Self::pitch_in_place(planner, formula, axes, blocking.rows.total()).is_some(),
+            },
+        };
+        let rows_at_once =
+            if formula.step(&axes.cols) == Some(1) && cols.size > panel { 2 * STREAMS } else { depth.most() };
+        let (reader, lanes) = (Surface::reader(planner, formula, axes), E::kernels(planner.isa).lanes());
+        Self { reader, batch, cols, depth, panel, lanes, rows_at_once, home }
+    }
+
+    /// # Safety
+    /// The run must be of this step, and hold its constants.
+    pub(super) unsafe fn pack_constants(&mut self, run: &Run) {
+        let Home::Constant(blocks) = &mut self.home else { return };
+        let start = blocks.start_mut::<E>().expose_provenance();
+        let counts = [self.batch, self.cols.count(), self.depth.count()];
+        run.for_each(counts.iter().product(), |frame, job| {
+            let [batch, cols, depth] = unflatten(job, counts);
+            let to = std::ptr::with_exposed_provenance_mut::<E>(start).wrapping_add(job * self.block_len());
+            // SAFETY: each job has a block of its own.
+            unsafe { self.pack(frame, batch, self.cols.piece(cols), self.depth.piece(depth), to) };
+        });
+    }
+
+    fn block_len(&self) -> usize {
+        self.depth.most() * self.cols.size.next_multiple_of(self.panel)
+    }
+
+    fn block_at(&self, start: *mut E, depth: &Range<usize>) -> Block<E> {
+        Block { first: Tile::new(start, self.panel), spacing: depth.len() * self.depth.repeats * self.panel }
+    }
+
+    /// A block, which lasts until the next call.
+    ///
+    /// # Safety
+    /// The frame must be of this step. The terms must be a piece of the blocking's, or fewer if the factor may change.
+    pub(super) unsafe fn block(&self, frame: Frame, batch: usize, cols: usize, depth: Range<usize>) -> Block<E> {
+        match &self.home {
+            Home::Constant(blocks) => {
+                let number =
+                    (batch * self.cols.count() + cols) * self.depth.count() + self.depth.number_of(depth.start);
+                self.block_at(blocks.start::<E>().wrapping_add(number * self.block_len()), &depth)
+            }
+            Home::Scratch { block, may_stay } => {
+                let cols = self.cols.piece(cols);
+                let whole = if depth.len() == self.depth.len { 0..self.depth.total() } else { depth.clone() };
+                let can_stay = *may_stay && whole.len() == depth.len() * self.depth.repeats;
+                match can_stay.then(|| self.reader.whole_in_place(frame, batch, &whole, cols.start)).flatten() {
+                    Some(first) => Block { first, spacing: self.panel },
+                    // SAFETY: the region is this thread's, and has room for any block.
+                    None => unsafe { self.pack(frame, batch, cols, depth, frame.at(block)) },
+                }
+            }
+        }
+    }
+
+    unsafe fn pack(&self, frame: Frame, batch: usize, cols: Range<usize>, depth: Range<usize>, to: *mut E) -> Block<E> {
+        let (block, rows) = (self.block_at(to, &depth), depth.len() * self.depth.repeats);
+        // SAFETY: the caller vouches for the factor and for a block's room.
+        unsafe {
+            // Whatever was there might be subnormal, and so slow to multiply.
+            if cols.len() % self.lanes != 0 {
+                let last =
+                    block.panel(cols.len() / self.panel).from(0, cols.len() % self.panel / self.lanes * self.lanes);
+                last.fill(Extent { rows, cols: self.lanes }, E::default());
+            }
+            for (at, terms) in chunks(0..rows, self.rows_at_once).flat_map(|part| {
+                let first = part.start;
+                self.depth.spans(depth.clone(), part).map(move |(at, terms)| (first + at, terms))
+            }) {
+                for (number, cols) in chunks(cols.clone(), self.panel).enumerate() {
+                    self.reader.read(frame, batch, terms.clone(), cols, block.panel(number).from(at, 0));
+                }
+            }
+        }
+        block
+    }
+}

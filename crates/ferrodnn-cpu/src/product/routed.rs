@@ -1,0 +1,138 @@
+//! Products whose rows are sent to matrices by data, as in a mixture of experts.
+//!
+//! A job has some columns of every row. Rows that are routed to one place are then written in order, by one thread.
+
+use ferrodnn_ir::{Contract, Product, Routing};
+
+use super::{Blocking, Right};
+use crate::cuts::{Cuts, chunks};
+use crate::kernels::{Ahead, Multiplier, Panels, Tile};
+use crate::scratch::{Frame, Region};
+use crate::simd::Cell;
+use crate::step::{Planner, Run, Step};
+use crate::surface::{Axes, Formula, Surface};
+
+/// The rows that are gathered at once.
+const ROWS: usize = 96;
+
+struct Routed<E: 'static> {
+    routing: Routing,
+    tokens: usize,
+    multiplier: Multiplier<E>,
+    /// Its batch is the experts.
+    blocking: Blocking,
+    reader: Surface<E>,
+    experts: Right<E>,
+    writer: Surface<E>,
+    routes: Region<(usize, usize)>,
+    gathered: Region<E>,
+    starts: Region<*const E>,
+    sums: Region<E>,
+}
+
+pub(crate) fn plan<E: Cell>(planner: &mut Planner, contract: &Contract, routing: &Routing) {
+    let Product { a, b } = &contract.products[0];
+    let ([experts, depth, cols], rows) = ([0, 1, 2].map(|axis| b.view.dims[axis]), contract.dims[0]);
+    let multiplier = Multiplier::<E>::new(planner.isa);
+    let panel = multiplier.width().min(cols.next_multiple_of(multiplier.kernels.lanes()));
+    let threads = planner.hire((rows + experts) as f64 * (depth * cols) as f64 / 32.0);
+    let cache = planner.cache / size_of::<E>();
+    let cols = Cuts::even(cols, (cache / 2 / depth).min(cols.div_ceil(2 * threads)), panel);
+    let depth = Cuts::even(depth, cache / 2 / cols.size.next_multiple_of(panel), 16);
+    let one = Cuts::new(1, 1);
+    let blocking = Blocking {
+        batch: experts,
+        rows: Cuts::new(rows, ROWS),
+        chunks: one,
+        cols,
+        panel,
+        depth,
+        splits: one,
+        cycles: 0.0,
+    };
+    planner.dismiss_beyond(cols.count());
+
+    let matrix = Axes::new([], [0], [1]);
+    let reader = Surface::reader(planner, &Formula::of(&a.view), &matrix);
+    let step = Routed {
+        routing: routing.clone(),
+        tokens: a.view.dims[0],
+        multiplier,
+        blocking,
+        experts: Right::new(planner, &Formula::of(&b.view), &Axes::new([0], [1], [2]), &blocking),
+        writer: Surface::epilogue(planner, &contract.dims, &contract.epilogue, &matrix),
+        routes: planner.scratch.local(ROWS),
+        gathered: planner.scratch.local(if reader.is_direct() { 0 } else { ROWS * depth.size }),
+        starts: planner.scratch.local(ROWS),
+        sums: planner.scratch.local(ROWS * cols.size),
+        reader,
+    };
+    planner.add(step);
+}
+
+impl<E: Cell> Routed<E> {
+    unsafe fn job(&self, frame: Frame, block: usize) {
+        let Blocking { batch: experts, rows, panel, depth, .. } = self.blocking;
+        let cols = self.blocking.cols.piece(block);
+        let (sums, gathered) = (frame.tile(&self.sums, cols.len()), frame.tile(&self.gathered, depth.size));
+        let mut packed = None;
+        // SAFETY: routes are within both tensors, these columns of the output are the job's, and so is the scratch.
+        unsafe {
+            frame.clear(&self.sums);
+            self.writer.write(frame, 0, 0..rows.len, cols.clone(), Tile::new(sums.start, 0));
+            for segment in 0..self.routing.starts.dims[0] {
+                for part in chunks(Routing::segment(segment, &self.routing.starts, rows.len, frame.integers()), ROWS) {
+                    let routes =
+                        part.filter_map(|row| self.routing.route(row, self.tokens, rows.len, frame.integers()));
+                    let routes = frame.list(&self.routes, routes);
+                    for terms in depth.pieces() {
+                        let key = (segment % experts, terms.start);
+                        let expert = match packed {
+                            Some((held, expert)) if held == key => expert,
+                            _ => packed.insert((key, self.experts.block(frame, key.0, block, terms.clone()))).1,
+                        };
+                        let starts = routes.iter().enumerate().map(|(at, &(source, _))| {
+                            self.reader
+                                .fetch(frame, 0, source..source + 1, terms.clone(), gathered.from(at, 0))
+                                .start
+                                .cast_const()
+                        });
+                        let rows = frame.list(&self.starts, starts);
+                        for (number, cols) in chunks(0..cols.len(), panel).enumerate() {
+                            self.multiplier.multiply(&Panels {
+                                rows,
+                                runs: &[0],
+                                run_len: terms.len(),
+                                step: 1,
+                                b: expert.panel(number),
+                                c: sums.from(0, cols.start),
+                                cols: cols.len(),
+                                accumulate: terms.start > 0,
+                                ahead: Ahead::NOTHING,
+                            });
+                        }
+                    }
+                    for (at, &(_, destination)) in routes.iter().enumerate() {
+                        self.writer.write(frame, 0, destination..destination + 1, cols.clone(), sums.from(at, 0));
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl<E: Cell> Step for Routed<E> {
+    fn method(&self) -> String {
+        format!("gathered rows in {}, blocks {ROWS}×{}×{}", E::TYPE, self.blocking.cols.size, self.blocking.depth.size)
+    }
+
+    unsafe fn pack_constants(&mut self, run: &Run) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.experts.pack_constants(run) }
+    }
+
+    unsafe fn run(&self, run: &Run) {
+        // SAFETY: the caller's promise is passed on, and each block of columns is one job.
+        run.for_each(self.blocking.cols.count(), |frame, block| unsafe { self.job(frame, block) });
+    }
+}

@@ -1,0 +1,91 @@
+//! The two float types in which tiles are held.
+
+use std::fmt::Debug;
+use std::ops::{Add, Div, Mul, Sub};
+
+use ferrodnn_ir::DataType;
+
+use crate::Isa;
+use crate::kernels::Kernels;
+use crate::simd::Portable;
+
+pub(crate) trait Cell:
+    Copy
+    + Debug
+    + Default
+    + PartialOrd
+    + Send
+    + Sync
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + 'static
+{
+    const TYPE: DataType;
+    const IS_DOUBLE: bool = size_of::<Self>() == 8;
+
+    fn from_f64(value: f64) -> Self;
+    fn to_f64(self) -> f64;
+    /// The cell with these low bits.
+    fn from_bits(bits: u64) -> Self;
+    fn to_bits(self) -> u64;
+    /// The best kernels that `isa` and the processor both allow.
+    fn kernels(isa: Isa) -> &'static dyn Kernels<Self>;
+}
+
+impl Cell for f32 {
+    const TYPE: DataType = DataType::Float;
+
+    #[inline(always)]
+    fn from_f64(value: f64) -> Self {
+        value as f32
+    }
+
+    #[inline(always)]
+    fn to_f64(self) -> f64 {
+        self.into()
+    }
+
+    #[inline(always)]
+    fn from_bits(bits: u64) -> Self {
+        f32::from_bits(bits as u32)
+    }
+
+    #[inline(always)]
+    fn to_bits(self) -> u64 {
+        f32::to_bits(self).into()
+    }
+
+    fn kernels(isa: Isa) -> &'static dyn Kernels<Self> {
+        isa.kernels().unwrap_or(&Portable::<f32>::TOKEN)
+    }
+}
+
+impl Cell for f64 {
+    const TYPE: DataType = DataType::Double;
+
+    #[inline(always)]
+    fn from_f64(value: f64) -> Self {
+        value
+    }
+
+    #[inline(always)]
+    fn to_f64(self) -> f64 {
+        self
+    }
+
+    #[inline(always)]
+    fn from_bits(bits: u64) -> Self {
+        f64::from_bits(bits)
+    }
+
+    #[inline(always)]
+    fn to_bits(self) -> u64 {
+        f64::to_bits(self)
+    }
+
+    fn kernels(_: Isa) -> &'static dyn Kernels<Self> {
+        &Portable::<f64>::TOKEN
+    }
+}

@@ -1,0 +1,207 @@
+//! Vectors, behind a token that proves the processor has them.
+//!
+//! Generic code is written against [`Simd`] and marked `#[inline(always)]`, so that it is compiled with the features of
+//! the [`Simd::enabled`] call that it ends up in.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod cell;
+pub(crate) mod math;
+mod portable;
+
+use std::ops::{Add, Div, Mul, Sub};
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) use {
+    avx2::Avx2,
+    avx512::{Avx512, Bfloat16Products},
+};
+pub(crate) use {cell::Cell, portable::Portable};
+
+/// The most lanes in any vector.
+pub(crate) const MOST_LANES: usize = 16;
+
+/// An instruction set. Vectors come only from its methods, so holding one is the same proof as holding the token.
+///
+/// Loads and stores touch the first `count` lanes, from 1 to [`LANES`](Self::LANES), and loads zero the others. They are
+/// unsafe because that many elements must be there; no alignment is needed.
+pub(crate) trait Simd: Copy + Send + Sync + 'static {
+    type Cell: Cell;
+    type Vector: Vector;
+    const LANES: usize;
+    const REGISTERS: usize;
+
+    /// Calls `code` from a function that is compiled for this instruction set.
+    fn enabled<R>(self, code: impl FnOnce() -> R) -> R;
+    fn splat(self, value: Self::Cell) -> Self::Vector;
+
+    unsafe fn load_first(self, from: *const Self::Cell, count: usize) -> Self::Vector;
+    unsafe fn store_first(self, to: *mut Self::Cell, count: usize, value: Self::Vector);
+    unsafe fn load_half(self, from: *const u16, count: usize) -> Self::Vector;
+    unsafe fn store_half(self, to: *mut u16, count: usize, value: Self::Vector);
+    unsafe fn load_bfloat(self, from: *const u16, count: usize) -> Self::Vector;
+    unsafe fn store_bfloat(self, to: *mut u16, count: usize, value: Self::Vector);
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const Self::Cell) -> Self::Vector {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.load_first(from, Self::LANES) }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut Self::Cell, value: Self::Vector) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.store_first(to, Self::LANES, value) }
+    }
+
+    /// A store that passes the caches by. `to` must be aligned to a vector, and [`fence`] must follow before another
+    /// thread reads it.
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut Self::Cell, value: Self::Vector) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.store(to, value) }
+    }
+
+    #[inline(always)]
+    fn constant(self, value: f64) -> Self::Vector {
+        self.splat(Self::Cell::from_f64(value))
+    }
+
+    /// The lanes, followed by zeros.
+    #[inline(always)]
+    fn lanes(self, value: Self::Vector) -> [Self::Cell; MOST_LANES] {
+        let mut lanes = [Self::Cell::default(); MOST_LANES];
+        // SAFETY: the array has room for any vector.
+        unsafe { self.store(lanes.as_mut_ptr(), value) };
+        lanes
+    }
+
+    /// A scalar function of each lane.
+    #[inline(always)]
+    fn each_lane(self, value: Self::Vector, function: impl Fn(Self::Cell) -> Self::Cell) -> Self::Vector {
+        let mut lanes = self.lanes(value);
+        lanes[..Self::LANES].iter_mut().for_each(|lane| *lane = function(*lane));
+        // SAFETY: the array has room for any vector.
+        unsafe { self.load(lanes.as_ptr()) }
+    }
+
+    /// Transposes the square in the first [`LANES`](Self::LANES) vectors, by perfect shuffles.
+    #[inline(always)]
+    fn transpose(self, mut rows: [Self::Vector; MOST_LANES]) -> [Self::Vector; MOST_LANES] {
+        for _ in 0..Self::LANES.ilog2() {
+            let old = rows;
+            for i in 0..Self::LANES / 2 {
+                (rows[2 * i], rows[2 * i + 1]) = old[i].interleave(old[i + Self::LANES / 2]);
+            }
+        }
+        rows
+    }
+
+    /// The lanes combined pairwise, in every lane.
+    #[inline(always)]
+    fn across(
+        self,
+        mut value: Self::Vector,
+        combine: impl Fn(Self::Vector, Self::Vector) -> Self::Vector,
+    ) -> Self::Vector {
+        for _ in 0..Self::LANES.ilog2() {
+            let (low, high) = value.interleave(value);
+            value = combine(low, high);
+        }
+        value
+    }
+}
+
+/// Lanewise arithmetic.
+pub(crate) trait Vector:
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
+    type Mask: Copy;
+
+    /// `self × factor + term`, fused where the processor can.
+    fn mul_add(self, factor: Self, term: Self) -> Self;
+    /// The lesser, or `other` if either is NaN.
+    fn min_or(self, other: Self) -> Self;
+    /// The greater, or `other` if either is NaN.
+    fn max_or(self, other: Self) -> Self;
+    fn sqrt(self) -> Self;
+    fn floor(self) -> Self;
+    fn ceil(self) -> Self;
+    /// The nearest integer, with ties to even.
+    fn round(self) -> Self;
+    fn abs(self) -> Self;
+    /// The value, negated where `sign` has its sign bit set.
+    fn flip_sign(self, sign: Self) -> Self;
+    /// `self × 2^power`, for an integral power from −252 to 252.
+    fn scale(self, power: Self) -> Self;
+    /// `floor(log₂ self)` of a positive normal number.
+    fn exponent(self) -> Self;
+    fn lt(self, other: Self) -> Self::Mask;
+    fn le(self, other: Self) -> Self::Mask;
+    fn eq(self, other: Self) -> Self::Mask;
+    fn select(mask: Self::Mask, then: Self, otherwise: Self) -> Self;
+    /// The first halves of the two, lane by lane in turn, and the second halves.
+    fn interleave(self, other: Self) -> (Self, Self);
+    /// The lanes that the integral values in `lanes` name.
+    fn permute(self, lanes: Self) -> Self;
+
+    /// The lesser, or NaN if either is.
+    #[inline(always)]
+    fn min(self, other: Self) -> Self {
+        Self::select(self.eq(self), self.min_or(other), self)
+    }
+
+    /// The greater, or NaN if either is.
+    #[inline(always)]
+    fn max(self, other: Self) -> Self {
+        Self::select(self.eq(self), self.max_or(other), self)
+    }
+}
+
+/// Defines methods that are one expression of intrinsics, on a type whose values prove that the processor has them.
+#[cfg(target_arch = "x86_64")]
+macro_rules! intrinsics {
+    ($(fn $name:ident($($parameter:tt)*) -> $result:ty { $body:expr })*) => {$(
+        #[inline(always)]
+        fn $name($($parameter)*) -> $result {
+            // SAFETY: a token or a vector exists only after its instruction set was detected.
+            unsafe { $body }
+        }
+    )*};
+}
+
+#[cfg(target_arch = "x86_64")]
+macro_rules! operators {
+    ($vector:ident: $($operator:ident::$method:ident = $intrinsic:ident),*) => {$(
+        impl std::ops::$operator for $vector {
+            type Output = Self;
+            intrinsics! { fn $method(self, other: Self) -> Self { Self($intrinsic(self.0, other.0)) } }
+        }
+    )*};
+}
+
+#[cfg(target_arch = "x86_64")]
+use {intrinsics, operators};
+
+/// Starts to bring a cache line near. Any address will do.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast())
+    };
+    let _ = address;
+}
+
+/// Orders this thread's [streaming stores](Simd::stream) before whatever it does next.
+#[inline]
+pub(crate) fn fence() {
+    // SAFETY: every x86-64 processor has SSE.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_sfence()
+    };
+}

@@ -1,0 +1,131 @@
+//! How the tiles of a surface are found in a tensor.
+
+use ferrodnn_ir::{Kind, Scalar, View};
+
+use crate::kernels::{Extent, Kernels, Operand, Strided, Tile, cell, scalar};
+use crate::scratch::Frame;
+use crate::simd::Cell;
+
+/// A tile of a surface. It moves along the innermost axes of the rows and of the columns alone.
+pub(super) struct Spot<'a> {
+    /// The index of its first point.
+    pub index: &'a [usize],
+    /// Its place in the caller's rectangle.
+    pub row: usize,
+    pub col: usize,
+    pub extent: Extent,
+}
+
+/// A view with the axes of a surface.
+pub(super) struct Access {
+    pub view: View,
+    /// The size of the tensor.
+    pub bytes: usize,
+    row_axis: usize,
+}
+
+impl Access {
+    pub fn new(view: &View, row_axis: usize) -> Self {
+        Self { view: view.clone(), bytes: view.data_type.bytes(view.distinct()), row_axis }
+    }
+
+    pub fn row_stride(&self) -> usize {
+        self.view.strides[self.row_axis]
+    }
+
+    pub fn col_stride(&self) -> usize {
+        self.view.strides[self.view.strides.len() - 1]
+    }
+
+    /// Whether the tensor's rows are tiles as they stand.
+    pub fn holds_tiles<E: Cell>(&self) -> bool {
+        self.view.data_type == E::TYPE && (self.col_stride() == 1 || self.view.dims.last() == Some(&1))
+    }
+
+    #[inline]
+    pub fn strided(&self, frame: Frame, index: &[usize]) -> Strided {
+        Strided {
+            row_stride: self.row_stride(),
+            col_stride: self.col_stride(),
+            ..Strided::within(frame.memory, &self.view, self.view.position(index))
+        }
+    }
+
+    /// Loads a tile of a tensor that has one element for each block.
+    ///
+    /// # Safety
+    /// As for [`load`], of the spot.
+    pub unsafe fn load_blocks<E: Cell>(
+        &self,
+        kernels: &dyn Kernels<E>,
+        frame: Frame,
+        blocks: &[usize],
+        spot: &Spot,
+        to: Tile<E>,
+    ) {
+        let (view, col_axis) = (&self.view, blocks.len() - 1);
+        let first: usize =
+            spot.index.iter().zip(blocks).zip(&view.strides).map(|((i, block), stride)| i / block * stride).sum();
+        // The runs along an axis within which the position moves evenly: where each starts, its length, position and stride.
+        let runs = |axis: usize, len: usize| {
+            let (block, stride, skipped) = (blocks[axis], view.strides[axis], spot.index[axis] % blocks[axis]);
+            let (run, within) = if block == 1 { (len, stride) } else { (block, 0) };
+            (0..(skipped + len).div_ceil(run)).map(move |number| {
+                let start = (number * run).saturating_sub(skipped);
+                (start, len.min((number + 1) * run - skipped) - start, number * stride, within)
+            })
+        };
+        for (row, rows, down, row_stride) in runs(self.row_axis, spot.extent.rows) {
+            for (col, cols, across, col_stride) in runs(col_axis, spot.extent.cols) {
+                let from = Strided {
+                    row_stride,
+                    col_stride,
+                    ..Strided::within(frame.memory, view, view.offset + first + down + across)
+                };
+                // SAFETY: the run lies within the spot, for which the caller vouches.
+                unsafe { load(kernels, from, to.from(row, col), Extent { rows, cols }) };
+            }
+        }
+    }
+}
+
+/// Whether cells hold a tensor's elements as the bits of integers, which the kernels do not convert.
+fn holds_bits<E: Cell>(tile: Strided) -> bool {
+    E::IS_DOUBLE && Kind::of(tile.data_type) == Kind::Int
+}
+
+/// # Safety
+/// As for [`Kernels::load`].
+#[inline]
+pub(super) unsafe fn load<E: Cell>(kernels: &dyn Kernels<E>, from: Strided, to: Tile<E>, extent: Extent) {
+    // SAFETY: the caller vouches for both tiles.
+    unsafe {
+        if holds_bits::<E>(from) {
+            extent.for_each(|row, col| {
+                *to.at(row, col) = cell(Scalar::load(from.data_type, from.buffer, from.index(row, col)), Kind::Int)
+            });
+        } else {
+            kernels.load(from, to, extent);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`Kernels::store`].
+#[inline]
+pub(super) unsafe fn store<E: Cell>(
+    kernels: &dyn Kernels<E>,
+    from: Operand<E>,
+    to: Strided,
+    extent: Extent,
+    streaming: bool,
+) {
+    // SAFETY: the caller vouches for both tiles.
+    unsafe {
+        if holds_bits::<E>(to) {
+            extent.for_each(|row, col| to.write(row, col, scalar(from.cell(row, col), Kind::Int)));
+        } else {
+            kernels.store(from, to, extent, streaming);
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! Turns a body into instructions on tiles.
+
+use ferrodnn_ir::{Binary, Body, Kind, Op, Precision, Reduction, Scalar, Store, ValueId, View};
+
+use super::access::Access;
+use crate::kernels::{Along, Function, cell};
+use crate::simd::Cell;
+
+/// Whether a value changes from row to row of a tile, and from column to column. Only what changes is computed.
+///
+/// A value that changes one way has its cells adjacent, whichever way that is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub by_row: bool,
+    pub by_col: bool,
+}
+
+impl Shape {
+    pub const FULL: Self = Self { by_row: true, by_col: true };
+
+    /// That of the results of a reduction.
+    pub fn of_fold(along: Along) -> Self {
+        Self { by_row: along == Along::Rows, by_col: along == Along::Columns }
+    }
+
+    fn or(self, other: Self) -> Self {
+        Self { by_row: self.by_row | other.by_row, by_col: self.by_col | other.by_col }
+    }
+}
+
+/// A value that the caller has in a port.
+#[derive(Clone, Copy)]
+pub(crate) struct Given {
+    pub value: ValueId,
+    pub port: usize,
+    pub shape: Shape,
+}
+
+/// What becomes of a value.
+#[derive(Clone)]
+pub(crate) enum Output {
+    Store(Store),
+    Port {
+        value: ValueId,
+        port: usize,
+    },
+    /// Two bfloat16 values go to a port in one cell.
+    Pairs {
+        low: ValueId,
+        high: ValueId,
+        port: usize,
+    },
+    /// It is taken into the [state](crate::kernels::Fold::state) in a port.
+    Fold {
+        value: ValueId,
+        port: usize,
+        reduction: Reduction,
+        along: Along,
+    },
+}
+
+/// Where an instruction's value comes from. Operands are the numbers of earlier instructions.
+pub(super) enum Source<E> {
+    Port(usize),
+    Constant(E),
+    /// A tensor, which is used where it is.
+    Tensor(Access),
+    Load(Access),
+    LoadBlocks(Access, Vec<usize>),
+    Index(Vec<usize>),
+    Map(Function, [usize; 3]),
+}
+
+pub(super) struct Instruction<E> {
+    pub source: Source<E>,
+    pub shape: Shape,
+    pub register: usize,
+}
+
+pub(super) enum Sink {
+    Store(Access),
+    Port(usize),
+    Fold { port: usize, reduction: Reduction, kind: Kind, along: Along },
+}
+
+pub(super) struct Code<E> {
+    pub instructions: Vec<Instruction<E>>,
+    /// Where the instructions' values go, in the end. Stores come last, so that one may overwrite an input.
+    pub sinks: Vec<(usize, Sink)>,
+    pub registers: usize,
+    pub row_axis: usize,
+}
+
+impl<E: Cell> Code<E> {
+    /// The body has the axes of a surface, and the stores among `outputs`, in their order.
+    pub fn new(body: &Body, row_axis: usize, given: &[Given], outputs: &[Output]) -> Self {
+        let mut stores = body.stores.iter();
+        let mut code = Self { instructions: Vec::new(), sinks: Vec::new(), registers: 0, row_axis };
+        code.instructions = body.propagate(|op, known: &[Instruction<E>]| {
+            let value = known.len();
+            match given.iter().find(|given| given.value == value) {
+                Some(given) => Instruction { source: Source::Port(given.port), shape: given.shape, register: 0 },
+                None => code.translate(
+                    body,
+                    op,
+                    known,
+                    body.stores.len() > 1 && body.stores.iter().any(|store| store.value == value),
+                ),
+            }
+        });
+        for output in outputs {
+            let sink = match *output {
+                Output::Store(ref store) => {
+                    (store.value, Sink::Store(code.access(&stores.next().expect("the body has it").view)))
+                }
+                Output::Port { value, port } => (value, Sink::Port(port)),
+                Output::Fold { value, port, reduction, along } => {
+                    (value, Sink::Fold { port, reduction, kind: body.kind(value), along })
+                }
+                Output::Pairs { low, high, port } => {
+                    code.instructions.push(map(Function::Pair, [low, high, high], &code.instructions));
+                    (code.instructions.len() - 1, Sink::Port(port))
+                }
+            };
+            code.sinks.push(sink);
+        }
+        code.sinks.sort_by_key(|(_, sink)| matches!(sink, Sink::Store(_)));
+        code.simplify();
+        code.assign_registers();
+        code
+    }
+
+    fn access(&self, view: &View) -> Access {
+        Access::new(view, self.row_axis)
+    }
+
+    /// With `must_copy`, a load is not left in its tensor, where another store might overwrite it first.
+    fn translate(&self, body: &Body, op: &Op, known: &[Instruction<E>], must_copy: bool) -> Instruction<E> {
+        let shape = op.strides().map_or(Shape::default(), |strides| Shape {
+            by_row: strides[self.row_axis] != 0,
+            by_col: strides[strides.len() - 1] != 0,
+        });
+        let leaf = |source, shape| Instruction { source, shape, register: 0 };
+        match *op {
+            Op::Constant(constant) => leaf(Source::Constant(cell(constant, body.kind(known.len()))), shape),
+            Op::Load(ref view) => {
+                let access = self.access(view);
+                let step = if shape.by_col { access.col_stride() } else { access.row_stride() };
+                let is_usable = view.data_type == E::TYPE && step <= 1 && !must_copy;
+                leaf(if is_usable { Source::Tensor(access) } else { Source::Load(access) }, shape)
+            }
+            Op::LoadBlock(ref view, ref blocks) => {
+                leaf(Source::LoadBlocks(self.access(view), blocks.clone()), Shape::FULL)
+            }
+            Op::Index(ref weights) => leaf(Source::Index(weights.clone()), shape),
+            // The outputs need none of these that is not given.
+            Op::Product(_) | Op::Reduce(..) => leaf(Source::Constant(E::default()), shape),
+            Op::Unary(function, x) => map(Function::Unary(function, body.kind(x)), [x; 3], known),
+            Op::Binary(function, x, y) => map(Function::Binary(function, body.kind(x)), [x, y, y], known),
+            Op::Select(x, y, z) => map(Function::Select, [x, y, z], known),
+            Op::Cast(to, x) => map(Function::Cast { from: body.kind(x), to }, [x; 3], known),
+            Op::Round(data_type, x) => map(Function::Round(data_type), [x; 3], known),
+            Op::RoundUp(data_type, x) => map(Function::RoundUp(data_type), [x; 3], known),
+            Op::Uniform(x, y, z) => map(Function::Uniform, [x, y, z], known),
+        }
+    }
+
+    /// By instruction, the last one that reads it, and whether that is the only one. The sinks come after them all.
+    fn last_readers(&self) -> Vec<Option<(usize, bool)>> {
+        let mut readers = vec![None; self.instructions.len()];
+        self.sinks.iter().for_each(|&(value, _)| readers[value] = Some((usize::MAX, false)));
+        for (at, instruction) in self.instructions.iter().enumerate().rev() {
+            for &x in instruction.operands().iter().filter(|_| readers[at].is_some()).collect::<Vec<_>>() {
+                readers[x] = Some(readers[x].map_or((at, true), |(last, is_only)| (last, is_only && last == at)));
+            }
+        }
+        readers
+    }
+
+    /// Joins products to the sums that are their only readers, and drops what nothing reads.
+    fn simplify(&mut self) {
+        const ADD: Function = Function::Binary(Binary::Add, Kind::Float);
+        const MUL: Function = Function::Binary(Binary::Mul, Kind::Float);
+        let readers = self.last_readers();
+        for at in 0..self.instructions.len() {
+            let Instruction { source: Source::Map(ADD, [x, y, _]), shape, .. } = self.instructions[at] else {
+                continue;
+            };
+            for (product, term) in [(x, y), (y, x)] {
+                if let Instruction { source: Source::Map(MUL, [a, b, _]), shape: own, .. } = self.instructions[product]
+                    && (own, readers[product]) == (shape, Some((at, true)))
+                {
+                    self.instructions[at].source = Source::Map(Function::MulAdd, [a, b, term]);
+                }
+            }
+        }
+        let (readers, mut numbers) = (self.last_readers(), Vec::new());
+        for (mut instruction, reader) in std::mem::take(&mut self.instructions).into_iter().zip(readers) {
+            numbers.push(self.instructions.len());
+            if let Source::Map(_, operands) = &mut instruction.source {
+                *operands = operands.map(|x| numbers[x]);
+            }
+            self.instructions.extend(reader.map(|_| instruction));
+        }
+        self.sinks.iter_mut().for_each(|(value, _)| *value = numbers[*value]);
+    }
+
+    /// Reuses registers as soon as it can, so that few of them share the first-level cache.
+    fn assign_registers(&mut self) {
+        let readers = self.last_readers();
+        let mut free: Vec<(usize, Shape)> = Vec::new();
+        for at in 0..self.instructions.len() {
+            let mut dying = self.instructions[at].operands().to_vec();
+            dying.retain(|&x| self.instructions[x].takes_register() && readers[x].is_some_and(|(last, _)| last == at));
+            dying.sort_unstable();
+            dying.dedup();
+            free.extend(dying.iter().map(|&x| (self.instructions[x].register, self.instructions[x].shape)));
+            // A result may take the place of an operand only if it has the same shape, so registers keep theirs.
+            let instruction = &mut self.instructions[at];
+            if instruction.takes_register() {
+                let reused =
+                    free.iter().rposition(|&(_, shape)| shape == instruction.shape).map(|at| free.remove(at).0);
+                instruction.register = reused.unwrap_or(self.registers);
+                self.registers += usize::from(reused.is_none());
+            }
+        }
+    }
+}
+
+fn map<E>(function: Function, operands: [usize; 3], known: &[Instruction<E>]) -> Instruction<E> {
+    let shape = operands.iter().fold(Shape::default(), |shape, &x| shape.or(known[x].shape));
+    Instruction { source: Source::Map(function, operands), shape, register: 0 }
+}
+
+impl<E> Instruction<E> {
+    fn operands(&self) -> &[usize] {
+        if let Source::Map(_, operands) = &self.source { operands } else { &[] }
+    }
+
+    pub fn takes_register(&self) -> bool {
+        !matches!(self.source, Source::Port(_) | Source::Constant(_) | Source::Tensor(_))
+    }
+}
+
+/// Whether a body needs `f64` cells: for its floats, or for integers that an `f32` may not hold exactly.
+pub(crate) fn needs_doubles(dims: &[usize], body: &Body) -> bool {
+    const EXACT: usize = 1 << f32::MANTISSA_DIGITS;
+    let is_integer = |value| body.kind(value) == Kind::Int;
+    body.precision == Precision::Double
+        || body.ops.iter().enumerate().any(|(value, op)| match op {
+            Op::Constant(Scalar::Int(constant)) => constant.unsigned_abs() > EXACT as u64,
+            Op::Load(view) | Op::LoadBlock(view, _) => is_integer(value) && view.data_type.bits() > 8,
+            Op::Index(weights) => {
+                weights.iter().zip(dims).map(|(weight, size)| weight * (size - 1)).sum::<usize>() > EXACT
+            }
+            Op::Binary(Binary::Min | Binary::Max, ..) => false,
+            Op::Unary(..) | Op::Binary(..) | Op::Reduce(..) => is_integer(value),
+            Op::Uniform(..) => true,
+            _ => false,
+        })
+}

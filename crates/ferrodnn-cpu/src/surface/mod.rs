@@ -1,0 +1,234 @@
+//! Scalar code over a space that is seen as a batch of matrices.
+//!
+//! The planners think in matrices of cells, and tensors have any rank, strides and type. A [`Surface`] joins the two: it
+//! runs a body on any rectangle of one matrix, with some values coming from or going to tiles that the caller holds.
+
+mod access;
+mod code;
+mod formula;
+mod machine;
+
+use std::ops::Range;
+
+use ferrodnn_ir::{Body, Kind, Op, Store, View};
+
+pub(crate) use code::{Given, Output, Shape, needs_doubles};
+pub(crate) use formula::{Formula, as_pairs};
+
+use self::access::Spot;
+use self::machine::{CELLS, Machine};
+use crate::kernels::{Extent, Tile};
+use crate::scratch::Frame;
+use crate::simd::Cell;
+use crate::step::Planner;
+
+/// Each axis that a surface keeps has two points or more, but for one in each of its three groups.
+const MOST_AXES: usize = usize::BITS as usize + 3;
+
+/// The axes of a space that number its matrices, their rows and their columns, each in row-major order.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Axes {
+    pub batch: Vec<usize>,
+    pub rows: Vec<usize>,
+    pub cols: Vec<usize>,
+}
+
+impl Axes {
+    pub fn new(
+        batch: impl IntoIterator<Item = usize>,
+        rows: impl IntoIterator<Item = usize>,
+        cols: impl IntoIterator<Item = usize>,
+    ) -> Self {
+        Self { batch: Vec::from_iter(batch), rows: Vec::from_iter(rows), cols: Vec::from_iter(cols) }
+    }
+
+    pub fn transposed(&self) -> Self {
+        Self { batch: self.batch.clone(), rows: self.cols.clone(), cols: self.rows.clone() }
+    }
+
+    /// The numbers of matrices, rows and columns.
+    pub fn sizes(&self, dims: &[usize]) -> [usize; 3] {
+        [&self.batch, &self.rows, &self.cols].map(|axes| axes.iter().map(|&axis| dims[axis]).product())
+    }
+}
+
+/// What a surface computes.
+pub(crate) struct Task<'a> {
+    pub dims: &'a [usize],
+    /// The operations; its stores are only those among the outputs.
+    pub body: &'a Body,
+    pub given: Vec<Given>,
+    pub outputs: Vec<Output>,
+}
+
+/// The caller's tiles, by number. Each starts at the first row and column of the rectangle.
+pub(crate) type Ports<'a, E> = &'a dyn Fn(usize) -> Tile<E>;
+
+pub(crate) struct Surface<E: 'static> {
+    /// The axes that are left after joining all that can be: those of the batch, then the rows, then the columns.
+    dims: Vec<usize>,
+    groups: [Range<usize>; 3],
+    widest: Option<usize>,
+    machine: Machine<E>,
+}
+
+impl<E: Cell> Surface<E> {
+    pub fn new(planner: &mut Planner, task: Task, axes: &Axes) -> Self {
+        let Task { dims, body, given, outputs } = task;
+        let stores = outputs
+            .iter()
+            .filter_map(|output| if let Output::Store(store) = output { Some(store.clone()) } else { None });
+        let body = Body { stores: stores.collect(), ..body.clone() };
+
+        // A joined axis moves as the innermost of its parts.
+        let mut joined: Vec<(usize, Option<usize>)> = Vec::new();
+        let groups = [&axes.batch, &axes.rows, &axes.cols].map(|group| {
+            let start = joined.len();
+            for &axis in group.iter().filter(|&&axis| dims[axis] > 1) {
+                match joined[start..].last_mut() {
+                    Some((size, Some(outer))) if body.can_join(*outer, axis, dims[axis]) => {
+                        (*size, *outer) = (*size * dims[axis], axis)
+                    }
+                    _ => joined.push((dims[axis], Some(axis))),
+                }
+            }
+            if joined.len() == start {
+                joined.push((1, None));
+            }
+            start..joined.len()
+        });
+        let pick = |per_axis: &[usize], absent| {
+            Some(joined.iter().map(|(_, axis)| axis.map_or(absent, |axis| per_axis[axis])).collect())
+        };
+        let dims: Vec<usize> = joined.iter().map(|&(size, _)| size).collect();
+        let body =
+            body.reindexed(&dims, |strides| pick(strides, 0), |blocks| pick(blocks, 1)).expect("picking cannot fail");
+        let code = code::Code::new(&body, groups[1].end - 1, &given, &outputs);
+        Self { dims, groups, widest: None, machine: Machine::new(planner, code) }
+    }
+
+    /// The surface whose [`read`](Self::read) gives a formula's values.
+    pub fn reader(planner: &mut Planner, formula: &Formula, axes: &Axes) -> Self {
+        let task =
+            Task { dims: &formula.dims, body: &formula.body, given: Vec::new(), outputs: vec![formula.output.clone()] };
+        Self::new(planner, task, axes)
+    }
+
+    /// The surface that makes a body's stores, with each [`Op::Product`] from the port of that number.
+    pub fn epilogue(planner: &mut Planner, dims: &[usize], body: &Body, axes: &Axes) -> Self {
+        let given = body.ops.iter().enumerate().filter_map(|(value, op)| match *op {
+            Op::Product(port) => Some(Given { value, port, shape: Shape::FULL }),
+            _ => None,
+        });
+        let outputs = body.stores.iter().cloned().map(Output::Store).collect();
+        Self::new(planner, Task { dims, body, given: given.collect(), outputs }, axes)
+    }
+
+    /// The surface whose [`write`](Self::write) stores floats in a view.
+    pub fn writer(planner: &mut Planner, view: &View, axes: &Axes) -> Self {
+        let mut body = Body { ops: vec![Op::Product(0)], ..Body::default() };
+        let value = body.cast(0, Kind::of(view.data_type));
+        body.stores.push(Store { view: view.clone(), value, across_rows: false });
+        Self::epilogue(planner, &view.dims, &body, axes)
+    }
+
+    /// The same surface, worked on in tiles of at most this many columns, and so of more rows.
+    pub fn at_most_wide(self, cols: usize) -> Self {
+        Self { widest: Some(cols), ..self }
+    }
+
+    /// Sets a group's part of `index` from a position, and says how many positions are left on its innermost axis.
+    #[inline]
+    fn place(&self, group: usize, mut position: usize, index: &mut [usize]) -> usize {
+        let Range { start, end } = self.groups[group];
+        for axis in (start + 1..end).rev() {
+            (position, index[axis]) = (position / self.dims[axis], position % self.dims[axis]);
+        }
+        index[start] = position;
+        self.dims[end - 1] - index[end - 1]
+    }
+
+    /// Runs the task on a rectangle of one matrix.
+    ///
+    /// # Safety
+    /// The frame must be of the step that this was planned for, the rectangle lie in the matrix, and the ports cover it.
+    /// What is stored must be this thread's alone.
+    pub unsafe fn apply(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, ports: Ports<E>) {
+        if cols.is_empty() {
+            return;
+        }
+        let most = match self.widest {
+            None if self.machine.only_moves() => Extent { rows: usize::MAX, cols: usize::MAX },
+            widest => {
+                let cols = widest.unwrap_or(CELLS).min(cols.len()).min(self.dims[self.dims.len() - 1]);
+                Extent { rows: CELLS / cols, cols }
+            }
+        };
+        let index = &mut [0; MOST_AXES][..self.dims.len()];
+        self.place(0, batch, index);
+        let mut row = 0;
+        while row < rows.len() {
+            let height = self.place(1, rows.start + row, index).min(rows.len() - row).min(most.rows);
+            let mut col = 0;
+            while col < cols.len() {
+                let width = self.place(2, cols.start + col, index).min(cols.len() - col).min(most.cols);
+                let spot = Spot { index, row, col, extent: Extent { rows: height, cols: width } };
+                // SAFETY: the spot lies in the rectangle, for which the caller vouches, and fits the machine's registers.
+                unsafe { self.machine.run(frame, &spot, ports) };
+                col += width;
+            }
+            row += height;
+        }
+    }
+
+    /// [`apply`](Self::apply), for a reader.
+    #[inline]
+    pub unsafe fn read(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, to: Tile<E>) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.apply(frame, batch, rows, cols, &|_| to) }
+    }
+
+    /// [`apply`](Self::apply), for a writer or the epilogue of one product.
+    #[inline]
+    pub unsafe fn write(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, from: Tile<E>) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.apply(frame, batch, rows, cols, &|_| from) }
+    }
+
+    /// Whether the task only moves cells between a port and a tensor whose rows are tiles as they stand.
+    pub fn is_direct(&self) -> bool {
+        self.groups[2].len() == 1 && self.machine.direct().is_some()
+    }
+
+    /// In a [direct](Self::is_direct) surface, the tensor from this row and column on, and how many rows keep its pitch.
+    #[inline]
+    pub fn in_place(&self, frame: Frame, batch: usize, row: usize, col: usize) -> Option<(Tile<E>, usize)> {
+        let access = self.machine.direct().filter(|_| self.groups[2].len() == 1)?;
+        let index = &mut [0; MOST_AXES][..self.dims.len()];
+        let [_, rows, _] = [(0, batch), (1, row), (2, col)].map(|(group, position)| self.place(group, position, index));
+        Some((access.strided(frame, index).as_tile(), rows))
+    }
+
+    /// The tensor itself, if [`in_place`](Self::in_place) gives all these rows.
+    #[inline]
+    pub fn whole_in_place(&self, frame: Frame, batch: usize, rows: &Range<usize>, col: usize) -> Option<Tile<E>> {
+        self.in_place(frame, batch, rows.start, col).filter(|&(_, regular)| regular >= rows.len()).map(|(tile, _)| tile)
+    }
+
+    /// [`read`](Self::read), unless the values can be used where they are. Says where they are.
+    #[inline]
+    pub unsafe fn fetch(
+        &self,
+        frame: Frame,
+        batch: usize,
+        rows: Range<usize>,
+        cols: Range<usize>,
+        spare: Tile<E>,
+    ) -> Tile<E> {
+        self.whole_in_place(frame, batch, &rows, cols.start).unwrap_or_else(|| {
+            // SAFETY: the caller's promise is passed on.
+            unsafe { self.read(frame, batch, rows, cols, spare) };
+            spare
+        })
+    }
+}

@@ -1,0 +1,194 @@
+//! A program with random layouts and inputs, and its comparison with the interpreter.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::RangeInclusive;
+
+use fastrand::Rng;
+use ferrodnn_cpu::{Cpu, Isa};
+use ferrodnn_ir::{
+    BufferId, CompileOptions, DataType, Device, Executable, Interpreter, Program, Role, Scalar, View, for_each_index,
+};
+
+/// Fills outputs beforehand, so that a write to a gap or a missing one shows.
+const UNTOUCHED: u8 = 0x5a;
+
+pub struct Case {
+    pub random: Rng,
+    pub program: Program,
+    /// The type of most tensors.
+    pub data_type: DataType,
+    inputs: HashMap<BufferId, Vec<u8>>,
+    outputs: Vec<View>,
+}
+
+/// Checks `count` cases, and that some kernel's method mentioned each of `methods`.
+/// `FERRODNN_TEST_SEEDS=FIRST..END` checks others.
+pub fn check(count: u64, methods: &[&str], build: impl Fn(&mut Case)) {
+    let chosen = std::env::var("FERRODNN_TEST_SEEDS").ok();
+    let seeds = chosen
+        .as_ref()
+        .and_then(|text| text.split_once(".."))
+        .map(|(first, end)| first.parse().unwrap()..end.parse().unwrap());
+    let mut used = BTreeSet::new();
+    for seed in seeds.unwrap_or(0..count) {
+        let mut random = Rng::with_seed(seed);
+        let data_type =
+            [DataType::BFloat16, DataType::BFloat16, DataType::Half, DataType::Double].get(random.usize(..10)).copied();
+        let mut case = Case {
+            random,
+            program: Program::default(),
+            data_type: data_type.unwrap_or(DataType::Float),
+            inputs: HashMap::new(),
+            outputs: Vec::new(),
+        };
+        case.program.begin_node("node", DataType::Float);
+        build(&mut case);
+        used.extend(case.compare(seed));
+    }
+    for method in methods.iter().filter(|_| chosen.is_none()) {
+        assert!(used.iter().any(|used| used.contains(method)), "no case ran with {method:?}");
+    }
+}
+
+impl Case {
+    pub fn one_in(&mut self, count: usize) -> bool {
+        self.random.usize(..count) == 0
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.random.usize(..choices.len())]
+    }
+
+    /// A size that is as likely to be small as large.
+    pub fn size(&mut self, range: RangeInclusive<usize>) -> usize {
+        let (least, most) = (*range.start() as f64, *range.end() as f64 + 1.0);
+        (least * (most / least).powf(self.random.f64())) as usize
+    }
+
+    /// Row-major, with the second axis innermost, or in any order; sometimes with gaps.
+    fn strides(&mut self, dims: &[usize]) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..dims.len()).collect();
+        match self.random.usize(..5) {
+            0 => self.random.shuffle(&mut order),
+            1 | 2 if dims.len() > 1 => order[1..].rotate_left(1),
+            _ => {}
+        }
+        let (mut strides, mut step, has_gaps) = (vec![0; dims.len()], 1, self.one_in(5));
+        for &axis in order.iter().rev() {
+            strides[axis] = step + if has_gaps { self.random.usize(..2) } else { 0 };
+            step = strides[axis] * dims[axis];
+        }
+        strides
+    }
+
+    pub fn input(&mut self, dims: &[usize]) -> View {
+        self.input_of(self.data_type, dims, |random| 2.0 * random.f64() - 1.0)
+    }
+
+    /// Its gaps hold NaN, where the type has one.
+    pub fn input_of(&mut self, data_type: DataType, dims: &[usize], mut value: impl FnMut(&mut Rng) -> f64) -> View {
+        let strides = self.strides(dims);
+        let view = self.program.input("input", data_type, dims, &strides);
+        let mut bytes = vec![0xff; data_type.bytes(view.span())];
+        for_each_index(dims, |index| {
+            Scalar::Float(value(&mut self.random)).write(data_type, &mut bytes, view.position(index))
+        });
+        self.inputs.insert(view.buffer, bytes);
+        view
+    }
+
+    pub fn integers(&mut self, dims: &[usize], range: RangeInclusive<i64>) -> View {
+        self.input_of(DataType::Int32, dims, |random| random.i64(range.clone()) as f64)
+    }
+
+    pub fn output(&mut self, dims: &[usize]) -> View {
+        self.output_of(self.data_type, dims)
+    }
+
+    pub fn output_of(&mut self, data_type: DataType, dims: &[usize]) -> View {
+        let strides = self.strides(dims);
+        self.outputs.push(self.program.output("output", data_type, dims, &strides));
+        self.outputs[self.outputs.len() - 1].clone()
+    }
+
+    pub fn temporary(&mut self, dims: &[usize]) -> View {
+        let data_type = if self.data_type == DataType::Double { DataType::Double } else { DataType::Float };
+        self.program.temporary("temporary", data_type, dims, &ferrodnn_ir::packed_strides(dims))
+    }
+
+    /// A view whose values reach an output: as they are, or through a bias along `axis`, a residual and a ReLU.
+    pub fn with_epilogue(&mut self, dims: &[usize], axis: usize, produce: impl FnOnce(&mut Program, &View)) {
+        let output = self.output(dims);
+        if self.random.bool() {
+            return produce(&mut self.program, &output);
+        }
+        let along: Vec<_> = (0..dims.len()).map(|at| if at == axis { dims[at] } else { 1 }).collect();
+        let (sums, bias, residual) = (self.temporary(dims), self.input(&along), self.input(dims));
+        produce(&mut self.program, &sums);
+        let space = ferrodnn_ir::Space::new(dims);
+        space.store(&output, (space.load(&sums) + space.load(&bias)).max(0.0) + space.load(&residual));
+        self.program.push_loop(space);
+    }
+
+    /// The bytes of every buffer after a run.
+    fn run(&self, executable: &dyn Executable) -> Vec<Vec<u8>> {
+        let mut bytes = vec![Vec::new(); self.program.buffers().len()];
+        self.inputs.iter().for_each(|(id, input)| bytes[id.index()] = input.clone());
+        for (bytes, buffer) in
+            bytes.iter_mut().zip(self.program.buffers()).filter(|(_, buffer)| buffer.role == Role::Output)
+        {
+            *bytes = vec![UNTOUCHED; buffer.data_type.bytes(buffer.len)];
+        }
+        let addresses: Vec<_> = bytes.iter_mut().map(|bytes| bytes.as_mut_ptr()).collect();
+        let mut workspace = vec![0xff; executable.workspace_size()];
+        // SAFETY: every buffer is whole, apart from the others, and aligned by the allocator.
+        unsafe { executable.run(&addresses, workspace.as_mut_ptr(), std::ptr::null_mut()) }.unwrap();
+        bytes
+    }
+
+    fn compare(&mut self, seed: u64) -> Vec<String> {
+        let expected = self.run(&*Interpreter.compile(&self.program, &CompileOptions::default()).unwrap());
+        let mut methods = Vec::new();
+        for isa in Isa::available() {
+            let (threads, cache) = (self.pick(&[1, 2, 3, 7]), self.pick(&[16 << 10, 64 << 10, 1 << 20]));
+            let (has_constants, workspace_limit) = (self.one_in(4), self.one_in(8).then_some(100_000));
+            let constants = self.inputs.iter().filter(|_| has_constants).map(|(&id, bytes)| (id, &bytes[..])).collect();
+            let options = CompileOptions { constants, workspace_limit, ..CompileOptions::default() };
+            let executable = Cpu::new(isa, threads).with_cache(cache).compile(&self.program, &options).unwrap();
+            let reports: Vec<_> =
+                (0..executable.program().kernels().len()).map(|at| executable.report(at).method).collect();
+            let got = self.run(&*executable);
+            assert!(got == self.run(&*executable), "seed {seed}: two runs differ with {reports:?}");
+            for view in &self.outputs {
+                if let Err(difference) = agree(view, &got[view.buffer.index()], &expected[view.buffer.index()]) {
+                    panic!("seed {seed}: {difference} of {view:?} with {reports:?}\n{:?}", self.program.kernels());
+                }
+            }
+            methods.extend(reports);
+        }
+        methods
+    }
+}
+
+/// Elements may differ by a step of their type, and by the rounding of sums as large as the typical one.
+fn agree(view: &View, got: &[u8], expected: &[u8]) -> Result<(), String> {
+    let (step, noise) = match view.data_type {
+        DataType::Double => (0.0, 1e-12),
+        DataType::Float => (0.0, 2e-5),
+        DataType::Half => (2f64.powi(-10), 2e-5),
+        DataType::BFloat16 => (2f64.powi(-7), 2e-5),
+        _ => (0.0, 0.0),
+    };
+    let (read, untouched) = (|bytes, at| Scalar::read(view.data_type, bytes, at).as_f64(), [UNTOUCHED; 8]);
+    let is_ordinary = |value: &f64| value.abs() < 1e9 && *value != read(&untouched, 0);
+    let squares: Vec<f64> =
+        (0..view.span()).map(|at| read(expected, at)).filter(is_ordinary).map(|value| value * value).collect();
+    let typical = (squares.iter().sum::<f64>() / squares.len().max(1) as f64).sqrt().max(1.0);
+    let mut pairs = (0..view.span()).map(|at| (at, read(got, at), read(expected, at)));
+    let is_near = |a: f64, b: f64| {
+        a == b
+            || (a.is_nan() && b.is_nan())
+            || (b.is_finite() && (a - b).abs() <= step * b.abs() + noise * (typical + b.abs()))
+    };
+    pairs.find(|&(_, a, b)| !is_near(a, b)).map_or(Ok(()), |(at, a, b)| Err(format!("{a} is not {b} at element {at}")))
+}

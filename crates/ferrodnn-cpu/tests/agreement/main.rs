@@ -1,0 +1,8 @@
+//! Seeded random primitives give what the interpreter does, on every instruction set and however they are cut up.
+
+mod attention;
+mod case;
+mod convolution;
+mod loops;
+mod pooling;
+mod product;

@@ -1,0 +1,81 @@
+use ferrodnn_ir::{Form, Routing, Space, View};
+
+use crate::case::{Case, check};
+
+/// Sizes that are often whole vectors, or even.
+fn side(case: &mut Case, most: usize) -> usize {
+    case.size(1..=most).next_multiple_of(case.pick(&[1, 1, 2, 16]))
+}
+
+/// A factor that is stored, or computed from one that is.
+fn factor(case: &mut Case, dims: &[usize]) -> View {
+    let stored = case.input(dims);
+    if !case.one_in(5) {
+        return stored;
+    }
+    let (space, computed) = (Space::new(dims), case.temporary(dims));
+    space.store(&computed, space.load(&stored).max(0.0));
+    case.program.push_loop(space);
+    computed
+}
+
+#[test]
+fn matrices() {
+    check(250, &["matrix product", "split in"], |case| {
+        let [m, n, k] =
+            case.pick(&[[200, 200, 200], [20, 600, 200], [600, 20, 200], [30, 30, 5000]]).map(|most| side(case, most));
+        let batch = [case.pick(&[1, 1, 2]), case.pick(&[1, 1, 3])];
+        let [a, b] = [[m, k], [k, n]].map(|matrix| {
+            let own = batch.map(|size| case.pick(&[1, size]));
+            factor(case, &[own, matrix].concat())
+        });
+        let dims = [a.dims[0].max(b.dims[0]), a.dims[1].max(b.dims[1]), m, n];
+        case.with_epilogue(&dims, 3, |program, sums| program.push_matmul(&a, &b, sums));
+    });
+}
+
+#[test]
+fn gated_pairs() {
+    check(40, &["matrix product"], |case| {
+        let [m, n, k] = [100, 200, 600].map(|most| side(case, most));
+        let (x, output) = (case.input(&[m, k]), case.output(&[m, n]));
+        let [gate, up] = [(); 2].map(|()| {
+            let (weights, sums) = (case.input(&[k, n]), case.temporary(&[m, n]));
+            case.program.push_matmul(&x, &weights, &sums);
+            sums
+        });
+        let space = Space::new(&[m, n]);
+        space.store(&output, space.load(&gate).sigmoid() * space.load(&up));
+        case.program.push_loop(space);
+    });
+}
+
+#[test]
+fn routed_rows() {
+    check(60, &["gathered rows"], |case| {
+        let ([tokens, n, k], experts, top_k) =
+            ([250, 150, 150].map(|most| side(case, most)), case.size(1..=5), case.size(1..=3));
+        let (rows, segments) = (tokens * top_k, experts * case.size(1..=2));
+        let routing = Routing {
+            starts: case.integers(&[segments], -1..=rows as i64 + 1),
+            source: case.random.bool().then(|| case.integers(&[rows], -1..=tokens as i64)),
+            destination: case
+                .random
+                .bool()
+                .then(|| (case.integers(&[rows], -1..=tokens as i64), case.integers(&[rows], -1..=top_k as i64))),
+            top_k,
+        };
+        let (a, b, output) = (case.input(&[tokens, k]), case.input(&[experts, k, n]), case.output(&[rows, n]));
+        case.program.push_contract(Form::Routed(Box::new(routing)), &a, &b, &output);
+    });
+}
+
+#[test]
+fn segments() {
+    check(60, &["matrix product"], |case| {
+        let ([tokens, n, k], experts) = ([600, 150, 100].map(|most| side(case, most)), case.size(1..=5));
+        let starts = case.integers(&[experts], -1..=tokens as i64 + 1);
+        let (a, b, output) = (case.input(&[tokens, k]), case.input(&[tokens, n]), case.output(&[experts, k, n]));
+        case.program.push_contract(Form::Segmented(starts), &a, &b, &output);
+    });
+}
