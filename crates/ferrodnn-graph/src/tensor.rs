@@ -134,6 +134,13 @@ impl Tensor {
         Self { strides: strides.into(), ..self }
     }
 
+    /// Sets strides without gaps, with the last axis innermost: NCHW for an image.
+    #[must_use]
+    pub fn row_major(self) -> Self {
+        let strides = crate::strides::nested(&self.dims, &crate::strides::packed(self.dims.len()));
+        self.strides(strides)
+    }
+
     /// Sets strides without gaps, with axis 1 innermost: NHWC for an image.
     #[must_use]
     pub fn channels_last(self) -> Self {

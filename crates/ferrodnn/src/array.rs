@@ -62,6 +62,14 @@ impl Array {
     }
 }
 
+impl Clone for Array {
+    fn clone(&self) -> Self {
+        let mut copy = Self::zeros(self.layout.clone()).expect("there is memory for a copy");
+        copy.bytes_mut().copy_from_slice(self.bytes());
+        copy
+    }
+}
+
 impl std::fmt::Debug for Array {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Array").field(&self.layout).finish()

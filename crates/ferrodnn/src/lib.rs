@@ -21,6 +21,7 @@ mod log;
 mod plan;
 pub mod plugin;
 mod ranking;
+mod support;
 mod trial;
 mod tuning;
 
@@ -48,6 +49,7 @@ pub mod internal {
     };
     pub use crate::plugin::abi::{Data, text};
     pub use crate::ranking::default_policy_order;
+    pub use crate::support::engine_support;
     pub use crate::trial::{Trial, random_inputs, tolerance};
     pub use crate::tuning::write_atomically;
 }

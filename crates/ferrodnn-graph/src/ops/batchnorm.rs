@@ -100,6 +100,10 @@ impl Operation for Batchnorm {
         Ok(())
     }
 
+    fn declined(&self) -> &'static [&'static str] {
+        &["`peer_stats`"]
+    }
+
     fn sample(draw: &mut Sampler) {
         let (x, dims) = channels::sample_population(draw);
         let [scale, bias, mean, variance] = [(); 4].map(|()| draw.input(&channels::dims(&dims)));

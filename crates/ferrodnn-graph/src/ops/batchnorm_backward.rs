@@ -68,6 +68,10 @@ impl Operation for BatchnormBackward {
         Ok(())
     }
 
+    fn declined(&self) -> &'static [&'static str] {
+        &["`peer_stats`"]
+    }
+
     fn sample(draw: &mut Sampler) {
         let (dy, dims) = channels::sample_population(draw);
         let [scale, mean, inv_variance] = [(); 3].map(|()| draw.input(&channels::dims(&dims)));

@@ -62,6 +62,10 @@ impl Operation for CustomOp {
         draw.add(custom_op("sample.sum".into()).inputs(inputs).outputs(outputs).data(data));
     }
 
+    fn declined(&self) -> &'static [&'static str] {
+        &["an id that is neither registered nor a plugin's"]
+    }
+
     fn needs_declared_strides(&self) -> bool {
         true
     }

@@ -122,6 +122,11 @@ pub(crate) trait Operation {
     where
         Self: Sized;
 
+    /// What is valid, but `lower` refuses. The operation reference lists it.
+    fn declined(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// The inputs for which not just any numbers will do, when they are made up.
     fn domains(&self, _graph: &Graph) -> Vec<(TensorId, Domain)> {
         Vec::new()

@@ -225,6 +225,10 @@ impl Operation for Sdpa {
         Ok(())
     }
 
+    fn declined(&self) -> &'static [&'static str] {
+        &["`block_mask`", "`amax_s` with `sink_token`", "FP8 scaling of a ragged output"]
+    }
+
     fn sample(draw: &mut Sampler) {
         let (q, dims) = Scores::sample_queries(draw);
         let mut op = Self::from_scores(&Scores::sample(draw, q, &dims));

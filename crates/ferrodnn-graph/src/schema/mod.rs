@@ -56,6 +56,11 @@ impl OpSchema {
         Sampler::chain(seed, [self])
     }
 
+    /// What can be stored and is valid, but no engine of ours runs.
+    pub fn declined(&self) -> &'static [&'static str] {
+        self.default_op().operation().declined()
+    }
+
     /// hipDNN's table for the operation, if it has one.
     pub fn table(&self) -> Option<&Table> {
         match &self.storage {

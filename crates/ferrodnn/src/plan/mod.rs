@@ -184,6 +184,26 @@ impl Plan {
     }
 }
 
+/// The kernels, what each has fused, and why engines were passed over.
+impl std::fmt::Display for Plan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (kernels, engine, workspace) = (self.kernels(), self.engine.name(), self.workspace_size());
+        let count = match kernels.len() {
+            _ if !self.engine.is_built_in() => "a plugin's plan".to_owned(),
+            1 => "1 kernel".to_owned(),
+            count => format!("{count} kernels"),
+        };
+        write!(f, "{count} on engine {engine}, with {workspace} bytes of workspace")?;
+        for (number, Kernel { kind, method, nodes, reads, writes, .. }) in (1..).zip(kernels) {
+            write!(f, "\n{number:3}. {kind}: {method}")?;
+            for (heading, names) in [("nodes ", nodes), ("reads ", reads), ("writes", writes)] {
+                write!(f, "\n       {heading} {}", names.join(", ").replace(char::is_control, " "))?;
+            }
+        }
+        self.declined.iter().try_for_each(|(engine, why)| write!(f, "\nengine {} declined: {why}", engine.name()))
+    }
+}
+
 impl std::fmt::Debug for Plan {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Plan").field("engine", &self.engine).field("kernels", &self.kernels()).finish_non_exhaustive()

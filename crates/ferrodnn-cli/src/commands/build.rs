@@ -1,0 +1,25 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::setup::Planning;
+use crate::source;
+
+/// Plan a graph, and save it with its plan in hipDNN's container
+#[derive(clap::Args)]
+pub struct Build {
+    /// A graph file or a MIOpenDriver line
+    graph: PathBuf,
+    /// The file to write, for `--restore` or a program to load
+    output: PathBuf,
+    #[command(flatten)]
+    planning: Planning,
+}
+
+impl Build {
+    pub fn execute(self) -> Result<()> {
+        let source = source::load_one(&self.graph)?;
+        let plan = self.planning.plan(&self.planning.target.open()?, &source).context(source.name.clone())?;
+        source::save(&self.output, &plan.to_bytes()?)
+    }
+}

@@ -1,0 +1,43 @@
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use ferrodnn::internal::{random_inputs, tolerance};
+use ferrodnn::{BuildOptions, Device, Handle};
+
+use crate::setup::Planning;
+
+/// Compare each graph's outputs with the reference engine's, and fail on a mismatch
+#[derive(clap::Args)]
+pub struct Check {
+    /// Graph files, MIOpenDriver lines, or files of such lines
+    #[arg(required = true, value_name = "GRAPH")]
+    graphs: Vec<PathBuf>,
+    /// The seed of the random inputs
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// The greatest relative error that passes [default: a few roundings of the graph's narrowest float]
+    #[arg(long, value_name = "ERROR")]
+    tolerance: Option<f64>,
+    #[command(flatten)]
+    planning: Planning,
+}
+
+impl Check {
+    pub fn execute(self) -> Result<()> {
+        let (handle, plugins) = (self.planning.target.open()?, self.planning.target.plugins()?);
+        let reference = Handle::with_plugins(Device::Cpu, &plugins)?.engine("reference")?;
+        super::for_each_graph(&self.graphs, |source, _| {
+            let plan = self.planning.plan(&handle, source)?;
+            let graph = plan.graph()?;
+            let inputs = random_inputs(graph, self.seed)?;
+            let expected = reference.build(graph, &BuildOptions::default())?.run(&inputs)?;
+            let (limit, mut worst) = (self.tolerance.unwrap_or_else(|| tolerance(graph)), 0.0_f64);
+            for (id, output) in plan.run(&inputs)? {
+                let error = output.error_from(&expected[&id]);
+                ensure!(error <= limit, "mismatch in {}: error {error:.1e} is above {limit:.1e}", graph[id].label());
+                worst = worst.max(error);
+            }
+            Ok(Some(format!("{}: ok on {}, error {worst:.1e} of at most {limit:.1e}", source.name, plan.engine().name())))
+        })
+    }
+}

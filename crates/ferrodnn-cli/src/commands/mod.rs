@@ -1,0 +1,51 @@
+//! One module for each command.
+
+mod bench;
+mod build;
+mod check;
+mod convert;
+mod engines;
+mod explain;
+mod run;
+mod schema;
+mod tune;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+pub use bench::Bench;
+pub use build::Build;
+pub use check::Check;
+pub use convert::Convert;
+pub use engines::Engines;
+pub use explain::Explain;
+use indicatif::{ProgressBar, ProgressStyle};
+pub use run::Run;
+pub use schema::Schema;
+pub use tune::Tune;
+
+use crate::source::{self, Source};
+
+/// Does something with every graph and prints the result, under a progress bar. One failure does not stop the rest.
+fn for_each_graph(
+    arguments: &[PathBuf],
+    mut act: impl FnMut(&Source, &ProgressBar) -> Result<Option<String>>,
+) -> Result<()> {
+    let sources = source::load_all(arguments)?;
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")?;
+    let (bar, mut failures) = (ProgressBar::new(sources.len() as u64).with_style(style), 0);
+    for source in &sources {
+        bar.set_message(source.name.clone());
+        match act(source, &bar).with_context(|| source.name.clone()) {
+            Ok(report) => report.map_or(Ok(()), |report| bar.suspend(|| say!("{report}")))?,
+            Err(error) if sources.len() == 1 => return Err(error),
+            Err(error) => {
+                bar.suspend(|| eprintln!("ferrodnn: {error:#}"));
+                failures += 1;
+            }
+        }
+        bar.inc(1);
+    }
+    ensure!(failures == 0, "{failures} of {} graphs failed", sources.len());
+    Ok(())
+}

@@ -1,0 +1,71 @@
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use ferrodnn::Array;
+use ferrodnn::internal::random_inputs;
+
+use crate::setup::Planning;
+use crate::source::{self, Source};
+use crate::tensors;
+
+/// Run a graph, and print a summary of each output
+#[derive(clap::Args)]
+pub struct Run {
+    /// A graph file, a MIOpenDriver line, or a file of such lines
+    graph: PathBuf,
+    /// A safetensors file with every input under its uid or unique name, in logical dimension order. Types are
+    /// converted. Without it the inputs are random
+    #[arg(long, value_name = "FILE")]
+    inputs: Option<PathBuf>,
+    /// Write the outputs to this safetensors file, each under its unique name or else its uid
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The seed of the random inputs
+    #[arg(long, default_value_t = 0, conflicts_with = "inputs")]
+    seed: u64,
+    #[command(flatten)]
+    planning: Planning,
+}
+
+impl Run {
+    pub fn execute(self) -> Result<()> {
+        let handle = self.planning.target.open()?;
+        if self.output.is_none() {
+            return super::for_each_graph(std::slice::from_ref(&self.graph), |source, _| self.run(&handle, source).map(Some));
+        }
+        let source = source::load_one(&self.graph)?;
+        Ok(say!("{}", self.run(&handle, &source).context(source.name.clone())?)?)
+    }
+
+    fn run(&self, handle: &ferrodnn::Handle, source: &Source) -> Result<String> {
+        let plan = self.planning.plan(handle, source)?;
+        let graph = plan.graph()?;
+        let inputs = match &self.inputs {
+            Some(path) => (fs::read(path).map_err(Into::into).and_then(|bytes| tensors::read(graph, &bytes)))
+                .with_context(|| path.display().to_string())?,
+            None => random_inputs(graph, self.seed)?,
+        };
+        let outputs = plan.run(&inputs)?;
+        if let Some(path) = &self.output {
+            source::save(path, &tensors::write(graph, &outputs)?)?;
+        }
+        let lines = outputs.iter().map(|(&id, array)| format!("\n  {}: {}", graph[id].label(), summary(array)));
+        Ok(format!("{} on {}{}", source.name, plan.engine().name(), lines.collect::<String>()))
+    }
+}
+
+fn summary(array: &Array) -> String {
+    let (mut least, mut greatest, mut sum, mut count) = (f64::NAN, f64::NAN, 0.0, 0);
+    for value in array.values().map(|value| value.as_f64()).filter(|value| value.is_finite()) {
+        (least, greatest, sum, count) = (value.min(least), value.max(greatest), sum + value, count + 1);
+    }
+    let (layout, mean) = (array.layout(), sum / count as f64);
+    let [least, mean, greatest] = [least, mean, greatest].map(|value| match value.abs() {
+        0.0 | 1e-3..1e6 => format!("{value:.6}"),
+        _ => format!("{value:.6e}"),
+    });
+    let others = Some(layout.volume() - count).filter(|&others| others > 0);
+    let others = others.map(|others| format!(", {others} not finite")).unwrap_or_default();
+    format!("{} {:?}, min {least}, mean {mean}, max {greatest}{others}", layout.data_type, layout.dims)
+}

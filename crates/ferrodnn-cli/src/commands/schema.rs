@@ -1,0 +1,29 @@
+use anyhow::Result;
+use ferrodnn_graph::generate;
+
+/// Print a document that is generated from the operations' declarations
+#[derive(clap::Args)]
+pub struct Schema {
+    document: Document,
+}
+
+#[derive(Clone, clap::ValueEnum)]
+enum Document {
+    /// hipdnn_backend.h, for C and C++
+    Header,
+    /// The FlatBuffers schema of binary graphs
+    Fbs,
+    /// The operation reference
+    Markdown,
+}
+
+impl Schema {
+    pub fn execute(self) -> Result<()> {
+        let text = match self.document {
+            Document::Header => generate::c_header(),
+            Document::Fbs => generate::flatbuffers_schema(),
+            Document::Markdown => generate::operation_reference(ferrodnn::internal::engine_support),
+        };
+        Ok(say!("{}", text.trim_end())?)
+    }
+}

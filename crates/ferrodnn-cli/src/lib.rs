@@ -1,0 +1,65 @@
+//! The `ferrodnn` command, as a library so that the Python package can install it too.
+
+/// `println!` that fails, where that would panic, once nobody reads the output.
+macro_rules! say {
+    ($($message:tt)*) => {
+        std::io::Write::write_fmt(&mut std::io::stdout(), format_args!("{}\n", format_args!($($message)*)))
+    };
+}
+
+mod commands;
+pub mod miopen;
+mod setup;
+mod source;
+mod tensors;
+
+use std::ffi::OsString;
+use std::io;
+
+use clap::Parser;
+use ferrodnn_graph::abi::severity;
+
+const GRAPHS: &str = "\
+A GRAPH is a hipDNN graph file, JSON or binary; a MIOpenDriver conv or bnorm line in quotes; or a file of such lines.
+
+Examples:
+  ferrodnn run examples/conv_bias_relu.json --output result.safetensors
+  ferrodnn explain examples/conv_bias_relu.json
+  ferrodnn bench \"conv -n 8 -c 64 -H 56 -W 56 -k 64 -y 3 -x 3 -p 1 -q 1\"";
+
+/// Runs, checks, times, explains and converts hipDNN graphs.
+#[derive(Parser)]
+#[command(name = "ferrodnn", bin_name = "ferrodnn", version, after_help = GRAPHS)]
+enum Command {
+    Run(commands::Run),
+    Check(commands::Check),
+    Bench(commands::Bench),
+    Explain(commands::Explain),
+    Tune(commands::Tune),
+    Build(commands::Build),
+    Convert(commands::Convert),
+    Engines(commands::Engines),
+    Schema(commands::Schema),
+}
+
+/// Runs a command line, the program's name first, and gives the exit status.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    ferrodnn::internal::install_log(severity::WARN);
+    let outcome = match Command::try_parse_from(arguments) {
+        Ok(Command::Run(command)) => command.execute(),
+        Ok(Command::Check(command)) => command.execute(),
+        Ok(Command::Bench(command)) => command.execute(),
+        Ok(Command::Explain(command)) => command.execute(),
+        Ok(Command::Tune(command)) => command.execute(),
+        Ok(Command::Build(command)) => command.execute(),
+        Ok(Command::Convert(command)) => command.execute(),
+        Ok(Command::Engines(command)) => command.execute(),
+        Ok(Command::Schema(command)) => command.execute(),
+        Err(usage) => return usage.print().map_or(1, |()| usage.exit_code() as u8),
+    };
+    let Err(error) = outcome else { return 0 };
+    if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        eprintln!("ferrodnn: {error:#}");
+    }
+    1
+}

@@ -1,0 +1,17 @@
+//! What every engine must do. The tests run on `FERRODNN_DEVICE`, and on the CPU with each instruction set.
+
+/// Says that a test cannot run here, past the capture of its output.
+macro_rules! skip {
+    ($why:expr) => {
+        std::io::Write::write_all(&mut std::io::stderr(), format!("skipped in {}: {}\n", module_path!(), $why).as_bytes()).unwrap()
+    };
+}
+
+mod bad_data;
+mod edge_cases;
+mod fusion;
+mod harness;
+mod memory;
+mod random;
+mod resizing;
+mod samples;
