@@ -28,7 +28,10 @@ impl Engines {
                     handle.engines().iter().try_for_each(|engine| describe(engine, &graph))?;
                 }
                 Err(_) if matches!(device, Device::Cuda(1..)) => break,
-                Err(why) if device == Device::Cuda(0) => break say!("cuda: not available: {why}")?,
+                Err(why) if device == Device::Cuda(0) => {
+                    say!("cuda: not available: {why}")?;
+                    break;
+                }
                 Err(why) => return Err(why.into()),
             }
         }

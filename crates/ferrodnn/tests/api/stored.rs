@@ -1,0 +1,52 @@
+//! Saved plans, and files of this release that every later one must open.
+
+use ferrodnn::{Array, Graph, Plan, Scalar};
+
+use crate::{assert_says, cpu, difference};
+
+/// The result of a plan for `a − b` on 5 and 3.
+fn result_of(plan: &Plan) -> Vec<f64> {
+    let graph = plan.graph().unwrap();
+    let input = |(name, value)| {
+        let id = graph.tensor_by_name(name).unwrap();
+        (id, Array::from_values(graph.layout(id), [Scalar::Float(value); 4]).unwrap())
+    };
+    let outputs = plan.run(&[("a", 5.0), ("b", 3.0)].map(input).into()).unwrap();
+    outputs[&graph.outputs()[0]].values().map(Scalar::as_f64).collect()
+}
+
+#[test]
+fn a_plan_is_restored_bare_or_from_its_container() {
+    let plan = cpu().build(&difference().0).unwrap();
+    for bytes in [plan.to_bytes().unwrap(), plan.to_bare_bytes().unwrap()] {
+        let restored = cpu().restore(&bytes).unwrap();
+        assert_eq!((restored.kernels(), result_of(&restored)), (plan.kernels(), vec![2.0; 4]));
+    }
+    assert_eq!(Graph::from_binary(&plan.to_bytes().unwrap()), difference().0.resolved());
+}
+
+#[test]
+fn a_damaged_plan_is_refused_or_still_right() {
+    let (handle, bytes) = (cpu(), cpu().build(&difference().0).unwrap().to_bare_bytes().unwrap());
+    let mut refused = 0;
+    for at in 0..bytes.len() {
+        let mut damaged = bytes.clone();
+        damaged[at] ^= 0x10;
+        match handle.restore(&damaged) {
+            Ok(plan) => assert_eq!(result_of(&plan), [2.0; 4]),
+            Err(_) => refused += 1,
+        }
+    }
+    assert!(refused > bytes.len() * 9 / 10);
+    assert_says(handle.restore(&bytes[..bytes.len() / 2]), "the saved plan cannot be read");
+}
+
+#[test]
+fn the_files_of_the_first_release_open() {
+    for file in [&include_bytes!("../stored/difference.json")[..], include_bytes!("../stored/difference.bin")] {
+        assert_eq!(Graph::from_bytes(file), difference().0.resolved());
+    }
+    // It was saved for a model of processor that no machine has, so it is built again from its graph.
+    let plan = cpu().restore(include_bytes!("../stored/difference.plan")).unwrap();
+    assert_eq!((plan.engine().name(), result_of(&plan)), ("cpu", vec![2.0; 4]));
+}
