@@ -48,7 +48,8 @@ fn read_line(line: &str) -> Result<Vec<Graph>> {
     let words = command_words(line);
     let (operation, arguments) = words.split_first().context("there is no operation")?;
     let convolutions = |data_type| Flags::new(arguments, CONV_FLAGS)?.convolutions(data_type);
-    let batchnorm = |data_type, parameters| Ok(vec![Flags::new(arguments, BNORM_FLAGS)?.batchnorm(data_type, parameters)?]);
+    let batchnorm =
+        |data_type, parameters| Ok(vec![Flags::new(arguments, BNORM_FLAGS)?.batchnorm(data_type, parameters)?]);
     let graphs: Result<Vec<Graph>> = match &*operation.to_ascii_lowercase() {
         "conv" | "convfp32" => convolutions(Float),
         "convfp16" => convolutions(Half),
@@ -77,7 +78,8 @@ impl<'a> Flags<'a> {
         let known = [own, SHARED_FLAGS].into_iter().flat_map(str::split_whitespace).filter_map(|it| it.split_once(':'));
         let read = |pair: &[&'a str]| {
             let is_meant = |&(letter, name): &(&str, &str)| {
-                pair[0].strip_prefix("--") == Some(name) || (!letter.is_empty() && pair[0].strip_prefix('-') == Some(letter))
+                pair[0].strip_prefix("--") == Some(name)
+                    || (!letter.is_empty() && pair[0].strip_prefix('-') == Some(letter))
             };
             let (_, name) = known.clone().find(is_meant).with_context(|| format!("there is no flag {:?}", pair[0]))?;
             Ok((name, *pair.get(1).with_context(|| format!("{} has no value", pair[0]))?))

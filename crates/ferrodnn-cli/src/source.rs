@@ -18,7 +18,13 @@ pub struct Source {
 }
 
 pub fn load_all(arguments: &[impl AsRef<Path>]) -> Result<Vec<Source>> {
-    Ok(arguments.iter().map(|argument| load(argument.as_ref())).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    Ok(arguments
+        .iter()
+        .map(|argument| load(argument.as_ref()))
+        .collect::<Result<Vec<_>>>()?
+        .into_iter()
+        .flatten()
+        .collect())
 }
 
 pub fn load_one(argument: &Path) -> Result<Source> {
@@ -36,7 +42,9 @@ fn load(argument: &Path) -> Result<Vec<Source>> {
     let from_file = || {
         let bytes = read(argument)?;
         match str::from_utf8(&bytes).map(|text| text.trim_start_matches('\u{feff}')) {
-            Ok(text) if !text.trim_start().starts_with(['{', '[']) && !text.contains('\0') && !text.is_empty() => lines(text),
+            Ok(text) if !text.trim_start().starts_with(['{', '[']) && !text.contains('\0') && !text.is_empty() => {
+                lines(text)
+            }
             _ => Ok(vec![Source { name: name.clone(), graph: Graph::from_bytes(&bytes)?, bytes }]),
         }
     };

@@ -144,6 +144,12 @@ impl Graph {
         self.tensors.get(id.0)
     }
 
+    /// The inverse of [`TensorId::index`].
+    #[doc(hidden)]
+    pub fn tensor_at(&self, index: usize) -> Option<TensorId> {
+        (index < self.tensors.len()).then_some(TensorId(index))
+    }
+
     /// The tensor with this uid.
     pub fn tensor_by_uid(&self, uid: i64) -> Option<TensorId> {
         self.tensors.iter().position(|tensor| tensor.uid == Some(uid)).map(TensorId)

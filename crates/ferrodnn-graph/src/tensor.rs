@@ -12,6 +12,12 @@ pub struct TensorId(pub(crate) usize);
 impl TensorId {
     /// As an output port, asks [`Graph::add`](crate::Graph::add) for a new virtual tensor.
     pub const NEW: Self = Self(usize::MAX);
+
+    /// How many tensors were added to its graph before it.
+    #[doc(hidden)]
+    pub fn index(self) -> usize {
+        self.0
+    }
 }
 
 impl Default for TensorId {

@@ -18,17 +18,23 @@ impl CustomOperation for Rope {
     fn prepare(&self, signature: &Signature) -> Result<usize> {
         match (&signature.inputs[..], &signature.outputs[..], signature.device, base(signature)) {
             ([x], [y], Device::Cpu, Some(_))
-                if x == y && *x == x.packed() && x.data_type == DataType::Float && matches!(x.dims[..], [.., _, size] if size % 2 == 0) =>
+                if x == y
+                    && *x == x.packed()
+                    && x.data_type == DataType::Float
+                    && matches!(x.dims[..], [.., _, size] if size % 2 == 0) =>
             {
                 Ok(0)
             }
-            _ => Err(Error::new(ErrorKind::Unsupported, "it takes a base, and row-major floats with rows of even size")),
+            _ => {
+                Err(Error::new(ErrorKind::Unsupported, "it takes a base, and row-major floats with rows of even size"))
+            }
         }
     }
 
     fn run(&self, call: &Call) -> Result<()> {
         let (x, y, dims) = (call.input::<f32>(0)?, call.output::<f32>(0)?, &call.signature().inputs[0].dims);
-        let (positions, size, base) = (dims[dims.len() - 2], dims[dims.len() - 1], base(call.signature()).unwrap_or_default());
+        let (positions, size, base) =
+            (dims[dims.len() - 2], dims[dims.len() - 1], base(call.signature()).unwrap_or_default());
         for at in (0..x.len()).step_by(2) {
             let (position, column) = (at / size % positions, at % size);
             let (sin, cos) = (position as f32 * base.powf(-(column as f32) / size as f32)).sin_cos();

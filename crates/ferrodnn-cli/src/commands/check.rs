@@ -37,7 +37,11 @@ impl Check {
                 ensure!(error <= limit, "mismatch in {}: error {error:.1e} is above {limit:.1e}", graph[id].label());
                 worst = worst.max(error);
             }
-            Ok(Some(format!("{}: ok on {}, error {worst:.1e} of at most {limit:.1e}", source.name, plan.engine().name())))
+            Ok(Some(format!(
+                "{}: ok on {}, error {worst:.1e} of at most {limit:.1e}",
+                source.name,
+                plan.engine().name()
+            )))
         })
     }
 }

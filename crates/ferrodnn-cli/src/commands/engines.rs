@@ -18,7 +18,8 @@ pub struct Engines {
 
 impl Engines {
     pub fn execute(self) -> Result<()> {
-        let graph = self.graph.as_deref().map_or_else(|| Ok(relu()), |path| source::load_one(path).map(|it| it.graph))?;
+        let graph =
+            self.graph.as_deref().map_or_else(|| Ok(relu()), |path| source::load_one(path).map(|it| it.graph))?;
         let (graph, plugins) = (graph.validate()?, self.target.plugins()?);
         let hip = (self.target.device == Device::Hip).then_some(Device::Hip);
         for device in [Device::Cpu].into_iter().chain(hip).chain((0..).map(Device::Cuda)) {
@@ -58,7 +59,9 @@ fn describe(engine: &Engine, graph: &ValidGraph) -> std::io::Result<()> {
 
 fn knob_line(Knob { name, description, default, range, choices, .. }: &Knob) -> String {
     let values = match range {
-        _ if !choices.is_empty() => format!(" (one of {})", choices.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
+        _ if !choices.is_empty() => {
+            format!(" (one of {})", choices.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
+        }
         Some((least, greatest)) => format!(" ({least} to {greatest})"),
         None => String::new(),
     };

@@ -34,14 +34,24 @@ fn dot(plan: &Plan) -> Result<String> {
     let (mut text, mut tensors) = (String::from("digraph {\n"), HashMap::new());
     writeln!(text, "  label={};", label([format!("workspace {}", BinaryBytes(plan.workspace_size() as u64))]))?;
     for (number, Kernel { kind, method, nodes, reads, writes, .. }) in plan.kernels().into_iter().enumerate() {
-        writeln!(text, "  k{number} [shape=box, label={}];", label([format!("{kind}: {method}")].into_iter().chain(nodes)))?;
-        for (name, is_read) in reads.into_iter().map(|name| (name, true)).chain(writes.into_iter().map(|name| (name, false))) {
+        writeln!(
+            text,
+            "  k{number} [shape=box, label={}];",
+            label([format!("{kind}: {method}")].into_iter().chain(nodes))
+        )?;
+        for (name, is_read) in
+            reads.into_iter().map(|name| (name, true)).chain(writes.into_iter().map(|name| (name, false)))
+        {
             if !tensors.contains_key(&name) {
                 writeln!(text, "  t{} [label={}];", tensors.len(), label([name.clone()]))?;
                 tensors.insert(name.clone(), tensors.len());
             }
             let tensor = tensors[&name];
-            if is_read { writeln!(text, "  t{tensor} -> k{number};") } else { writeln!(text, "  k{number} -> t{tensor};") }?;
+            if is_read {
+                writeln!(text, "  t{tensor} -> k{number};")
+            } else {
+                writeln!(text, "  k{number} -> t{tensor};")
+            }?;
         }
     }
     Ok(text + "}")

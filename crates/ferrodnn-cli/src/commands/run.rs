@@ -32,7 +32,9 @@ impl Run {
     pub fn execute(self) -> Result<()> {
         let handle = self.planning.target.open()?;
         if self.output.is_none() {
-            return super::for_each_graph(std::slice::from_ref(&self.graph), |source, _| self.run(&handle, source).map(Some));
+            return super::for_each_graph(std::slice::from_ref(&self.graph), |source, _| {
+                self.run(&handle, source).map(Some)
+            });
         }
         let source = source::load_one(&self.graph)?;
         Ok(say!("{}", self.run(&handle, &source).context(source.name.clone())?)?)

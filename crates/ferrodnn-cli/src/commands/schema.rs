@@ -15,6 +15,8 @@ enum Document {
     Fbs,
     /// The operation reference
     Markdown,
+    /// The Python package's method for each operation
+    Python,
 }
 
 impl Schema {
@@ -22,6 +24,7 @@ impl Schema {
         let text = match self.document {
             Document::Header => generate::c_header(),
             Document::Fbs => generate::flatbuffers_schema(),
+            Document::Python => generate::python_operations(),
             Document::Markdown => generate::operation_reference(ferrodnn::internal::engine_support),
         };
         Ok(say!("{}", text.trim_end())?)

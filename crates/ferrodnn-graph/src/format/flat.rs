@@ -70,6 +70,10 @@ impl<'b> Reader<'_, 'b> {
     where
         Vector<'b, T>: Verifiable,
     {
+        // Some writers do not align an empty vector for its elements, which the verifier would refuse.
+        if self.bytes(table, slot)?.is_empty() {
+            return Ok(Vec::new());
+        }
         Ok(self.field::<ForwardsUOffset<Vector<T>>>(table, slot)?.into_iter().flatten().collect())
     }
 

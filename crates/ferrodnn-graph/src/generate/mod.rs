@@ -3,10 +3,12 @@
 mod fbs;
 mod header;
 mod markdown;
+mod python;
 
 pub use fbs::flatbuffers_schema;
 pub use header::c_header;
 pub use markdown::operation_reference;
+pub use python::python_operations;
 
 use crate::ops;
 use crate::schema::{Kind, ModeSchema};

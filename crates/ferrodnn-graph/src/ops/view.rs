@@ -41,14 +41,20 @@ impl Operation for View {
 
     fn infer(&self, node: &mut Shapes) -> Result<()> {
         let sliced: Vec<_> = self.slices(&node.dims(self.x))?.into_iter().map(|[_, count, _]| count).collect();
-        let mut dims: Vec<_> = self.order(sliced.len())?.into_iter().map(|axis| sliced[axis]).collect();
-        if !self.shape.is_empty() {
+        let order = self.order(sliced.len())?;
+        let mut dims: Vec<_> = order.iter().map(|&axis| sliced[axis]).collect();
+        let mut layout = Strides::Packed;
+        if self.shape.is_empty() && node.tensor(self.y).is_virtual {
+            // The elements stay where they are, and the results of later nodes should be laid out like them.
+            let strides: Vec<_> = order.iter().map(|&axis| node.tensor(self.x).strides[axis]).collect();
+            layout = Strides::Order(strides::order_of(&strides));
+        } else if !self.shape.is_empty() {
             check_dims(&self.shape).at(|| "shape")?;
             let keeps_volume = self.shape.iter().product::<i64>() == dims.iter().product::<i64>();
             ensure!(keeps_volume, "shape is {:?}, which cannot hold the elements of {dims:?}", self.shape);
             dims.clone_from(&self.shape);
         }
-        node.output(self.y, &dims, Strides::Packed)
+        node.output(self.y, &dims, layout)
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {

@@ -58,14 +58,21 @@ impl<B: Backend> Backend for Failing<B> {
         self.backend()?.count(source, attribute, tag)
     }
 
-    fn get(&self, source: &B::Descriptor, attribute: i32, tag: i32, capacity: usize) -> Result<Elements<B::Descriptor>> {
+    fn get(
+        &self,
+        source: &B::Descriptor,
+        attribute: i32,
+        tag: i32,
+        capacity: usize,
+    ) -> Result<Elements<B::Descriptor>> {
         self.backend()?.get(source, attribute, tag, capacity)
     }
 }
 
 fn check_failures(backend: impl Backend) {
     let mut graph = Graph::new(DataType::Float);
-    let (x, dy, dw) = (graph.input("x", [1, 2, 4, 4]), graph.input("dy", [1, 3, 2, 2]), graph.input("dw", [3, 2, 3, 3]));
+    let (x, dy, dw) =
+        (graph.input("x", [1, 2, 4, 4]), graph.input("dy", [1, 3, 2, 2]), graph.input("dw", [3, 2, 3, 3]));
     let half = graph.tensor(Tensor::constant(0.5));
     graph.add(ops::conv_wgrad(dy, x, Convolution::default()).dw(dw));
     graph.pointwise(PointwiseMode::Mul, [dw, half]);
@@ -73,7 +80,8 @@ fn check_failures(backend: impl Backend) {
     let descriptor = pack(&backend, &graph).unwrap();
     let failing = Failing { backend, calls_left: Cell::new(0) };
     for messages in [failing.messages(|| pack(&failing, &graph)), failing.messages(|| unpack(&failing, &descriptor))] {
-        for place in ["conv wgrad DY tensor", "conv wgrad stride", "pointwise mode", "conv wgrad X tensor: uid 0 dims"] {
+        for place in ["conv wgrad DY tensor", "conv wgrad stride", "pointwise mode", "conv wgrad X tensor: uid 0 dims"]
+        {
             assert!(messages.contains(&format!("{place}: injected")), "{place} is not among {messages:#?}");
         }
         assert!(!messages.contains("injected"));

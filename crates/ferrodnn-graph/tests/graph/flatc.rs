@@ -18,18 +18,24 @@ fn flatc_reads_what_we_write_and_we_read_what_it_writes() {
     fs::create_dir_all(&directory).unwrap();
     fs::write(directory.join("graph.fbs"), flatbuffers_schema()).unwrap();
     // flatc prints floats with six decimals, so only graphs whose floats have no more come back the same.
-    let is_short = |graph: &Graph| !graph.to_json().unwrap().split('.').skip(1).any(|rest| rest.bytes().take(7).all(|it| it.is_ascii_digit()));
+    let is_short = |graph: &Graph| {
+        !graph.to_json().unwrap().split('.').skip(1).any(|rest| rest.bytes().take(7).all(|it| it.is_ascii_digit()))
+    };
     let graphs: Vec<_> = crate::graphs(12).filter(is_short).collect();
     assert!(graphs.len() > 200, "{}", graphs.len());
     let names = |extension: &'static str| (0..graphs.len()).map(move |number| format!("{number}.{extension}"));
-    names("bin").zip(&graphs).for_each(|(name, graph)| fs::write(directory.join(name), graph.to_binary().unwrap()).unwrap());
+    names("bin")
+        .zip(&graphs)
+        .for_each(|(name, graph)| fs::write(directory.join(name), graph.to_binary().unwrap()).unwrap());
 
-    let flatc = |flags: &[&str], extension| {
-        let output = Command::new("flatc").current_dir(&directory).args(flags).args(names(extension)).output().unwrap();
+    let flatc = |flags: &str, files: Vec<String>| {
+        let output = Command::new("flatc").current_dir(&directory).args(flags.split(' ')).args(files).output().unwrap();
         assert!(output.status.success(), "{output:?}");
     };
-    flatc(&["--json", "--strict-json", "--raw-binary", "graph.fbs", "--"], "bin");
-    flatc(&["--binary", "-o", "theirs", "graph.fbs"], "json");
+    // Older versions print a union of structs only from a compiled schema.
+    flatc("--binary --schema graph.fbs", Vec::new());
+    flatc("--json --strict-json --raw-binary graph.bfbs --", names("bin").collect());
+    flatc("--binary -o theirs graph.fbs", names("json").collect());
 
     for ((json, binary), graph) in names("json").zip(names("bin")).zip(&graphs) {
         let theirs: Value = serde_json::from_slice(&fs::read(directory.join(&json)).unwrap()).unwrap();

@@ -160,7 +160,14 @@ impl Exported {
         Ok(())
     }
 
-    pub unsafe fn applicable_ids(&self, handle: &Handle, graph: &Data, ids: Out<i64>, capacity: u32, count: Out<u32>) -> Result<()> {
+    pub unsafe fn applicable_ids(
+        &self,
+        handle: &Handle,
+        graph: &Data,
+        ids: Out<i64>,
+        capacity: u32,
+        count: Out<u32>,
+    ) -> Result<()> {
         // SAFETY: the host lends the graph for the call.
         if unsafe { plan(handle, graph) }.is_ok() { self.all_ids(ids, capacity, count) } else { put(count, 0) }
     }
@@ -195,7 +202,14 @@ impl Exported {
         Ok(())
     }
 
-    pub unsafe fn execute(&self, _: &Handle, plan: &Plan, workspace: *mut u8, buffers: *const DeviceBuffer, count: u32) -> Result<()> {
+    pub unsafe fn execute(
+        &self,
+        _: &Handle,
+        plan: &Plan,
+        workspace: *mut u8,
+        buffers: *const DeviceBuffer,
+        count: u32,
+    ) -> Result<()> {
         // SAFETY: the host passes this many buffers, which hold the graph's tensors, and the plan's workspace.
         unsafe {
             let addresses = (0..count as usize).map(|at| buffers.add(at).read()).map(|it| (it.uid, it.address));

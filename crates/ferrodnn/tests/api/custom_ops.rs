@@ -15,7 +15,10 @@ fn run(handle: &Handle, id: &str) -> Result<[f32; 4]> {
     let y = graph.pointwise(PointwiseMode::Abs, [custom]);
     graph.output(y);
     let (plan, mut result) = (handle.build(&graph)?, [0.0; 4]);
-    plan.execute(&[Binding::input(x, &[1.0_f32, 2.0, 3.0, 4.0]), Binding::output(y, &mut result)], &mut plan.workspace()?)?;
+    plan.execute(
+        &[Binding::input(x, &[1.0_f32, 2.0, 3.0, 4.0]), Binding::output(y, &mut result)],
+        &mut plan.workspace()?,
+    )?;
     Ok(result)
 }
 

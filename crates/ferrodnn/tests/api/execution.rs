@@ -59,7 +59,12 @@ fn an_output_may_take_the_place_of_an_input_but_not_overlap_it() {
         let start = memory.as_mut_ptr().cast::<u8>();
         let uids = [a, b, c].map(|id| plan.graph().unwrap().uid(id));
         // SAFETY: each offset leaves 16 bytes of the array.
-        unsafe { plan.execute_raw(uids.into_iter().zip(offsets.map(|it| start.add(it))), &Launch::new(workspace.as_mut_ptr())) }
+        unsafe {
+            plan.execute_raw(
+                uids.into_iter().zip(offsets.map(|it| start.add(it))),
+                &Launch::new(workspace.as_mut_ptr()),
+            )
+        }
     };
     assert_says(execute([0, 16, 4]), "overlaps");
     assert_says(execute([1, 16, 16]), "\"a\" is not aligned");
@@ -89,7 +94,8 @@ fn other_shapes_must_be_enabled_and_fit() {
     let execute = |graph: &Graph, size: i64| {
         let (plan, mut result) = (cpu().build(graph)?, [0.0_f32; 2]);
         let shapes = [a, b, c].map(|id| ShapeOverride::new(plan.graph().unwrap().uid(id), [size], [1]));
-        let bindings = [Binding::input(a, &[3.0_f32, 4.0]), Binding::input(b, &[1.0_f32; 2]), Binding::output(c, &mut result)];
+        let bindings =
+            [Binding::input(a, &[3.0_f32, 4.0]), Binding::input(b, &[1.0_f32; 2]), Binding::output(c, &mut result)];
         plan.execute_resized(&bindings, &mut plan.workspace()?, &shapes).map(|()| result)
     };
     assert_says(execute(&graph, 2), "is_override_shape_enabled");
@@ -104,11 +110,13 @@ fn a_tensor_of_more_than_two_billion_elements() {
     // Pages that are only read are never backed, so this takes little memory.
     let (rows, columns) = (2049, 1 << 20);
     let mut graph = Graph::new(DataType::Uint8);
-    let (x, sums) = (graph.input("x", [rows, columns]), graph.tensor(Tensor::new([rows, 1]).data_type(DataType::Float)));
+    let (x, sums) =
+        (graph.input("x", [rows, columns]), graph.tensor(Tensor::new([rows, 1]).data_type(DataType::Float)));
     graph.add(ops::reduction(ops::ReductionMode::Add, x).y(sums));
     let (mut input, mut result) = (vec![0_u8; (rows * columns) as usize], vec![-1.0_f32; rows as usize]);
     (input[5], input[(1 << 31) + 7], input[(rows * columns - 1) as usize]) = (1, 2, 4);
     let plan = cpu().build_with(&graph, &BuildOptions::default().engine("cpu")).unwrap();
-    plan.execute(&[Binding::input(x, &input), Binding::output(sums, &mut result)], &mut plan.workspace().unwrap()).unwrap();
+    plan.execute(&[Binding::input(x, &input), Binding::output(sums, &mut result)], &mut plan.workspace().unwrap())
+        .unwrap();
     assert_eq!((result[0], result[2048], result.iter().sum::<f32>()), (1.0, 6.0, 7.0));
 }

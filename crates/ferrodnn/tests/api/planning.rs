@@ -18,7 +18,8 @@ fn each_stage_can_be_taken_alone() {
 #[test]
 fn engines_can_be_preferred_named_or_deselected() {
     let (handle, mut graph) = (cpu(), difference().0);
-    let chosen = |graph: &Graph, options| handle.build_with(graph, &options).map(|plan| plan.engine().name().to_owned());
+    let chosen =
+        |graph: &Graph, options| handle.build_with(graph, &options).map(|plan| plan.engine().name().to_owned());
     let options = BuildOptions::default;
     assert_eq!(chosen(&graph, options().engine("reference")).unwrap(), "reference");
     assert_eq!(chosen(&graph, options().deselect_engine("cpu")).unwrap(), "reference");
@@ -33,7 +34,10 @@ fn engines_can_be_preferred_named_or_deselected() {
 #[test]
 fn knobs_are_checked() {
     let build = |options| cpu().build_with(&difference().0, &options);
-    assert_says(build(BuildOptions::default().knob("ferrodnn.turbo", 1)), "the known ones are global.workspace_size_limit");
+    assert_says(
+        build(BuildOptions::default().knob("ferrodnn.turbo", 1)),
+        "the known ones are global.workspace_size_limit",
+    );
     assert_says(build(BuildOptions::default().knob("ferrodnn.tf32", 2)), "from 0 to 1");
     assert_says(build(BuildOptions::default().knob("ferrodnn.tf32", "yes")), "takes an integer");
 }
@@ -56,7 +60,10 @@ fn a_refusal_names_the_node_the_rule_and_the_remedy() {
     graph.output(o);
     let error = cpu().build(&graph).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
-    assert_says::<()>(Err(error), "sdpa \"Sdpa_0\": block_mask is declined: no public source defines its layout, so express");
+    assert_says::<()>(
+        Err(error),
+        "sdpa \"Sdpa_0\": block_mask is declined: no public source defines its layout, so express",
+    );
     assert_says(Handle::new(Device::Hip).unwrap().build(&difference().0), "the device has none");
 }
 
@@ -67,7 +74,9 @@ fn deep_graphs_need_no_deep_stack() {
             let mut graph = Graph::new(DataType::Float);
             let mut row = vec![graph.input("x", [8]); width];
             for _ in 0..5000 / width {
-                row = (0..width).map(|at| graph.pointwise(PointwiseMode::Max, [row[at], row[(at + 1) % width]])).collect();
+                row = (0..width)
+                    .map(|at| graph.pointwise(PointwiseMode::Max, [row[at], row[(at + 1) % width]]))
+                    .collect();
             }
             row.into_iter().for_each(|id| _ = graph.output(id));
             let plan = cpu().build(&Graph::from_json(&graph.to_json().unwrap()).unwrap()).unwrap();

@@ -31,7 +31,8 @@ fn wild_integers_touch_nothing_outside() {
 fn a_token_index_out_of_range_gives_a_row_of_zeros() {
     let mut graph = Graph::new(DataType::Float);
     let (token, weight) = (graph.input("token", [1, 2, 1]), graph.input("weight", [1, 1, 1]));
-    let [offsets, index] = [[1, 1, 1], [1, 4, 1]].map(|dims| graph.tensor(Tensor::new(dims).data_type(DataType::Int32)));
+    let [offsets, index] =
+        [[1, 1, 1], [1, 4, 1]].map(|dims| graph.tensor(Tensor::new(dims).data_type(DataType::Int32)));
     let op = ops::moe_grouped_matmul(token, weight, offsets).mode(MoeGroupedMatmulMode::Gather).token_index(index);
     let output = graph.add(op).output;
     graph.output(output);

@@ -26,11 +26,13 @@ fn counting(last: i64) -> impl Iterator<Item = f64> {
 fn a_dimension_of_one_does_not_change_the_layout() {
     for y_strides in [[1600, 25, 5, 1], [1600, 1, 320, 64]] {
         let mut graph = Graph::new(Float);
-        let (x, w) = (strided(&mut graph, [1, 1, 5, 5], [25, 25, 5, 1]), strided(&mut graph, [64, 1, 3, 3], [9, 1, 3, 1]));
+        let (x, w) =
+            (strided(&mut graph, [1, 1, 5, 5], [25, 25, 5, 1]), strided(&mut graph, [64, 1, 3, 3], [9, 1, 3, 1]));
         let y = strided(&mut graph, [1, 64, 5, 5], y_strides);
         graph.add(conv_fprop(x, w, Convolution::default().padding([1, 1])).y(y));
         let taps = [2.0, 3.0, 3.0, 3.0, 2.0];
-        let planes: Vec<_> = counting(64).flat_map(|k| taps.map(|rows| taps.map(|columns| k * rows * columns))).flatten().collect();
+        let planes: Vec<_> =
+            counting(64).flat_map(|k| taps.map(|rows| taps.map(|columns| k * rows * columns))).flatten().collect();
         expect(&graph, &[(x, ONES), (w, &each_repeated(counting(64), 9))], &[(y, &planes)], 1e-3);
     }
 }
@@ -96,11 +98,19 @@ fn nan_stays_nan() {
     let of = |function: fn(f64) -> f64| values.map(|x| if x.is_nan() { NAN } else { function(x) });
     for (length, is_fused) in [8, 5, 69].into_iter().flat_map(|length| [(length, false), (length, true)]) {
         let mut graph = Graph::new(Float);
-        let (input, w, one) = (graph.input("x", [1, 1, 1, length]), graph.input("w", [1; 4]), graph.tensor(Tensor::constant(1.0)));
-        let x = if is_fused { graph.add(conv_fprop(input, w, Convolution::default())).y } else { graph.pointwise(Mul, [input, w]) };
+        let (input, w, one) =
+            (graph.input("x", [1, 1, 1, length]), graph.input("w", [1; 4]), graph.tensor(Tensor::constant(1.0)));
+        let x = if is_fused {
+            graph.add(conv_fprop(input, w, Convolution::default())).y
+        } else {
+            graph.pointwise(Mul, [input, w])
+        };
         let cases = [
             (graph.pointwise(ReluFwd, [x]), of(|x| x.max(0.0))),
-            (graph.add(pointwise(ReluFwd, x).relu_lower_clip(0.0).relu_upper_clip(6.0)).out_0, of(|x| x.clamp(0.0, 6.0))),
+            (
+                graph.add(pointwise(ReluFwd, x).relu_lower_clip(0.0).relu_upper_clip(6.0)).out_0,
+                of(|x| x.clamp(0.0, 6.0)),
+            ),
             (graph.pointwise(EluFwd, [x]), of(|x| if x > 0.0 { x } else { x.exp_m1() })),
             (graph.pointwise(Exp, [x]), of(f64::exp)),
             (graph.pointwise(Max, [x, one]), of(|x| x.max(1.0))),
@@ -171,7 +181,8 @@ fn a_broadcast_left_operand_meets_each_batch() {
         let (a, b) = (strided(&mut graph, [batches, 32, 32], [stride, 32, 1]), graph.input("b", [32, 32, 32]));
         let c = graph.add(matmul(a, b)).c;
         graph.output(c);
-        let (right, expected) = (each_repeated(counting(32), 1024), each_repeated(counting(32).map(|b| 32.0 * b), 1024));
+        let (right, expected) =
+            (each_repeated(counting(32), 1024), each_repeated(counting(32).map(|b| 32.0 * b), 1024));
         expect(&graph, &[(a, ONES), (b, &right)], &[(c, &expected)], 0.0);
     }
 }
@@ -184,7 +195,8 @@ fn variance_survives_a_large_mean() {
         let [scale, bias] = ["scale", "bias"].map(|name| graph.input(name, [1, length]));
         let [gamma, beta] = ["gamma", "beta"].map(|name| graph.input(name, [1; 4]));
         let epsilon = graph.tensor(Tensor::constant(1e-5));
-        let results = [graph.add(layernorm(row, scale, bias, epsilon)).y, graph.add(batchnorm(channel, gamma, beta, epsilon)).y];
+        let results =
+            [graph.add(layernorm(row, scale, bias, epsilon)).y, graph.add(batchnorm(channel, gamma, beta, epsilon)).y];
         results.into_iter().for_each(|id| _ = graph.output(id));
         let values = &[40000.0, 40001.0, 40002.0, 40003.0][..];
         let inputs = [(row, values), (channel, values), (scale, ONES), (gamma, ONES), (bias, &[0.0]), (beta, &[0.0])];
@@ -211,14 +223,24 @@ fn batch_statistics_need_more_than_one_value() {
 #[test]
 fn the_running_variance_is_unbiased() {
     let mut graph = Graph::new(Float);
-    let (x, [scale, bias, mean, variance]) = (graph.input("x", [2, 1, 1, 1]), [(); 4].map(|()| graph.input("", [1; 4])));
+    let (x, [scale, bias, mean, variance]) =
+        (graph.input("x", [2, 1, 1, 1]), [(); 4].map(|()| graph.input("", [1; 4])));
     let [epsilon, momentum] = [1e-5, 0.1].map(|value| graph.tensor(Tensor::constant(value)));
-    let op = batchnorm(x, scale, bias, epsilon).prev_running_mean(mean).prev_running_variance(variance).momentum(momentum);
+    let op =
+        batchnorm(x, scale, bias, epsilon).prev_running_mean(mean).prev_running_variance(variance).momentum(momentum);
     let op = graph.add(op);
-    let outputs =
-        [(op.y, &[-0.999995, 0.999995][..]), (op.next_running_mean.unwrap(), &[0.2]), (op.next_running_variance.unwrap(), &[1.1])];
+    let outputs = [
+        (op.y, &[-0.999995, 0.999995][..]),
+        (op.next_running_mean.unwrap(), &[0.2]),
+        (op.next_running_variance.unwrap(), &[1.1]),
+    ];
     outputs.iter().for_each(|&(id, _)| _ = graph.output(id));
-    expect(&graph, &[(x, &[1.0, 3.0]), (scale, ONES), (bias, &[0.0]), (mean, &[0.0]), (variance, ONES)], &outputs, 1e-6);
+    expect(
+        &graph,
+        &[(x, &[1.0, 3.0]), (scale, ONES), (bias, &[0.0]), (mean, &[0.0]), (variance, ONES)],
+        &outputs,
+        1e-6,
+    );
 }
 
 #[test]
@@ -231,7 +253,8 @@ fn the_unused_part_of_a_key_tile_gives_no_nan() {
         let stats = forward.stats.unwrap();
         let backward = graph.add(sdpa_backward(q, k, v, forward.o, d_o, stats).attn_scale_value(0.125).attn_mask(mask));
         let log_sum = [(length as f64).ln() - 120.0];
-        let outputs = [(forward.o, ONES), (stats, &log_sum), (backward.dv, ONES), (backward.dq, &[0.0]), (backward.dk, &[0.0])];
+        let outputs =
+            [(forward.o, ONES), (stats, &log_sum), (backward.dv, ONES), (backward.dq, &[0.0]), (backward.dk, &[0.0])];
         outputs.iter().for_each(|&(id, _)| _ = graph.output(id));
         let [queries, keys] = [1.0, -960.0].map(|first| [&[first], &[0.0; 63][..]].concat());
         expect(&graph, &[(q, &queries), (k, &keys), (v, ONES), (d_o, ONES), (mask, &[0.0])], &outputs, 1e-2);
@@ -250,7 +273,8 @@ fn a_row_with_every_key_masked_gives_zero() {
         let block = |at| if at / length < seen && at % length < seen { 0.0 } else { f64::NEG_INFINITY };
         let rows = |value| each_repeated((0..length).map(|row| if row < seen { value } else { 0.0 }), 8);
         // All scores are equal, so a row that sees keys gives the mean of their values.
-        let (scores, values) = ((0..length * length).map(block).collect::<Vec<_>>(), each_repeated(counting(length), 8));
+        let (scores, values) =
+            ((0..length * length).map(block).collect::<Vec<_>>(), each_repeated(counting(length), 8));
         let inputs = [(q, &[0.5][..]), (k, &[-0.25]), (v, &values), (d_o, ONES), (mask, &scores)];
         expect(&graph, &inputs, &[(forward.o, &rows((seen + 1) as f64 / 2.0)), (dv, &rows(1.0))], 1e-4);
     }

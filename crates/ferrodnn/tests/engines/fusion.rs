@@ -25,7 +25,8 @@ fn assert_one_kernel(describe: impl Fn(&mut Graph)) {
 fn convolution_batchnorm_add_relu() {
     for layout in [Tensor::channels_last, Tensor::row_major] {
         assert_one_kernel(|graph| {
-            let [x, w, skip] = [[2, 16, 9, 9], [24, 16, 3, 3], [2, 24, 9, 9]].map(|dims| graph.tensor(layout(Tensor::new(dims))));
+            let [x, w, skip] =
+                [[2, 16, 9, 9], [24, 16, 3, 3], [2, 24, 9, 9]].map(|dims| graph.tensor(layout(Tensor::new(dims))));
             let [mean, inv_variance, scale, bias] = [(); 4].map(|()| graph.input("", [1, 24, 1, 1]));
             let product = graph.add(conv_fprop(x, w, Convolution::default().padding([1, 1]))).y;
             let normalized = graph.add(batchnorm_inference(product, mean, inv_variance, scale, bias)).y;
@@ -39,7 +40,8 @@ fn convolution_batchnorm_add_relu() {
 #[test]
 fn add_and_rmsnorm_with_both_results_kept() {
     assert_one_kernel(|graph| {
-        let (x, skip, scale) = (graph.input("x", [12, 200]), graph.input("skip", [12, 200]), graph.input("scale", [1, 200]));
+        let (x, skip, scale) =
+            (graph.input("x", [12, 200]), graph.input("skip", [12, 200]), graph.input("scale", [1, 200]));
         let (sum, epsilon) = (graph.pointwise(Add, [x, skip]), graph.tensor(Tensor::constant(1e-6)));
         let y = graph.add(rmsnorm(sum, scale, epsilon)).y;
         [sum, y].into_iter().for_each(|id| _ = graph.output(id));

@@ -1,12 +1,15 @@
 //! The engines under test, and running a plan so that its mistakes show.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use ferrodnn::custom::Call;
 use ferrodnn::internal::{random_inputs, tolerance};
 use ferrodnn::plugin::Plugins;
-use ferrodnn::{Array, BuildOptions, Device, Engine, Graph, Handle, Launch, Layout, Plan, Scalar, TensorId, ValidGraph};
+use ferrodnn::{
+    Array, BuildOptions, Device, Engine, Graph, Handle, Launch, Layout, Plan, Scalar, TensorId, ValidGraph,
+};
+use ferrodnn_cpu::{Cpu, Isa};
 
 use crate::memory::{Block, Fence, POISON};
 
@@ -15,7 +18,14 @@ pub type Arrays = BTreeMap<TensorId, Array>;
 /// The fast engines, each with a name for messages.
 pub static TUNED: LazyLock<Vec<(String, Engine)>> = LazyLock::new(|| {
     let device = Device::from_env().unwrap();
-    vec![(device.to_string(), first_engine(Handle::with_plugins(device, &Plugins::default()).unwrap()))]
+    if device != Device::Cpu {
+        return vec![(device.to_string(), first_engine(Handle::with_plugins(device, &Plugins::default()).unwrap()))];
+    }
+    // With a tiny cache and an odd number of threads, small tensors are blocked and shared out as large ones are.
+    let cramped = |isa| (format!("{isa} with a tiny cache"), Cpu::new(isa, 3).with_cache(16 << 10));
+    let cpus = Isa::available().map(cramped).chain([("cpu".into(), Cpu::from_env().unwrap())]);
+    let engine = |cpu| first_engine(Handle::with_compiler(device, Arc::new(cpu), &Plugins::default()).unwrap());
+    cpus.map(|(name, cpu)| (name, engine(cpu))).collect()
 });
 
 pub static REFERENCE: LazyLock<Engine> = LazyLock::new(|| {
@@ -40,7 +50,9 @@ fn sum(call: &Call) -> ferrodnn::Result<()> {
     for (number, layout) in signature.inputs.iter().enumerate() {
         let mut input = Array::zeros(layout.clone())?;
         // SAFETY: on the CPU the address is that of the whole tensor.
-        input.bytes_mut().copy_from_slice(unsafe { std::slice::from_raw_parts(call.input_address(number), layout.bytes()) });
+        input
+            .bytes_mut()
+            .copy_from_slice(unsafe { std::slice::from_raw_parts(call.input_address(number), layout.bytes()) });
         sums.iter_mut().zip(input.values()).for_each(|(sum, value)| *sum += value.as_f64());
     }
     for (number, layout) in signature.outputs.iter().enumerate() {
@@ -57,7 +69,13 @@ fn scatter(layout: &Layout, mut values: impl Iterator<Item = Scalar>, bytes: &mu
 
 /// Executes with poison in the outputs, the workspace and every gap, and checks that only outputs' elements change.
 /// `shapes` is the plan's graph, or that with the shapes of `launch`'s overrides.
-pub fn run_resized(plan: &Plan, shapes: &ValidGraph, overrides: &[ferrodnn::ShapeOverride], inputs: &Arrays, fence: Fence) -> Arrays {
+pub fn run_resized(
+    plan: &Plan,
+    shapes: &ValidGraph,
+    overrides: &[ferrodnn::ShapeOverride],
+    inputs: &Arrays,
+    fence: Fence,
+) -> Arrays {
     let handle = plan.engine().handle();
     let mut blocks = BTreeMap::new();
     for id in shapes.operands().filter(|id| shapes.is_output(*id) || inputs.contains_key(id)) {
@@ -99,14 +117,32 @@ pub fn build(engine: &Engine, graph: &ValidGraph) -> Plan {
 
 /// Where the outputs differ from the expected ones by more than a few roundings, if anywhere.
 pub fn mismatch(graph: &ValidGraph, outputs: &Arrays, expected: &Arrays) -> Option<String> {
-    let errors = outputs.iter().map(|(id, output)| (id, output.error_from(&expected[id])));
+    let errors = expected.iter().map(|(id, expected)| (id, outputs[id].error_from(expected)));
     let (&id, error) = errors.max_by(|a, b| a.1.total_cmp(&b.1))?;
     (error > tolerance(graph)).then(|| format!("{} is off by {error:.1e}", graph[id].label()))
 }
 
+/// The reference's outputs, without those that are nothing but rounding noise, such as the mean of a norm's gradient.
+/// They are known by changing altogether when the inputs change in their last bits.
+fn meaningful_outputs(graph: &ValidGraph, inputs: &Arrays) -> Arrays {
+    let plan = build(&REFERENCE, graph);
+    let mut outputs = run(&plan, inputs, Fence::After);
+    if graph.nodes().iter().rev().skip(1).any(|node| node.op.schema().function.contains("norm")) {
+        let nudge = |(&id, array): (&TensorId, &Array)| {
+            let mut nudged = array.clone();
+            let (size, is_float) = (array.layout().data_type.bytes(1), array.layout().data_type.is_float());
+            nudged.bytes_mut().chunks_mut(size).filter(|_| is_float && size > 1).for_each(|element| element[0] ^= 1);
+            (id, nudged)
+        };
+        let nudged = run(&plan, &inputs.iter().map(nudge).collect(), Fence::After);
+        outputs.retain(|id, output| nudged[id].error_from(output) < 0.25);
+    }
+    outputs
+}
+
 /// Checks every fast engine against the reference, and that it gives the same bits wherever its buffers lie.
 pub fn disagreements(graph: &ValidGraph, inputs: &Arrays) -> Vec<String> {
-    let expected = run(&build(&REFERENCE, graph), inputs, Fence::After);
+    let expected = meaningful_outputs(graph, inputs);
     let check = |(name, engine): &(String, Engine)| {
         let plan = build(engine, graph);
         let [first, second] = [Fence::After, Fence::Before].map(|fence| run(&plan, inputs, fence));
@@ -126,7 +162,8 @@ pub fn assert_engines_agree(graph: &Graph) {
 
 /// Each input's values in logical order, repeated if they are too few.
 pub fn arrays(graph: &ValidGraph, inputs: &[(TensorId, &[f64])]) -> Arrays {
-    let array = |id, values: &[f64]| Array::from_values(graph.layout(id), values.iter().cycle().map(|&it| Scalar::Float(it)));
+    let array =
+        |id, values: &[f64]| Array::from_values(graph.layout(id), values.iter().cycle().map(|&it| Scalar::Float(it)));
     inputs.iter().map(|&(id, values)| (id, array(id, values).unwrap())).collect()
 }
 
@@ -137,7 +174,9 @@ pub fn expect(graph: &Graph, inputs: &[(TensorId, &[f64])], outputs: &[(TensorId
     for (name, engine) in all_engines() {
         let results = run(&build(engine, &graph), &arrays(&graph, inputs), Fence::After);
         for &(id, expected) in outputs {
-            for (at, (got, &wanted)) in results[&id].values().map(Scalar::as_f64).zip(expected.iter().cycle()).enumerate() {
+            for (at, (got, &wanted)) in
+                results[&id].values().map(Scalar::as_f64).zip(expected.iter().cycle()).enumerate()
+            {
                 let is_right = got == wanted || (got - wanted).abs() <= tolerance || (got.is_nan() && wanted.is_nan());
                 assert!(is_right, "{name}: element {at} of {} is {got}, not {wanted}", graph[id].label());
             }

@@ -3,7 +3,11 @@
 /// Says that a test cannot run here, past the capture of its output.
 macro_rules! skip {
     ($why:expr) => {
-        std::io::Write::write_all(&mut std::io::stderr(), format!("skipped in {}: {}\n", module_path!(), $why).as_bytes()).unwrap()
+        std::io::Write::write_all(
+            &mut std::io::stderr(),
+            format!("skipped in {}: {}\n", module_path!(), $why).as_bytes(),
+        )
+        .unwrap()
     };
 }
 

@@ -60,7 +60,8 @@ impl Guarded {
         unsafe {
             let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
             let inner = contents.len().next_multiple_of(page);
-            let mapping = libc::mmap(std::ptr::null_mut(), inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            let mapping =
+                libc::mmap(std::ptr::null_mut(), inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
             assert_ne!(mapping, libc::MAP_FAILED);
             let usable = mapping.add(page);
             assert_eq!(libc::mprotect(usable, inner, PROT_READ | PROT_WRITE), 0);

@@ -44,20 +44,28 @@ fn check_all(graphs: impl Iterator<Item = (String, Graph)>) {
 
 #[test]
 fn each_operation_alone() {
-    let samples = |schema: &'static &OpSchema| seeds(40).map(|seed| (format!("{}-{seed}", schema.function), schema.sample(seed)));
+    let samples =
+        |schema: &'static &OpSchema| seeds(40).map(|seed| (format!("{}-{seed}", schema.function), schema.sample(seed)));
     check_all(SCHEMAS.iter().flat_map(samples));
 }
 
 #[test]
 fn pointwise_chains() {
-    check_all(seeds(300).map(|seed| (format!("maps-{seed}"), Sampler::chain(seed, vec![named("pointwise"); 2 + seed as usize % 4]))));
+    check_all(
+        seeds(300).map(|seed| {
+            (format!("maps-{seed}"), Sampler::chain(seed, vec![named("pointwise"); 2 + seed as usize % 4]))
+        }),
+    );
 }
 
 #[test]
 fn each_operation_between_maps() {
     let chain = |schema: &'static OpSchema, seed| {
         let operations = [named("pointwise"), schema, named("pointwise"), named("pointwise")];
-        (format!("fused-{}-{seed}", schema.function), Sampler::chain(seed, operations[seed as usize % 2..].iter().copied()))
+        (
+            format!("fused-{}-{seed}", schema.function),
+            Sampler::chain(seed, operations[seed as usize % 2..].iter().copied()),
+        )
     };
     check_all(SCHEMAS.iter().flat_map(|&schema| seeds(12).map(move |seed| chain(schema, seed))));
 }
@@ -87,15 +95,21 @@ fn constants_variants_workspace_limits_and_saving_keep_the_results() {
             BuildOptions::default().knob("ferrodnn.variant", 2).knob("ferrodnn.winograd", false),
             BuildOptions::default().max_workspace(1 << 22),
         ];
-        for ((name, engine), options) in TUNED.iter().flat_map(|engine| all_options.iter().map(move |it| (engine, it))) {
+        for ((name, engine), options) in TUNED.iter().flat_map(|engine| all_options.iter().map(move |it| (engine, it)))
+        {
             let plan = engine.build(&graph, options).unwrap();
             for plan in [engine.handle().restore(&plan.to_bytes().unwrap()).unwrap(), plan] {
                 // A restored graph numbers its tensors anew.
                 let own = plan.graph().unwrap();
                 let renumber = |from: &Graph, to: &Graph, id| to.tensor_by_uid(from[id].uid.unwrap()).unwrap();
                 let inputs = inputs.iter().map(|(&id, array)| (renumber(&graph, own, id), array.clone())).collect();
-                let outputs = run(&plan, &inputs, Fence::After).into_iter().map(|(id, array)| (renumber(own, &graph, id), array));
-                assert_eq!(mismatch(&graph, &outputs.collect(), &expected), None, "{function} {seed} on {name}: {plan}");
+                let outputs =
+                    run(&plan, &inputs, Fence::After).into_iter().map(|(id, array)| (renumber(own, &graph, id), array));
+                assert_eq!(
+                    mismatch(&graph, &outputs.collect(), &expected),
+                    None,
+                    "{function} {seed} on {name}: {plan}"
+                );
             }
         }
     }

@@ -31,7 +31,8 @@ fn assert_follows(sizes: &[i64], describe: impl Fn(&mut Graph, i64)) {
 #[test]
 fn a_smaller_batch_and_image() {
     assert_follows(&[12, 5, 3, 5], |graph, size| {
-        let (x, w) = (graph.tensor(Tensor::new([size / 3, 8, size, size]).channels_last()), graph.input("w", [16, 8, 3, 3]));
+        let (x, w) =
+            (graph.tensor(Tensor::new([size / 3, 8, size, size]).channels_last()), graph.input("w", [16, 8, 3, 3]));
         let product = graph.add(conv_fprop(x, w, Convolution::default().padding([1, 1]))).y;
         let y = graph.pointwise(PointwiseMode::ReluFwd, [product]);
         graph.output(y);

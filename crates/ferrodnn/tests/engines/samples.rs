@@ -15,7 +15,8 @@ fn check_directory(directory: &Path) {
         println!("{}", path.display());
         let graph = Graph::from_bytes(&fs::read(&path).unwrap()).unwrap();
         assert_engines_agree(&graph);
-        let through_both = Graph::from_json(&Graph::from_binary(&graph.to_binary().unwrap()).unwrap().to_json().unwrap());
+        let through_both =
+            Graph::from_json(&Graph::from_binary(&graph.to_binary().unwrap()).unwrap().to_json().unwrap());
         assert_eq!(through_both, graph.resolved());
     }
 }
@@ -23,7 +24,8 @@ fn check_directory(directory: &Path) {
 #[test]
 fn our_examples() {
     // The test binary may have been copied to another machine, so this is not the path at compile time.
-    let root = ["examples", "../../examples"].map(Path::new).into_iter().find(|it| it.join("conv_bias_relu.json").exists());
+    let root =
+        ["examples", "../../examples"].map(Path::new).into_iter().find(|it| it.join("conv_bias_relu.json").exists());
     check_directory(root.expect("the tests run in the repository"));
 }
 

@@ -1,0 +1,41 @@
+//! `ferrodnn._native`: what the Python package cannot do in Python. `python/ferrodnn/_native.pyi` describes it.
+
+mod dlpack;
+mod error;
+mod graph;
+mod handle;
+mod openmp;
+mod plan;
+
+use pyo3::pymodule;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::error::{DeviceError, Error, InvalidError, UnsupportedError};
+    #[pymodule_export]
+    use crate::{graph::Graph, handle::Handle, plan::Plan, plan::describe};
+
+    #[pymodule_export]
+    const VERSION: &str = ferrodnn::VERSION;
+
+    #[pymodule_init]
+    fn start(_: &Bound<'_, PyModule>) -> PyResult<()> {
+        ferrodnn::internal::install_log(ferrodnn_graph::abi::severity::WARN);
+        Ok(())
+    }
+
+    #[pyfunction]
+    fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| ferrodnn_cli::main(arguments))
+    }
+
+    #[pyfunction]
+    fn sample(function: &str, seed: u64) -> PyResult<Graph> {
+        Ok(crate::graph::schema(function)?.sample(seed).into())
+    }
+}

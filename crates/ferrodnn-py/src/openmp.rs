@@ -1,0 +1,64 @@
+//! PyTorch's threads. They spin after each of its operations, so a pool of ours would have to fight them for cores.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Mutex;
+
+use libloading::Library;
+
+type Parallel = unsafe extern "C" fn(unsafe extern "C" fn(*mut c_void), *mut c_void, c_uint, c_uint);
+type Query = unsafe extern "C" fn() -> c_int;
+
+/// A team of an OpenMP runtime, through the entry point of GCC's that LLVM's and Intel's also have.
+pub struct Team {
+    size: usize,
+    parallel: Parallel,
+    thread_number: Query,
+    most_threads: Query,
+    _library: Library,
+}
+
+impl Team {
+    /// The runtime that this library is linked with, if it has one.
+    ///
+    /// # Safety
+    /// Opening the library must be harmless, as it is when it is already loaded.
+    pub unsafe fn of(library: &std::path::Path, size: usize) -> Option<Self> {
+        // SAFETY: the caller vouches for the library, and these are the signatures of the functions.
+        unsafe {
+            let library = Library::new(library).ok()?;
+            let parallel = *library.get(b"GOMP_parallel").ok()?;
+            let thread_number = *library.get(b"omp_get_thread_num").ok()?;
+            let most_threads = *library.get(b"omp_get_max_threads").ok()?;
+            Some(Self { size, parallel, thread_number, most_threads, _library: library })
+        }
+    }
+}
+
+impl ferrodnn_cpu::Threads for Team {
+    fn count(&self) -> usize {
+        self.size
+    }
+
+    fn run(&self, work: &(dyn Fn(usize) + Sync)) {
+        unsafe extern "C" fn enter(member: *mut c_void) {
+            // SAFETY: `run` passes a pointer to this type, and waits for the team.
+            unsafe { (*member.cast::<&(dyn Fn() + Sync)>())() }
+        }
+
+        let panic = Mutex::new(None);
+        let member: &(dyn Fn() + Sync) = &|| {
+            // SAFETY: any thread may ask for its number.
+            let number = unsafe { (self.thread_number)() } as usize;
+            if let (Err(payload), Ok(mut panic)) = (catch_unwind(AssertUnwindSafe(|| work(number))), panic.lock()) {
+                *panic = Some(payload);
+            }
+        };
+        // SAFETY: `enter` gets what it expects. A forked worker has lowered the most threads to one, and must keep to it.
+        unsafe {
+            let size = self.size.min((self.most_threads)() as usize);
+            (self.parallel)(enter, (&raw const member).cast_mut().cast(), size as c_uint, 0);
+        }
+        panic.into_inner().into_iter().flatten().for_each(|payload| resume_unwind(payload));
+    }
+}

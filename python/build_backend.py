@@ -1,0 +1,42 @@
+"""maturin's build backend, with the C library and its header put into the package first."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import maturin
+from maturin import build_sdist, get_requires_for_build_editable, get_requires_for_build_wheel
+
+__all__ = [
+    "build_editable",
+    "build_sdist",
+    "build_wheel",
+    "get_requires_for_build_editable",
+    "get_requires_for_build_wheel",
+]
+
+os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
+
+
+def add_c_library() -> None:
+    command = ["cargo", "build", "--release", "--package=ferrodnn-capi", "--message-format=json-render-diagnostics"]
+    messages = map(json.loads, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines())
+    built = (name for message in messages for name in message.get("filenames", ()))
+    library = next(name for name in built if name.endswith("libhipdnn_backend.so"))
+    for source, directory in [(library, "lib"), ("include/hipdnn_backend.h", "include")]:
+        target = Path("python/ferrodnn", directory)
+        target.mkdir(exist_ok=True)
+        shutil.copy(source, target)
+
+
+def build_wheel(*arguments: Any, **options: Any) -> str:
+    add_c_library()
+    return str(maturin.build_wheel(*arguments, **options))
+
+
+def build_editable(*arguments: Any, **options: Any) -> str:
+    add_c_library()
+    return str(maturin.build_editable(*arguments, **options))

@@ -1,0 +1,211 @@
+"""The graph and its builder."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from . import _native
+from ._drawing import draw
+from ._handle import handle_for
+from ._operations import Operations
+from ._plan import Plan
+from ._tensor import DataTypeLike, Tensor, data_type_name
+
+
+class Node(NamedTuple):
+    """One operation of a graph."""
+
+    name: str
+    operation: str
+    inputs: dict[str, Any]
+    """The tensor, or the list of tensors, on each input port that is connected."""
+    outputs: dict[str, Any]
+    attributes: dict[str, Any]
+
+
+class Graph(Operations):
+    """Operations, and the tensors between them. Each operation is a method that returns its virtual outputs.
+
+    Args:
+        io_data_type: The type of inputs and outputs that state none.
+        intermediate_data_type: The type of virtual tensors that state none: float, or double if the io type is.
+        compute_data_type: The least precision of the arithmetic, with the same default.
+        is_override_shape_enabled: Whether a plan is to accept smaller arrays than the graph's tensors.
+    """
+
+    def __init__(
+        self,
+        io_data_type: DataTypeLike = "float",
+        *,
+        intermediate_data_type: DataTypeLike | None = None,
+        compute_data_type: DataTypeLike | None = None,
+        name: str = "",
+        is_override_shape_enabled: bool = False,
+    ) -> None:
+        wide = "double" if data_type_name(io_data_type) == "double" else "float"
+        given = (io_data_type, intermediate_data_type, compute_data_type)
+        types = [wide if data_type is None else data_type_name(data_type) for data_type in given]
+        self._native = _native.Graph(name, types, is_override_shape_enabled)
+
+    @classmethod
+    def _of(cls, native: _native.Graph) -> Graph:
+        graph = cls.__new__(cls)
+        graph._native = native
+        return graph
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Graph:
+        """Reads hipDNN's JSON format."""
+        return cls._of(_native.Graph.from_json(text if isinstance(text, str) else text.decode()))
+
+    @classmethod
+    def from_binary(cls, data: bytes) -> Graph:
+        """Reads hipDNN's FlatBuffers format: a graph, or a container of a graph and a plan."""
+        return cls._of(_native.Graph.from_binary(bytes(data)))
+
+    def to_json(self) -> str:
+        """Writes hipDNN's JSON format."""
+        return self._native.to_json()
+
+    def to_binary(self) -> bytes:
+        """Writes hipDNN's FlatBuffers format."""
+        return self._native.to_binary()
+
+    def tensor(
+        self,
+        dims: Sequence[int] = (),
+        strides: Sequence[int] = (),
+        data_type: DataTypeLike | None = None,
+        **properties: Any,
+    ) -> Tensor:
+        """Adds a tensor, row-major and of the io type unless it says otherwise, with any properties of a `Tensor`."""
+        tensor = Tensor(self, self._native.new_tensor())
+        for name, value in dict(properties, dims=dims, strides=strides, data_type=data_type).items():
+            setattr(tensor, name, value)
+        return tensor
+
+    def tensor_like(self, array: Any, **properties: Any) -> Tensor:
+        """Adds a tensor with the type, dims and strides of any DLPack array."""
+        data_type, dims, strides = _native.describe(array)
+        return self.tensor(dims or [1], strides or [1], data_type, **properties)
+
+    def scalar(self, default: float | None = None, data_type: DataTypeLike = "float", **properties: Any) -> Tensor:
+        """Adds a number that is given at each execution."""
+        return self.tensor([1], [1], data_type, is_runtime_scalar=True, value=default, **properties)
+
+    def output(self, tensor: Tensor, **properties: Any) -> Tensor:
+        """Makes a virtual tensor an output of the graph, and sets any of its properties."""
+        self._number_of(tensor)
+        for name, value in dict(properties, is_virtual=False).items():
+            setattr(tensor, name, value)
+        return tensor
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """The tensors that nodes use, in the order of their first use."""
+        return [Tensor(self, number) for number in self._native.tensors()]
+
+    @property
+    def nodes(self) -> list[Node]:
+        """The nodes, in the order in which they were added."""
+
+        def connected(ports: dict[str, Any]) -> dict[str, Any]:
+            return {port: self._tensors_at(at) for port, at in ports.items() if at not in (None, [])}
+
+        return [
+            Node(name, operation, connected(inputs), connected(outputs), attributes)
+            for name, operation, (inputs, outputs, attributes) in self._native.nodes()
+        ]
+
+    def __getitem__(self, key: int | str) -> Tensor:
+        """The tensor with this uid, or the only one with this name."""
+        source, field = (self._native, "name") if isinstance(key, str) else (self._native.resolved(), "uid")
+        found = [number for number in source.tensors() if source.get(number, field) == key]
+        if len(found) != 1:
+            raise KeyError(f"{len(found)} tensors have {field} {key!r}")
+        return Tensor(self, found[0])
+
+    def validate(self) -> None:
+        """Raises `InvalidError` if the graph breaks a rule."""
+        self._native.validate()
+
+    def build(
+        self,
+        device: Any = "cpu",
+        *,
+        constants: Mapping[Any, Any] | None = None,
+        engine: str | None = None,
+        deselect: Sequence[str] = (),
+        knobs: Mapping[str, float | str] | None = None,
+        max_workspace: int | None = None,
+    ) -> Plan:
+        """Plans the graph on the best engine that accepts it.
+
+        Args:
+            device: `"cpu"`, `"cuda"`, `"cuda:N"`, a `torch.device`, or a `Handle`.
+            constants: Host arrays for inputs that never change, so that weights are packed once. They are copied.
+            engine: The only engine to use.
+            deselect: Engines to pass over.
+            knobs: Settings of the engine's knobs, which `Handle.knobs` lists.
+            max_workspace: The most bytes of workspace.
+        """
+        choices = {"engine": engine, "deselect": deselect, "knobs": dict(knobs or {}), "max_workspace": max_workspace}
+        bound = [
+            (self._number_of(key if isinstance(key, Tensor) else self[key]), array)
+            for key, array in (constants or {}).items()
+        ]
+        return Plan(handle_for(device)._native.build(self._native, choices, bound), self)
+
+    def autotune(self, device: Any = "cpu", progress: Callable[[int, int], object] | None = None) -> Plan:
+        """Times the ways to run the graph, stores the fastest for later builds, and returns its plan.
+
+        `progress` is told how many candidates are done, and how many there are.
+        """
+        return Plan(handle_for(device)._native.autotune(self._native, progress), self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graph.from_binary, (self.to_binary(),)
+
+    def __repr__(self) -> str:
+        return f"Graph({', '.join(node.operation for node in self.nodes)})"
+
+    def _repr_svg_(self) -> str:
+        try:
+            return draw(Graph._of(self._native.resolved()))
+        except _native.Error:
+            return draw(self)
+
+    def _add(self, function: str, ports: str, outputs: str, arguments: dict[str, Any]) -> Any:
+        fields = {name: value for name, value in arguments.items() if value is not None}
+        for port in filter(fields.__contains__, ports.split()):
+            fields[port] = self._port(port, fields[port], port in outputs.split())
+        if "padding" in fields:
+            fields = {"pre_padding": fields["padding"], "post_padding": fields["padding"], **fields}
+        for name in fields.keys() & {"compute_data_type", "mma_core_mode"}:
+            fields[name] = data_type_name(fields[name])
+        results = self._native.add(function, fields, fields.get("name"), fields.get("compute_data_type"))
+        return [self._tensors_at(results[port]) for port in outputs.split()]
+
+    def _port(self, port: str, given: Any, is_output: bool) -> Any:
+        if isinstance(given, list | tuple):
+            return [self._port(port, each, is_output) for each in given]
+        if is_output and given is True:
+            return -1
+        if isinstance(given, numbers.Real) and not is_output:
+            data_type = "int64" if isinstance(given, numbers.Integral) else "double"
+            given = self.tensor([1], [1], data_type, value=given)
+        if not isinstance(given, Tensor):
+            raise TypeError(f"{port} must be a Tensor, not a {type(given).__name__}: see Graph.tensor_like")
+        return self._number_of(given)
+
+    def _number_of(self, tensor: Tensor) -> int:
+        if tensor._graph is not self:
+            raise _native.InvalidError(f"{tensor} is from another graph")
+        return tensor._number
+
+    def _tensors_at(self, numbers: int | list[int] | None) -> Any:
+        if isinstance(numbers, list):
+            return [Tensor(self, number) for number in numbers]
+        return None if numbers is None else Tensor(self, numbers)

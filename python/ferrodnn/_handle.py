@@ -1,0 +1,120 @@
+"""A device with its engines and custom operations."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy
+
+from . import _native
+from ._arrays import Layout, view
+
+if TYPE_CHECKING:
+    from ._graph import Graph
+
+CustomOperation = Callable[[list[Any], list[Any], bytes], object]
+Operand = tuple[int, str, list[int], list[int]]
+
+
+class Knob(NamedTuple):
+    """A setting of an engine."""
+
+    name: str
+    description: str
+    default: str
+
+
+class Handle:
+    """An open device. `Graph.build` shares one for each device; make your own for plugins or private operations.
+
+    If PyTorch is imported, the CPU works on its threads.
+
+    Args:
+        device: `"cpu"`, `"cuda"`, `"cuda:N"` or a `torch.device`.
+        plugins: Engine plugins, or directories of them, beside those in `HIPDNN_PLUGIN_DIR`.
+    """
+
+    def __init__(self, device: Any = "cpu", plugins: Sequence[str | os.PathLike[str]] = ()) -> None:
+        if str(device).startswith("cuda"):
+            find_nvrtc()
+        self._native = _native.Handle(str(device), [Path(path).absolute() for path in plugins], _openmp())
+
+    @property
+    def device(self) -> str:
+        """`"cpu"` or `"cuda:N"`."""
+        return self._native.device()
+
+    @property
+    def engines(self) -> list[str]:
+        """The names of its engines."""
+        return self._native.engines()
+
+    def knobs(self, graph: Graph, engine: str) -> list[Knob]:
+        """What `Graph.build` can set on an engine. It raises `UnsupportedError` if that declines the graph."""
+        return [Knob(*knob) for knob in self._native.knobs(graph._native, engine)]
+
+    def register(self, custom_op_id: str, function: CustomOperation) -> None:
+        """Makes `function(inputs, outputs, payload)` the code behind custom operations with this id.
+
+        It fills the outputs. On the CPU the operands are NumPy arrays. On a GPU they have a
+        `__cuda_array_interface__` that names the stream to work on, and are only valid during the call.
+        """
+        device = self.device
+
+        def call(inputs: list[Operand], outputs: list[Operand], payload: bytes, stream: int) -> None:
+            views = [[view(at, Layout(*layout), device, stream) for at, *layout in each] for each in (inputs, outputs)]
+            # Copies stay valid if the function, or the traceback of its exception, keeps them.
+            copies = [[numpy.copy(array) for array in each] for each in views] if device == "cpu" else views
+            function(list(copies[0]), list(copies[1]), payload)
+            for target, result in zip(views[1], copies[1]):
+                if result is not target:
+                    target[...] = result
+
+        self._native.register(custom_op_id, call)
+
+    def __repr__(self) -> str:
+        return f"Handle({self.device!r})"
+
+
+_lock = threading.Lock()
+_shared: dict[tuple[str, object], Handle] = {}
+_registered: dict[str, CustomOperation] = {}
+
+
+def register(custom_op_id: str, function: CustomOperation) -> None:
+    """`Handle.register` for the shared handle of every device."""
+    with _lock:
+        _registered[custom_op_id] = function
+        for handle in _shared.values():
+            handle.register(custom_op_id, function)
+
+
+def handle_for(device: Any) -> Handle:
+    if isinstance(device, Handle):
+        return device
+    key = (str(device), _openmp())
+    with _lock:
+        if key not in _shared:
+            _shared[key] = Handle(device)
+            for custom_op_id, function in _registered.items():
+                _shared[key].register(custom_op_id, function)
+        return _shared[key]
+
+
+def _openmp() -> tuple[str, int] | None:
+    torch = sys.modules.get("torch")
+    return (torch._C.__file__, torch.get_num_threads()) if torch else None
+
+
+def find_nvrtc() -> None:
+    """Points the GPU engine at the NVRTC that pip has installed, unless the user has named one."""
+    nvidia = importlib.util.find_spec("nvidia")
+    for directory in (nvidia and nvidia.submodule_search_locations) or ():
+        for library in Path(directory).glob("*/lib/libnvrtc.so.13"):
+            os.environ.setdefault("FERRODNN_NVRTC", str(library))

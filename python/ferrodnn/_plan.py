@@ -1,0 +1,141 @@
+"""A graph made ready to run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from . import _native
+from ._arrays import Layout, allocator, library_of
+from ._handle import handle_for
+from ._tensor import Tensor
+
+if TYPE_CHECKING:
+    from ._graph import Graph
+
+
+class Kernel(NamedTuple):
+    """One step of a plan."""
+
+    kind: str
+    method: str
+    nodes: list[str]
+    """The names of the nodes that it does some or all of the work of."""
+    flops: float
+
+
+class Outputs(dict[int, Any]):
+    """The array of each output by its uid. A `Tensor` or a unique name finds it too."""
+
+    __slots__ = ("_plan",)
+    _plan: Plan
+
+    def __getitem__(self, key: Tensor | int | str) -> Any:
+        return super().__getitem__(self._plan._uids[self._plan._slots[key]])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class Plan:
+    """A graph compiled by one engine, from `Graph.build`. Threads may share it. Printing it shows its kernels."""
+
+    def __init__(self, native: _native.Plan, graph: Graph | None = None) -> None:
+        from ._graph import Graph
+
+        self._native, resolved = native, Graph._of(native.graph())
+        self._device, self._workspace_size = native.device(), native.workspace_size()
+        self.graph = graph or resolved
+        """The graph that it was built from."""
+        ports = native.ports()
+        self._resolved = [Tensor(resolved, number) for number, _ in ports]
+        self._tensors = [Tensor(self.graph, number) for number, _ in ports]
+        self._output_slots = [slot for slot, (_, is_output) in enumerate(ports) if is_output]
+        self._uids = [tensor.uid for tensor in self._resolved]
+        self._slots: dict[Any, int] = {}
+        for slot, (tensor, known) in enumerate(zip(self._tensors, self._resolved)):
+            # A name that several tensors have finds none of them.
+            self._slots |= {tensor: slot, known.uid: slot, known.name: -1 if known.name in self._slots else slot}
+        self._slots = {key: slot for key, slot in self._slots.items() if slot >= 0}
+        self._allocators: dict[tuple[type, int], Callable[[], Any]] = {}
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """The tensors that it reads."""
+        return self._tensors[: len(self._tensors) - len(self._output_slots)]
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        """The tensors that it writes."""
+        return [self._tensors[slot] for slot in self._output_slots]
+
+    @property
+    def engine(self) -> str:
+        """The name of the engine that built it."""
+        return self._native.engine()
+
+    @property
+    def workspace_size(self) -> int:
+        """The bytes of scratch memory that an execution uses."""
+        return self._workspace_size
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """What it runs, in order."""
+        return [Kernel(*kernel) for kernel in self._native.kernels()]
+
+    def execute(self, arrays: Mapping[Any, Any], *, stream: int | None = None) -> Outputs:
+        """Runs the plan, or on a GPU queues it, and returns every output.
+
+        Args:
+            arrays: A DLPack array for each input, and a number for each run-time scalar, by `Tensor`, uid or unique
+                name. Nothing is copied. Outputs that are not given are allocated, by the library of the first array.
+            stream: The CUDA stream, as an integer, if not PyTorch's current one or the default one.
+        """
+        values: list[Any] = [None] * len(self._uids)
+        try:
+            for key, array in arrays.items():
+                values[self._slots[key]] = array
+        except KeyError:
+            raise _native.InvalidError(f"{key!r} is not exactly one of the plan's inputs and outputs") from None
+        outputs = Outputs()
+        outputs._plan = self
+        for slot in self._output_slots:
+            if values[slot] is None:
+                values[slot] = self._allocate(values, slot)
+            outputs[self._uids[slot]] = values[slot]
+        needs_workspace = self._workspace_size and self._device != "cpu"
+        self._native.execute(values, self._allocate(values, -1) if needs_workspace else None, stream)
+        return outputs
+
+    def _allocate(self, values: list[Any], slot: int) -> Any:
+        """An output, or for slot -1 the workspace."""
+        for example in values:
+            if hasattr(example, "__dlpack__"):
+                break
+        key = (type(example), slot)
+        if key not in self._allocators:
+            tensor = self._resolved[slot]
+            layout, label = Layout(tensor.data_type, tensor.dims, tensor.strides), repr(tensor)
+            if slot == -1:
+                layout, label = Layout("uint8", [self._workspace_size], [1]), "the workspace"
+            self._allocators[key] = allocator(library_of(example), self._device, layout, label)
+        return self._allocators[key]()
+
+    def to_bytes(self) -> bytes:
+        """hipDNN's container of the graph and the plan. Constants are not saved: they become inputs again."""
+        return self._native.to_bytes()
+
+    @classmethod
+    def from_bytes(cls, data: bytes, device: Any = "cpu") -> Plan:
+        """Restores a saved plan. It may hold machine code, so it deserves the trust of a program."""
+        return cls(handle_for(device)._native.restore(bytes(data)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan.from_bytes, (self.to_bytes(), self._device)
+
+    def __str__(self) -> str:
+        return str(self._native)
+
+    def __repr__(self) -> str:
+        return f"<Plan: {str(self).splitlines()[0]}>"
