@@ -24,7 +24,7 @@ mod _native {
     const VERSION: &str = ferrodnn::VERSION;
 
     #[pymodule_init]
-    fn start(_: &Bound<'_, PyModule>) -> PyResult<()> {
+    fn start(_module: &Bound<'_, PyModule>) -> PyResult<()> {
         ferrodnn::internal::install_log(ferrodnn_graph::abi::severity::WARN);
         Ok(())
     }

@@ -1,0 +1,1061 @@
+"""A method for each operation. Generated from the declarations by `ferrodnn schema python`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from ._tensor import DataTypeLike, Tensor
+
+NormFwdPhase = Literal[
+    "inference",
+    "training",
+]
+
+ConvMode = Literal[
+    "convolution",
+    "cross_correlation",
+]
+
+PointwiseMode = Literal[
+    "abs",
+    "add",
+    "add_square",
+    "binary_select",
+    "ceil",
+    "cmp_eq",
+    "cmp_ge",
+    "cmp_gt",
+    "cmp_le",
+    "cmp_lt",
+    "cmp_neq",
+    "div",
+    "elu_bwd",
+    "elu_fwd",
+    "erf",
+    "exp",
+    "floor",
+    "gelu_approx_tanh_bwd",
+    "gelu_approx_tanh_fwd",
+    "gelu_bwd",
+    "gelu_fwd",
+    "gen_index",
+    "identity",
+    "log",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "max_op",
+    "min_op",
+    "mul",
+    "neg",
+    "reciprocal",
+    "relu_bwd",
+    "relu_fwd",
+    "rsqrt",
+    "sigmoid_bwd",
+    "sigmoid_fwd",
+    "sin",
+    "softplus_bwd",
+    "softplus_fwd",
+    "sqrt",
+    "sub",
+    "swish_bwd",
+    "swish_fwd",
+    "tan",
+    "tanh_bwd",
+    "tanh_fwd",
+]
+
+DiagonalAlignment = Literal[
+    "top_left",
+    "bottom_right",
+]
+
+AttentionImplementation = Literal[
+    "auto",
+    "composite",
+    "unified",
+]
+
+ReductionMode = Literal[
+    "add",
+    "mul",
+    "min",
+    "max",
+    "amax",
+    "avg",
+    "norm1",
+    "norm2",
+    "mul_no_zeros",
+]
+
+ResampleMode = Literal[
+    "maxpool",
+    "avgpool_exclude_padding",
+    "avgpool_include_padding",
+]
+
+PaddingMode = Literal[
+    "padding_not_set",
+    "neg_inf_pad",
+    "zero_pad",
+]
+
+MoeGroupedMatmulMode = Literal[
+    "none",
+    "gather",
+    "scatter",
+]
+
+
+class BatchnormOutputs(NamedTuple):
+    """What `batchnorm` gives."""
+
+    y: Tensor
+    mean: Tensor | None
+    inv_variance: Tensor | None
+    next_running_mean: Tensor | None
+    next_running_variance: Tensor | None
+
+
+class BatchnormBackwardOutputs(NamedTuple):
+    """What `batchnorm_backward` gives."""
+
+    dx: Tensor
+    dscale: Tensor
+    dbias: Tensor
+
+
+class LayernormOutputs(NamedTuple):
+    """What `layernorm` gives."""
+
+    y: Tensor
+    mean: Tensor | None
+    inv_variance: Tensor | None
+
+
+class LayernormBackwardOutputs(NamedTuple):
+    """What `layernorm_backward` gives."""
+
+    dx: Tensor
+    dscale: Tensor
+    dbias: Tensor
+
+
+class RmsNormOutputs(NamedTuple):
+    """What `rmsnorm` gives."""
+
+    y: Tensor
+    inv_rms: Tensor | None
+
+
+class RmsNormBackwardOutputs(NamedTuple):
+    """What `rmsnorm_backward` gives."""
+
+    dx: Tensor
+    dscale: Tensor
+    dbias: Tensor | None
+
+
+class SdpaOutputs(NamedTuple):
+    """What `sdpa` gives."""
+
+    o: Tensor
+    stats: Tensor | None
+    max: Tensor | None
+    sum_exp: Tensor | None
+    rng_dump: Tensor | None
+    amax_s: Tensor | None
+    amax_o: Tensor | None
+
+
+class SdpaBackwardOutputs(NamedTuple):
+    """What `sdpa_backward` gives."""
+
+    dq: Tensor
+    dk: Tensor
+    dv: Tensor
+    dbias: Tensor | None
+
+
+class ResampleFwdOutputs(NamedTuple):
+    """What `resample_fwd` gives."""
+
+    y: Tensor
+    index: Tensor | None
+
+
+class BlockScaleQuantizeOutputs(NamedTuple):
+    """What `block_scale_quantize` gives."""
+
+    y: Tensor
+    scale: Tensor
+
+
+class Operations:
+    """A number in place of an input is a constant. `True` in place of an optional output asks for it."""
+
+    def _add(self, function: str, ports: str, outputs: str, arguments: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def conv_fprop(
+        self,
+        x: Tensor | float,
+        w: Tensor | float,
+        *,
+        y: Tensor | None = None,
+        pre_padding: Sequence[int] | None = None,
+        post_padding: Sequence[int] | None = None,
+        stride: Sequence[int] | None = None,
+        dilation: Sequence[int] | None = None,
+        conv_mode: ConvMode | None = None,
+        padding: Sequence[int] | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Convolution over any number of spatial axes: `y[n,k,o] = Σ x[n, g·C/G + c, o·stride + r·dilation − pre_padding] ·
+        w[k,c,r]` over `c` and `r`, where `g` is the group of `k`.
+
+        The number of groups `G` is `x`'s channels over `w`'s.
+
+        Args:
+            x: The image, `[N, C, I..]`.
+            w: The filter, `[K, C/G, R..]`.
+            y: `[N, K, O..]`, laid out like `x`.
+            pre_padding: Zeros before the first element of `x`.
+            post_padding: Zeros after the last element of `x`.
+            stride: The step in `x` between outputs.
+            dilation: The step in `x` between taps of the filter.
+            conv_mode: Whether the filter is flipped.
+            padding: The same padding before and after.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("conv_fprop", "x w y", "y", locals())[0]
+        return result
+
+    def conv_dgrad(
+        self,
+        dy: Tensor | float,
+        w: Tensor | float,
+        *,
+        dx: Tensor | None = None,
+        pre_padding: Sequence[int] | None = None,
+        post_padding: Sequence[int] | None = None,
+        stride: Sequence[int] | None = None,
+        dilation: Sequence[int] | None = None,
+        conv_mode: ConvMode | None = None,
+        padding: Sequence[int] | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """The gradient of a convolution with respect to its image, which is also a transposed convolution.
+
+        Elements of `dx` that no tap reaches are 0.
+
+        Args:
+            dy: The gradient of the result, `[N, K, O..]`.
+            w: The filter, `[K, C/G, R..]`.
+            dx: `[N, C, I..]`, laid out like `dy`. Its dims must be given, since strides and groups make them ambiguous.
+            pre_padding: Zeros before the first element of `x`.
+            post_padding: Zeros after the last element of `x`.
+            stride: The step in `x` between outputs.
+            dilation: The step in `x` between taps of the filter.
+            conv_mode: Whether the filter is flipped.
+            padding: The same padding before and after.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("conv_dgrad", "dy w dx", "dx", locals())[0]
+        return result
+
+    def conv_wgrad(
+        self,
+        dy: Tensor | float,
+        x: Tensor | float,
+        *,
+        dw: Tensor | None = None,
+        pre_padding: Sequence[int] | None = None,
+        post_padding: Sequence[int] | None = None,
+        stride: Sequence[int] | None = None,
+        dilation: Sequence[int] | None = None,
+        conv_mode: ConvMode | None = None,
+        padding: Sequence[int] | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """The gradient of a convolution with respect to its filter, summed over the batch.
+
+        Args:
+            dy: The gradient of the result, `[N, K, O..]`.
+            x: The image, `[N, C, I..]`.
+            dw: `[K, C/G, R..]`, laid out like `x`. Its dims must be given, since strides and groups make them ambiguous.
+            pre_padding: Zeros before the first element of `x`.
+            post_padding: Zeros after the last element of `x`.
+            stride: The step in `x` between outputs.
+            dilation: The step in `x` between taps of the filter.
+            conv_mode: Whether the filter is flipped.
+            padding: The same padding before and after.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("conv_wgrad", "x dy dw", "dw", locals())[0]
+        return result
+
+    def matmul(
+        self,
+        a: Tensor | float,
+        b: Tensor | float,
+        *,
+        c: Tensor | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Batched matrix product. Strides express a transposition.
+
+        The ranks are equal. On each batch axis one size divides the other, and the smaller operand repeats each of its
+        matrices consecutively.
+
+        Args:
+            a: `[B.., M, K]`.
+            b: `[B.., K, N]`.
+            c: `[B.., M, N]`, row-major.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("matmul", "a b c", "c", locals())[0]
+        return result
+
+    def pointwise(
+        self,
+        mode: PointwiseMode,
+        in_0: Tensor | float,
+        in_1: Tensor | float | None = None,
+        in_2: Tensor | float | None = None,
+        *,
+        out_0: Tensor | None = None,
+        relu_lower_clip: float | None = None,
+        relu_upper_clip: float | None = None,
+        relu_lower_clip_slope: float | None = None,
+        swish_beta: float | None = None,
+        elu_alpha: float | None = None,
+        softplus_beta: float | None = None,
+        axis: int | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """An elementwise function of one to three inputs, which broadcast when they are aligned from the right.
+
+        Arithmetic on integer and boolean inputs is exact. Floats round to even when they are stored as integers, and
+        integers saturate.
+
+        Args:
+            mode: The function.
+            in_0: The first input.
+            in_1: The second input.
+            in_2: The third input.
+            out_0: The result, laid out as the first input that has its dims. Given dims may be larger than every input's.
+            relu_lower_clip: Where ReLU bends; 0 if absent.
+            relu_upper_clip: The greatest result of ReLU; no limit if absent.
+            relu_lower_clip_slope: The slope of ReLU below the lower clip; 0 if absent.
+            swish_beta: The `β` of swish; 1 if absent.
+            elu_alpha: The `α` of ELU; 1 if absent.
+            softplus_beta: The `β` of softplus; 1 if absent.
+            axis: The axis of `gen_index`.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("pointwise", "in_0 out_0 in_1 in_2", "out_0", locals())[0]
+        return result
+
+    def reduction(
+        self,
+        mode: ReductionMode,
+        x: Tensor | float,
+        *,
+        y: Tensor | None = None,
+        is_deterministic: bool | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Combines the elements along each axis on which `y` has size 1. Integers and booleans are combined exactly.
+
+        Args:
+            mode: How elements are combined.
+            x: The input.
+            y: The result, laid out like `x`. Its dims must be given: each is that of `x`, or 1.
+            is_deterministic: Has no effect, since every reduction is deterministic.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("reduction", "x y", "y", locals())[0]
+        return result
+
+    def batchnorm(
+        self,
+        x: Tensor | float,
+        scale: Tensor | float,
+        bias: Tensor | float,
+        epsilon: Tensor | float,
+        prev_running_mean: Tensor | float | None = None,
+        prev_running_variance: Tensor | float | None = None,
+        momentum: Tensor | float | None = None,
+        peer_stats: Sequence[Tensor] | None = None,
+        *,
+        y: Tensor | None = None,
+        mean: Tensor | Literal[True] | None = None,
+        inv_variance: Tensor | Literal[True] | None = None,
+        next_running_mean: Tensor | Literal[True] | None = None,
+        next_running_variance: Tensor | Literal[True] | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> BatchnormOutputs:
+        """Batch normalization for training: `y = scale · (x − mean) / √(variance + epsilon) + bias`, with the mean and the
+        biased variance of each channel. Every parameter and statistic is `[1, C, 1, ..]`.
+
+        The builder creates `mean` and `inv_variance`, and the next running statistics if the previous ones are given.
+
+        Args:
+            x: `[N, C, ..]`, with more than one value in each channel.
+            scale: The factor of each channel.
+            bias: The term of each channel.
+            epsilon: A scalar.
+            prev_running_mean: The running mean so far.
+            prev_running_variance: The running variance so far.
+            momentum: A scalar: the weight of this batch in the running statistics.
+            peer_stats: Statistics of other devices. They are stored, but no engine accepts any.
+            y: The result, laid out as `x`.
+            mean: The mean of this batch.
+            inv_variance: `1 / √(variance + epsilon)` of this batch.
+            next_running_mean: The running mean with this batch. It may take the place of the previous one.
+            next_running_variance: The running variance with the unbiased variance of this batch. It may take the place of the previous one.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return BatchnormOutputs(*self._add("batchnorm", "x scale bias epsilon y prev_running_mean prev_running_variance momentum mean inv_variance next_running_mean next_running_variance peer_stats", "y mean inv_variance next_running_mean next_running_variance", locals()))
+
+    def batchnorm_backward(
+        self,
+        dy: Tensor | float,
+        x: Tensor | float,
+        scale: Tensor | float,
+        mean: Tensor | float | None = None,
+        inv_variance: Tensor | float | None = None,
+        peer_stats: Sequence[Tensor] | None = None,
+        *,
+        dx: Tensor | None = None,
+        dscale: Tensor | None = None,
+        dbias: Tensor | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> BatchnormBackwardOutputs:
+        """The gradients of batch normalization for training. Every parameter and statistic is `[1, C, 1, ..]`.
+
+        Without saved statistics they are computed again, with an epsilon of 1e-5.
+
+        Args:
+            dy: The gradient of the result.
+            x: The forward input `[N, C, ..]`, with more than one value in each channel.
+            scale: The forward factor.
+            mean: The saved mean.
+            inv_variance: The saved `1 / √(variance + epsilon)`.
+            peer_stats: Statistics of other devices. They are stored, but no engine accepts any.
+            dx: The gradient of `x`, laid out as `x`.
+            dscale: The gradient of the factor.
+            dbias: The gradient of the term.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return BatchnormBackwardOutputs(*self._add("batchnorm_backward", "dy x scale dx dscale dbias mean inv_variance peer_stats", "dx dscale dbias", locals()))
+
+    def batchnorm_inference(
+        self,
+        x: Tensor | float,
+        mean: Tensor | float,
+        inv_variance: Tensor | float,
+        scale: Tensor | float,
+        bias: Tensor | float,
+        *,
+        y: Tensor | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Batch normalization with given statistics: `y = scale · (x − mean) · inv_variance + bias`. Every parameter and
+        statistic is `[1, C, 1, ..]`.
+
+        Args:
+            x: `[N, C, ..]`.
+            mean: The mean of each channel.
+            inv_variance: `1 / √(variance + epsilon)` of each channel.
+            scale: The factor of each channel.
+            bias: The term of each channel.
+            y: The result, laid out as `x`.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("batchnorm_inference", "x mean inv_variance scale bias y", "y", locals())[0]
+        return result
+
+    def batchnorm_inference_variance_ext(
+        self,
+        x: Tensor | float,
+        mean: Tensor | float,
+        variance: Tensor | float,
+        scale: Tensor | float,
+        bias: Tensor | float,
+        epsilon: Tensor | float,
+        *,
+        y: Tensor | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Batch normalization with a given mean and variance: `y = scale · (x − mean) / √(variance + epsilon) + bias`.
+        Every parameter and statistic is `[1, C, 1, ..]`.
+
+        Args:
+            x: `[N, C, ..]`.
+            mean: The mean of each channel.
+            variance: The variance of each channel.
+            scale: The factor of each channel.
+            bias: The term of each channel.
+            epsilon: A scalar.
+            y: The result, laid out as `x`.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("batchnorm_inference_variance_ext", "x mean variance scale bias y epsilon", "y", locals())[0]
+        return result
+
+    def layernorm(
+        self,
+        x: Tensor | float,
+        scale: Tensor | float,
+        bias: Tensor | float,
+        epsilon: Tensor | float,
+        *,
+        y: Tensor | None = None,
+        mean: Tensor | Literal[True] | None = None,
+        inv_variance: Tensor | Literal[True] | None = None,
+        forward_phase: NormFwdPhase | None = None,
+        normalized_dim_count: int | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> LayernormOutputs:
+        """Layer normalization: `y = scale · (x − mean) / √(variance + epsilon) + bias`, with the mean and the biased
+        variance over the trailing axes.
+
+        Args:
+            x: The input.
+            scale: The factor, with the normalized dims after any number of 1s.
+            bias: The term, with the normalized dims after any number of 1s.
+            epsilon: A scalar.
+            y: The result, laid out as `x`.
+            mean: The mean, with 1 on the normalized axes or without them.
+            inv_variance: `1 / √(variance + epsilon)`, with 1 on the normalized axes or without them.
+            forward_phase: Whether the builder creates the statistics.
+            normalized_dim_count: How many trailing axes are normalized; 0 means those that `scale` covers.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return LayernormOutputs(*self._add("layernorm", "x scale bias epsilon y mean inv_variance", "y mean inv_variance", locals()))
+
+    def layernorm_backward(
+        self,
+        dy: Tensor | float,
+        x: Tensor | float,
+        scale: Tensor | float,
+        mean: Tensor | float | None = None,
+        inv_variance: Tensor | float | None = None,
+        epsilon: Tensor | float | None = None,
+        *,
+        dx: Tensor | None = None,
+        dscale: Tensor | None = None,
+        dbias: Tensor | None = None,
+        normalized_dim_count: int | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> LayernormBackwardOutputs:
+        """The gradients of layer normalization. Without saved statistics they are computed again.
+
+        Args:
+            dy: The gradient of the result.
+            x: The forward input.
+            scale: The forward factor.
+            mean: The saved mean.
+            inv_variance: The saved `1 / √(variance + epsilon)`.
+            epsilon: A scalar, for statistics that are computed again; 1e-5 if absent.
+            dx: The gradient of `x`, laid out as `x`.
+            dscale: The gradient of the factor, laid out as `scale`.
+            dbias: The gradient of the term, laid out as `scale`.
+            normalized_dim_count: How many trailing axes are normalized; 0 means those that `scale` covers.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return LayernormBackwardOutputs(*self._add("layernorm_backward", "dy x scale mean inv_variance epsilon dx dscale dbias", "dx dscale dbias", locals()))
+
+    def rmsnorm(
+        self,
+        x: Tensor | float,
+        scale: Tensor | float,
+        epsilon: Tensor | float,
+        bias: Tensor | float | None = None,
+        *,
+        y: Tensor | None = None,
+        inv_rms: Tensor | Literal[True] | None = None,
+        forward_phase: NormFwdPhase | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> RmsNormOutputs:
+        """RMS normalization: `y = scale · x / √(mean(x²) + epsilon) + bias`.
+
+        The mean is over the trailing axes on which `scale` has the sizes of `x`, and never over the first.
+
+        Args:
+            x: The input, of rank 2 or more.
+            scale: The factor, with the normalized dims after any number of 1s.
+            epsilon: A scalar.
+            bias: The term, with the normalized dims after any number of 1s.
+            y: The result, laid out as `x`.
+            inv_rms: `1 / √(mean(x²) + epsilon)`, with 1 on the normalized axes or without them.
+            forward_phase: Whether the builder creates `inv_rms`.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return RmsNormOutputs(*self._add("rmsnorm", "x scale epsilon y bias inv_rms", "y inv_rms", locals()))
+
+    def rmsnorm_backward(
+        self,
+        dy: Tensor | float,
+        x: Tensor | float,
+        scale: Tensor | float,
+        inv_rms: Tensor | float,
+        *,
+        dx: Tensor | None = None,
+        dscale: Tensor | None = None,
+        dbias: Tensor | Literal[True] | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> RmsNormBackwardOutputs:
+        """The gradients of RMS normalization.
+
+        Args:
+            dy: The gradient of the result.
+            x: The forward input.
+            scale: The forward factor.
+            inv_rms: The saved `1 / √(mean(x²) + epsilon)`.
+            dx: The gradient of `x`, laid out as `x`.
+            dscale: The gradient of the factor, laid out as `scale`.
+            dbias: The gradient of the term, laid out as `scale`.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return RmsNormBackwardOutputs(*self._add("rmsnorm_backward", "dy x scale inv_rms dx dscale dbias", "dx dscale dbias", locals()))
+
+    def sdpa(
+        self,
+        q: Tensor | float,
+        k: Tensor | float,
+        v: Tensor | float,
+        attn_mask: Tensor | float | None = None,
+        scale: Tensor | float | None = None,
+        seq_len_q: Tensor | float | None = None,
+        seq_len_kv: Tensor | float | None = None,
+        seed: Tensor | float | None = None,
+        offset: Tensor | float | None = None,
+        dropout_mask: Tensor | float | None = None,
+        dropout_scale: Tensor | float | None = None,
+        page_table_k: Tensor | float | None = None,
+        page_table_v: Tensor | float | None = None,
+        block_mask: Tensor | float | None = None,
+        sink_token: Tensor | float | None = None,
+        descale_q: Tensor | float | None = None,
+        descale_k: Tensor | float | None = None,
+        descale_v: Tensor | float | None = None,
+        descale_s: Tensor | float | None = None,
+        scale_s: Tensor | float | None = None,
+        scale_o: Tensor | float | None = None,
+        *,
+        o: Tensor | None = None,
+        stats: Tensor | Literal[True] | None = None,
+        max: Tensor | Literal[True] | None = None,
+        sum_exp: Tensor | Literal[True] | None = None,
+        rng_dump: Tensor | Literal[True] | None = None,
+        amax_s: Tensor | Literal[True] | None = None,
+        amax_o: Tensor | Literal[True] | None = None,
+        generate_stats: bool | None = None,
+        alibi_mask: bool | None = None,
+        padding_mask: bool | None = None,
+        causal_mask: bool | None = None,
+        causal_mask_bottom_right: bool | None = None,
+        dropout_probability: float | None = None,
+        attn_scale_value: float | None = None,
+        left_bound: int | None = None,
+        right_bound: int | None = None,
+        diagonal_alignment: DiagonalAlignment | None = None,
+        max_seq_len_kv: int | None = None,
+        mma_core_mode: DataTypeLike | None = None,
+        implementation: AttentionImplementation | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> SdpaOutputs:
+        """Scaled dot-product attention: `o = softmax(scale · q·kᵀ + attn_mask) · v`, in memory that is linear in the lengths.
+
+        Head `h` uses key head `h / (H / Hk)`, and likewise for values. A query that sees no key gives 0, and statistics of
+        −∞. `q`, `k`, `v`, `o` and the statistics may be ragged, with `B + 1` offsets `[B + 1, 1, 1, 1]` in elements.
+
+        Args:
+            q: The queries, `[B, H, Sq, D]`.
+            k: The keys, `[B, Hk, Skv, D]`, or `[pages, Hk, page size, D]` with a page table.
+            v: The values, `[B, Hv, Skv, Dv]`, or `[pages, Hv, page size, Dv]` with a page table.
+            attn_mask: Added to the scores; it broadcasts to `[B, H, Sq, Skv]`.
+            scale: A scalar, in place of `attn_scale_value`.
+            seq_len_q: Integers `[B, 1, 1, 1]`: how many queries of each batch count. The others see nothing.
+            seq_len_kv: Integers `[B, 1, 1, 1]`: how many keys of each batch count.
+            seed: An integer that, with `offset`, names the random stream of dropout. Every engine draws the same numbers.
+            offset: An integer that goes with `seed`.
+            dropout_mask: Multiplies the probabilities, in place of a random stream; it broadcasts to `[B, H, Sq, Skv]`.
+            dropout_scale: A scalar that multiplies `dropout_mask`; `1 / (1 − dropout_probability)` if absent.
+            page_table_k: Integers `[B, 1, pages per batch, 1]`: the pages of `k` that hold each batch's keys. It needs the lengths.
+            page_table_v: The same for `v`.
+            block_mask: Block sparsity. It is stored, but no engine accepts it.
+            sink_token: `[1, H, 1, 1]`: one more score in each softmax, which has no value.
+            descale_q: A scalar that multiplies `q`.
+            descale_k: A scalar that multiplies `k`.
+            descale_v: A scalar that multiplies `v`.
+            descale_s: A scalar that undoes `scale_s`.
+            scale_s: A scalar that multiplies the probabilities.
+            scale_o: A scalar that multiplies the result.
+            o: The result, `[B, H, Sq, Dv]`, row-major.
+            stats: `[B, H, Sq, 1]`: the logarithm of each softmax's denominator, for the backward pass.
+            max: `[B, H, Sq, 1]`: each query's greatest score.
+            sum_exp: `[B, H, Sq, 1]`: the sum of `exp(score − max)`.
+            rng_dump: `[B, H, Sq, Skv]`: 1 where the random stream keeps a probability, and 0 elsewhere.
+            amax_s: A scalar: the greatest probability, before dropout and `scale_s`.
+            amax_o: A scalar: the greatest magnitude in the result, before `scale_o`.
+            generate_stats: Whether the builder creates `stats`.
+            alibi_mask: Adds `slope[h] · (j − i)` to the score of query `i` and key `j`. It needs a causal mask from the top left.
+            padding_mask: Demands the lengths, which apply whenever they are connected.
+            causal_mask: In place of the bounds: no key after the diagonal from the top left.
+            causal_mask_bottom_right: In place of the bounds: no key after the diagonal to the bottom right.
+            dropout_probability: The chance that a probability is dropped.
+            attn_scale_value: The factor of the dot products; `1 / √D` without this and `scale`.
+            left_bound: How many keys before the diagonal a query sees; all if absent or −1.
+            right_bound: How many keys after the diagonal a query sees; all if absent or −1.
+            diagonal_alignment: The diagonal that the bounds count from.
+            max_seq_len_kv: `Skv` when keys and values are both paged; what the tables can hold if absent.
+            mma_core_mode: A hint for hipDNN's engines, which ours ignore.
+            implementation: A hint for hipDNN's engines, which ours ignore.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return SdpaOutputs(*self._add("sdpa", "q k v o attn_mask scale seq_len_q seq_len_kv seed offset dropout_mask dropout_scale page_table_k page_table_v block_mask sink_token descale_q descale_k descale_v descale_s scale_s scale_o stats max sum_exp rng_dump amax_s amax_o", "o stats max sum_exp rng_dump amax_s amax_o", locals()))
+
+    def sdpa_backward(
+        self,
+        q: Tensor | float,
+        k: Tensor | float,
+        v: Tensor | float,
+        o: Tensor | float,
+        d_o: Tensor | float,
+        stats: Tensor | float,
+        scale: Tensor | float | None = None,
+        attn_mask: Tensor | float | None = None,
+        seq_len_q: Tensor | float | None = None,
+        seq_len_kv: Tensor | float | None = None,
+        seed: Tensor | float | None = None,
+        offset: Tensor | float | None = None,
+        dropout_mask: Tensor | float | None = None,
+        dropout_scale: Tensor | float | None = None,
+        dropout_scale_inv: Tensor | float | None = None,
+        *,
+        dq: Tensor | None = None,
+        dk: Tensor | None = None,
+        dv: Tensor | None = None,
+        dbias: Tensor | Literal[True] | None = None,
+        alibi_mask: bool | None = None,
+        padding_mask: bool | None = None,
+        causal_mask: bool | None = None,
+        causal_mask_bottom_right: bool | None = None,
+        dropout_probability: float | None = None,
+        attn_scale_value: float | None = None,
+        left_bound: int | None = None,
+        right_bound: int | None = None,
+        diagonal_alignment: DiagonalAlignment | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> SdpaBackwardOutputs:
+        """The gradients of scaled dot-product attention, from its saved result and statistics.
+
+        The options mean what they do in `sdpa`, and must repeat those of the forward pass. A sink token needs no port,
+        since it is part of the statistics.
+
+        Args:
+            q: The queries, `[B, H, Sq, D]`.
+            k: The keys, `[B, Hk, Skv, D]`.
+            v: The values, `[B, Hv, Skv, Dv]`.
+            o: The forward result, `[B, H, Sq, Dv]`.
+            d_o: The gradient of the result.
+            stats: The forward statistics, `[B, H, Sq, 1]`.
+            scale: A scalar, in place of `attn_scale_value`.
+            attn_mask: Added to the scores.
+            seq_len_q: How many queries of each batch count.
+            seq_len_kv: How many keys of each batch count.
+            seed: With `offset`, the random stream of dropout.
+            offset: An integer that goes with `seed`.
+            dropout_mask: Multiplies the probabilities, in place of a random stream.
+            dropout_scale: A scalar that multiplies `dropout_mask`.
+            dropout_scale_inv: The reciprocal of `dropout_scale`, which stands in for it if that is absent.
+            dq: The gradient of the queries, laid out like them.
+            dk: The gradient of the keys, summed over the heads that share them and laid out like them.
+            dv: The gradient of the values, summed over the heads that share them and laid out like them.
+            dbias: The gradient of `attn_mask`, summed over the axes along which that broadcasts.
+            alibi_mask: Adds ALiBi's slopes to the scores.
+            padding_mask: Demands the lengths.
+            causal_mask: No key after the diagonal from the top left.
+            causal_mask_bottom_right: No key after the diagonal to the bottom right.
+            dropout_probability: The chance that a probability is dropped.
+            attn_scale_value: The factor of the dot products.
+            left_bound: How many keys before the diagonal a query sees.
+            right_bound: How many keys after the diagonal a query sees.
+            diagonal_alignment: The diagonal that the bounds count from.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return SdpaBackwardOutputs(*self._add("sdpa_backward", "q k v o d_o stats dq dk dv scale attn_mask seq_len_q seq_len_kv seed offset dropout_mask dropout_scale dropout_scale_inv dbias", "dq dk dv dbias", locals()))
+
+    def resample_fwd(
+        self,
+        x: Tensor | float,
+        *,
+        y: Tensor | None = None,
+        index: Tensor | Literal[True] | None = None,
+        generate_index: bool | None = None,
+        pre_padding: Sequence[int] | None = None,
+        post_padding: Sequence[int] | None = None,
+        stride: Sequence[int] | None = None,
+        window: Sequence[int] | None = None,
+        resample_mode: ResampleMode | None = None,
+        padding_mode: PaddingMode | None = None,
+        padding: Sequence[int] | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> ResampleFwdOutputs:
+        """Pooling. Element `t` of window `o` is `x` at `o·stride + t − pre_padding`.
+
+        Args:
+            x: `[N, C, I..]`.
+            y: `[N, C, O..]`, laid out like `x`.
+            index: Integers with the dims of `y`: each maximum's row-major position among all of `I..`, or −1 for padding.
+            generate_index: Whether the builder creates `index`.
+            pre_padding: Padding before the first element of `x`.
+            post_padding: Padding after the last element of `x`.
+            stride: The step between windows.
+            window: The size of a window.
+            resample_mode: What is made of a window.
+            padding_mode: What padding is to a maximum.
+            padding: The same padding before and after.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return ResampleFwdOutputs(*self._add("resample_fwd", "x y index", "y index", locals()))
+
+    def resample_bwd(
+        self,
+        dy: Tensor | float,
+        index: Tensor | float | None = None,
+        *,
+        dx: Tensor | None = None,
+        pre_padding: Sequence[int] | None = None,
+        post_padding: Sequence[int] | None = None,
+        stride: Sequence[int] | None = None,
+        window: Sequence[int] | None = None,
+        resample_mode: ResampleMode | None = None,
+        padding_mode: PaddingMode | None = None,
+        padding: Sequence[int] | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """The gradient of pooling.
+
+        Args:
+            dy: The gradient of the result, `[N, C, O..]`.
+            index: The forward index, which a maximum needs. A position outside its own window goes nowhere.
+            dx: `[N, C, I..]`, laid out like `dy`. Without dims it gets the smallest that give those of `dy`.
+            pre_padding: Padding before the first element of `x`.
+            post_padding: Padding after the last element of `x`.
+            stride: The step between windows.
+            window: The size of a window.
+            resample_mode: What is made of a window.
+            padding_mode: What padding is to a maximum.
+            padding: The same padding before and after.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("resample_bwd", "dy dx index", "dx", locals())[0]
+        return result
+
+    def block_scale_quantize(
+        self,
+        x: Tensor | float,
+        block_size: int,
+        *,
+        y: Tensor | None = None,
+        scale: Tensor | None = None,
+        axis: int | None = None,
+        transpose: bool | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> BlockScaleQuantizeOutputs:
+        """Quantizes blocks of consecutive elements along one axis, each with a scale of its own.
+
+        The scale is the block's greatest magnitude over the greatest value of `y`'s type, rounded up to its own type.
+        `y` is `x / scale`, rounded to nearest even, or 0 where the scale is 0. Give both outputs their types.
+
+        Args:
+            x: The input.
+            block_size: The elements in a block, which must divide the size of `axis`.
+            y: The quantized values, laid out like `x`.
+            scale: The dims of `x` with that of `axis` divided by the block size, laid out like `x`.
+            axis: The axis that blocks lie along; the last if absent.
+            transpose: Whether outputs without strides get their axes rotated until `axis` is innermost.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return BlockScaleQuantizeOutputs(*self._add("block_scale_quantize", "x y scale", "y scale", locals()))
+
+    def block_scale_dequantize(
+        self,
+        x: Tensor | float,
+        scale: Tensor | float,
+        *,
+        y: Tensor | None = None,
+        block_size: Sequence[int] | None = None,
+        is_negative_scale: bool | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Multiplies each block of elements by its scale. A product that reads the result applies the scales as it loads.
+
+        Args:
+            x: The quantized values.
+            scale: One value for each block, partial ones included, with the rank of `x`.
+            y: The result, laid out as `x`.
+            block_size: The size of a block along the trailing axes.
+            is_negative_scale: Whether the factor is `2^−scale`, and not the scale itself.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("block_scale_dequantize", "x scale y", "y", locals())[0]
+        return result
+
+    def moe_grouped_matmul(
+        self,
+        token: Tensor | float,
+        weight: Tensor | float,
+        first_token_offset: Tensor | float,
+        token_index: Tensor | float | None = None,
+        token_ks: Tensor | float | None = None,
+        *,
+        output: Tensor | None = None,
+        mode: MoeGroupedMatmulMode | None = None,
+        top_k: int | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """The product of a mixture of experts: group `g` of the rows is multiplied by the weights of expert `g mod E`.
+
+        A row whose index is out of range is skipped, and rows that nothing reaches are 0.
+
+        Args:
+            token: `[1, T, K]`.
+            weight: `[E, K, N]`.
+            first_token_offset: `int32 [G, 1, 1]` with `G` a multiple of `E`: the first row of each group, never decreasing.
+            token_index: `int32 [1, R, 1]`, to gather or scatter.
+            token_ks: `int32 [1, R, 1]`, to scatter.
+            output: `[1, T, N]`, or `[1, R, N]` when gathering; row-major.
+            mode: How rows are routed.
+            top_k: From 1 to `E` when scattering, and otherwise 0.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("moe_grouped_matmul", "token weight first_token_offset token_index token_ks output", "output", locals())[0]
+        return result
+
+    def moe_grouped_matmul_bwd(
+        self,
+        doutput: Tensor | float,
+        token: Tensor | float,
+        first_token_offset: Tensor | float,
+        *,
+        dweight: Tensor | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """The gradient of a mixture of experts' weights: `dweight[e] = Σ token[r]ᵀ · doutput[r]` over the rows of expert `e`.
+
+        Args:
+            doutput: The gradient of the result, `[1, T, N]`.
+            token: `[1, T, K]`.
+            first_token_offset: `int32 [E, 1, 1]`: the first row of each expert, never decreasing.
+            dweight: `[E, K, N]`, with `K` innermost.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("moe_grouped_matmul_bwd", "doutput token first_token_offset dweight", "dweight", locals())[0]
+        return result
+
+    def custom_op(
+        self,
+        custom_op_id: str,
+        inputs: Sequence[Tensor] | None = None,
+        *,
+        outputs: Sequence[Tensor] | None = None,
+        data: bytes | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> list[Tensor]:
+        """An operation whose code the user registers on the handle under an id.
+
+        It is never fused or dropped, and its operands arrive in the types and strides that they declare.
+
+        Args:
+            custom_op_id: The id, by convention `<vendor>.<operation>`.
+            inputs: What it reads.
+            outputs: What it writes. Their dims must be given; without strides they are row-major.
+            data: Bytes that only the implementation understands.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return list(self._add("custom_op", "inputs outputs", "outputs", locals())[0])
+
+    def view(
+        self,
+        x: Tensor | float,
+        *,
+        y: Tensor | None = None,
+        start: Sequence[int] | None = None,
+        stop: Sequence[int] | None = None,
+        step: Sequence[int] | None = None,
+        permutation: Sequence[int] | None = None,
+        shape: Sequence[int] | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Slices, then permutes, then reshapes. A step whose lists are empty is left out.
+
+        This operation is ferrodnn's own. Into a virtual tensor it copies nothing, wherever strides can express the result.
+
+        Args:
+            x: The input.
+            y: The result; row-major if it is an output without strides.
+            start: The first index that is kept on each axis.
+            stop: The index on each axis before which the slice ends.
+            step: The positive step on each axis.
+            permutation: For each axis of the permuted tensor, the axis that it was.
+            shape: New dims for the same elements in row-major order.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("view", "x y", "y", locals())[0]
+        return result

@@ -1,0 +1,63 @@
+"""Translations of ATen operations. Each takes a builder and the operation's arguments, and gives its results."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from torch import fx
+
+from .._builder import DTYPES, Builder, Declined, Value, require
+from .._shapes import Spec
+from . import attention, elementwise, norms, pooling, products, reductions, views
+from .registry import TRANSLATIONS, VIEWS
+
+__all__ = ["attention", "elementwise", "norms", "pooling", "products", "reductions", "views"]
+
+
+def is_view(node: fx.Node) -> bool:
+    """Whether the node only renames elements, and so can be repeated on either side for nothing."""
+    return is_view(node.all_input_nodes[0]) if node.target is operator.getitem else str(node.target) in VIEWS
+
+
+def translate(builder: Builder, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
+    """Adds a node to the graph, and gives its `Value`, or a list with one for each of its results that is used."""
+    arguments, keywords = fx.map_arg((node.args, node.kwargs), value_of)
+    if node.target is operator.getitem:
+        return arguments[0][arguments[1]]
+    spec = node.meta["spec"]
+    specs = list(spec) if isinstance(spec, list) else [spec]
+    if isinstance(spec, list) and not is_view(node):
+        specs[1:] = [each if at in used_results(node) else None for at, each in enumerate(specs[1:], 1)]
+    builder.begin(node, specs, [it for it in (*arguments, *keywords.values()) if isinstance(it, Value)])
+    results = TRANSLATIONS[str(node.target)](builder, *arguments, **keywords)
+    if not isinstance(spec, list):
+        return builder.finish(results, spec)
+    finished: list[Value | None] = [None] * len(specs)
+    for position in used_results(node):
+        require(position < len(results) and results[position], f"its result {position} is used")
+        finished[position] = builder.finish(results[position], builder.spec(position))
+    return finished
+
+
+def used_results(node: fx.Node) -> list[Any]:
+    return [user.args[1] for user in node.users if user.users and user.meta["spec"] is not None]
+
+
+def check(node: fx.Node, device: Any) -> None:
+    """Raises `Declined` or a ferrodnn error unless the node alone makes a valid graph on this device."""
+    require(str(node.target) in TRANSLATIONS, "ferrodnn has no such operation")
+    spec = node.meta["spec"]
+    results = [spec[position] for position in used_results(node)] if isinstance(spec, list) else [spec]
+    for each in [*results, *(operand.meta["spec"] for operand in node.all_input_nodes)]:
+        if not isinstance(each, Spec):
+            raise Declined("a size or a number depends on data")
+        require(each.dtype in DTYPES, f"it has a tensor of {each.dtype}")
+        require(each.device == device and device.type in ("cpu", "cuda"), f"it has a tensor on {each.device}")
+        require(0 not in each.shape, "it has an empty tensor")
+    builder = Builder()
+    values = translate(builder, node, lambda operand: builder.input(operand.name, operand.meta["spec"]))
+    for value in filter(None, values if isinstance(values, list) else [values]):
+        builder.graph.output(builder.map("identity", value, dtype=value.dtype).tensor)
+    builder.graph.validate()

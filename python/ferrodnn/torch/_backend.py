@@ -1,0 +1,66 @@
+"""From the graph that Dynamo captures to forward and backward graphs of ATen operations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch._decomp import get_decompositions
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
+
+from ._program import Program, Role
+
+aten = torch.ops.aten
+
+
+def _dropout(x: Tensor, probability: float, train: bool | None) -> Any:
+    """PyTorch draws the mask. That needs nothing from `x`, so it does not cut the graph."""
+    if train is False or not 0 < probability < 1:
+        return NotImplemented
+    mask = aten.bernoulli.p(torch.empty(x.shape, dtype=torch.bool, device=x.device), 1 - probability)
+    return x * mask * (1 / (1 - probability)), mask
+
+
+DECOMPOSITIONS = {
+    **get_decompositions([aten.cudnn_batch_norm, aten.cudnn_batch_norm_backward]),
+    aten.native_dropout.default: _dropout,
+}
+
+
+def backend(
+    module: fx.GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """What `torch.compile` calls for `backend="ferrodnn"`."""
+    options = options or {}
+    if unknown := options.keys() - {"freeze"}:
+        raise ValueError(f"ferrodnn has no option {min(unknown)!r}; its only one is 'freeze'")
+    visible_outputs = 0
+
+    def partition(*arguments: Any, **keywords: Any) -> Any:
+        nonlocal visible_outputs
+        visible_outputs = keywords["num_fwd_outputs"]
+        return min_cut_rematerialization_partition(*arguments, **keywords)
+
+    def for_inference(graph: fx.GraphModule, _: Any) -> Program:
+        metadata = TracingContext.get().fw_metadata
+        is_frozen = options.get("freeze") and metadata is not None
+        return Program(graph, Role("inference", frozen=frozenset(_weights(metadata) if is_frozen else ())))
+
+    compile_all = aot_autograd(
+        inference_compiler=for_inference,
+        fw_compiler=lambda graph, _: Program(graph, Role("forward", visible_outputs)),
+        bw_compiler=lambda graph, _: Program(graph, Role("backward")),
+        partition_fn=partition,
+        decompositions=DECOMPOSITIONS,
+    )
+    compiled: Callable[..., Any] = compile_all(module, example_inputs)
+    return compiled
+
+
+def _weights(metadata: Any) -> list[int]:
+    """The positions of the parameters and buffers that the graph does not change itself."""
+    return [at for at in metadata.static_input_indices if not metadata.input_info[at].mutates_data]

@@ -1,0 +1,158 @@
+"""What translations of ATen operations are written with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+
+from .._graph import Graph
+from .._tensor import Tensor
+from ._shapes import Spec
+
+# Narrower integers would saturate where PyTorch's wrap around.
+DTYPES = {torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.int32, torch.bool}
+
+
+class Declined(Exception):
+    """Why a node stays in PyTorch."""
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Declined(reason)
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor of the ferrodnn graph, with the shape and type that PyTorch knows it by."""
+
+    tensor: Tensor
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    is_computed: bool = False
+    """Whether a node writes it, which views and inputs are not."""
+    origin: Value | None = None
+    """What it is a view of, if only axes of size 1 differ."""
+
+
+Operand = Value | float
+
+
+def nested(shape: Sequence[int], order: Iterable[int]) -> list[int]:
+    """Strides without gaps, for an order of the axes from outermost in."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(list(order)):
+        strides[axis], step = step, step * shape[axis]
+    return strides
+
+
+def channels_last(shape: Sequence[int]) -> list[int]:
+    return nested(shape, [0, *range(2, len(shape)), 1])
+
+
+def significant(shape: Sequence[int]) -> list[int]:
+    """The axes whose size is not 1."""
+    return [axis for axis, size in enumerate(shape) if size != 1]
+
+
+class Builder:
+    """A ferrodnn graph under construction."""
+
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self.specs: list[Spec | None] = []
+        """What PyTorch would give for the node that is being translated. An unused result may be `None`."""
+        self.wide = torch.float32
+        """The type of that node's intermediates."""
+        self.operation = ""
+        self._name, self._compute_type = "", torch.float32
+        self._own: set[Tensor] = set()
+
+    def begin(self, node: fx.Node, specs: list[Spec | None], operands: Iterable[Value]) -> None:
+        results = [spec.dtype for spec in specs if spec]
+        is_double = torch.float64 in results + [operand.dtype for operand in operands]
+        self.specs, self.operation, self._name, self._own = specs, str(node.target), node.name, set()
+        self._compute_type = torch.float64 if is_double else torch.float32
+        self.wide = self._compute_type if any(dtype.is_floating_point for dtype in results) else torch.int64
+
+    def finish(self, value: Value, spec: Spec) -> Value:
+        """A result of the node, in the shape and type that PyTorch gives it."""
+        value = self.expand(value, spec.shape) if value.shape != spec.shape else value
+        if value.dtype != spec.dtype and value.is_computed and value.tensor in self._own:
+            value.tensor.data_type = spec.dtype
+            return Value(value.tensor, value.shape, spec.dtype, True)
+        return value if value.dtype == spec.dtype else self.map("identity", value, dtype=spec.dtype)
+
+    def spec(self, position: int = 0) -> Spec:
+        spec = self.specs[position]
+        assert spec is not None
+        return spec
+
+    def input(self, name: str, spec: Spec, **properties: Any) -> Value:
+        tensor = self.graph.tensor(spec.shape or [1], spec.strides or [1], spec.dtype, name=name, **properties)
+        return Value(tensor, spec.shape, spec.dtype)
+
+    def new(self, shape: Sequence[int], strides: Sequence[int] = (), dtype: torch.dtype | None = None) -> Value:
+        """A virtual tensor for a node to write."""
+        dtype = dtype or self.wide
+        tensor = self.graph.tensor(shape or [1], strides, dtype, name=self._name, is_virtual=True)
+        self._own.add(tensor)
+        return Value(tensor, tuple(shape), dtype, True)
+
+    def add(self, operation: str, **fields: Any) -> None:
+        ports = {name: given.tensor if isinstance(given, Value) else given for name, given in fields.items()}
+        getattr(self.graph, operation)(**ports, name=self._name, compute_data_type=self._compute_type)
+
+    def constant(self, number: float, dtype: torch.dtype) -> Value:
+        return Value(self.graph.tensor([1], [1], dtype, value=number), (), dtype)
+
+    def map(self, mode: str, *operands: Operand, dtype: torch.dtype | None = None, **attributes: Any) -> Value:
+        shapes = [operand.shape for operand in operands if isinstance(operand, Value)]
+        columns = zip(*((1,) * (max(map(len, shapes)) - len(shape)) + shape for shape in shapes))
+        result = self.new([max(sizes) for sizes in columns], dtype=dtype)
+        self.add("pointwise", mode=mode, **dict(zip(["in_0", "in_1", "in_2"], operands)), out_0=result, **attributes)
+        return result
+
+    def compare(self, mode: str, x: Value, other: Operand) -> Value:
+        if not isinstance(other, Value) and x.dtype.is_floating_point:
+            other = self.constant(float(other), x.dtype)
+        return self.map(f"cmp_{mode}", x, other, dtype=torch.bool)
+
+    def where(self, condition: Value, chosen: Operand, otherwise: Operand) -> Value:
+        return self.map("binary_select", chosen, otherwise, condition)
+
+    def scaled(self, x: Operand, factor: float) -> Operand:
+        if factor == 1:
+            return x
+        return self.map("mul", x, factor) if isinstance(x, Value) else x * factor
+
+    def expand(self, x: Operand, shape: Sequence[int]) -> Value:
+        if isinstance(x, Value) and x.shape == tuple(shape):
+            return x
+        # One value for each channel of an image, as in the gradient of its mean, goes on to meet convolutions.
+        is_per_channel = isinstance(x, Value) and len(x.shape) == len(shape) >= 4 and set(x.shape[2:]) == {1}
+        result = self.new(shape, channels_last(shape) if is_per_channel else (), x.dtype if isinstance(x, Value) else None)
+        self.add("pointwise", mode="identity", in_0=x, out_0=result)
+        return result
+
+    def reduce(self, mode: str, x: Value, axes: Iterable[int]) -> Value:
+        """The reduced axes stay, with size 1."""
+        reduced = {axis % max(len(x.shape), 1) for axis in axes}
+        result = self.new([1 if axis in reduced else size for axis, size in enumerate(x.shape)])
+        self.add("reduction", mode=mode, x=x, y=result)
+        return result
+
+    def view(self, x: Value, result_shape: Sequence[int], origin: Value | None = None, **steps: Any) -> Value:
+        tensor = self.graph.view(x.tensor, **steps, name=self._name)
+        return Value(tensor, tuple(result_shape), x.dtype, origin=origin)
+
+    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        x = x.origin or x
+        if x.shape == tuple(shape):
+            return x
+        is_alike = [x.shape[axis] for axis in significant(x.shape)] == [shape[axis] for axis in significant(shape)]
+        return self.view(x, shape, x if is_alike else None, shape=shape or [1])

@@ -1,0 +1,25 @@
+"""A cache that forgets."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Recent(Generic[T]):
+    """The values that were used last."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._lock = capacity, threading.Lock()
+        self._entries: dict[Hashable, T] = {}
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._lock:
+            value = self._entries.pop(key) if key in self._entries else make()
+            self._entries[key] = value
+            if len(self._entries) > self._capacity:
+                del self._entries[next(iter(self._entries))]
+            return value
