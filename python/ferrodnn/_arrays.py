@@ -63,7 +63,9 @@ def view(address: int, layout: Layout, device: str, stream: int) -> Any:
     """
     layout = layout.in_whole_bytes()
     bits = "uint16" if layout.data_type == "bfloat16" else "uint8"
-    dtype = numpy.dtype(DTYPE_NAMES.get(layout.data_type, layout.data_type) if layout.data_type in NUMPY_TYPES else bits)
+    dtype = numpy.dtype(
+        DTYPE_NAMES.get(layout.data_type, layout.data_type) if layout.data_type in NUMPY_TYPES else bits
+    )
     dims, steps = tuple(layout.dims), tuple(stride * dtype.itemsize for stride in layout.strides)
     if device == "cpu":
         memory = (ctypes.c_char * (layout.span * dtype.itemsize)).from_address(address)

@@ -11,6 +11,7 @@ def device():
 @pytest.fixture
 def fresh_compiler():
     import torch
+
     from ferrodnn.torch import clear_reports
 
     torch.compiler.reset()

@@ -9,8 +9,9 @@ torch = pytest.importorskip("torch")
 pytest.importorskip("timm")
 pytest.importorskip("transformers")
 
-import models  # noqa: E402
-from ferrodnn.torch import reports  # noqa: E402
+import models
+
+from ferrodnn.torch import reports
 
 IS_SMALL = not os.environ.get("FERRODNN_TEST_FULL_SIZE")
 

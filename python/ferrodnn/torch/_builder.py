@@ -135,7 +135,9 @@ class Builder:
             return x
         # One value for each channel of an image, as in the gradient of its mean, goes on to meet convolutions.
         is_per_channel = isinstance(x, Value) and len(x.shape) == len(shape) >= 4 and set(x.shape[2:]) == {1}
-        result = self.new(shape, channels_last(shape) if is_per_channel else (), x.dtype if isinstance(x, Value) else None)
+        result = self.new(
+            shape, channels_last(shape) if is_per_channel else (), x.dtype if isinstance(x, Value) else None
+        )
         self.add("pointwise", mode="identity", in_0=x, out_0=result)
         return result
 

@@ -16,8 +16,8 @@ static void fail(const char* file, int line, const char* what, const char* got) 
 #define ASSERT(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition, "false"))
 #define IS(status, call)                                                                         \
     do {                                                                                         \
-        hipdnnStatus_t got = call;                                                               \
-        if (got != status) fail(__FILE__, __LINE__, #call, hipdnnGetErrorString(got));           \
+        hipdnnStatus_t outcome_ = call;                                                          \
+        if (outcome_ != status) fail(__FILE__, __LINE__, #call, hipdnnGetErrorString(outcome_)); \
     } while (0)
 #define OK(call) IS(HIPDNN_STATUS_SUCCESS, call)
 #define BAD(call) IS(HIPDNN_STATUS_BAD_PARAM, call)

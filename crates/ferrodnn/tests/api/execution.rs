@@ -109,12 +109,14 @@ fn other_shapes_must_be_enabled_and_fit() {
 fn a_tensor_of_more_than_two_billion_elements() {
     // Pages that are only read are never backed, so this takes little memory.
     let (rows, columns) = (2049, 1 << 20);
-    let mut graph = Graph::new(DataType::Uint8);
+    let mut graph = Graph::new(DataType::BFloat16);
     let (x, sums) =
         (graph.input("x", [rows, columns]), graph.tensor(Tensor::new([rows, 1]).data_type(DataType::Float)));
     graph.add(ops::reduction(ops::ReductionMode::Add, x).y(sums));
-    let (mut input, mut result) = (vec![0_u8; (rows * columns) as usize], vec![-1.0_f32; rows as usize]);
-    (input[5], input[(1 << 31) + 7], input[(rows * columns - 1) as usize]) = (1, 2, 4);
+    let (mut input, mut result) = (vec![0_u8; 2 * (rows * columns) as usize], vec![-1.0_f32; rows as usize]);
+    for (position, value) in [(5, 1.0), ((1 << 31) + 7, 2.0), ((rows * columns - 1) as usize, 4.0)] {
+        Scalar::Float(value).write(DataType::BFloat16, &mut input, position);
+    }
     let plan = cpu().build_with(&graph, &BuildOptions::default().engine("cpu")).unwrap();
     plan.execute(&[Binding::input(x, &input), Binding::output(sums, &mut result)], &mut plan.workspace().unwrap())
         .unwrap();

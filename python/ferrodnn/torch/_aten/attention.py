@@ -40,7 +40,9 @@ def backward_on_the_cpu(
 ) -> list[Value]:
     d_o, q, k, v, o, stats, dropout, is_causal = arguments
     layouts = [spec.strides if spec else () for spec in b.specs]
-    results = {name: b.new(x.shape, strides, x.dtype) for name, x, strides in zip(["dq", "dk", "dv"], [q, k, v], layouts)}
+    results = {
+        name: b.new(x.shape, strides, x.dtype) for name, x, strides in zip(["dq", "dk", "dv"], [q, k, v], layouts)
+    }
     saved = {"q": q, "k": k, "v": v, "o": o, "stats": b.reshape(stats, (*stats.shape, 1))}
     b.add("sdpa_backward", d_o=d_o, **saved, **results, **scores(dropout, is_causal, attn_mask, scale))
     return list(results.values())

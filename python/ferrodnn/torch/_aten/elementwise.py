@@ -11,7 +11,10 @@ from .._builder import Builder, Operand, Value, require
 from .registry import translates
 
 SAME_MEANING = {
-    **{name: name for name in ["abs", "ceil", "erf", "exp", "floor", "log", "neg", "reciprocal", "rsqrt", "sin", "sqrt"]},
+    **{
+        name: name
+        for name in ["abs", "ceil", "erf", "exp", "floor", "log", "neg", "reciprocal", "rsqrt", "sin", "sqrt"]
+    },
     "mul.Tensor mul.Scalar": "mul",
     "div.Tensor div.Scalar": "div",
     "maximum": "max_op",

@@ -39,7 +39,9 @@ def narrow(b: Builder, x: Value, axis: int, start: int, count: int, step: int = 
 
 
 @translates("slice.Tensor", is_view=True)
-def slice_(b: Builder, x: Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Value:
+def slice_(
+    b: Builder, x: Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Value:
     kept = range(x.shape[dim])[start:end:step]
     return narrow(b, x, dim, kept.start, len(kept), step)
 

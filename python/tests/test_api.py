@@ -1,0 +1,176 @@
+"""The Python API on NumPy arrays."""
+
+import ctypes
+import doctest
+import pickle
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy
+import pytest
+
+import ferrodnn
+from ferrodnn import Graph, InvalidError
+
+A, B = numpy.arange(6, dtype="float32").reshape(2, 3), numpy.ones((2, 3), "float32")
+
+
+def difference(**options):
+    graph = Graph(**options)
+    a, b = graph.tensor_like(A, name="a"), graph.tensor_like(B, uid=7)
+    return graph, a, b, graph.output(graph.pointwise("sub", a, b, name="<minus>"), name="c")
+
+
+def test_the_example_in_the_docstring():
+    assert doctest.testmod(ferrodnn) == (0, 6)
+
+
+def test_arrays_are_found_by_tensor_uid_or_name_and_never_copied():
+    graph, a, _, c = difference()
+    plan, given = graph.build(), numpy.zeros((2, 3), "float32")
+    outputs = plan.execute({"a": A, 7: B})
+    assert outputs[c] is outputs["c"] is outputs[c.uid] and list(outputs) == [c.uid]
+    assert plan.execute({a: A, 7: B, c: given})[c] is given
+    assert numpy.array_equal(outputs[c], A - B) and numpy.array_equal(given, A - B)
+    assert (plan.inputs[0], plan.outputs, plan.engine, plan.kernels[0].nodes) == (a, [c], "cpu", ["<minus>"])
+
+
+def test_shapes_are_inferred_and_strides_honoured():
+    image = numpy.arange(96, dtype="float16").reshape(1, 4, 8, 3)[:, :, ::2].transpose(0, 3, 1, 2)
+    graph = Graph(numpy.float16)
+    x = graph.tensor_like(image)
+    y = graph.output(graph.resample_fwd(x, window=[2, 2]).y)
+    assert (x.strides[1:], y.dims, y.strides, y.data_type) == ((1, 24, 6), (1, 3, 2, 2), (12, 1, 6, 3), "half")
+    assert numpy.array_equal(graph.build().execute({x: image})[y], image[:, :, 1::2, 1::2])
+
+
+def read_only(array):
+    array = array.copy()
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize(
+    "arrays, message",
+    [
+        ({"a": A[:1]}, r'"a": it has dims \[2, 3\], but the array has \[1, 3\]'),
+        ({"a": numpy.asfortranarray(A)}, r'"a": it has strides \[3, 1\], but the array has \[1, 2\]'),
+        ({"a": A[::-1]}, '"a": it has strides'),
+        ({"a": A.astype("float64")}, '"a": it has type float, but the array has double'),
+        ({"a": A.tolist()}, '"a": a list is no DLPack array'),
+        ({"a": None}, '"a" has no buffer'),
+        ({"c": read_only(A)}, '"c": .*read-?only'),
+        ({"d": A}, "'d' is not exactly one of"),
+    ],
+)
+def test_a_wrong_array_names_its_tensor(arrays, message):
+    with pytest.raises(InvalidError, match=message):
+        difference()[0].build().execute({"a": A, 7: B} | arrays)
+
+
+def test_mistakes_in_a_graph():
+    graph, a, *_ = difference()
+    with pytest.raises(InvalidError, match="the known ones are abs, add"):
+        graph.pointwise("plus", a)
+    with pytest.raises(InvalidError, match="from another graph"):
+        Graph().pointwise("abs", a)
+    with pytest.raises(TypeError, match="tensor_like"):
+        graph.pointwise("abs", A)
+    with pytest.raises(TypeError, match="window"):
+        graph.resample_fwd(a, window="wide")
+    with pytest.raises(AttributeError):
+        graph.tensor([1], colour="red")
+    graph.matmul(a, a)
+    with pytest.raises(InvalidError, match="b needs a row for each column of a"):
+        graph.build()
+
+
+def test_scalars_and_constants():
+    graph, weights = Graph(), numpy.eye(3, dtype="float32")
+    x, w, factor = graph.tensor_like(A), graph.tensor_like(weights), graph.scalar(2.0)
+    y = graph.output(graph.pointwise("mul", graph.matmul(x, w), factor))
+    plan = graph.build(constants={w: weights}, knobs={"ferrodnn.winograd": 0})
+    weights[:] = 0
+    assert numpy.array_equal(plan.execute({x: A})[y], 2 * A)
+    assert numpy.array_equal(plan.execute({factor: -1, x: A})[y], -A)
+    assert "ferrodnn.winograd" in [knob.name for knob in ferrodnn.Handle().knobs(graph, "cpu")]
+
+
+def test_graphs_and_plans_are_saved_and_pickled():
+    graph, a, *_ = difference()
+    copies = [Graph.from_json(graph.to_json()), Graph.from_binary(graph.to_binary()), pickle.loads(pickle.dumps(graph))]
+    assert all(copy.to_json() == graph.to_json() for copy in copies)
+    for plan in [copies[0].build(), pickle.loads(pickle.dumps(graph.build(engine="reference")))]:
+        assert numpy.array_equal(plan.execute({"a": A, 7: B})["c"], A - B)
+    copy, tensor = pickle.loads(pickle.dumps((graph, a)))
+    assert tensor == copy["a"]
+
+
+def test_smaller_arrays_override_the_shapes():
+    plan, result = difference(is_override_shape_enabled=True)[0].build(), numpy.zeros((1, 2), "float32")
+    plan.execute({"a": A[1:, 1:], 7: B[1:, 1:], "c": result})
+    assert result.tolist() == [[3, 4]]
+
+
+def test_autotune(monkeypatch, tmp_path):
+    monkeypatch.setenv("FERRODNN_CACHE_DIR", str(tmp_path))
+    steps = []
+    plan = difference()[0].autotune(progress=lambda done, total: steps.append(total - done))
+    assert numpy.array_equal(plan.execute({"a": A, 7: B})["c"], A - B)
+    assert steps[-1] == 0 and len(list(tmp_path.glob("tuning/*"))) == 1
+
+
+def test_a_python_function_as_a_custom_operation():
+    def scale(inputs, outputs, payload):
+        outputs[0][...] = inputs[0] * (10 // payload[0])
+
+    def run(payload):
+        graph, a, _, c = difference()
+        (scaled,) = graph.custom_op(
+            "test.scale", [c], outputs=[graph.tensor([2, 3], [1, 2], is_virtual=True)], data=payload
+        )
+        result = graph.output(graph.pointwise("add", scaled, a))
+        return graph.build().execute({a: A, 7: B})[result]
+
+    with pytest.raises(ferrodnn.UnsupportedError, match="test.scale"):
+        run(b"\2")
+    ferrodnn.register("test.scale", scale)
+    with pytest.raises(ferrodnn.DeviceError, match="test.scale") as failure:
+        run(b"\0")
+    assert isinstance(failure.value.__cause__, ZeroDivisionError)
+    assert numpy.array_equal(run(b"\2"), 5 * (A - B) + A)
+
+
+def test_execution_releases_the_gil():
+    graph, square = Graph(), numpy.ones((100, 100), "float32")
+    x = graph.tensor_like(square)
+    graph.output(graph.matmul(x, x))
+    plan, go, ran = graph.build(engine="reference"), threading.Event(), []
+    arrays = {x: square, plan.outputs[0]: square.copy()}
+    other = threading.Thread(target=lambda: go.wait() and ran.append(True))
+    other.start()
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # now the other thread runs only if this one lets go
+    go.set()
+    try:
+        assert any(plan.execute(arrays) and ran for _ in range(1000))
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+
+
+def test_a_graph_draws_itself():
+    labels = list(ElementTree.fromstring(difference()[0]._repr_svg_()).itertext())
+    assert {"a", "pointwise sub", "<minus>", "c", "float [2, 3]"} <= set(labels)
+
+
+def test_the_package_has_the_command_the_library_and_the_header_and_needs_no_torch():
+    script = "import sys; sys.modules['torch'] = None; import ferrodnn.__main__ as m; sys.exit(m.main())"
+    result = subprocess.run([sys.executable, "-c", script, "schema", "header"], check=True, capture_output=True)
+    assert result.stdout == Path(ferrodnn.get_include(), "hipdnn_backend.h").read_bytes()
+    version = ctypes.CDLL(ferrodnn.get_library()).hipdnnVersionString_ext
+    version.restype = ctypes.c_char_p
+    assert version().startswith(b"0.3.0")

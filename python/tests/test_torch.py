@@ -1,0 +1,197 @@
+"""The PyTorch backend, on small functions. In float64 any mistake of translation shows."""
+
+import copy
+import runpy
+from pathlib import Path
+
+import pytest
+
+import ferrodnn
+
+torch = pytest.importorskip("torch")
+
+import torch.nn.functional as F
+from torch import nn
+
+from ferrodnn.torch import _program, reports
+
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
+
+IMAGE = (2, 4, 9, 8)
+CASES = {
+    "arithmetic": (lambda x, y: (1 - x).sub(y, alpha=2).div(y.abs() + 1).addcmul(x, y, value=3) ** 3, (3, 5), (5,)),
+    "functions": (lambda x: (x.exp().log().erf() + 2).rsqrt().sqrt().reciprocal().neg().clamp(-1.2, -1.1), (40,)),
+    "activations": (lambda x: F.silu(x) + F.gelu(x) * F.gelu(x, approximate="tanh") - x.tanh() * x.sigmoid(), (40,)),
+    "kinks": (lambda x: F.relu6(4 * x) + F.leaky_relu(x) + F.hardswish(3 * x) + x.relu(), (90,)),
+    "selection": (lambda x, y: torch.where(x > y, x, y * 2).masked_fill(y < 0, 3) + torch.maximum(x, y), (6, 7), (7,)),
+    "reductions": (
+        lambda x: x.sum(0) * x.mean((0, -1), True)[0] + x.amax(0) + x.var(1, keepdim=True)[0] + x.sum(),
+        (3, 4, 5),
+    ),
+    "softmax": (lambda x: x.softmax(1) + x.log_softmax(-1), (3, 4, 5)),
+    "views": (lambda x: x.permute(2, 0, 1)[1:, :, ::2].flatten(1).t().unsqueeze(0).expand(2, -1, -1) * 2, (3, 4, 5)),
+    "splits": (lambda x: torch.mul(*(x + 1).chunk(2, 1)) + sum(x.unbind(1))[:, None], (3, 4, 5)),
+    "products": (lambda a, b, c: torch.baddbmm(c, a, b, beta=2, alpha=3) @ b[0].t(), (2, 3, 4), (2, 4, 5), (5,)),
+    "conv1d": (lambda x, w, b: F.conv1d(x, w, b, 2, 1, 2, 2), (2, 4, 9), (6, 2, 3), (6,)),
+    "conv3d": (lambda x, w: F.conv3d(x, w, padding=1), (1, 2, 4, 5, 6), (3, 2, 3, 1, 2)),
+    "transposed": (lambda x, w, b: F.conv_transpose2d(x, w, b, 2, 1, 1, 2), IMAGE, (4, 3, 3, 3), (6,)),
+    "max_pool": (lambda x: F.max_pool2d(x, 3, 2, 1, ceil_mode=True), IMAGE),
+    "avg_pool": (lambda x: F.avg_pool2d(x, 3, 1, 1) + F.avg_pool2d(x, 3, 1, 1, count_include_pad=False), IMAGE),
+    "adaptive_pool": (lambda x: F.adaptive_avg_pool2d(x, (3, 2)), IMAGE),
+    "batch_norm": (lambda x, w: F.batch_norm(x, None, None, w, training=True), IMAGE, (4,)),
+    "frozen_batch_norm": (lambda x, w, b: F.batch_norm(x, b.detach(), w.detach().exp(), w, b), IMAGE, (4,), (4,)),
+    "layer_norm": (lambda x, w: F.layer_norm(x, (9, 8), w) + F.layer_norm(x, (8,)), IMAGE, (9, 8)),
+    "group_norm": (lambda x, w, b: F.group_norm(x, 2, w, b), IMAGE, (4,), (4,)),
+    "attention": (lambda q, k: F.scaled_dot_product_attention(q, k, k * 2, is_causal=True), IMAGE, IMAGE),
+    "pytorch_between": (
+        lambda x, w: F.pad(F.conv2d(x, w).flip(1), (1, 1)).cumsum(2).relu().view(2, -1),
+        IMAGE,
+        (3, 4, 1, 1),
+    ),
+}
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="ferrodnn", fullgraph=True, **options)
+
+
+def with_gradients(function, inputs):
+    output = function(*inputs)
+    weights = torch.arange(output.numel(), device=output.device).sin().view(output.shape).to(output.dtype)
+    return output, *torch.autograd.grad(output, inputs, weights)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_results_gradients_and_strides_are_eagers(name, device):
+    function, *shapes = CASES[name]
+    inputs = [torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True) for shape in shapes]
+    ours, eager = with_gradients(compiled(function), inputs), with_gradients(function, inputs)
+    torch.testing.assert_close(ours, eager, rtol=1e-10, atol=1e-10)
+    assert ours[0].stride() == eager[0].stride()
+    assert reports()[0].nodes and (name == "pytorch_between" or not reports()[0].left), str(reports()[0])
+
+
+def small_network(device):
+    layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5)
+    return nn.Sequential(*layers).to(device)
+
+
+def test_the_report_says_what_stays_and_why(device):
+    compiled(lambda x: (x * 2).sort().values.long() + 1)(torch.randn(9, device=device))
+    assert [entry[1:] for entry in reports()[0].left] == [
+        ("aten.sort.default", "ferrodnn has no such operation"),
+        ("aten._to_copy.default", "it truncates floats"),
+    ]
+
+
+def test_changing_sizes_keep_the_cache_bounded(device, monkeypatch):
+    monkeypatch.setattr(_program, "MOST_SIZES", 2)
+    model = small_network(device)
+    ours = compiled(model, dynamic=True)
+    for batch, side in [(2, 9), (4, 11), (2, 9), (5, 12), (4, 11)]:
+        x = torch.randn(batch, 3, side, side, device=device, requires_grad=True)
+        torch.testing.assert_close(with_gradients(ours, [x]), with_gradients(model, [x]), rtol=1e-4, atol=1e-5)
+    assert [report.kind for report in reports()] == ["forward", "backward"] * 4
+
+
+def test_a_size_that_depends_on_data_stays_in_pytorch(device):
+    x = torch.randn(50, device=device)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        torch.testing.assert_close(compiled(lambda x: x[x > 0].exp().sum() + 1)(x), x[x > 0].exp().sum() + 1)
+
+
+@torch.no_grad()
+def test_weights_are_never_stale_unless_frozen(device):
+    model, other, x = small_network(device).eval(), small_network(device).eval(), torch.randn(2, 3, 8, 8, device=device)
+    live, frozen, before = compiled(model), compiled(model, options={"freeze": True}), model(x)
+    torch.testing.assert_close([live(x), frozen(x)], [before, before])
+    torch.testing.assert_close(compiled(other, options={"freeze": True})(x), other(x))
+    model[0].weight.data.mul_(2)
+    torch.testing.assert_close([live(x), frozen(x), frozen(-x) != before], [model(x), before, before == before])
+
+
+def test_autocast(device):
+    model, x = small_network(device), torch.randn(8, 3, 16, 16, device=device)
+    eager = copy.deepcopy(model)
+    with torch.autocast(torch.device(device).type, torch.bfloat16):
+        outputs = [compiled(model)(x), eager(x)]
+    for output in outputs:
+        output.float().square().sum().backward()
+    torch.testing.assert_close(*outputs, rtol=2e-2, atol=2e-2)
+    torch.testing.assert_close(model[5].weight.grad, eager[5].weight.grad, rtol=2e-2, atol=2e-2)
+    assert not any(report.left_flops for report in reports())
+
+
+def test_dropout_does_not_cut_the_graph(device):
+    x = torch.full([4000], 2.0, device=device, requires_grad=True)
+    y = compiled(lambda x: F.dropout(x * 3, 0.25) + 1)(x)
+    y.sum().backward()
+    assert set(y.tolist()) == {1, 9} and 0.7 < (y == 9).float().mean() < 0.8 and reports()[0].subgraphs == 1
+    torch.testing.assert_close(x.grad, (y.detach() - 1) / 2)
+
+
+def test_views_and_mutations_keep_their_meaning(device):
+    def function(x):
+        x.add_(1)
+        y = x * 2
+        return x[1:], y, y.t(), y.clone()
+
+    x = torch.zeros(4, 3, device=device)[1:]
+    tail, y, transposed, clone = compiled(function)(x)
+    y.add_(1)
+    assert tail.data_ptr() == x[1:].data_ptr() and (x[0, 0], transposed[0, 0], clone[0, 0]) == (1, 3, 2)
+
+
+def test_graphs_are_dumped_for_the_command_line(device, monkeypatch, tmp_path):
+    monkeypatch.setenv("HIPDNN_LOG_GRAPH_DIR", str(tmp_path))
+    compiled(small_network(device))(torch.randn(2, 3, 8, 8, device=device))
+    assert ferrodnn._native.command(["ferrodnn", "check", *map(str, tmp_path.iterdir())]) == 0
+
+
+def test_the_graph_api_takes_tensors_and_follows_the_stream(device):
+    graph, x = ferrodnn.Graph(torch.bfloat16), torch.zeros(300, 200, dtype=torch.bfloat16, device=device).t()
+    tensor = graph.tensor_like(x)
+    result = graph.output(graph.pointwise("neg", tensor))
+    plan = graph.build(x.device)
+    with torch.cuda.stream(torch.cuda.Stream() if x.is_cuda else None):
+        y = plan.execute({tensor: x.add_(torch.ones(200, 4000).to(x) @ torch.ones(4000, 300).to(x))})[result]
+        torch.testing.assert_close(y, -x, check_stride=True)
+    if x.is_cuda:
+        with pytest.raises(ferrodnn.InvalidError, match="must be on cuda:0, but the array is on cpu"):
+            plan.execute({tensor: x.cpu(), result: y})
+
+
+def wide_network():
+    torch.manual_seed(0)
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(288, 1000), nn.GELU(), nn.Linear(1000, 300)
+    )
+
+
+def distributed_step(rank, directory, batch):
+    torch.distributed.init_process_group("gloo", f"file://{directory}/store", rank=rank, world_size=2)
+    model = wide_network()
+    # Small buckets make the compiler split the model between them.
+    parallel = torch.compile(nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1), backend="ferrodnn")
+    parallel(batch.chunk(2)[rank]).square().mean().backward()
+    assert len(reports()) > 2 and not any(report.left_flops for report in reports())
+    torch.save([parameter.grad for parameter in model.parameters()], f"{directory}/{rank}")
+    torch.distributed.destroy_process_group()
+
+
+def test_two_processes_give_the_gradients_of_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    model, batch = wide_network(), torch.randn(8, 3, 8, 8)
+    torch.multiprocessing.spawn(distributed_step, (tmp_path, batch), 2)
+    model(batch).square().mean().backward()
+    for rank in "01":
+        torch.testing.assert_close(
+            torch.load(tmp_path / rank), [it.grad for it in model.parameters()], rtol=1e-4, atol=1e-8
+        )
+
+
+def test_the_training_examples_loss_follows_eagers(device):
+    train = runpy.run_path(str(Path(__file__).parents[2] / "examples/python/train_cnn.py"))["train"]
+    ours, eager = (torch.tensor(list(train(backend, 30, device))) for backend in ("ferrodnn", None))
+    torch.testing.assert_close(ours, eager, rtol=1e-2, atol=1e-3)
+    assert ours[-1] < ours[0] / 2
