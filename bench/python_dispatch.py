@@ -1,6 +1,7 @@
 """What one `Plan.execute` costs on a tiny graph, with the output given and with the output allocated."""
 
 import timeit
+from functools import partial
 
 import numpy
 import torch
@@ -13,5 +14,5 @@ for library, ones in [("numpy", numpy.ones), ("torch", torch.ones)]:
     tensors = [a, b, graph.output(graph.pointwise("add", a, b))]
     plan = graph.build()
     for case, given in [("given", dict(zip(tensors, arrays))), ("allocated", dict(zip(tensors[:2], arrays)))]:
-        best = min(timeit.repeat("plan.execute(given)", number=20_000, globals=globals())) / 20_000
+        best = min(timeit.repeat(partial(plan.execute, given), number=20_000)) / 20_000
         print(f"{library}, output {case}: {best * 1e6:.1f} us")

@@ -107,7 +107,8 @@ def test_weights_are_never_stale_unless_frozen(device):
     torch.testing.assert_close([live(x), frozen(x)], [before, before])
     torch.testing.assert_close(compiled(other, options={"freeze": True})(x), other(x))
     model[0].weight.data.mul_(2)
-    torch.testing.assert_close([live(x), frozen(x), frozen(-x) != before], [model(x), before, before == before])
+    torch.testing.assert_close([live(x), frozen(x)], [model(x), before])
+    assert not torch.allclose(model(x), before)
 
 
 def test_autocast(device):

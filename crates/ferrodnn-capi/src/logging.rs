@@ -1,5 +1,6 @@
 //! The log's level and the caller's callbacks.
 
+use std::cell::Cell;
 use std::ffi::{CString, c_char, c_void};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
@@ -71,9 +72,16 @@ fn check_severity(level: Severity) -> Result<()> {
 /// A sink that queues its messages. Dropping it waits until they are delivered.
 fn on_its_own_thread(sink: Sink) -> Sink {
     let (queue, messages) = mpsc::channel::<(Severity, String)>();
-    let thread = thread::spawn(move || messages.iter().for_each(|(severity, message)| sink(severity, &message)));
+    let thread = thread::spawn(move || {
+        IS_WORKER.set(true);
+        messages.iter().for_each(|(severity, message)| sink(severity, &message));
+    });
     let worker = Worker(Some((queue, thread)));
     Arc::new(move |severity, message| worker.send(severity, message))
+}
+
+thread_local! {
+    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
 }
 
 struct Worker(Option<(mpsc::Sender<(Severity, String)>, JoinHandle<()>)>);
@@ -88,7 +96,7 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         // A callback that removes itself cannot wait for itself.
-        if let Some((queue, thread)) = self.0.take().filter(|(_, it)| it.thread().id() != thread::current().id()) {
+        if let Some((queue, thread)) = self.0.take().filter(|_| !IS_WORKER.get()) {
             drop(queue);
             let _ = thread.join();
         }

@@ -16,6 +16,7 @@ pub mod descriptor;
 mod device;
 mod dynamic;
 mod engine;
+mod file;
 mod handle;
 mod log;
 mod plan;
@@ -44,6 +45,7 @@ pub use tuning::{Timing, Tuning};
 pub mod internal {
     pub use crate::custom::contained;
     pub use crate::engine::wire;
+    pub use crate::file::write_atomically;
     pub use crate::log::{
         Severity, Sink, add_sink, dump_graph, install_log, log_level, log_message, remove_sink, set_log_level,
     };
@@ -51,7 +53,6 @@ pub mod internal {
     pub use crate::ranking::default_policy_order;
     pub use crate::support::engine_support;
     pub use crate::trial::{Trial, random_inputs, tolerance};
-    pub use crate::tuning::write_atomically;
 }
 
 /// The version of this library.

@@ -88,7 +88,7 @@ pub fn dump_graph(graph: &Graph) {
         let text = graph.to_json_pretty().map_err(std::io::Error::other)?;
         let id = uuid::Uuid::from_u128(graph.id.unwrap_or_else(|| crate::engine::fnv1a(text.as_bytes()).into()));
         fs::create_dir_all(&directory)?;
-        crate::tuning::write_atomically(&directory.join(format!("graph_{id}.json")), text.as_bytes())
+        crate::file::write_atomically(&directory.join(format!("graph_{id}.json")), text.as_bytes())
     };
     if let Err(error) = write() {
         tracing::warn!("cannot write a graph to {}: {error}", directory.display());

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use ferrodnn_graph::{ensure, error};
 pub(crate) use store::Stored;
-pub use store::write_atomically;
 
 use crate::engine::{Builtin, Knobs};
 use crate::trial::{Trial, random_inputs, tolerance};

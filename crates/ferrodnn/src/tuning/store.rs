@@ -4,7 +4,7 @@
 //! file appears by an atomic rename, so processes need no lock.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use ferrodnn_graph::error;
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::device::variable;
 use crate::engine::{Knobs, fnv1a};
+use crate::file::write_atomically;
 use crate::{Handle, Result, VERSION, ValidGraph};
 
 const FORMAT: u32 = 1;
@@ -95,24 +96,6 @@ fn directory() -> Option<PathBuf> {
     let user_cache = || path("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
     let ours = |root: Option<PathBuf>| Some(root?.join("ferrodnn"));
     Some(path("FERRODNN_CACHE_DIR").or_else(|| ours(path("HIPDNN_CACHE_DIR").or_else(user_cache)))?.join("tuning"))
-}
-
-/// Replaces a file in one step, so that a crash leaves the old contents or the new.
-pub fn write_atomically(path: &Path, contents: &[u8]) -> io::Result<()> {
-    use std::os::unix::fs::PermissionsExt;
-
-    // A link is followed, and a device or a pipe is written to and not replaced.
-    let (path, old) = (fs::canonicalize(path).unwrap_or_else(|_| path.to_owned()), fs::metadata(path).ok());
-    if old.as_ref().is_some_and(|old| !old.is_file()) {
-        return fs::write(path, contents);
-    }
-    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let permissions = old.map_or(fs::Permissions::from_mode(0o666), |old| old.permissions());
-    let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(directory)?;
-    file.write_all(contents)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
 }
 
 fn evict(directory: &Path, keep: usize) -> io::Result<()> {

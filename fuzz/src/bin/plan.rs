@@ -1,0 +1,14 @@
+#![no_main]
+
+use ferrodnn_fuzz::{CPU, run_if_small};
+use ferrodnn_graph::SavedPlan;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    CPU.restore(bytes).iter().for_each(run_if_small);
+    // With its checksum mended, a damaged payload reaches the code behind that.
+    let Ok(saved) = SavedPlan::read(bytes) else { return };
+    let rest = saved.payload.get(8..).unwrap_or_default();
+    let fnv1a = |hash: u64, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    let payload = &[&rest.iter().fold(0xcbf2_9ce4_8422_2325, fnv1a).to_le_bytes(), rest].concat();
+    CPU.restore(&SavedPlan { payload, ..saved }.write()).iter().for_each(run_if_small);
+});
