@@ -68,7 +68,7 @@ class Handle:
         device = self.device
 
         def call(inputs: list[Operand], outputs: list[Operand], payload: bytes, stream: int) -> None:
-            views = [[view(at, Layout(*layout), device, stream) for at, *layout in each] for each in (inputs, outputs)]
+            views = [[view(it[0], Layout(*it[1:]), device, stream) for it in each] for each in (inputs, outputs)]
             # Copies stay valid if the function, or the traceback of its exception, keeps them.
             copies = [[numpy.copy(array) for array in each] for each in views] if device == "cpu" else views
             function(list(copies[0]), list(copies[1]), payload)

@@ -183,7 +183,7 @@ class ResampleFwdOutputs(NamedTuple):
     """What `resample_fwd` gives."""
 
     y: Tensor
-    index: Tensor | None
+    index: Tensor | None  # type: ignore[assignment]
 
 
 class BlockScaleQuantizeOutputs(NamedTuple):

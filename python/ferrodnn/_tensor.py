@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
 
 if TYPE_CHECKING:
     from ._graph import Graph
@@ -50,8 +50,7 @@ class _Property(Generic[T]):
             value = tensor._graph._native.resolved().get(tensor._number, self._name)
         if self._name == "ragged_offset" and value is not None:
             value = Tensor(tensor._graph, value)
-        result: T = tuple(value) if isinstance(value, list) else value
-        return result
+        return cast(T, tuple(value) if isinstance(value, list) else value)
 
     def __set__(self, tensor: Tensor, value: Any) -> None:
         if value is not None and self._name == "data_type":

@@ -162,27 +162,30 @@ def test_the_graph_api_takes_tensors_and_follows_the_stream(device):
             plan.execute({tensor: x.cpu(), result: y})
 
 
-def wide_network():
-    torch.manual_seed(0)
-    return nn.Sequential(
-        nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(288, 1000), nn.GELU(), nn.Linear(1000, 300)
-    )
+class WideNetwork(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.convolution, self.hidden, self.head = nn.Conv2d(3, 8, 3), nn.Linear(288, 1000), nn.Linear(1000, 300)
+
+    def forward(self, x):
+        return self.head(F.gelu(self.hidden(self.convolution(x).relu().flatten(1))))
 
 
 def distributed_step(rank, directory, batch):
     torch.distributed.init_process_group("gloo", f"file://{directory}/store", rank=rank, world_size=2)
-    model = wide_network()
+    model = WideNetwork()
     # Small buckets make the compiler split the model between them.
     parallel = torch.compile(nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1), backend="ferrodnn")
     parallel(batch.chunk(2)[rank]).square().mean().backward()
-    assert len(reports()) > 2 and not any(report.left_flops for report in reports())
+    assert len(reports()) > 2 and not any(report.left_flops for report in reports()), reports()
     torch.save([parameter.grad for parameter in model.parameters()], f"{directory}/{rank}")
     torch.distributed.destroy_process_group()
 
 
 def test_two_processes_give_the_gradients_of_one(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    model, batch = wide_network(), torch.randn(8, 3, 8, 8)
+    model, batch = WideNetwork(), torch.randn(8, 3, 8, 8)
     torch.multiprocessing.spawn(distributed_step, (tmp_path, batch), 2)
     model(batch).square().mean().backward()
     for rank in "01":

@@ -25,7 +25,7 @@ def _dropout(x: Tensor, probability: float, train: bool | None) -> Any:
     return x * mask * (1 / (1 - probability)), mask
 
 
-DECOMPOSITIONS = {
+DECOMPOSITIONS: dict[Any, Any] = {
     **get_decompositions([aten.cudnn_batch_norm, aten.cudnn_batch_norm_backward]),
     aten.native_dropout.default: _dropout,
 }

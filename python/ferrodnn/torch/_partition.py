@@ -83,7 +83,7 @@ class _Split:
                 self.stages[stages[node]][0].append(node)
 
     def _is_ours(self, node: fx.Node) -> bool:
-        if node.op != "call_function":
+        if node.op != "call_function" or node.target is aten.empty_strided.default:
             return False
         if node.target is operator.getitem:
             source = node.all_input_nodes[0]

@@ -66,7 +66,7 @@ class Symbols:
                 continue
             if node.op == "call_function" and isinstance(result, Spec) and math.prod(result.shape) == 0:
                 # Such as the statistics that a batch norm does not compute. They must not keep their node in PyTorch.
-                options = {"dtype": result.dtype, "device": result.device}
+                options: dict[str, Any] = {"dtype": result.dtype, "device": result.device}
                 copy = graph.call_function(torch.ops.aten.empty_strided.default, result[:2], options)
             else:
                 copy = graph.node_copy(node, copies.__getitem__)

@@ -41,7 +41,9 @@ fn outputs(schema: &OpSchema) -> Vec<&'static Field> {
 
 fn result_class(schema: &OpSchema) -> String {
     let member = |field: &Field| {
-        format!("    {}: Tensor{}\n", field.name, if field.presence == Presence::Optional { " | None" } else { "" })
+        let optional = if field.presence == Presence::Optional { " | None" } else { "" };
+        let hides_a_method = if field.name == "index" { "  # type: ignore[assignment]" } else { "" };
+        format!("    {}: Tensor{optional}{hides_a_method}\n", field.name)
     };
     let members: String = outputs(schema).into_iter().map(member).collect();
     format!(

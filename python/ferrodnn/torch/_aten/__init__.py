@@ -23,7 +23,8 @@ def is_view(node: fx.Node) -> bool:
 
 def translate(builder: Builder, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
     """Adds a node to the graph, and gives its `Value`, or a list with one for each of its results that is used."""
-    arguments, keywords = fx.map_arg((node.args, node.kwargs), value_of)
+    arguments: Any = fx.map_arg(node.args, value_of)
+    keywords: Any = fx.map_arg(node.kwargs, value_of)
     if node.target is operator.getitem:
         return arguments[0][arguments[1]]
     spec = node.meta["spec"]
