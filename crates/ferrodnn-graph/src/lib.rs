@@ -28,7 +28,7 @@ pub use ferrodnn_ir::{DataType, Scalar};
 pub use format::{Container, SavedPlan, flat};
 pub use graph::{Graph, Node};
 pub use layout::Layout;
-pub use lower::{CustomOps, Lowered};
+pub use lower::{CustomOps, Lowered, NoCustomOps};
 pub use ops::Op;
 pub use resize::ShapeOverride;
 pub use sample::{Domain, Sampler};

@@ -14,6 +14,16 @@ pub trait CustomOps {
     fn prepare(&self, graph: &ValidGraph, node: &Node, op: &CustomOp) -> Result<(Arc<dyn OpaqueCall>, usize)>;
 }
 
+/// For graphs that have no custom operation.
+#[derive(Clone, Copy, Debug)]
+pub struct NoCustomOps;
+
+impl CustomOps for NoCustomOps {
+    fn prepare(&self, _: &ValidGraph, _: &Node, _: &CustomOp) -> Result<(Arc<dyn OpaqueCall>, usize)> {
+        Err(crate::error!(Unsupported, "no custom operation is registered"))
+    }
+}
+
 /// A graph's program.
 #[derive(Clone, Debug)]
 pub struct Lowered {

@@ -50,7 +50,7 @@ impl Device {
     pub(crate) fn open(self) -> Result<Arc<dyn Hardware>> {
         match self {
             Self::Cpu => Ok(Arc::new(Processors(Cpu::from_env().map_err(|cause| error!(Invalid, "{cause}"))?))),
-            Self::Cuda(_) => Err(error!(Unsupported, "this build has no CUDA engine")),
+            Self::Cuda(number) => crate::cuda::open(number),
             Self::Hip => Ok(Arc::new(PluginsOnly)),
         }
     }

@@ -11,7 +11,8 @@
 
 mod array;
 mod buffer;
-pub mod custom;
+pub mod cuda;
+mod custom;
 pub mod descriptor;
 mod device;
 mod dynamic;

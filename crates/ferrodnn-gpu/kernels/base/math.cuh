@@ -1,0 +1,40 @@
+// The scalar functions of fused bodies that C++ does not have as they are needed.
+#pragma once
+
+DEVICE float maximum(float a, float b) { return max_or_nan(a, b); }
+DEVICE float minimum(float a, float b) { return min_or_nan(a, b); }
+template <class T> DEVICE T maximum(T a, T b) { return a > b || a != a ? a : b; }
+template <class T> DEVICE T minimum(T a, T b) { return a < b || a != a ? a : b; }
+
+template <class Real> DEVICE Real sigmoid(Real x) { return 1 / (1 + exp(-x)); }
+
+// Integer arithmetic wraps, and a division by zero gives zero.
+DEVICE i64 wrapping_add(i64 a, i64 b) { return u64(a) + u64(b); }
+DEVICE i64 wrapping_sub(i64 a, i64 b) { return u64(a) - u64(b); }
+DEVICE i64 wrapping_mul(i64 a, i64 b) { return u64(a) * u64(b); }
+DEVICE i64 wrapping_neg(i64 a) { return -u64(a); }
+DEVICE i64 wrapping_abs(i64 a) { return a < 0 ? wrapping_neg(a) : a; }
+DEVICE i64 wrapping_div(i64 a, i64 b) { return b == 0 ? 0 : b == -1 ? wrapping_neg(a) : a / b; }
+
+// For values that end up in 16 bits. The relative error is below 5e-5, and results below 2^-126 become zero.
+constexpr float LOG2_E = 1.4426950408889634f;
+DEVICE float approximate_exp(float x) { return approximate_exp2(x * LOG2_E); }
+DEVICE float approximate_sigmoid(float x) { return approximate_divide(1, 1 + approximate_exp(-x)); }
+
+// Abramowitz and Stegun's 7.1.26, whose error of 2e-7 is absolute; near zero, the series keeps it relative.
+DEVICE float approximate_erf(float x) {
+  float t = approximate_divide(1, 1 + 0.3275911f * fabs(x));
+  float tail = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+  return fabs(x) < 0.01f ? 1.12837917f * x : copysign(1 - tail * approximate_exp2(x * x * -LOG2_E), x);
+}
+
+// Number `counter` of a random stream, in [0, 1): SplitMix64, keyed by a hash of seed and offset.
+DEVICE float uniform(i64 seed, i64 offset, i64 counter) {
+  auto split_mix = [](u64 state, u64 counter) {
+    u64 z = state + (counter + 1) * 0x9e3779b97f4a7c15;
+    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
+    z = (z ^ z >> 27) * 0x94d049bb133111eb;
+    return z ^ z >> 31;
+  };
+  return float(int(split_mix(split_mix(seed, offset), counter) >> 40)) / (1 << 24);
+}

@@ -1,0 +1,67 @@
+// What every kernel starts from. Nothing here or in the templates needs a header of the toolkit.
+#pragma once
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL(name, ...) \
+  extern "C" __global__ void __VA_ARGS__ __launch_bounds__(THREADS, BLOCKS_PER_SM) name(const __grid_constant__ Params p)
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+template <bool CONDITION, class Then, class Else> struct Choose { using Type = Then; };
+template <class Then, class Else> struct Choose<false, Then, Else> { using Type = Else; };
+template <bool CONDITION, class Then, class Else> using Conditional = typename Choose<CONDITION, Then, Else>::Type;
+
+template <class A, class B> constexpr bool SAME = false;
+template <class A> constexpr bool SAME<A, A> = true;
+
+template <auto VALUE> constexpr auto CONSTANT = VALUE;
+
+// Calls `action.operator()<NUMBER>()` for each number from FIRST up to END.
+template <int END, int FIRST = 0, class Action> DEVICE void for_each_below(Action&& action) {
+  if constexpr (END - FIRST == 1) action.template operator()<FIRST>();
+  if constexpr (END - FIRST > 1) for_each_below<(FIRST + END) / 2, FIRST>(action), for_each_below<END, (FIRST + END) / 2>(action);
+}
+
+template <class To, class From> DEVICE To bit_cast(From from) { return __builtin_bit_cast(To, from); }
+
+template <class T> DEVICE constexpr T lesser(T a, T b) { return b < a ? b : a; }
+template <class T> DEVICE constexpr T greater(T a, T b) { return a < b ? b : a; }
+template <class T> DEVICE constexpr T ceil_div(T a, T b) { return (a + b - 1) / b; }
+DEVICE constexpr int gcd(int a, int b) {
+  while (b != 0) {
+    int rest = a % b;
+    a = b, b = rest;
+  }
+  return a;
+}
+
+// Whether 0 <= position < size, in one comparison.
+DEVICE bool within(int position, int size) { return u32(position) < u32(size); }
+DEVICE bool within(i64 position, i64 size) { return u64(position) < u64(size); }
+
+// A size that kernels divide by. For 32-bit numbers the host has turned the division into a multiplication.
+struct Divisor {
+  i64 value;
+  u32 multiplier, shift;
+
+  DEVICE int divide(int number) const { return (__umulhi(number, multiplier) + u32(number)) >> shift; }
+  DEVICE i64 divide(i64 number) const { return number >> 31 == 0 ? divide(int(number)) : number / value; }
+
+  // Removes the lowest digit, in this base, from a number that is not negative.
+  template <class T> DEVICE T take_digit(T& number) const {
+    T rest = divide(number), digit = number - rest * T(value);
+    number = rest;
+    return digit;
+  }
+};
+
+#include "base/ptx.cuh"
+#include "base/types.cuh"
+#include "base/packed.cuh"
+#include "base/math.cuh"

@@ -1,0 +1,56 @@
+// Attention's backward pass on Hopper: the gradient of the queries, or those of the keys and values.
+#include "attention/gradients.cuh"
+#include "hopper/attention.cuh"
+
+// When queries stream, their pairs travel with them.
+constexpr int PAIR_BYTES = OWNS_KEYS ? STEP * sizeof(Pair) : 0;
+
+// Tiles stream in the order in which they are given up.
+DEVICE void produce(const Params& p, const Job& job, StreamRing& ring) {
+  NO_UNROLL for (Index head = job.first_head; head < job.first_head + p.heads_per_job; head++) {
+    NO_UNROLL for (Index start = job.start_of(0); start < job.start_of(job.steps); start += STEP) {
+      fetch_streamed<1>(p, job, ring, p.stream1, head, start);
+      fetch_streamed<0, PAIR_BYTES>(p, job, ring, p.stream0, head, start, pairs_of(p, job.batch, head, start));
+    }
+  }
+}
+
+DEVICE void consume(const Params& p, OwnedRing& owned, StreamRing& streamed, int consumer, int first_row) {
+  for_each_job(p, [&](const Job& job) {
+    float first[DEPTH / 2] = {}, second[WIDTH / 2] = {};
+    if (job.steps > 0) {
+      const u8* own = take_stage(owned);
+      NO_UNROLL for (Index head = job.first_head; head < job.first_head + p.heads_per_job; head++) {
+        const Rows rows(p, job, head, first_row);
+        Pairs pairs(p, rows);
+        NO_UNROLL for (Index start = job.start_of(0); start < job.start_of(job.steps); start += STEP) {
+          const u8 *stream1 = take_stage(streamed), *stream0 = take_stage(streamed);
+          pairs.of_columns = reinterpret_cast<const Pair*>(stream0 + STAGE_BYTES - PAIR_BYTES);
+          float probabilities[STEP / 2], gradients[STEP / 2];
+          issue_dots<DEPTH>(probabilities, own, consumer, stream0);
+          if constexpr (WANTS_FIRST) issue_dots<WIDTH>(gradients, own + 2 * ROWS * DEPTH, consumer, stream1);
+          await_products<WANTS_FIRST>(), pin(probabilities);
+          recover(p, rows, pairs, probabilities, start);
+          if constexpr (WANTS_FIRST) pin(probabilities), await_products<0>(), pin(gradients);
+          if constexpr (!WANTS_SECOND) streamed.release();
+          differentiate(p, rows, pairs, probabilities, gradients, start);
+
+          u32 first_weights[STEP / 4], second_weights[STEP / 4];
+          if constexpr (WANTS_SECOND) round_weights(second_weights, probabilities), issue_weighted(second, second_weights, stream1);
+          if constexpr (WANTS_FIRST) round_weights(first_weights, gradients), issue_weighted(first, first_weights, stream0);
+          await_products<0>();
+          if constexpr (WANTS_FIRST) pin(first);
+          if constexpr (WANTS_SECOND) pin(second), streamed.release();
+          streamed.release();
+        }
+      }
+      owned.release();
+    }
+    write_gradients(p, job, Rows(p, job, job.first_head, first_row), first, second);
+  });
+}
+
+KERNEL(hopper_attention_backward) {
+  run_attention(p, [&](const Job& job, StreamRing& ring) { produce(p, job, ring); },
+                [&](auto&&... arguments) { consume(p, arguments...); });
+}

@@ -1,0 +1,77 @@
+// Attention's forward pass on Hopper.
+//
+// A consumer computes one step's softmax while the tensor cores weight the values of the step before. The consumers also
+// take turns at issuing products, so that one's softmax falls under the others' products.
+#include "attention/softmax.cuh"
+#include "hopper/attention.cuh"
+
+struct Turns {
+  int consumer;
+
+  DEVICE Turns(int consumer) : consumer(consumer) {
+    if (consumer == CONSUMERS - 1) pass();
+  }
+
+  DEVICE void await() const {
+    if constexpr (CONSUMERS > 1) sync_threads(1 + consumer, 2 * WARPGROUP);
+  }
+
+  DEVICE void pass() const {
+    if constexpr (CONSUMERS > 1) signal_threads(consumer == CONSUMERS - 1 ? 1 : 2 + consumer, 2 * WARPGROUP);
+  }
+};
+
+// Tiles stream in the order in which they are used: the keys of a step come before the values of the step before.
+DEVICE void produce(const Params& p, const Job& job, StreamRing& ring) {
+  NO_UNROLL for (Index step = 0; step <= job.steps; step++) {
+    if (step < job.steps) fetch_streamed<0>(p, job, ring, p.stream0, job.first_head, job.start_of(step));
+    if (step > 0) fetch_streamed<1>(p, job, ring, p.stream1, job.first_head, job.start_of(step - 1));
+  }
+}
+
+DEVICE void consume(const Params& p, OwnedRing& owned, StreamRing& streamed, int consumer, int first_row) {
+  const Turns turns(consumer);
+  for_each_job(p, [&](const Job& job) {
+    const Rows rows(p, job, job.first_head, first_row);
+    Softmax softmax(p, job, rows);
+    float output[WIDTH / 2] = {}, scores[STEP / 2];
+    u32 weights[STEP / 4];
+    if (job.steps > 0) {
+      const u8 *queries = take_stage(owned), *keys = take_stage(streamed);
+      turns.await();
+      issue_dots<DEPTH>(scores, queries, consumer, keys);
+      turns.pass();
+      await_products<0>(), pin(scores);
+      streamed.release();
+      softmax.absorb(p, rows, scores, job.start_of(0));
+      round_weights(weights, scores);
+
+      NO_UNROLL for (Index step = 1; step < job.steps; step++) {
+        keys = take_stage(streamed);
+        turns.await();
+        issue_dots<DEPTH>(scores, queries, consumer, keys);
+        softmax.correct(output);
+        issue_weighted(output, weights, take_stage(streamed));
+        turns.pass();
+        await_products<1>(), pin(scores);
+        streamed.release();
+        softmax.absorb(p, rows, scores, job.start_of(step));
+        await_products<0>(), pin(output), pin(scores);
+        streamed.release();
+        round_weights(weights, scores);
+      }
+
+      owned.release();
+      softmax.correct(output);
+      issue_weighted(output, weights, take_stage(streamed));
+      await_products<0>(), pin(output);
+      streamed.release();
+    }
+    softmax.finish(p, job, rows, output);
+  });
+}
+
+KERNEL(hopper_attention_forward) {
+  run_attention(p, [&](const Job& job, StreamRing& ring) { produce(p, job, ring); },
+                [&](auto&&... arguments) { consume(p, arguments...); });
+}

@@ -1,0 +1,47 @@
+// Batched matrix products on the FP8 tensor cores, with both factors contiguous along the depth.
+//
+// Those keep fewer bits than f32 in their sums, so each stage of 128 terms starts from zero and is then added in f32.
+// That is also where the factors' scales come in: `ScaleA` and `ScaleB` give them, and change only between stages.
+#include "hopper/matmul.cuh"
+
+static_assert(BLOCKS == 1 && CHUNK == 64);
+
+struct ScaledJob : MatmulJob {
+  using MatmulJob::MatmulJob;
+
+  template <class Scale> DEVICE float scale(const Params& p, Index matrix_row, Index matrix_column) const {
+    Index at[BATCH_RANK + 2];
+    UNROLL for (int axis = 0; axis < BATCH_RANK; axis++) at[axis] = batch[BATCH_RANK - 1 - axis];
+    at[BATCH_RANK] = matrix_row, at[BATCH_RANK + 1] = matrix_column;
+    float value;
+    Scale::compute(p, at, Scale::fetch(p, at), nullptr, &value);
+    return value;
+  }
+
+  DEVICE void accumulate(const Params& p, Sums& sums, Stages& ring, int warp) const {
+    constexpr int SUMS = TILE_COLUMNS / 2, B_SCALES = B_SCALE_PER_COLUMN ? SUMS / 2 : 1;
+    NO_UNROLL for (int step = 0; step < steps; step++) {
+      const int depth = (first_depth + step * CHUNK) * PER_UNIT;
+      float of_rows[2], of_columns[B_SCALES], partial[SUMS];
+      UNROLL for (int half = 0; half < 2; half++) {
+        of_rows[half] = scale<ScaleA>(p, lesser<Index>(row + warp * FRAGMENT_ROWS + fragment_row(2 * half), p.rows - 1), depth);
+      }
+      UNROLL for (int i = 0; i < B_SCALES; i++) {
+        of_columns[i] = scale<ScaleB>(p, depth, lesser<Index>(column + fragment_column(i / 2 * 4 + i % 2), p.columns - 1));
+      }
+
+      const u8* stage = ring.consume();
+      const Tile<CHUNK, false> a(stage + warp / 4 * A_BLOCK_BYTES, 0), b(stage + A_BYTES, 0);
+      begin_products();
+      UNROLL for (int unit = 0; unit < CHUNK; unit += MMA_DEPTH) {
+        warpgroup_mma_fp8<SAME<Element, Fp8E4M3>, SAME<ElementB, Fp8E4M3>, TILE_COLUMNS>(partial, a.descriptor(unit), b.descriptor(unit), unit > 0);
+      }
+      commit_products();
+      await_products<0>(), pin(partial);
+      ring.release();
+      UNROLL for (int i = 0; i < SUMS; i++) sums[0][i] += partial[i] * (of_rows[i / 2 % 2] * of_columns[(i / 4 * 2 + i % 2) % B_SCALES]);
+    }
+  }
+};
+
+KERNEL(hopper_fp8_matmul, CLUSTERED) { run_product<ScaledJob>(p); }

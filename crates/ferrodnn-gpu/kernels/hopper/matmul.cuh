@@ -1,0 +1,76 @@
+// Batched matrix products on Hopper: one left factor times PRODUCTS right factors, each plain or transposed.
+//
+// Tensor maps have the axes (contiguous, other, three batch axes). The epilogue's are (column, row, batch axes, split).
+#pragma once
+#include "hopper/product.cuh"
+
+constexpr int TILE_ROWS = CONSUMERS * BLOCKS * MMA_ROWS;
+constexpr int A_BLOCK_BYTES = MMA_ROWS * CHUNK * 2, A_BYTES = CONSUMERS * BLOCKS * A_BLOCK_BYTES;
+constexpr int B_COPY_COLUMNS = B_TRANSPOSED ? lesser(TILE_COLUMNS, 64) : TILE_COLUMNS, B_COPY_BYTES = B_COPY_COLUMNS * CHUNK * 2;
+constexpr int PER_UNIT = 16 / Element::BITS;  // the depth is counted in units of 16 bits
+constexpr int BAND = 16 / CLUSTER;  // row tiles that are walked together, so that the blocks running at one time share factors in L2
+
+struct MatmulJob {
+  static constexpr int A_COPIES = CONSUMERS * BLOCKS, B_COPIES = PRODUCTS * TILE_COLUMNS / B_COPY_COLUMNS;
+
+  int row, column, batch[3], split, first_depth, steps;
+
+  DEVICE MatmulJob(const Params& p, int number) {
+    int tile = p.tiles.take_digit(number), in_band = p.band_tiles.take_digit(tile);
+    int band_row = (tile + 1) * BAND <= p.row_tiles ? in_band % BAND : p.last_band_rows.take_digit(in_band);
+    row = own_row_tile(tile * BAND + band_row) * TILE_ROWS;
+    column = ((tile + 1) * BAND <= p.row_tiles ? in_band / BAND : in_band) * TILE_COLUMNS;
+    UNROLL for (int axis = 0; axis < 3; axis++) batch[axis] = p.batches[axis].take_digit(number);
+    split = number, first_depth = split * p.chunks_per_split * CHUNK;
+    steps = lesser(p.chunks_per_split, p.chunks - split * p.chunks_per_split);
+  }
+
+  // Calls `copy(c0, ..., c4)` with the coordinates of each step's box. `moves` is 0 along batch axes where a factor repeats.
+  template <bool TRANSPOSED, class Copy> DEVICE void for_each_box(const int (&moves)[3], int line, Copy copy) const {
+    for (int depth = first_depth; depth < first_depth + steps * CHUNK; depth += CHUNK) {
+      copy(TRANSPOSED ? line : depth * PER_UNIT, TRANSPOSED ? depth : line, batch[0] * moves[0], batch[1] * moves[1], batch[2] * moves[2]);
+    }
+  }
+
+  DEVICE void copy_a(const Params& p, Stages& ring, int block) const {
+    for_each_box<A_TRANSPOSED>(p.a_moves, row + block * MMA_ROWS, [&](auto... corner) {
+      auto [stage, filled] = ring.produce(A_BLOCK_BYTES);
+      copy_box(stage + block * A_BLOCK_BYTES, p.a, filled, corner...);
+    });
+  }
+
+  DEVICE void copy_b(const Params& p, Stages& ring, int part) const {
+    const int product = part * B_COPY_COLUMNS / TILE_COLUMNS, line = column + part * B_COPY_COLUMNS % TILE_COLUMNS;
+    for_each_box<B_TRANSPOSED>(p.b_moves, line, [&](auto... corner) {
+      ring.produce_shared(A_BYTES + part * B_COPY_BYTES, B_COPY_BYTES, p.b[product], corner...);
+    });
+  }
+
+  template <class Sums> static DEVICE void multiply_stage(Sums& sums, const u8* stage, int consumer) {
+    Tile<B_TRANSPOSED ? B_COPY_COLUMNS : CHUNK, B_TRANSPOSED> b(stage + A_BYTES, B_COPY_BYTES);
+    UNROLL for (int block = 0; block < BLOCKS; block++) {
+      Tile<A_TRANSPOSED ? MMA_ROWS : CHUNK, A_TRANSPOSED> a(stage + (consumer * BLOCKS + block) * A_BLOCK_BYTES, 0);
+      multiply<Element, CHUNK>(sums[block], a, b);
+    }
+  }
+
+  struct Fragment {
+    const Params& p;
+    const MatmulJob& job;
+    int block, top;
+
+    DEVICE Fragment(const Params& p, const MatmulJob& job, int block, int first_row)
+        : p(p), job(job), block(block), top(job.row + block * MMA_ROWS + first_row) {}
+
+    DEVICE int real_columns() const { return top < p.rows ? p.columns - job.column : 0; }
+
+    DEVICE bool operator()(int down, int across, Index (&at)[RANK]) const {
+      at[2] = job.batch[0], at[3] = job.batch[1], at[4] = job.batch[2], at[5] = job.split;
+      return place(at[0], job.column + across, p.columns) & place(at[1], top + down, p.rows);
+    }
+
+    DEVICE void store(const TensorMap* maps, const void* from, int across) const {
+      store_box(maps[0], from, job.column + across, top, job.batch[0], job.batch[1], job.batch[2]);
+    }
+  };
+};

@@ -1,0 +1,74 @@
+// A ring of stages in shared memory, which a few threads fill through the copy engine and several warps drain.
+#pragma once
+#include "hopper/ptx.cuh"
+
+// Each thread has its own copy, which tracks its place in the ring.
+// In a CLUSTER of two, a stage is free once both blocks have drained it, since either may fill a part of both.
+template <int STAGES, int CLUSTER = 1> class Ring {
+  u8* stages;
+  int stage_bytes;
+  Barrier *filled, *drained;
+  int head = 0, parity = 0, tail = 0;
+
+  DEVICE void advance() {
+    if (++head == STAGES) head = 0, parity ^= 1;
+  }
+
+ public:
+  static constexpr int BARRIERS = 2 * STAGES;
+
+  struct Slot {
+    u8* data;
+    Barrier& filled;
+  };
+
+  DEVICE Ring(u8* stages, int stage_bytes, Barrier* barriers)
+      : stages(stages), stage_bytes(stage_bytes), filled(barriers), drained(barriers + STAGES) {}
+
+  // Called by one thread, before a barrier of the whole block.
+  DEVICE void initialize(int producer_threads, int consumer_warps) {
+    for (int stage = 0; stage < STAGES; stage++) {
+      filled[stage].initialize(producer_threads);
+      drained[stage].initialize(consumer_warps * CLUSTER);
+    }
+    fence_async_proxy();
+  }
+
+  // A producer waits for a free stage, at whose barrier it must then arrive.
+  DEVICE Slot claim() {
+    drained[head].await(parity ^ 1);
+    Slot slot{stages + head * stage_bytes, filled[head]};
+    advance();
+    return slot;
+  }
+
+  // A producer waits for a free stage, into which the copy engine must then put exactly `bytes` for it.
+  DEVICE Slot produce(int bytes) {
+    Slot slot = claim();
+    slot.filled.arrive_expecting(bytes);
+    return slot;
+  }
+
+  // A producer copies a box that the whole cluster wants into the next stage. The blocks take turns at sending.
+  DEVICE void produce_shared(int offset, int bytes, const TensorMap& map, int c0, int c1, int c2, int c3, int c4) {
+    const bool is_sender = (head + parity * STAGES + blockIdx.x) % 2 == 0;
+    auto [stage, done] = produce(bytes);
+    if constexpr (CLUSTER > 1) copy_box_to_pair(is_sender, stage + offset, map, done, c0, c1, c2, c3, c4);
+    else copy_box(stage + offset, map, done, c0, c1, c2, c3, c4);
+  }
+
+  // A consumer waits for the next full stage.
+  DEVICE const u8* consume() {
+    filled[head].await(parity);
+    const u8* data = stages + head * stage_bytes;
+    advance();
+    return data;
+  }
+
+  // A consumer warp gives up the oldest stage that it holds.
+  DEVICE void release() {
+    const int lane = threadIdx.x % WARP;
+    if (lane < CLUSTER) CLUSTER > 1 ? drained[tail].arrive_in(lane) : drained[tail].arrive();
+    if (++tail == STAGES) tail = 0;
+  }
+};

@@ -1,0 +1,67 @@
+// Runs all the passes of a loop in one launch, a team to a row.
+//
+// If the row is RESIDENT, ITEMS vectors per thread cover it, so it is read once and stays in registers. Only then may
+// the body have SUMS_ACROSS rows: a thread keeps its columns' sums, and each block writes one partial row of them.
+#include "loop/team.cuh"
+
+using SumsAcross = Real[ITEMS][greater(SUMS_ACROSS, 1)][VECTOR];
+
+DEVICE void run_resident(const Params& p, Point row, bool is_real, const RowOperands& row_operands, Reducers& reducers,
+                         SumsAcross& across) {
+  auto exists = [&](int item) { return is_real && member() + item * TEAM < p.row_vectors; };
+  auto point = [&](int item) { return row.moved<true>(p, member() + item * TEAM); };
+  PointOperands operands[ITEMS];
+  UNROLL for (int item = 0; item < ITEMS; item++) {
+    if (exists(item)) operands[item] = fetch_point(p, point(item).at);
+  }
+  for_each_below<PASSES>([&]<int PASS>() {
+    UNROLL for (int item = 0; item < ITEMS; item++) {
+      if (exists(item)) visit<PASS>(p, point(item).at, row_operands, operands[item], reducers, across[item]);
+    }
+    merge_team<PASS>(reducers);
+  });
+}
+
+// Adds the teams' sums in order, and writes them as this block's row of `p.partial_sums`.
+template <class P> DEVICE void write_sums_across(const P& p, const SumsAcross& across) {
+  auto* cells = reinterpret_cast<Real(*)[VECTOR][TEAM]>(shared_memory());
+  UNROLL for (int item = 0; item < ITEMS; item++) {
+    UNROLL for (int sum = 0; sum < SUMS_ACROSS; sum++) {
+      __syncthreads();
+      UNROLL for (int i = 0; i < VECTOR; i++) cells[team()][i][member()] = across[item][sum][i];
+      __syncthreads();
+      Index vector = member() + item * TEAM;
+      for (int i = team(); i < VECTOR && vector < p.row_vectors; i += TEAMS) {
+        Real total = 0;
+        for (int other = 0; other < TEAMS; other++) total += cells[other][i][member()];
+        store_value(p.partial_sums.base, p.partial_sums.position({sum, Index(blockIdx.x), vector * VECTOR + i}), total);
+      }
+    }
+  }
+}
+
+KERNEL(loop_rows) {
+  await_previous_kernel();
+  SumsAcross across = {};
+  Index first = Index(blockIdx.x) * TEAMS;
+  do {
+    // A team past the last row still takes part in the block's barriers.
+    bool is_real = first + team() < p.rows;
+    Point row = Point().moved<false>(p, is_real ? first + team() : 0);
+    RowOperands row_operands = fetch_row(p, row.at);
+    Reducers reducers;
+    if constexpr (RESIDENT) {
+      run_resident(p, row, is_real, row_operands, reducers, across);
+    } else {
+      for_each_below<PASSES>([&]<int PASS>() {
+        if (is_real) sweep<PASS>(p, row, row_operands, reducers, member(), TEAM);
+        merge_team<PASS>(reducers);
+      });
+    }
+    if (is_real && member() == 0) finish_row(p, row.at, row_operands, reducers);
+    first += Index(gridDim.x) * TEAMS;
+  } while (SUMS_ACROSS > 0 && first < p.rows);
+  [&](const auto& p) {
+    if constexpr (SUMS_ACROSS > 0) write_sums_across(p, across);
+  }(p);
+}

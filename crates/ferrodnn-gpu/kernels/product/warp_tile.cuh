@@ -1,0 +1,65 @@
+// A warp's product of two tiles in shared memory, on tensor cores for 16-bit elements and by plain arithmetic otherwise.
+// Either way, the sums are fragments.
+#pragma once
+#include "product/fragment.cuh"
+
+// LINES rows of a left factor, or columns of a right one, of DEPTH elements each. If TRANSPOSED, neighbours in memory
+// are neighbouring lines. The padding spreads a column over the banks.
+template <class T, int LINES, int DEPTH, bool IS_TRANSPOSED> struct SharedTile {
+  using Type = T;
+  using Code = typename T::Code;
+  static constexpr bool TRANSPOSED = IS_TRANSPOSED;
+
+  alignas(16) Code codes[TRANSPOSED ? DEPTH : LINES][(TRANSPOSED ? LINES : DEPTH) + 16 / sizeof(Code)];
+
+  DEVICE Code& at(int line, int depth) { return TRANSPOSED ? codes[depth][line] : codes[line][depth]; }
+
+  // N neighbours in memory.
+  template <int N> DEVICE Packed<T, N>& run(int line, int depth) { return reinterpret_cast<Packed<T, N>&>(at(line, depth)); }
+
+  // Four 8x8 matrices of the 16x16 block at (line, depth). A left factor wants them by lines first, a right one by depth.
+  template <bool LINES_FIRST> DEVICE void load_block(u32 (&matrices)[4], int line, int depth) {
+    int lane = threadIdx.x % WARP, low = lane & 8, high = lane / 16 * 8;
+    line += LINES_FIRST ? low : high, depth += LINES_FIRST ? high : low;
+    load_matrices<TRANSPOSED>(matrices, TRANSPOSED ? &at(line, depth + lane % 8) : &at(line + lane % 8, depth));
+  }
+
+  // Four elements of a line.
+  DEVICE Packed<T, 4> load_four(int line, int depth) {
+    if constexpr (!TRANSPOSED) return run<4>(line, depth);
+    Packed<T, 4> four;
+    UNROLL for (int i = 0; i < 4; i++) four.set_code(i, at(line, depth + i));
+    return four;
+  }
+};
+
+// Adds to `sums` the product of a's lines from `row` on and b's from `column` on.
+template <int DEPTH, class Sum, int FRAGMENTS, int SUMS, class A, class B>
+DEVICE void multiply_tiles(Sum (&sums)[FRAGMENTS][SUMS], A& a, int row, B& b, int column) {
+  using Element = typename A::Type;
+  if constexpr (Element::BITS == 16) {
+    UNROLL for (int depth = 0; depth < DEPTH; depth += 16) {
+      u32 left[FRAGMENTS][4], right[4];
+      UNROLL for (int f = 0; f < FRAGMENTS; f++) a.template load_block<true>(left[f], row + 16 * f, depth);
+      UNROLL for (int block = 0; block < SUMS / 8; block++) {
+        b.template load_block<false>(right, column + 16 * block, depth);
+        UNROLL for (int f = 0; f < FRAGMENTS; f++) {
+          warp_mma<SAME<Element, BFloat16>>(sums[f] + 8 * block, left[f], right[0], right[1]);
+          warp_mma<SAME<Element, BFloat16>>(sums[f] + 8 * block + 4, left[f], right[2], right[3]);
+        }
+      }
+    }
+  } else {
+    const int lane = threadIdx.x % WARP;
+    _Pragma("unroll 2") for (int depth = 0; depth < DEPTH; depth += 4) {
+      Packed<Element, 4> left[2 * FRAGMENTS];
+      UNROLL for (int r = 0; r < 2 * FRAGMENTS; r++) left[r] = a.load_four(row + 8 * r + lane / 4, depth);
+      UNROLL for (int c = 0; c < SUMS / 2; c++) {
+        Packed<Element, 4> right = b.load_four(column + c / 2 * 8 + lane % 4 * 2 + c % 2, depth);
+        UNROLL for (int i = 0; i < 4; i++) {
+          UNROLL for (int r = 0; r < 2 * FRAGMENTS; r++) sums[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2] += left[r][i] * right[i];
+        }
+      }
+    }
+  }
+}

@@ -1,0 +1,119 @@
+//! One operation as a C++ expression.
+
+use ferrodnn_ir::{Binary, Body, Kind, Op, Precision, Scalar, Unary, ValueId};
+
+use super::Vectorized;
+use crate::kernel::{Value, codec};
+
+pub(crate) fn real_type(precision: Precision) -> &'static str {
+    match precision {
+        Precision::Single => "float",
+        Precision::Double => "double",
+    }
+}
+
+pub(super) fn value_type(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Bool => "bool",
+        Kind::Int => "i64",
+        Kind::Float => "Real",
+    }
+}
+
+/// Literals are fields, because some follow from sizes, and an instruction reads a field as cheaply as a literal.
+pub(super) fn constant(constant: Scalar, precision: Precision) -> Value {
+    match constant {
+        Scalar::Int(number) => Value::Long(number),
+        Scalar::Float(number) => Value::real(number, precision),
+    }
+}
+
+/// The values that need full accuracy. The others only reach 16-bit floats, by steps that do not magnify a last bit.
+pub(super) fn exact_values(body: &Body) -> Vec<bool> {
+    let is_step = |op: &&Op| match op {
+        Op::Unary(function, _) => matches!(function, Unary::Ceil | Unary::Floor),
+        Op::Binary(function, ..) => function.compares(),
+        _ => matches!(op, Op::Cast(..) | Op::Round(..) | Op::RoundUp(..)),
+    };
+    let exact_stores =
+        body.stores.iter().filter(|store| body.precision == Precision::Double || store.view.data_type.bits() != 16);
+    let stepped = body.ops.iter().filter(is_step).flat_map(Op::operands);
+    body.needs(exact_stores.map(|store| store.value).chain(stepped), |_| false)
+}
+
+impl Vectorized<'_> {
+    /// A value at point `i` of the vector. A load finds its operand in `holder`.
+    pub(super) fn formula(&self, value: ValueId, exact: bool, holder: &str) -> String {
+        let (kind, field) = (self.body.kind(value), format!("p.{}", self.input_name(value)));
+        match self.body.ops[value] {
+            Op::Constant(_) => field,
+            Op::Load(_) | Op::LoadBlock(..) => format!("{holder}.v{value}[i % {}]", self.count(value)),
+            Op::Index(ref weights) => {
+                let terms = (0..weights.len()).map(|axis| format!(" + at[{axis}] * {field}[{axis}]"));
+                format!("i * {field}[{}]{}", self.axis, terms.collect::<String>())
+            }
+            Op::Product(number) => format!("products[{number}][i]"),
+            Op::Unary(function, x) => format!("{}(v{x})", unary(function, kind, exact)),
+            Op::Binary(function, x, y) => binary(function, self.body.kind(x), exact, x, y),
+            Op::Select(condition, x, y) => format!("v{condition} ? v{x} : v{y}"),
+            Op::Cast(Kind::Bool, x) => format!("v{x} != 0"),
+            Op::Cast(Kind::Int, x) => format!("rounded<Int64>(v{x})"),
+            Op::Cast(Kind::Float, x) => format!("v{x}"),
+            Op::Round(data_type, x) => format!("rounded<{}>(v{x})", codec(data_type)),
+            Op::RoundUp(data_type, x) => format!("{}::round_up(v{x})", codec(data_type)),
+            Op::Uniform(seed, offset, counter) => format!("uniform(v{seed}, v{offset}, v{counter})"),
+            Op::Reduce(..) => format!("reducers.v{value}[i % SLOTS].value()"),
+        }
+    }
+}
+
+fn unary(function: Unary, kind: Kind, exact: bool) -> &'static str {
+    match function {
+        Unary::Neg if kind == Kind::Int => "wrapping_neg",
+        Unary::Abs if kind == Kind::Int => "wrapping_abs",
+        Unary::Exp if !exact => "approximate_exp",
+        Unary::Sigmoid if !exact => "approximate_sigmoid",
+        Unary::Erf if !exact => "approximate_erf",
+        Unary::Not => "!",
+        Unary::Neg => "-",
+        Unary::Abs => "fabs",
+        Unary::Ceil => "ceil",
+        Unary::Floor => "floor",
+        Unary::Sqrt => "sqrt",
+        Unary::Rsqrt => "rsqrt",
+        Unary::Exp => "exp",
+        Unary::Exp2 => "exp2",
+        Unary::ExpM1 => "expm1",
+        Unary::Log => "log",
+        Unary::Log1p => "log1p",
+        Unary::Sin => "sin",
+        Unary::Tan => "tan",
+        Unary::Tanh => "tanh",
+        Unary::Sigmoid => "sigmoid",
+        Unary::Erf => "erf",
+    }
+}
+
+fn binary(function: Binary, operands: Kind, exact: bool, x: ValueId, y: ValueId) -> String {
+    let call = |name| format!("{name}(v{x}, v{y})");
+    let infix = |operator| format!("v{x} {operator} v{y}");
+    match (function, operands) {
+        (Binary::Add, Kind::Int) => call("wrapping_add"),
+        (Binary::Sub, Kind::Int) => call("wrapping_sub"),
+        (Binary::Mul, Kind::Int) => call("wrapping_mul"),
+        (Binary::Div, Kind::Int) => call("wrapping_div"),
+        (Binary::Div, _) if !exact => call("approximate_divide"),
+        (Binary::Min, _) => call("minimum"),
+        (Binary::Max, _) => call("maximum"),
+        (Binary::Add, _) => infix("+"),
+        (Binary::Sub, _) => infix("-"),
+        (Binary::Mul, _) => infix("*"),
+        (Binary::Div, _) => infix("/"),
+        (Binary::Eq, _) => infix("=="),
+        (Binary::Ne, _) => infix("!="),
+        (Binary::Lt, _) => infix("<"),
+        (Binary::Le, _) => infix("<="),
+        (Binary::And, _) => infix("&&"),
+        (Binary::Or, _) => infix("||"),
+    }
+}

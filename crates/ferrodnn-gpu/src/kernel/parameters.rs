@@ -1,0 +1,234 @@
+//! A kernel's one parameter: a C++ struct and its bytes, made from one list so that they cannot disagree.
+
+use ferrodnn_ir::{BufferId, Precision, View};
+
+use super::{TensorMap, codec};
+
+/// Indices take 32 bits if none reaches this, which leaves room for a last tile to overshoot.
+const NARROW_INDEX_LIMIT: usize = 1 << 30;
+
+/// What a field holds.
+#[derive(Clone, Debug)]
+pub(crate) enum Value {
+    Int(i32),
+    Long(i64),
+    /// A size, stride or position, of the kernel's `Index` type.
+    Index(isize),
+    Float(f32),
+    Double(f64),
+    View(View),
+    TensorMap(TensorMap),
+    Array(Vec<Value>),
+    /// A struct of the templates, which takes the types of the views in it as its template arguments.
+    Struct(&'static str, Vec<Value>),
+}
+
+/// A number that is 32 bits wide in any kernel.
+#[derive(Clone, Copy)]
+pub(crate) struct Int(pub usize);
+
+/// A number that the kernel divides by.
+#[derive(Clone, Copy)]
+pub(crate) struct Divisor(pub usize);
+
+impl From<usize> for Value {
+    fn from(index: usize) -> Self {
+        Self::Index(index as isize)
+    }
+}
+
+impl From<isize> for Value {
+    fn from(index: isize) -> Self {
+        Self::Index(index)
+    }
+}
+
+impl From<Int> for Value {
+    fn from(Int(number): Int) -> Self {
+        Self::Int(number as i32)
+    }
+}
+
+impl From<Divisor> for Value {
+    /// Granlund and Montgomery's round-up method, for dividends below 2³¹.
+    fn from(Divisor(divisor): Divisor) -> Self {
+        let small = divisor.min(1 << 31) as u64;
+        let shift = small.next_power_of_two().ilog2();
+        let multiplier = (((1 << shift) - small) << 32) / small + 1;
+        Self::Struct("Divisor", vec![Self::Long(divisor as i64), Self::Int(multiplier as i32), Self::Int(shift as i32)])
+    }
+}
+
+impl From<&View> for Value {
+    fn from(view: &View) -> Self {
+        // C++ has no empty arrays.
+        Self::View(if view.dims.is_empty() { view.with_axes([(1, 0)]) } else { view.clone() })
+    }
+}
+
+impl From<TensorMap> for Value {
+    fn from(map: TensorMap) -> Self {
+        Self::TensorMap(map)
+    }
+}
+
+impl Value {
+    pub fn array(items: impl IntoIterator<Item: Into<Self>>) -> Self {
+        Self::Array(items.into_iter().map(Into::into).collect())
+    }
+
+    pub fn real(number: f64, precision: Precision) -> Self {
+        match precision {
+            Precision::Single => Self::Float(number as f32),
+            Precision::Double => Self::Double(number),
+        }
+    }
+
+    fn needs_wide_index(&self) -> bool {
+        match self {
+            Self::Index(index) => index.unsigned_abs() >= NARROW_INDEX_LIMIT,
+            Self::View(view) => view.offset + view.span() >= NARROW_INDEX_LIMIT,
+            Self::Array(parts) | Self::Struct(_, parts) => parts.iter().any(Self::needs_wide_index),
+            _ => false,
+        }
+    }
+}
+
+/// Where a buffer is found when a kernel is launched.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Address {
+    Device(BufferId),
+    /// This many bytes into the scratch of the primitive that the launch belongs to.
+    Scratch(usize),
+    /// In host memory, so that its few bytes travel in place of an address.
+    Host(BufferId, usize),
+}
+
+/// A part of the parameter that is known only at a launch.
+#[derive(Debug)]
+pub(crate) enum Patch {
+    Address(Address),
+    TensorMap(Address, TensorMap),
+}
+
+#[derive(Debug)]
+pub(crate) struct Parameters {
+    pub bytes: Vec<u8>,
+    /// Each with its place in `bytes`.
+    pub patches: Vec<(usize, Patch)>,
+    /// Whether `Index` is 64 bits wide.
+    pub is_wide: bool,
+}
+
+impl Parameters {
+    /// The most bytes that every driver takes.
+    pub const LIMIT: usize = 4096;
+
+    /// The parameter, and the declaration of its type.
+    pub fn new(fields: &[(String, Value)], address: &dyn Fn(BufferId) -> Address) -> (Self, String) {
+        let is_wide = fields.iter().any(|(_, value)| value.needs_wide_index());
+        let mut writer = Writer { parameters: Self { bytes: Vec::new(), patches: Vec::new(), is_wide }, address };
+        writer.write(&Value::Struct("Params", fields.iter().map(|(_, value)| value.clone()).collect()));
+        let members: String = fields.iter().map(|(name, value)| writer.member(name, value)).collect();
+        let size = writer.parameters.bytes.len();
+        (writer.parameters, format!("struct Params {{\n{members}}};\nstatic_assert(sizeof(Params) == {size});\n"))
+    }
+}
+
+struct Writer<'a> {
+    parameters: Parameters,
+    address: &'a dyn Fn(BufferId) -> Address,
+}
+
+impl Writer<'_> {
+    fn member(&self, name: &str, value: &Value) -> String {
+        match value {
+            Value::Array(items) => self.member(&format!("{name}[{}]", items.len()), &items[0]),
+            _ => format!("  {} {name};\n", self.type_name(value)),
+        }
+    }
+
+    fn type_name(&self, value: &Value) -> String {
+        match value {
+            Value::Int(_) => "int".into(),
+            Value::Long(_) => "i64".into(),
+            Value::Index(_) => "Index".into(),
+            Value::Float(_) => "float".into(),
+            Value::Double(_) => "double".into(),
+            Value::TensorMap(_) => "TensorMap".into(),
+            Value::Array(items) => self.type_name(&items[0]),
+            Value::View(view) => {
+                let name = if let Address::Host(..) = (self.address)(view.buffer) { "HostScalar" } else { "View" };
+                format!("{name}<{}, {}>", codec(view.data_type), view.dims.len())
+            }
+            Value::Struct(name, parts) => {
+                let views = parts.iter().filter(|part| matches!(part, Value::View(_)));
+                let arguments: Vec<_> = views.map(|view| self.type_name(view)).collect();
+                if arguments.is_empty() { (*name).into() } else { format!("{name}<{}>", arguments.join(", ")) }
+            }
+        }
+    }
+
+    fn alignment(&self, value: &Value) -> usize {
+        match value {
+            Value::Int(_) | Value::Float(_) => 4,
+            Value::Index(_) if !self.parameters.is_wide => 4,
+            Value::Index(_) | Value::Long(_) | Value::Double(_) | Value::View(_) => 8,
+            Value::TensorMap(_) => TensorMap::ALIGNMENT,
+            Value::Array(parts) | Value::Struct(_, parts) => {
+                parts.iter().map(|part| self.alignment(part)).max().unwrap_or(1)
+            }
+        }
+    }
+
+    fn write(&mut self, value: &Value) {
+        self.pad(value);
+        let bytes = &mut self.parameters.bytes;
+        match value {
+            Value::Int(number) => bytes.extend(number.to_le_bytes()),
+            Value::Long(number) => bytes.extend(number.to_le_bytes()),
+            Value::Index(index) if self.parameters.is_wide => bytes.extend((*index as i64).to_le_bytes()),
+            Value::Index(index) => bytes.extend((*index as i32).to_le_bytes()),
+            Value::Float(number) => bytes.extend(number.to_le_bytes()),
+            Value::Double(number) => bytes.extend(number.to_le_bytes()),
+            Value::View(view) => {
+                self.reserve(Patch::Address((self.address)(view.buffer)), size_of::<u64>());
+                self.write(&Value::array([view.offset].into_iter().chain(view.strides.iter().copied())));
+            }
+            Value::TensorMap(map) => {
+                self.reserve(Patch::TensorMap((self.address)(map.buffer), map.clone()), TensorMap::BYTES);
+            }
+            Value::Array(parts) | Value::Struct(_, parts) => parts.iter().for_each(|part| self.write(part)),
+        }
+        self.pad(value);
+    }
+
+    fn pad(&mut self, value: &Value) {
+        let len = self.parameters.bytes.len().next_multiple_of(self.alignment(value));
+        self.parameters.bytes.resize(len, 0);
+    }
+
+    fn reserve(&mut self, patch: Patch, len: usize) {
+        let Parameters { bytes, patches, .. } = &mut self.parameters;
+        patches.push((bytes.len(), patch));
+        bytes.resize(bytes.len() + len, 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_divisor_divides_every_dividend_below_two_to_the_31() {
+        for divisor in [1, 2, 3, 7, 197, 4096, 65_537, (1 << 31) - 1, 1 << 31, 5 << 31] {
+            let Value::Struct(_, parts) = Divisor(divisor).into() else { panic!("a divisor is a struct") };
+            let [_, Value::Int(multiplier), Value::Int(shift)] = parts[..] else { panic!("of three numbers") };
+            let multiples = (0..1 << 31).step_by(divisor * 1009).take(5000);
+            for number in multiples.flat_map(|n: usize| [n, n.saturating_sub(1)]).chain([(1 << 31) - 1]) {
+                let high = (number * multiplier as u32 as usize) >> 32;
+                assert_eq!((high + number) >> shift, number / divisor, "{number} / {divisor}");
+            }
+        }
+    }
+}

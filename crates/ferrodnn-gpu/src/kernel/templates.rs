@@ -1,0 +1,62 @@
+//! The files under `kernels/`, built into the library.
+
+macro_rules! templates {
+    ($($path:literal),* $(,)?) => {
+        &[$(($path, include_str!(concat!("../../kernels/", $path)))),*]
+    };
+}
+
+/// The path and text of every file that a [`Source`](crate::Source) may include.
+pub const TEMPLATES: &[(&str, &str)] = templates![
+    "attention/backward.cu",
+    "attention/delta.cu",
+    "attention/forward.cu",
+    "attention/gradients.cuh",
+    "attention/job.cuh",
+    "attention/mask_gradient.cu",
+    "attention/merge.cu",
+    "attention/scores.cuh",
+    "attention/sequence.cuh",
+    "attention/softmax.cuh",
+    "attention/statistics.cuh",
+    "attention/tiles.cuh",
+    "base/math.cuh",
+    "base/packed.cuh",
+    "base/prelude.cuh",
+    "base/ptx.cuh",
+    "base/types.cuh",
+    "base/view.cuh",
+    "hopper/attention.cuh",
+    "hopper/attention_backward.cu",
+    "hopper/attention_forward.cu",
+    "hopper/box_epilogue.cuh",
+    "hopper/convolution.cu",
+    "hopper/fp8_matmul.cu",
+    "hopper/matmul.cu",
+    "hopper/matmul.cuh",
+    "hopper/pixels.cuh",
+    "hopper/product.cuh",
+    "hopper/ptx.cuh",
+    "hopper/ring.cuh",
+    "hopper/routed.cu",
+    "hopper/segmented.cu",
+    "hopper/tile.cuh",
+    "hopper/wgrad.cu",
+    "loop/map.cu",
+    "loop/reducers.cuh",
+    "loop/rows.cu",
+    "loop/split_rows.cu",
+    "loop/team.cuh",
+    "product/depthwise.cu",
+    "product/depthwise.cuh",
+    "product/depthwise_wgrad.cu",
+    "product/epilogue.cuh",
+    "product/fragment.cuh",
+    "product/jobs.cuh",
+    "product/pack_segments.cu",
+    "product/portable.cu",
+    "product/routing.cuh",
+    "product/warp_tile.cuh",
+    "repack.cu",
+    "window.cu",
+];

@@ -1,0 +1,23 @@
+//! The GPU device: it writes a kernel for each fused primitive, compiles it with NVRTC, caches it and launches it.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `kernels/` | Templates in CUDA C++ |
+//! | `plan` | Picks templates and tiles: a pure function from a program and a [`Target`] to a [`Plan`] |
+//! | `body` | Turns fused scalar code into C++ |
+//! | `kernel` | Joins a template, its constants and that code into a [`Source`], and lays out its parameter |
+//! | `runtime` | The driver, the compiler and the cache, behind [`Gpu`] |
+//! | `emulator/` | A stand-in for the driver and the compiler, which runs the kernels on the host for tests |
+
+mod body;
+mod error;
+mod kernel;
+mod plan;
+mod runtime;
+mod target;
+
+pub use error::{Error, Result};
+pub use kernel::{Source, TEMPLATES};
+pub use plan::{Plan, Preferences};
+pub use runtime::{DeviceBuffer, Gpu};
+pub use target::Target;

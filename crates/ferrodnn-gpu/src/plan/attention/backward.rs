@@ -1,0 +1,91 @@
+//! The backward pass: a sweep for the queries' gradient and one for the keys' and values', so that no sum is shared.
+
+use ferrodnn_ir::{Attention, AttentionPass, Sequence, View, packed_strides};
+
+use super::sweep::{Factors, Goal, Sweep, plain_scale};
+use super::{HEAD, ROW, add_sequence, hopper, new_kernel};
+use crate::kernel::{Divisor, Grid, Kernel, Value};
+use crate::plan::{Planner, loops};
+
+/// Queries are padded to a multiple of every tile and step.
+const QUERY_UNIT: usize = 128;
+
+pub(super) fn plan(planner: &mut Planner, attention: &Attention) {
+    let AttentionPass::Backward { o, d_o, stats, dq, dk, dv, d_mask } = &attention.pass else {
+        unreachable!("this is the backward pass")
+    };
+    let pairs = plan_pairs(planner, attention, [o, d_o, stats]);
+    let factors = Factors::new(planner, attention, Some(d_o));
+    let shares_heads = dk.view.dims[HEAD] == dv.view.dims[HEAD];
+    let goals: &[_] = match shares_heads && (!factors.is_for_hopper || hopper::holds_both_gradients(&factors)) {
+        true => &[(Goal::Dq, Some(dq), None), (Goal::DkAndDv, Some(dk), Some(dv))],
+        false => &[(Goal::Dq, Some(dq), None), (Goal::Dk, Some(dk), None), (Goal::Dv, None, Some(dv))],
+    };
+    let portable = Factors { is_for_hopper: false, ..factors.clone() };
+    for &(goal, first, second) in goals {
+        // Hopper's kernels keep one head of both keys and values for a whole job.
+        let factors = if goal.owns_keys() && !shares_heads { &portable } else { &factors };
+        let (mut kernel, grid, method) =
+            Sweep::new(planner, attention, factors, goal, 1).describe(planner, "attention/backward");
+        add_gradients(planner, &mut kernel, &pairs, [first, second]);
+        planner.launch(kernel, grid, method);
+    }
+    if let Some(d_mask) = d_mask {
+        let sweep = Sweep::new(planner, attention, &portable, Goal::DMask, 1);
+        plan_mask_gradient(planner, sweep, &pairs, dq, d_mask);
+    }
+}
+
+/// Plans `attention/delta.cu`, and gives its `[B, H, padded queries, 2]` result.
+fn plan_pairs(planner: &mut Planner, attention: &Attention, [o, d_o, stats]: [&Sequence; 3]) -> View {
+    const THREADS_PER_ROW: usize = 8;
+    let q = &attention.q.view.dims;
+    let dims = [q[0], q[HEAD], q[ROW].next_multiple_of(QUERY_UNIT), 2];
+    let pairs = planner.buffers.scratch(attention.precision.data_type(), &dims, &packed_strides(&dims));
+    let mut kernel = new_kernel("attention/delta", attention);
+    add_sequence(planner, &mut kernel, "o", o);
+    add_sequence(planner, &mut kernel, "d_o", d_o);
+    kernel.field("forward_stats", stats).field("pairs", &pairs).field("heads", Divisor(dims[HEAD]));
+    kernel.field("padded_queries", Divisor(dims[ROW]));
+    kernel.field("inverse_unit", Value::real(plain_scale(attention).map_or(1.0, f64::recip), attention.precision));
+    planner.launch(kernel, Grid::covering(pairs.volume() / 2 * THREADS_PER_ROW, 256), "the rows' dot products");
+    pairs
+}
+
+fn add_gradients(planner: &Planner, kernel: &mut Kernel, pairs: &View, gradients: [Option<&Sequence>; 2]) {
+    kernel.field("pairs", pairs).field("padded_queries", pairs.dims[ROW]);
+    for (name, gradient) in ["first", "second"].into_iter().zip(gradients) {
+        kernel.constant(&format!("WANTS_{}", name.to_uppercase()), gradient.is_some());
+        match gradient {
+            Some(sequence) => add_sequence(planner, kernel, &format!("d_{name}"), sequence),
+            None => drop(kernel.constant(&format!("D_{}_CONTIGUOUS", name.to_uppercase()), false)),
+        }
+    }
+}
+
+/// Along queries or keys on which the mask repeats, the kernel leaves one tile's worth to be added up afterwards.
+fn plan_mask_gradient(planner: &mut Planner, sweep: Sweep, pairs: &View, dq: &Sequence, d_mask: &View) {
+    let units = [1, 1, sweep.tile.rows, sweep.tile.step];
+    let repeats = |axis: usize| d_mask.strides[axis] == 0;
+    let tiles = |axis: usize| d_mask.dims[axis].div_ceil(units[axis]);
+    let distinct = [0, 1, 2, 3].map(|axis| if repeats(axis) { 1 } else { tiles(axis) });
+    let repeated = [0, 1, 2, 3].map(|axis| tiles(axis) / distinct[axis]);
+    let dims =
+        [0, 1, 2, 3].map(|axis| if repeats(axis) { units[axis].min(d_mask.dims[axis]) } else { d_mask.dims[axis] });
+    let total = View { dims: dims.to_vec(), ..d_mask.clone() };
+    let needs_sum = total.distinct() < total.volume();
+    let written = match needs_sum {
+        true => planner.buffers.scratch(pairs.data_type, &dims, &packed_strides(&dims)),
+        false => total.clone(),
+    };
+
+    let (mut kernel, grid, method) = sweep.describe(planner, "attention/mask_gradient");
+    add_gradients(planner, &mut kernel, pairs, [Some(dq), None]);
+    kernel.field("d_mask", &written).field("d_mask_sizes", Value::array([dims[2], dims[3]]));
+    kernel.field("distinct", Value::array(distinct.map(Divisor))).field("repeats", Value::array(repeated.map(Divisor)));
+    kernel.field("repeat_count", repeated.iter().product::<usize>());
+    planner.launch(kernel, Grid { blocks: distinct.iter().product(), ..grid }, method);
+    if needs_sum {
+        loops::plan_sum(planner, &written, &total);
+    }
+}

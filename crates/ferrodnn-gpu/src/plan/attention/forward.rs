@@ -1,0 +1,64 @@
+//! The forward pass, which is split along the keys when queries are too few to fill the GPU.
+
+use ferrodnn_ir::{Attention, AttentionPass, Sequence, packed_strides};
+
+use super::sweep::{Factors, Goal, Sweep};
+use super::{HEAD, ROW, add_sequence, new_kernel};
+use crate::kernel::{Divisor, Grid, Kernel, Value};
+use crate::plan::Planner;
+
+/// With fewer queries than this, the heads that share keys and values share a tile too.
+const FEW_QUERIES: usize = 64;
+/// The steps that a split must keep, to be worth its partial results.
+const LEAST_STEPS: usize = 2;
+
+pub(super) fn plan(planner: &mut Planner, attention: &Attention) {
+    let AttentionPass::Forward { o, stats, max, sum_exp } = &attention.pass else {
+        unreachable!("this is the forward pass")
+    };
+    let add_results = |planner: &Planner, kernel: &mut Kernel| {
+        add_sequence(planner, kernel, "o", o);
+        kernel.optional("stats", stats.as_ref()).optional("max", max.as_ref()).optional("sum_exp", sum_exp.as_ref());
+    };
+    let (factors, dims) = (Factors::new(planner, attention, None), &o.view.dims);
+    let shares_both =
+        |heads: &usize| [&factors.k, &factors.v].iter().all(|shared| factors.group(shared).is_multiple_of(*heads));
+    let pack =
+        if dims[ROW] < FEW_QUERIES { (1..=FEW_QUERIES.min(dims[HEAD])).rfind(shares_both).unwrap_or(1) } else { 1 };
+    let mut sweep = Sweep::new(planner, attention, &factors, Goal::Output, pack);
+    sweep.tile.splits = splits(planner, &sweep);
+    let (mut kernel, grid, method) = sweep.describe(planner, "attention/forward");
+    if sweep.tile.splits == 1 {
+        add_results(planner, &mut kernel);
+        return planner.launch(kernel, grid, method);
+    }
+
+    let parts = sweep.tile.splits * dims[0];
+    let [part_o, part_max, part_sum_exp] = [dims[3], 1, 1].map(|width| {
+        let dims = [parts, dims[HEAD], dims[ROW], width];
+        planner.buffers.scratch(attention.precision.data_type(), &dims, &packed_strides(&dims))
+    });
+    add_sequence(planner, &mut kernel, "o", &Sequence::dense(&part_o));
+    kernel.field("max", &Sequence::dense(&part_max)).field("sum_exp", &Sequence::dense(&part_sum_exp));
+    planner.launch(kernel, grid, method);
+
+    let mut merge = new_kernel("attention/merge", attention);
+    add_results(planner, &mut merge);
+    merge.field("part_o", &part_o).field("part_max", &part_max).field("part_sum_exp", &part_sum_exp);
+    merge.field("parts", parts).field("batches", dims[0]).field("elements", o.view.volume());
+    merge.field("sizes", Value::array(dims.iter().copied().map(Divisor)));
+    planner.launch(merge, Grid::covering(o.view.volume(), 128), "parts merged");
+}
+
+/// The count that leaves the busiest multiprocessor the fewest steps.
+fn splits(planner: &Planner, sweep: &Sweep) -> usize {
+    let slots = planner.target.multiprocessors * if sweep.factors.is_for_hopper { 1 } else { 3 };
+    let (jobs, steps) = (sweep.jobs(), sweep.lengths()[1].div_ceil(sweep.tile.step));
+    let is_decoding = sweep.lengths()[0] < FEW_QUERIES;
+    let most =
+        if planner.is_frugal { 1 } else { (if is_decoding { 4 } else { 1 } * slots / jobs).min(steps / LEAST_STEPS) };
+    let cost = |&splits: &usize| {
+        (jobs * splits).div_ceil(slots) * (steps.div_ceil(splits) + 1) + if splits > 1 { 2 } else { 0 }
+    };
+    (1..=most).min_by_key(cost).unwrap_or(1)
+}

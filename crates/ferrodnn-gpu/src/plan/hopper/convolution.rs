@@ -1,0 +1,102 @@
+//! Convolution fprop and dgrad.
+
+use ferrodnn_ir::{Direction, View};
+
+use super::epilogue::{self, COLUMN};
+use super::pixels::{Boxes, Geometry};
+use super::tiling::{Tile, Work, chunks};
+use crate::kernel::{BoxAxis, Divisor, Int, Kernel, TensorMap, Value};
+use crate::plan::Planner;
+use crate::plan::product::{CHANNEL, Convolution, Lines, Splits};
+
+/// Each phase of a dgrad that stores boxes takes a tensor map in the kernel's parameter.
+const MOST_OUTPUT_MAPS: usize = 8;
+
+pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &Convolution) {
+    let geometry = Geometry::new(planner, convolution);
+    let (is_dgrad, groups, [c, k]) =
+        (convolution.direction == Direction::Dgrad, convolution.groups, convolution.group_channels());
+    let strides = geometry.slides.map(|slide| slide.stride);
+    let (depth, columns, phases, steps) = if is_dgrad { (k, c, strides, [1; 3]) } else { (c, k, [1; 3], strides) };
+    let (pixels, phase_count) = (geometry.pixels(&convolution.epilogue.dims), phases.iter().product::<usize>());
+    let in_phase = std::array::from_fn(|axis| pixels[axis].div_ceil(phases.get(axis).copied().unwrap_or(1)));
+
+    let [x, y, z] = geometry.axes;
+    let map = convolution.epilogue.arranged(&[Some(CHANNEL), x, y, z, Some(0)]);
+    let lines = |boxes: Boxes| {
+        let run = 1 << boxes.bits[0].min(pixels[0].trailing_zeros() as usize);
+        Lines { columns: (COLUMN, columns), rows: Some((1, if phases[0] == 1 { run } else { 1 })) }
+    };
+    let has_every_phase = phase_count <= MOST_OUTPUT_MAPS && (0..3).all(|axis| pixels[axis] >= phases[axis]);
+    let stores_boxes = has_every_phase && epilogue::stores_boxes(planner, &map, 1..5);
+    let taps = geometry.filter.iter().product::<usize>().div_ceil(phase_count);
+
+    let mut candidates = Vec::new();
+    for boxes in geometry.boxes(in_phase, steps, map.output().strides[1] == 1) {
+        let store_run_bytes = epilogue::store_run_bytes(&map, lines(boxes));
+        for tile in Tile::all(1).filter(|tile| !is_dgrad || tile.suits_transposed()) {
+            for chunk in chunks(depth, groups > 1) {
+                let (a_bytes, b_bytes) = (2 * chunk * boxes.rows(), 2 * chunk * tile.columns * boxes.shared_taps);
+                let work = Work {
+                    tile,
+                    tiles: tile.row_tiles(boxes.count()) * columns.div_ceil(tile.columns) * groups * phase_count,
+                    steps: depth.div_ceil(chunk) * taps.div_ceil(boxes.shared_taps),
+                    stage_bytes: (tile.row_blocks() * a_bytes.next_multiple_of(1024) + b_bytes).next_multiple_of(1024),
+                    copied_bytes: [tile.row_blocks() * a_bytes, b_bytes],
+                    copied_rows: [
+                        tile.row_blocks() * boxes.rows(),
+                        tile.column_rows(chunk, is_dgrad) * boxes.shared_taps,
+                    ],
+                    depth: chunk * boxes.shared_taps,
+                    // A box would reach into the next group.
+                    stores_boxes: stores_boxes && (groups == 1 || columns.is_multiple_of(tile.columns)),
+                    store_run_bytes,
+                };
+                candidates
+                    .extend(work.schedules(planner, depth.div_ceil(chunk)).map(|schedule| (schedule, boxes, chunk)));
+            }
+        }
+    }
+    let target = planner.target;
+    let (schedule, boxes, chunk) = planner.choose(candidates, |(schedule, ..)| schedule.clocks(&target));
+    let tile = schedule.work.tile;
+
+    let splits = Splits::new(planner, &map, 1, schedule.splits, COLUMN);
+    let mut kernel = Kernel::new("hopper/convolution");
+    let grid = schedule.define(&mut kernel, &target);
+    geometry.define(&mut kernel, boxes, chunk);
+    let [c_count, k_count] = if is_dgrad { [tile.columns.min(64), chunk] } else { [chunk, tile.columns] };
+    let filter_box = [(Some(CHANNEL), c_count), (Some(0), k_count), (x, 1), (y, 1), (z, boxes.shared_taps)];
+    kernel
+        .constant("DGRAD", is_dgrad)
+        .field("a", geometry.tensor_map(&geometry.a, chunk, boxes.copied_extents(), steps));
+    kernel.field(
+        "b",
+        Value::array([TensorMap::new(&geometry.b, &filter_box.map(|(axis, count)| BoxAxis::new(axis, count)))]),
+    );
+    kernel.field("pixels", Value::array(pixels)).field("groups", Divisor(groups));
+    kernel.field("group_columns", Int(columns)).field("group_depth", Int(depth));
+    kernel.field("column_tiles", Divisor(columns.div_ceil(tile.columns)));
+    kernel.field("row_tiles", Divisor(tile.row_tiles(boxes.count())));
+    kernel.field("chunks", Int(depth.div_ceil(chunk)));
+    kernel.field("chunks_per_split", Int(depth.div_ceil(chunk).div_ceil(schedule.splits)));
+    epilogue::define(planner, &mut kernel, schedule, &splits.map, lines(boxes), |slab| {
+        let outputs = (0..phase_count).map(|phase| phase_of(convolution.epilogue.output(), &geometry, phases, phase));
+        outputs.map(|view| geometry.tensor_map(&view, slab, boxes.extents(16), [1; 3])).collect()
+    });
+    planner.launch(kernel, grid, format!("{}, {}", schedule.method(), boxes.method()));
+    splits.finish(planner);
+}
+
+/// The pixels of the phase with this number, which counts x fastest.
+fn phase_of(output: &View, geometry: &Geometry, phases: [usize; 3], mut number: usize) -> View {
+    let mut view = output.clone();
+    for (axis, step) in geometry.axes.into_iter().zip(phases) {
+        let first = number % step;
+        if let Some(axis) = axis {
+            view = view.sliced(axis, first, (view.dims[axis] - first).div_ceil(step), step);
+        }
+        number /= step;
+    }
+    view
+}

@@ -1,0 +1,89 @@
+//! Matrix products on the FP8 tensor cores, with the factors' scales applied to partial sums.
+
+use ferrodnn_ir::{Binary, Body, Contract, DataType, Factor, Op, Precision, Scalar, Store, View};
+
+use super::matmul::{Product, suits};
+use super::tiling::Schedule;
+use crate::body::{Map, Vectorized};
+use crate::kernel::{Kernel, codec};
+use crate::plan::Planner;
+use crate::plan::product::Matmul;
+use crate::plan::repack::Boxed;
+
+/// The terms in a stage, within which a scale must not change.
+const STAGE_TERMS: usize = 128;
+const MOST_COLUMNS: usize = 128;
+
+/// A product whose factors are each FP8 elements times a scale.
+pub(in crate::plan) struct Fp8Matmul {
+    matmul: Matmul,
+    scales: [Body; 2],
+}
+
+impl Fp8Matmul {
+    /// The contract, if it has that form. Its results must be too narrow to show what a stage's sums lose.
+    pub fn of(planner: &Planner, contract: &Contract) -> Option<Self> {
+        let [product] = &contract.products[..] else { return None };
+        let rank = contract.dims.len();
+        let ((a, a_scale), (b, b_scale)) = (separate(&product.a, rank - 1)?, separate(&product.b, rank - 2)?);
+        let matmul =
+            Matmul { a, b: vec![b], epilogue: Map { dims: contract.dims.clone(), body: contract.epilogue.clone() } };
+        let is_narrow = |store: &Store| store.view.data_type.is_float() && store.view.data_type.bits() <= 16;
+        let applies = suits(planner, &matmul) && !planner.is_frugal && contract.epilogue.stores.iter().all(is_narrow);
+        applies.then_some(Self { matmul, scales: [a_scale, b_scale] })
+    }
+
+    pub fn plan(&self, planner: &mut Planner) {
+        let (Matmul { a, b, .. }, batch_rank) = (&self.matmul, self.matmul.batch_rank());
+        let layouts = [(a, batch_rank + 1), (&b[0], batch_rank)].map(|(view, inner)| Boxed {
+            element: view.data_type,
+            inner,
+            batch_rank,
+        });
+        let product = Product::new(planner, &self.matmul, layouts);
+        // The partial sums take as many registers again.
+        let schedule = product.choose(planner, |&Schedule { work, .. }| {
+            let tile = work.tile;
+            work.depth == STAGE_TERMS / 2
+                && tile.blocks == 1
+                && tile.blocks_per_sm == 1
+                && [64, MOST_COLUMNS].contains(&tile.columns)
+        });
+
+        let mut kernel = Kernel::new("hopper/fp8_matmul");
+        kernel
+            .alias("ElementB", codec(b[0].data_type))
+            .constant("BATCH_RANK", batch_rank)
+            .code("using Real = float;\n");
+        kernel.constant("B_SCALE_PER_COLUMN", !is_constant_in_blocks(&self.scales[1], batch_rank + 1, MOST_COLUMNS));
+        for (scale, [name, prefix]) in self.scales.iter().zip([["ScaleA", "a_"], ["ScaleB", "b_"]]) {
+            Vectorized::new(scale, batch_rank, 1, &planner.buffers).prefixed(prefix).define_formula(&mut kernel, name);
+        }
+        product.launch(planner, schedule, kernel, "FP8 ");
+    }
+}
+
+/// A factor's elements, and the code for their scale.
+fn separate(factor: &Factor, depth_axis: usize) -> Option<(View, Body)> {
+    let is_fp8 = |view: &View| matches!(view.data_type, DataType::Fp8E4M3 | DataType::Fp8E5M2);
+    let Some(body) = &factor.prologue else {
+        let stores = vec![Store { view: factor.view.clone(), value: 0, across_rows: false }];
+        let one = Body { precision: Precision::Single, ops: vec![Op::Constant(Scalar::Float(1.0))], stores };
+        return is_fp8(&factor.view).then(|| (factor.view.clone(), one));
+    };
+    let Op::Binary(Binary::Mul, x, y) = body.ops[body.stores[0].value] else { return None };
+    [[x, y], [y, x]].into_iter().find_map(|[elements, value]| {
+        let Op::Load(elements) = &body.ops[elements] else { return None };
+        let mut scale = body.clone();
+        scale.stores[0].value = value;
+        scale.prune();
+        (is_fp8(elements) && is_constant_in_blocks(&scale, depth_axis, STAGE_TERMS)).then(|| (elements.clone(), scale))
+    })
+}
+
+fn is_constant_in_blocks(scale: &Body, axis: usize, size: usize) -> bool {
+    scale.ops.iter().all(|op| match op {
+        Op::LoadBlock(_, block) if block[axis].is_multiple_of(size) => true,
+        _ => op.strides().is_none_or(|strides| strides[axis] == 0),
+    })
+}

@@ -1,0 +1,176 @@
+//! Matrix products.
+
+use ferrodnn_ir::View;
+
+use super::epilogue::{self, COLUMN};
+use super::tiling::{Schedule, Tile, Work, chunks};
+use super::{MMA_ROWS, MOST_SIZE, takes};
+use crate::body::Map;
+use crate::kernel::{BoxAxis, Divisor, Int, Kernel, TensorMap, Value, codec};
+use crate::plan::Planner;
+use crate::plan::product::{Lines, Matmul, Splits};
+use crate::plan::repack::Boxed;
+
+const BATCH_AXES: usize = 3;
+/// As in `hopper/matmul.cuh`.
+const BAND: usize = 16;
+
+pub(in crate::plan) fn applies(planner: &Planner, matmul: &Matmul) -> bool {
+    suits(planner, matmul) && (!planner.is_frugal || reads_in_place(planner, matmul))
+}
+
+/// Whether it applies without a copy of any factor.
+pub(in crate::plan) fn reads_in_place(planner: &Planner, matmul: &Matmul) -> bool {
+    let [a, b] = layouts(planner, matmul);
+    let repeats_alike =
+        |other: &View| other.strides.iter().zip(&matmul.b[0].strides).all(|(a, b)| (*a == 0) == (*b == 0));
+    suits(planner, matmul)
+        && a.fits(planner, &matmul.a)
+        && matmul.b.iter().all(|view| b.fits(planner, view) && repeats_alike(view))
+}
+
+pub(super) fn suits(planner: &Planner, matmul: &Matmul) -> bool {
+    takes(planner, matmul.element(&planner.target))
+        && matmul.batch_rank() <= BATCH_AXES
+        && matmul.sizes().iter().all(|&size| size < MOST_SIZE)
+        && matmul.epilogue.dims.iter().product::<usize>() / (MMA_ROWS * 16) < MOST_SIZE / 64
+}
+
+/// Each factor stays contiguous along the axis that it is, and otherwise becomes so along the depth.
+pub(super) fn layouts(planner: &Planner, matmul: &Matmul) -> [Boxed; 2] {
+    let (element, batch_rank) = (matmul.element(&planner.target), matmul.batch_rank());
+    [(&matmul.a, batch_rank, batch_rank + 1), (&matmul.b[0], batch_rank + 1, batch_rank)].map(|(view, lines, depth)| {
+        let inner = if view.strides[lines] == 1 && view.dims[lines] > 1 { lines } else { depth };
+        Boxed { element, inner, batch_rank }
+    })
+}
+
+pub(in crate::plan) fn plan(planner: &mut Planner, matmul: &Matmul) {
+    let product = Product::new(planner, matmul, layouts(planner, matmul));
+    let schedule = product.choose(planner, |_| true);
+    product.launch(planner, schedule, Kernel::new("hopper/matmul"), "");
+}
+
+/// A product for `hopper/matmul.cuh`, with factors that the copy engine can read.
+pub(super) struct Product {
+    a: View,
+    b: Vec<View>,
+    layouts: [Boxed; 2],
+    /// In the axes column, row and batch, the innermost first.
+    map: Map,
+    /// The rows, columns and depth.
+    pub sizes: [usize; 3],
+    /// The batches that the grid covers, the innermost first.
+    batches: [usize; BATCH_AXES],
+    stores_boxes: bool,
+    keeps_rows_together: bool,
+}
+
+impl Product {
+    pub fn new(planner: &mut Planner, matmul: &Matmul, layouts: [Boxed; 2]) -> Self {
+        let row = matmul.batch_rank();
+        let map = matmul.epilogue.arranged(&[&[Some(row + 1), Some(row)], &batch_axes(row)[..]].concat());
+        Self {
+            a: layouts[0].prepare(planner, &matmul.a),
+            b: matmul.b.iter().map(|view| layouts[1].prepare(planner, view)).collect(),
+            layouts,
+            sizes: matmul.sizes(),
+            batches: std::array::from_fn(|axis| map.dims[2 + axis]),
+            stores_boxes: epilogue::stores_boxes(planner, &map, 1..2),
+            keeps_rows_together: true,
+            map,
+        }
+    }
+
+    /// Says that a tile's rows are no neighbours in the output.
+    pub fn scatters_rows(&mut self) {
+        (self.stores_boxes, self.keeps_rows_together) = (false, false);
+    }
+
+    /// Whether each factor is contiguous across the depth.
+    fn transposed(&self) -> [bool; 2] {
+        [0, 1].map(|side| self.layouts[side].inner == self.layouts[side].batch_rank + side)
+    }
+
+    /// The elements in each 16 bits, by which the kernel counts the depth.
+    fn per_unit(&self) -> usize {
+        16 / self.a.data_type.bits()
+    }
+
+    fn lines(&self) -> Lines {
+        Lines { columns: (COLUMN, self.sizes[1]), rows: self.keeps_rows_together.then_some((1, self.sizes[0])) }
+    }
+
+    fn tile_counts(&self, tile: Tile) -> [usize; 2] {
+        [tile.row_tiles(self.sizes[0].div_ceil(MMA_ROWS)), self.sizes[1].div_ceil(tile.columns)]
+    }
+
+    /// The best of the schedules that the kernel `allows`.
+    pub fn choose(&self, planner: &mut Planner, allows: impl Fn(&Schedule) -> bool) -> Schedule {
+        let ([a_transposed, b_transposed], depth) = (self.transposed(), self.sizes[2].div_ceil(self.per_unit()));
+        let tiles = Tile::all(self.b.len()).filter(|tile| !b_transposed || tile.suits_transposed());
+        let works = tiles.flat_map(|tile| {
+            let rows = tile.row_blocks() * MMA_ROWS;
+            chunks(depth, false).map(move |chunk| Work {
+                tile,
+                tiles: self.tile_counts(tile).iter().chain(&self.batches).product(),
+                steps: depth.div_ceil(chunk),
+                stage_bytes: (2 * chunk * (rows + tile.width())).next_multiple_of(1024),
+                copied_bytes: [rows.min(self.sizes[0]), tile.width()].map(|lines| 2 * chunk * lines),
+                copied_rows: [
+                    if a_transposed { tile.row_blocks() * chunk } else { rows },
+                    tile.column_rows(chunk, b_transposed),
+                ],
+                depth: chunk,
+                stores_boxes: self.stores_boxes,
+                store_run_bytes: epilogue::store_run_bytes(&self.map, self.lines()),
+            })
+        });
+        let schedules: Vec<_> = works.flat_map(|work| work.schedules(planner, work.steps)).filter(allows).collect();
+        let target = planner.target;
+        planner.choose(schedules, |schedule| schedule.clocks(&target))
+    }
+
+    /// `kernel` has whatever its template needs beyond `hopper/matmul.cuh`, and `prefix` starts its description.
+    pub fn launch(&self, planner: &mut Planner, schedule: Schedule, mut kernel: Kernel, prefix: &str) {
+        let (Work { tile, depth: chunk, steps, .. }, row) = (schedule.work, self.layouts[0].batch_rank);
+        let ([a_transposed, b_transposed], [row_tiles, column_tiles]) = (self.transposed(), self.tile_counts(tile));
+        let tensor_map = |view: &View, side: usize, lines: usize| {
+            let inner = self.layouts[side].inner;
+            let counts =
+                if self.transposed()[side] { [lines.min(64), chunk] } else { [chunk * self.per_unit(), lines] };
+            let matrix = [BoxAxis::new(inner, counts[0]), BoxAxis::new(2 * row + 1 - inner, counts[1])];
+            TensorMap::new(view, &[&matrix[..], &batch_axes(row).map(|axis| BoxAxis::new(axis, 1))].concat())
+        };
+        let moves = |view: &View| {
+            let moves_along = |axis: usize| view.strides[axis] != 0 && view.dims[axis] > 1;
+            Value::array(batch_axes(row).map(|axis| Int(axis.is_some_and(moves_along).into())))
+        };
+
+        let splits = Splits::new(planner, &self.map, self.b.len(), schedule.splits, COLUMN);
+        let grid = schedule.define(&mut kernel, &planner.target);
+        kernel.alias("Element", codec(self.a.data_type)).constant("CHUNK", chunk);
+        kernel.constant("A_TRANSPOSED", a_transposed).constant("B_TRANSPOSED", b_transposed);
+        kernel.field("a", tensor_map(&self.a, 0, MMA_ROWS)).field("a_moves", moves(&self.a));
+        kernel.field("b", Value::array(self.b.iter().map(|view| tensor_map(view, 1, tile.columns))));
+        kernel.field("b_moves", moves(&self.b[0])).field("batches", Value::array(self.batches.map(Divisor)));
+        kernel.field("rows", self.sizes[0]).field("columns", self.sizes[1]).field("row_tiles", Int(row_tiles));
+        kernel
+            .field("tiles", Divisor(row_tiles * column_tiles))
+            .field("band_tiles", Divisor(BAND / tile.cluster * column_tiles));
+        kernel.field("last_band_rows", Divisor((row_tiles % (BAND / tile.cluster)).max(1)));
+        kernel.field("chunks", Int(steps)).field("chunks_per_split", Int(steps.div_ceil(schedule.splits)));
+        epilogue::define(planner, &mut kernel, schedule, &splits.map, self.lines(), |slab| {
+            let axes: Vec<_> =
+                [slab, 16, 1, 1, 1].into_iter().enumerate().map(|(axis, count)| BoxAxis::new(axis, count)).collect();
+            vec![TensorMap::new(self.map.output(), &axes)]
+        });
+        planner.launch(kernel, grid, format!("{prefix}{}", schedule.method()));
+        splits.finish(planner);
+    }
+}
+
+/// The batch axes of matrices whose rows are axis `row`, the innermost first.
+fn batch_axes(row: usize) -> [Option<usize>; BATCH_AXES] {
+    std::array::from_fn(|number| row.checked_sub(number + 1))
+}

@@ -1,0 +1,67 @@
+//! Convolution wgrad.
+
+use super::MMA_ROWS;
+use super::epilogue::{self, COLUMN};
+use super::pixels::Geometry;
+use super::tiling::{Tile, Work, chunks};
+use crate::kernel::{Divisor, Int, Kernel, Value};
+use crate::plan::Planner;
+use crate::plan::product::{CHANNEL, Convolution, Lines, Splits};
+
+pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &Convolution) {
+    let geometry = Geometry::new(planner, convolution);
+    let ([c, k], groups, [x, y, z]) = (convolution.group_channels(), convolution.groups, geometry.axes);
+    let strides = geometry.slides.map(|slide| slide.stride);
+    let map = convolution.epilogue.arranged(&[Some(CHANNEL), x, y, z, Some(0)]);
+    let lines = Lines { columns: (COLUMN, c), rows: None };
+    let column_tiles = |tile: Tile, chunk| {
+        (c.div_ceil(chunk) * geometry.filter.iter().product::<usize>() * chunk).div_ceil(tile.columns)
+    };
+    let row_tiles = |tile: Tile, slices: usize| tile.row_tiles(k.div_ceil(MMA_ROWS) * slices);
+
+    let mut candidates = Vec::new();
+    for boxes in geometry.boxes(geometry.pixels(&geometry.b.dims), strides, false) {
+        for (tile, chunk) in Tile::all(1).flat_map(|tile| chunks(c, false).map(move |chunk| (tile, chunk))) {
+            let panels = tile.columns / chunk;
+            if !tile.columns.is_multiple_of(chunk) || (boxes.shared_taps > 1 && panels != boxes.shared_taps) {
+                continue;
+            }
+            // Slices make partial sums.
+            let may_slice = !planner.is_frugal && k < tile.row_blocks() * MMA_ROWS;
+            let slices = if may_slice { tile.row_blocks() / k.div_ceil(MMA_ROWS).next_power_of_two() } else { 1 };
+            let b_bytes = slices * panels / boxes.shared_taps * 2 * chunk * boxes.rows();
+            let work = Work {
+                tile,
+                tiles: column_tiles(tile, chunk) * row_tiles(tile, slices) * groups,
+                steps: boxes.count().div_ceil(slices),
+                stage_bytes: (tile.row_blocks() * 2 * MMA_ROWS * MMA_ROWS + b_bytes).next_multiple_of(1024),
+                copied_bytes: [tile.row_blocks() * 2 * MMA_ROWS * k.min(MMA_ROWS), b_bytes],
+                copied_rows: [tile.row_blocks() * MMA_ROWS, b_bytes / (2 * chunk)],
+                depth: MMA_ROWS,
+                stores_boxes: false,
+                store_run_bytes: epilogue::store_run_bytes(&map, lines),
+            };
+            candidates.extend(work.schedules(planner, work.steps).map(|schedule| (schedule, boxes, chunk, slices)));
+        }
+    }
+    let target = planner.target;
+    let (schedule, boxes, chunk, slices) = planner.choose(candidates, |(schedule, ..)| schedule.clocks(&target));
+    let Work { tile, steps, .. } = schedule.work;
+
+    let splits = Splits::new(planner, &map, 1, schedule.splits * slices, COLUMN);
+    let mut kernel = Kernel::new("hopper/wgrad");
+    let grid = schedule.define(&mut kernel, &target);
+    geometry.define(&mut kernel, boxes, chunk);
+    kernel
+        .constant("SLICES", slices)
+        .field("a", geometry.tensor_map(&geometry.b, MMA_ROWS, boxes.extents(MMA_ROWS), [1; 3]));
+    kernel.field("b", Value::array([geometry.tensor_map(&geometry.a, chunk, boxes.copied_extents(), strides)]));
+    kernel.field("groups", Divisor(groups)).field("group_columns", Int(c)).field("group_rows", Int(k));
+    kernel
+        .field("column_tiles", Divisor(column_tiles(tile, chunk)))
+        .field("row_tiles", Divisor(row_tiles(tile, slices)));
+    kernel.field("steps", Int(steps)).field("steps_per_split", Int(steps.div_ceil(schedule.splits)));
+    epilogue::define(planner, &mut kernel, schedule, &splits.map, lines, |_| Vec::new());
+    planner.launch(kernel, grid, format!("{}, {}", schedule.method(), boxes.method()));
+    splits.finish(planner);
+}

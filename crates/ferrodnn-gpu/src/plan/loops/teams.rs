@@ -1,0 +1,85 @@
+//! How the threads of a reduction share its rows.
+
+use ferrodnn_ir::Loop;
+
+use crate::body::Vectorized;
+use crate::plan::Planner;
+use crate::target::WARP;
+
+/// The threads on each multiprocessor of a kernel that stays resident. Each then has 128 registers.
+pub(super) const RESIDENT_THREADS: usize = 512;
+/// The registers in which a thread may hold its part of a row.
+const ROW_REGISTERS: usize = 96;
+/// The registers that a thread fills with loads before it waits for any.
+const REGISTERS_IN_FLIGHT: usize = 32;
+/// A row is worth splitting between blocks if each thread would take more batches of loads than this.
+const LONG_SWEEP: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Teams {
+    pub vector: usize,
+    /// The number of rows, counted in vectors if those lie across them.
+    pub rows: usize,
+    /// The length of a row, counted in vectors if those lie along it.
+    pub row_vectors: usize,
+    /// The threads in a block, and those of them that share a row.
+    pub threads: usize,
+    pub team: usize,
+    /// The vectors that a thread loads at once.
+    pub items: usize,
+    /// Whether one such load per thread covers a row.
+    pub is_resident: bool,
+    /// The blocks that share a row.
+    pub parts: usize,
+}
+
+impl Teams {
+    pub fn new(planner: &Planner, kernel: &Loop) -> Self {
+        let last = kernel.dims.len() - 1;
+        let code = Vectorized::new(&kernel.body, last, kernel.dims[last], &planner.buffers);
+        let (vector, varies) = (code.vector, kernel.varies_in_row());
+        let registers = code.operand_registers(|value| varies[value]).max(1);
+        let items = 1 << (REGISTERS_IN_FLIGHT / registers).clamp(1, 8).ilog2();
+        let machine_threads = planner.target.multiprocessors * RESIDENT_THREADS;
+
+        let mut teams = if kernel.reduced[last] {
+            let (rows, row_vectors) = (kernel.rows(), kernel.row_len() / vector);
+            let sums = kernel.body.stores.iter().filter(|store| store.across_rows).count();
+            let sum_registers = sums * kernel.body.precision.data_type().bytes(vector) / 4;
+            let held = (ROW_REGISTERS / (registers + sum_registers)).clamp(1, if vector >= 4 { 4 } else { 8 });
+            // A team is wide enough for whole sectors and, when rows are few, to occupy the machine.
+            let busy = (machine_threads / rows)
+                .max(if row_vectors <= 8 { 2 } else { 8 })
+                .min(row_vectors)
+                .min(RESIDENT_THREADS / 2);
+            let team = row_vectors.div_ceil(held).max(busy).next_power_of_two();
+            let is_resident = team <= RESIDENT_THREADS;
+            let team = team.min(RESIDENT_THREADS);
+            let items = if is_resident { row_vectors.div_ceil(team) } else { items };
+            Self { vector, rows, row_vectors, threads: team.max(128), team, items, is_resident, parts: 1 }
+        } else {
+            let (rows, row_vectors, threads) = (kernel.rows() / vector, kernel.row_len(), RESIDENT_THREADS / 2);
+            let side_by_side = rows.next_power_of_two().min(if row_vectors > 4096 { WARP } else { 8 });
+            let useful = machine_threads.div_ceil(rows).min(row_vectors.div_ceil(4));
+            let team = useful.next_power_of_two().min(threads / side_by_side);
+            Self { vector, rows, row_vectors, threads, team, items, is_resident: false, parts: 1 }
+        };
+        let batches = teams.row_vectors / (teams.team * teams.items);
+        if !teams.is_resident && !planner.is_frugal && batches > LONG_SWEEP {
+            teams.parts = (machine_threads / (teams.row_blocks() * teams.threads)).clamp(1, batches / 2);
+        }
+        teams
+    }
+
+    /// The teams that join the parts of split rows, an element at a time.
+    pub fn merging(kernel: &Loop, parts: usize) -> Self {
+        let (rows, row_vectors, team) =
+            (kernel.rows(), kernel.row_len(), parts.div_ceil(4).next_power_of_two().min(WARP));
+        Self { vector: 1, rows, row_vectors, threads: 128, team, items: 1, is_resident: false, parts }
+    }
+
+    /// The blocks that give every row one team.
+    pub fn row_blocks(&self) -> usize {
+        self.rows.div_ceil(self.threads / self.team)
+    }
+}

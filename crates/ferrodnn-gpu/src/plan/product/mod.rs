@@ -1,0 +1,50 @@
+//! Matrix products and convolutions: which kernels take which.
+
+mod convolution;
+mod depthwise;
+mod digits;
+mod epilogue;
+mod matmul;
+mod portable;
+mod quantized;
+mod reshape;
+mod routed;
+
+pub(super) use convolution::{CHANNEL, Convolution};
+pub(super) use epilogue::{Lines, Splits, Staged};
+use ferrodnn_ir::{Contract, Form, Op};
+pub(super) use matmul::Matmul;
+
+use super::{Planner, hopper};
+use crate::body::Map;
+
+/// Block scales stay out of epilogues, whose axes are cut and joined freely.
+pub(super) fn accepts(planner: &Planner, contract: &Contract) -> bool {
+    let has_prologue = contract.factors().any(|factor| factor.prologue.is_some());
+    let is_matmul = contract.form == Form::Matmul;
+    let factors_suit = match &contract.products[..] {
+        [product] => !has_prologue || (is_matmul && quantized::accepts(product)),
+        [first, second] if is_matmul && !has_prologue && first.a == second.a => {
+            hopper::matmul::reads_in_place(planner, &Matmul::of(contract))
+        }
+        _ => false,
+    };
+    factors_suit && !contract.epilogue.ops.iter().any(|op| matches!(op, Op::LoadBlock(..)))
+}
+
+pub(super) fn plan(planner: &mut Planner, contract: &Contract) {
+    match &contract.form {
+        Form::Matmul => match hopper::fp8::Fp8Matmul::of(planner, contract) {
+            Some(fp8) => fp8.plan(planner),
+            None if quantized::applies(contract) => quantized::plan(planner, contract),
+            None => Matmul::of(contract).plan(planner),
+        },
+        Form::Convolution(geometry) => Convolution::of(contract, geometry).plan(planner),
+        Form::Routed(routing) => routed::plan_routed(planner, contract, routing),
+        Form::Segmented(starts) => routed::plan_segmented(planner, contract, starts),
+    }
+}
+
+fn epilogue_of(contract: &Contract) -> Map {
+    Map { dims: contract.dims.clone(), body: contract.epilogue.clone() }
+}

@@ -1,0 +1,140 @@
+//! An open GPU, and the kernels that are loaded on it.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use ferrodnn_ir::{CompileOptions, Declined, Device, Program};
+
+use super::binary::{Binary, Key};
+use super::driver::Function;
+use super::{Cache, Context, DeviceBuffer, Executable};
+use crate::kernel::Launch;
+use crate::{Error, Plan, Preferences, Result, Target};
+
+/// One NVIDIA GPU, in its primary context. Clones share their loaded kernels.
+#[derive(Clone)]
+pub struct Gpu {
+    pub(super) context: Arc<Context>,
+    name: String,
+    /// The card as it is, which kernels are compiled for.
+    pub(super) card: Target,
+    /// The card as the planner sees it.
+    target: Target,
+    cache: Option<Arc<Cache>>,
+    loaded: Arc<Mutex<HashMap<Key, Weak<Loaded>>>>,
+}
+
+/// A kernel stays loaded for as long as a plan uses it.
+pub(super) struct Loaded {
+    pub function: Function,
+    pub binary: Binary,
+}
+
+impl Gpu {
+    /// Opens the GPU with this number. `FERRODNN_MAX_CAPABILITY` acts as [`limited_to`](Self::limited_to).
+    pub fn open(ordinal: usize) -> Result<Self> {
+        let context = Arc::new(Context::new(ordinal)?);
+        let (name, card) = (context.name()?, context.target()?);
+        if card.capability < Target::OLDEST {
+            let (major, minor) = (card.capability / 10, card.capability % 10);
+            let rule = format!("{name} has compute capability {major}.{minor}, and the cuda device needs 7.5 or later");
+            return Err(Error::Unsupported(rule));
+        }
+        let cache = Cache::from_environment().map(Arc::new);
+        let gpu = Self { context, name, card, target: card, cache, loaded: Arc::default() };
+        match std::env::var("FERRODNN_MAX_CAPABILITY").unwrap_or_default().trim() {
+            "" => Ok(gpu),
+            text => text.parse().map(|capability| gpu.limited_to(capability)).map_err(|_| {
+                Error::InvalidArgument(format!("FERRODNN_MAX_CAPABILITY is {text:?}, not a number such as 80"))
+            }),
+        }
+    }
+
+    /// The same GPU with the kernels of an older one: 80 leaves out Hopper's, and 0 the tensor cores too.
+    pub fn limited_to(&self, capability: usize) -> Self {
+        Self { target: Target { capability: capability.min(self.card.capability), ..self.card }, ..self.clone() }
+    }
+
+    /// The product's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What kernels are chosen by.
+    pub fn target(&self) -> Target {
+        self.target
+    }
+
+    /// New memory, filled with zeros.
+    pub fn zeros(&self, bytes: usize) -> Result<DeviceBuffer> {
+        DeviceBuffer::zeros(&self.context, bytes)
+    }
+
+    /// Waits for the work on every stream.
+    pub fn synchronize(&self) -> Result<()> {
+        self.context.enter()?.synchronize()
+    }
+
+    /// The kernel of each launch. Those that are not loaded, `saved` or cached are compiled in parallel.
+    fn load_all(&self, launches: &[&Launch], saved: &[Binary]) -> Result<Vec<Arc<Loaded>>> {
+        let keys: Vec<_> = launches.iter().map(|launch| Key::new(&launch.source, &self.card)).collect();
+        let distinct: Vec<_> = keys.iter().zip(launches).collect::<HashMap<_, _>>().into_iter().collect();
+        let (next, results) = (AtomicUsize::new(0), Mutex::new(HashMap::new()));
+        let work = || {
+            while let Some(&(&key, launch)) = distinct.get(next.fetch_add(1, Ordering::Relaxed)) {
+                let kernel = self.load(key, launch, saved)?;
+                results.lock().unwrap_or_else(PoisonError::into_inner).insert(key, kernel);
+            }
+            Ok(())
+        };
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(distinct.len());
+        std::thread::scope(|scope| {
+            let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
+            helpers.into_iter().fold(work(), |result: Result<()>, helper| {
+                result.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            })
+        })?;
+        let results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Ok(keys.iter().map(|key| results[key].clone()).collect())
+    }
+
+    fn load(&self, key: Key, launch: &Launch, saved: &[Binary]) -> Result<Arc<Loaded>> {
+        let loaded = || self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(kernel) = loaded().get(&key).and_then(Weak::upgrade) {
+            return Ok(kernel);
+        }
+        let compile = || launch.source.compile(&self.card);
+        let image = match (saved.iter().find(|binary| binary.key == key), &self.cache) {
+            (Some(binary), _) => binary.image.clone(),
+            (None, Some(cache)) => cache.get_or_insert(&key.to_string(), compile)?,
+            (None, None) => compile()?,
+        };
+        let function = self.context.load(&image, &launch.source.name, launch.grid.shared_bytes)?;
+        let kernel = Arc::new(Loaded { function, binary: Binary { key, image } });
+        let mut loaded = loaded();
+        loaded.retain(|_, kernel| kernel.strong_count() > 0);
+        loaded.insert(key, Arc::downgrade(&kernel));
+        Ok(kernel)
+    }
+}
+
+impl Device for Gpu {
+    fn compile(
+        &self,
+        program: &Program,
+        options: &CompileOptions,
+    ) -> std::result::Result<Box<dyn ferrodnn_ir::Executable>, Declined> {
+        let preferences = Preferences { tile_rank: options.variant, scratch_limit: options.workspace_limit };
+        let plan = Plan::new(program, self.target, preferences)?;
+        let kernels = self.load_all(&plan.launches().collect::<Vec<_>>(), &Binary::restore(options.saved));
+        let kernels = kernels.map_err(|error| Declined(error.to_string()))?;
+        Ok(Box::new(Executable::new(self, plan, kernels)?))
+    }
+}
+
+impl std::fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Gpu").field("name", &self.name).field("target", &self.target).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,45 @@
+//! Every family of kernels compiles for old and new cards. This needs NVRTC and no GPU.
+
+use std::collections::BTreeMap;
+
+use ferrodnn_gpu::{Error, Plan, Preferences, Source, TEMPLATES, Target};
+
+use crate::{cases, check};
+
+const A100: Target = Target { capability: 80, multiprocessors: 108, shared_bytes: 163 << 10 };
+const T4: Target = Target { capability: 75, multiprocessors: 40, shared_bytes: 64 << 10 };
+
+/// Up to `most` different sources of each template that the random cases get on a card.
+pub fn sources(target: Target, most: usize) -> BTreeMap<String, Vec<Source>> {
+    let mut families = BTreeMap::<_, Vec<_>>::new();
+    for case in cases::FAMILIES.iter().flat_map(|draw| (0..100).map(draw)) {
+        let Ok(plan) = Plan::new(&case.program, target, Preferences::default()) else { continue };
+        for source in plan.sources() {
+            let family = families.entry(source.name.clone()).or_default();
+            if family.len() < most && !family.contains(source) {
+                family.push(source.clone());
+            }
+        }
+    }
+    families
+}
+
+#[test]
+fn the_random_cases_reach_every_template() {
+    let families = sources(Target::H100, 1);
+    for name in TEMPLATES.iter().filter_map(|(path, _)| path.strip_suffix(".cu")) {
+        assert!(families.contains_key(&name.replace('/', "_")), "nothing uses {name}");
+    }
+}
+
+#[test]
+fn every_family_compiles_for_sm_75_sm_80_and_sm_90a() {
+    let each = |target: Target, most| sources(target, most).into_values().flatten().map(move |source| (source, target));
+    let all: Vec<_> = each(Target::H100, 2).chain(each(A100, 1)).chain(each(T4, 1)).collect();
+    if let Err(missing @ Error::NoCompiler(_)) = all[0].0.compile(&all[0].1) {
+        return crate::skip(&missing);
+    }
+    check::in_parallel(all.iter(), |(source, target)| {
+        source.compile(target).map(drop).map_err(|error| format!("{target:?}: {error}"))
+    });
+}

@@ -1,0 +1,61 @@
+//! The kernels against the interpreter, on a GPU or the emulator, and through the compiler alone where there is neither.
+//!
+//! `FERRODNN_TEST_SEEDS=first..end` picks the random cases. `scripts/test-gpu` runs everything.
+
+mod cases;
+mod check;
+mod compile;
+mod planning;
+mod runtime;
+
+use cases::Case;
+use ferrodnn_gpu::Gpu;
+
+/// The first GPU. Without one the test says that it was skipped, or fails if `FERRODNN_DEVICE` asks for one.
+fn gpu() -> Option<Gpu> {
+    let is_required = std::env::var("FERRODNN_DEVICE").is_ok_and(|name| name.starts_with("cuda"));
+    Gpu::open(0).inspect_err(|error| if is_required { panic!("{error}") } else { skip(error) }).ok()
+}
+
+/// Writes past the test harness, which would hide a passing test's output.
+fn skip(reason: &dyn std::fmt::Display) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", std::thread::current().name().unwrap_or("a test"));
+}
+
+/// Runs each seed's case. Seeds take turns at the tilings, and a third of them get an older card's kernels.
+fn check_random(draw: fn(u64) -> Case) {
+    let Some(gpu) = gpu() else { return };
+    let text = std::env::var("FERRODNN_TEST_SEEDS").unwrap_or("0..60".into());
+    let (first, end) = text.split_once("..").expect("FERRODNN_TEST_SEEDS is first..end");
+    check::in_parallel(first.parse().unwrap()..end.parse().unwrap(), |seed: u64| {
+        let capability = [usize::MAX, usize::MAX, 80, usize::MAX, usize::MAX, 0][seed as usize % 6];
+        let frugal = (seed % 11 == 10).then_some(0);
+        let options = ferrodnn_ir::CompileOptions {
+            variant: seed as usize % 5 * 3,
+            workspace_limit: frugal,
+            ..Default::default()
+        };
+        check::against_interpreter(&gpu.limited_to(capability), &draw(seed), &options)
+            .map_err(|fault| format!("seed {seed}: {fault}"))
+    });
+}
+
+macro_rules! random_tests {
+    ($($name:ident: $draw:path),* $(,)?) => {$(
+        #[test]
+        fn $name() {
+            check_random($draw);
+        }
+    )*};
+}
+
+random_tests! {
+    random_graphs: cases::graph,
+    random_loops: cases::loops,
+    random_matmuls: cases::matmul,
+    random_quantized_matmuls: cases::quantized_matmul,
+    random_experts: cases::experts,
+    random_convolutions: cases::convolution,
+    random_attention: cases::attention,
+}

@@ -1,0 +1,73 @@
+//! What the planner promises, which needs neither a GPU nor a compiler.
+
+use ferrodnn_gpu::{Plan, Preferences, Target};
+use ferrodnn_ir::DataType::{self, BFloat16, Float};
+use ferrodnn_ir::{Convolution, Direction, Form, Program, Slide, dense_strides};
+
+use crate::cases;
+
+/// A channels-last 3×3 convolution that keeps its size and its channels.
+fn convolution(direction: Direction, data_type: DataType, [batch, size, channels, groups]: [usize; 4]) -> Program {
+    let (mut program, image) = (Program::default(), [batch, channels, size, size]);
+    let filter = [channels, channels / groups, 3, 3];
+    let [a, b, result] = if direction == Direction::Wgrad { [image, image, filter] } else { [image, filter, image] };
+    let strides = |dims: &[usize]| dense_strides(dims, &[1, 0, 1, 1]);
+    let [a, b] = [a, b].map(|dims| program.input("a factor", data_type, &dims, &strides(&dims)));
+    let result = program.output("the result", data_type, &result, &strides(&result));
+    let slides = vec![Slide { stride: 1, dilation: 1, padding: 1 }; 2];
+    program.push_contract(
+        Form::Convolution(Convolution { direction, slides, groups, flipped: false }),
+        &a,
+        &b,
+        &result,
+    );
+    program
+}
+
+fn plan(program: &Program) -> Plan {
+    Plan::new(program, Target::H100, Preferences::default()).unwrap()
+}
+
+#[test]
+fn a_new_batch_or_image_size_needs_no_new_kernel() {
+    for (data_type, groups) in [(BFloat16, 1), (Float, 1), (BFloat16, 32)] {
+        let [first, others @ ..] = [[128, 56], [160, 56], [128, 112]]
+            .map(|[batch, size]| plan(&convolution(Direction::Fprop, data_type, [batch, size, 128, groups])));
+        for other in others {
+            assert!(other.sources().eq(first.sources()), "{:?} and {:?}", first.methods(), other.methods());
+        }
+    }
+}
+
+#[test]
+fn each_kind_of_convolution_gets_its_own_kernel() {
+    for direction in [Direction::Fprop, Direction::Dgrad, Direction::Wgrad] {
+        let kinds = [
+            (BFloat16, 1, "wgmma"),
+            (BFloat16, 32, "wgmma"),
+            (BFloat16, 128, "depthwise"),
+            (Float, 1, "multiply-adds in float"),
+        ];
+        for (data_type, groups, wanted) in kinds {
+            let method = &plan(&convolution(direction, data_type, [32, 28, 128, groups])).methods()[0];
+            assert!(method.contains(wanted), "{direction:?} in {groups} groups of {data_type}: {method}");
+        }
+    }
+}
+
+#[test]
+fn every_case_has_a_plan_on_every_card_at_every_rank() {
+    for (seed, draw) in (0..150).flat_map(|seed| cases::FAMILIES.map(|draw| (seed, draw))) {
+        let (case, seed) = (draw(seed), seed as usize);
+        let capability = [90, 80, 90, 75, 0][seed % 5];
+        let target = if capability == 90 {
+            Target::H100
+        } else {
+            Target { capability, multiprocessors: 40, shared_bytes: 64 << 10 }
+        };
+        let preferences = Preferences { tile_rank: seed % 7, scratch_limit: (seed % 3 == 0).then_some(0) };
+        let plan = Plan::new(&case.program, target, preferences)
+            .unwrap_or_else(|declined| panic!("{}: {declined}", case.name));
+        assert_ne!(plan.sources().count(), 0, "{}", case.name);
+    }
+}
