@@ -3,6 +3,7 @@
 import ctypes
 import doctest
 import pickle
+import re
 import subprocess
 import sys
 import threading
@@ -26,6 +27,14 @@ def difference(**options):
 
 def test_the_example_in_the_docstring():
     assert doctest.testmod(ferrodnn) == (0, 6)
+
+
+def test_the_examples_in_the_manual():
+    pytest.importorskip("torch")
+    examples = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/python.md").read_text(), re.DOTALL)
+    assert len(examples) == 3
+    for example in examples:
+        exec(example, {})  # noqa: S102
 
 
 def test_arrays_are_found_by_tensor_uid_or_name_and_never_copied():

@@ -7,7 +7,7 @@ use crate::shape::{Shapes, Strides};
 use crate::{Domain, Graph, Result, Sampler, TensorId};
 
 operation! {
-    /// Convolution over any number of spatial axes: `y[n,k,o] = Σ x[n, g·C/G + c, o·stride + r·dilation − pre_padding] ·
+    /// Convolution over one to three spatial axes: `y[n,k,o] = Σ x[n, g·C/G + c, o·stride + r·dilation − pre_padding] ·
     /// w[k,c,r]` over `c` and `r`, where `g` is the group of `k`.
     ///
     /// The number of groups `G` is `x`'s channels over `w`'s.
