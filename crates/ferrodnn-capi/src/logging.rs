@@ -71,7 +71,7 @@ fn check_severity(level: Severity) -> Result<()> {
 
 /// A sink that queues its messages. Dropping it waits until they are delivered.
 fn on_its_own_thread(sink: Sink) -> Sink {
-    let (queue, messages) = mpsc::channel::<(Severity, String)>();
+    let (queue, messages) = mpsc::channel::<Message>();
     let thread = thread::spawn(move || {
         IS_WORKER.set(true);
         messages.iter().for_each(|(severity, message)| sink(severity, &message));
@@ -84,7 +84,9 @@ thread_local! {
     static IS_WORKER: Cell<bool> = const { Cell::new(false) };
 }
 
-struct Worker(Option<(mpsc::Sender<(Severity, String)>, JoinHandle<()>)>);
+type Message = (Severity, String);
+
+struct Worker(Option<(mpsc::Sender<Message>, JoinHandle<()>)>);
 
 impl Worker {
     fn send(&self, severity: Severity, message: &str) {

@@ -20,7 +20,8 @@ fn library() -> PathBuf {
 fn is_installed(tool: &str) -> bool {
     let is_there = Command::new(tool).arg("--version").output().is_ok();
     if !is_there {
-        writeln!(std::io::stderr(), "skipped in {}: {tool} is not installed", module_path!()).unwrap();
+        // `eprintln!` would be captured.
+        let _ = writeln!(std::io::stderr(), "skipped in {}: {tool} is not installed", module_path!());
     }
     is_there
 }

@@ -25,6 +25,7 @@ pub fn is_command(text: &str) -> bool {
 
 /// The graphs of every line that is neither blank nor a comment.
 pub fn read(text: &str) -> Result<Vec<Graph>> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
     ensure!(lines.clone().count() <= MOST_LINES, "it has more than {MOST_LINES} commands");
     let mut graphs = Vec::new();

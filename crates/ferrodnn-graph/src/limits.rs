@@ -4,6 +4,8 @@
 pub const RANK: usize = 8;
 /// Elements of one tensor, and elements between its first and its last.
 pub const ELEMENTS: i64 = 1 << 48;
+/// Spatial axes of a convolution or a pooling.
+pub const SPATIAL_AXES: usize = 3;
 /// A padding, stride, dilation or window along one axis.
 pub const GEOMETRY: i64 = i32::MAX as i64;
 /// Nodes of one graph.

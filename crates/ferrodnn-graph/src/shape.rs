@@ -140,6 +140,8 @@ impl<'a> Shapes<'a> {
 
 /// Checks a list that has one entry of `least` or more for each spatial axis.
 pub(crate) fn check_spatial(name: &str, list: &[i64], axes: usize, least: i64) -> Result<()> {
+    let most = crate::limits::SPATIAL_AXES;
+    crate::ensure!(axes <= most, "there are {axes} spatial axes; the limit is {most}");
     crate::ensure!(list.len() == axes, "{name} is {list:?}, but there are {axes} spatial axes");
     let range = least..=crate::limits::GEOMETRY;
     crate::ensure!(

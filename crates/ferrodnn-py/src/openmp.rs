@@ -59,6 +59,8 @@ impl ferrodnn_cpu::Threads for Team {
             let size = self.size.min((self.most_threads)() as usize);
             (self.parallel)(enter, (&raw const member).cast_mut().cast(), size as c_uint, 0);
         }
-        panic.into_inner().into_iter().flatten().for_each(|payload| resume_unwind(payload));
+        if let Ok(Some(payload)) = panic.into_inner() {
+            resume_unwind(payload);
+        }
     }
 }

@@ -11,8 +11,8 @@
 
 mod array;
 mod buffer;
-pub mod cuda;
-mod custom;
+mod cuda;
+pub mod custom;
 pub mod descriptor;
 mod device;
 mod dynamic;

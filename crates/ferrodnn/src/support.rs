@@ -8,9 +8,6 @@ use crate::custom::Call;
 use crate::plugin::Plugins;
 use crate::{Device, Handle};
 
-/// What an engine cannot do beyond what none can: its name, a kind of kernel, and the limit.
-const LIMITS: &[(&str, &str, &str)] = &[];
-
 /// A Markdown table of the kinds of kernel that the operation's samples become, and of what is declined.
 pub fn engine_support(schema: &OpSchema) -> String {
     let handle = Handle::with_plugins(Device::Cpu, &Plugins::default()).expect("the CPU opens");
@@ -18,9 +15,7 @@ pub fn engine_support(schema: &OpSchema) -> String {
     let programs = (0..200).flat_map(|seed| schema.sample(seed).validate()?.lower(&handle)).map(|it| it.program);
     let kinds: BTreeSet<_> = programs.flat_map(|it| it.kernels().to_vec()).map(|it| it.primitive.title()).collect();
     let row = |(engine, how): (&str, &str)| {
-        let own = LIMITS.iter().filter(|limit| limit.0 == engine && kinds.contains(limit.1)).map(|limit| &limit.2);
-        let declined: Vec<_> = schema.declined().iter().chain(own).copied().collect();
-        let declined = if declined.is_empty() { "nothing".to_owned() } else { declined.join("; ") };
+        let declined = if schema.declined().is_empty() { "nothing".to_owned() } else { schema.declined().join("; ") };
         format!("| `{engine}` | {}, {how} | {declined} |\n", Vec::from_iter(kinds.clone()).join(", "))
     };
     let engines =

@@ -12,7 +12,9 @@ use serde_json::Value;
 #[test]
 fn flatc_reads_what_we_write_and_we_read_what_it_writes() {
     if Command::new("flatc").arg("--version").output().is_err() {
-        return writeln!(std::io::stderr(), "skipped in {}: flatc is not installed", module_path!()).unwrap();
+        // `eprintln!` would be captured.
+        let _ = writeln!(std::io::stderr(), "skipped in {}: flatc is not installed", module_path!());
+        return;
     }
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("flatc");
     fs::create_dir_all(&directory).unwrap();

@@ -104,7 +104,10 @@ fn a_shape_error_names_the_node_the_port_and_the_sizes() {
 #[test]
 fn limits_are_named() {
     let (mut graph, [x, _]) = negated(Tensor::new([1]));
-    let mut long = graph.clone();
+    let (mut long, mut deep) = (graph.clone(), graph.clone());
+    let image = deep.input("image", [2; 6]);
+    deep.add(ops::conv_fprop(image, image, Convolution::default()));
+    assert_says(deep.validate(), "4 spatial axes; the limit is 3");
     (0..limits::NODES).for_each(|_| _ = long.pointwise(PointwiseMode::Abs, [x]));
     assert_says(long.validate(), "nodes; the limit is 131072");
     graph.add(ops::custom_op("big".into()).data(vec![0; limits::PAYLOAD_BYTES + 1]));

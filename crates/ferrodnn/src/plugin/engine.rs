@@ -313,9 +313,8 @@ impl Runner for Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: the handle and the context are live, and the context is ours.
-        if let Err(why) =
-            self.instance.call(|functions, handle| unsafe { (functions.destroy_context)(handle, self.raw) })
-        {
+        let destroy = |functions: &Functions, handle| unsafe { (functions.destroy_context)(handle, self.raw) };
+        if let Err(why) = self.instance.call(destroy) {
             tracing::warn!("{why}");
         }
     }

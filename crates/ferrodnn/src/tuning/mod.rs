@@ -55,9 +55,7 @@ impl Handle {
             ranking.engines.retain(|engine| engine.name() != Builtin::REFERENCE);
         }
         let build = |engine: &Engine, knobs: &Knobs| {
-            let mut options = BuildOptions::default();
-            options.knobs = knobs.clone();
-            engine.build_exactly(graph, &options)
+            engine.build_exactly(graph, &BuildOptions { knobs: knobs.clone(), ..BuildOptions::default() })
         };
         let mut candidates = Vec::new();
         for engine in ranking.engines {

@@ -50,8 +50,8 @@ impl Resizable {
 
     fn compile(&self, overrides: &[ShapeOverride]) -> Result<Compiled> {
         let (graph, limit) = (self.largest.graph.resized(overrides)?, self.workspace_size);
-        let mut options = BuildOptions::default().max_workspace(limit);
-        options.knobs = self.largest.knobs.clone();
+        let options =
+            BuildOptions { knobs: self.largest.knobs.clone(), ..BuildOptions::default() }.max_workspace(limit);
         let compiled = Compiled::new(&self.handle, &*self.compiler, &graph, &options, &[])?;
         let needed = compiled.workspace_size();
         ensure!(

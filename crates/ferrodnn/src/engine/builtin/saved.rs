@@ -55,8 +55,7 @@ impl<'a> Saved<'a> {
     /// The options and kernels to build with. On another device or release, only what the user may rely on carries over.
     pub fn for_device(&self, model: &str) -> (BuildOptions<'static>, &'a [u8]) {
         let Header { version, model: saved_model, knobs } = &self.header;
-        let mut options = BuildOptions::default();
-        options.knobs = knobs.clone();
+        let mut options = BuildOptions { knobs: knobs.clone(), ..BuildOptions::default() };
         if version == VERSION && saved_model == model {
             return (options, self.kernels);
         }
