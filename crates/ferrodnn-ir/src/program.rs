@@ -8,6 +8,7 @@ pub struct BufferId(pub(crate) usize);
 
 impl BufferId {
     /// The buffer's place in [`Program::buffers`].
+    #[inline]
     pub fn index(self) -> usize {
         self.0
     }

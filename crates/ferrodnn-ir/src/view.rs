@@ -41,6 +41,7 @@ impl View {
     }
 
     /// The position of an element in the buffer. Axes past the end of `index` are taken at zero.
+    #[inline]
     pub fn position(&self, index: &[usize]) -> usize {
         self.offset + index.iter().zip(&self.strides).map(|(i, stride)| i * stride).sum::<usize>()
     }

@@ -4,8 +4,8 @@
 
 use ferrodnn_ir::{Binary, DataType, Kind, Scalar, Unary, uniform};
 
-use super::{Extent, Tile, for_each_vector, narrow, vectorized};
-use crate::simd::{Cell, MOST_LANES, Simd, Vector, math};
+use super::{Action, Chain, Extent, Link, Then, Tile, chain, narrow, vectorized};
+use crate::simd::{Cell, MOST_LANES, Simd, Vector};
 
 /// A tile that is read, and may repeat.
 #[derive(Clone, Copy, Debug)]
@@ -66,20 +66,49 @@ pub(crate) enum Function {
     Pair,
 }
 
-pub(super) unsafe fn run<S: Simd>(
-    s: S,
-    function: Function,
-    operands: &[Operand<S::Cell>; 3],
-    to: Tile<S::Cell>,
-    extent: Extent,
-) {
-    let holds_bits = |kind| S::Cell::IS_DOUBLE && kind == Kind::Int;
-    macro_rules! vectors {
-        (|$($x:ident),*| $body:expr) => {
-            // SAFETY: the caller vouches for the tiles.
-            vectorized!(s, unsafe { each_vector(s, operands, to, extent, #[inline(always)] |[$($x),*]| $body) })
+impl Function {
+    /// The operand that a chain's accumulator must hold, which is number `held` where that will do, and the link that
+    /// turns it into the result. `None` if the function goes cell by cell.
+    /// Operands that the link ignores are given as `spare`.
+    pub fn as_link<E: Cell>(self, [a, b, c]: [usize; 3], held: usize, spare: usize) -> Option<(usize, Link)> {
+        let holds_bits = |kind| E::IS_DOUBLE && kind == Kind::Int;
+        let (first, action, operands) = match self {
+            Self::Unary(_, kind) | Self::Binary(_, kind) if holds_bits(kind) => return None,
+            Self::Cast { from, to } if holds_bits(from) || holds_bits(to) => return None,
+            Self::Unary(Unary::Sin | Unary::Tan, _) | Self::Round(_) | Self::RoundUp(_) | Self::Uniform | Self::Pair => return None,
+            Self::Copy | Self::Cast { to: Kind::Float, .. } => (a, Action::Keep, [spare; 2]),
+            Self::Cast { to: Kind::Int, .. } => (a, Action::ToInteger, [spare; 2]),
+            Self::Cast { to: Kind::Bool, .. } => (a, Action::ToBoolean, [spare; 2]),
+            Self::Unary(function, _) => (a, Action::Unary(function), [spare; 2]),
+            Self::Binary(function, _) => {
+                let (straight, swapped) = match function {
+                    Binary::Add => (Action::Add, Action::Add),
+                    Binary::Sub => (Action::Sub, Action::SubFrom),
+                    Binary::Mul | Binary::And => (Action::Mul, Action::Mul),
+                    Binary::Div => (Action::Div, Action::DivInto),
+                    Binary::Min => (Action::Min, Action::Min),
+                    Binary::Max | Binary::Or => (Action::Max, Action::Max),
+                    Binary::Eq => (Action::Eq, Action::Eq),
+                    Binary::Ne => (Action::Ne, Action::Ne),
+                    Binary::Lt => (Action::Lt, Action::Gt),
+                    Binary::Le => (Action::Le, Action::Ge),
+                };
+                if held == 0 { (a, straight, [b; 2]) } else { (b, swapped, [a; 2]) }
+            }
+            Self::MulAdd => [(a, Action::MulAdd, [b, c]), (b, Action::MulAdd, [a, c]), (c, Action::AddProduct, [a, b])][held],
+            Self::Select => (a, Action::Select, [b, c]),
         };
+        Some((first, Link::new(action, operands)))
     }
+}
+
+pub(super) unsafe fn run<S: Simd>(s: S, function: Function, operands: &[Operand<S::Cell>; 3], to: Tile<S::Cell>, extent: Extent) {
+    if let Some((first, link)) = function.as_link::<S::Cell>([0, 1, 2], 0, 0) {
+        let ([a, b, c], links) = (*operands, &[Link { then: Then::Store(3), ..link }]);
+        // SAFETY: the caller vouches for the tiles.
+        return unsafe { chain::run(s, &Chain { operands: &[a, b, c, Operand::of(to)], first, links, upcoming: &[] }, extent) };
+    }
+
     macro_rules! cells {
         (|$($x:ident),*| $body:expr) => {
             // SAFETY: the caller vouches for the tiles.
@@ -87,50 +116,33 @@ pub(super) unsafe fn run<S: Simd>(
         };
     }
     // One loop per function, so that no loop asks which it is.
-    macro_rules! each_of {
-        ($value:expr, $enum:ident: $($variant:ident)*, |$function:ident| $body:expr) => {
-            match $value { $($enum::$variant => { const $function: $enum = $enum::$variant; $body })* }
+    macro_rules! integers {
+        ($function:expr, $($name:ident)*) => {
+            match $function {
+                $(Binary::$name => cells!(|a, b| {
+                    let kind = if Binary::$name.compares() { Kind::Bool } else { Kind::Int };
+                    cell(Binary::$name.apply(scalar(a, Kind::Int), scalar(b, Kind::Int)), kind)
+                }),)*
+            }
         };
     }
-    let integer = |cell| scalar::<S::Cell>(cell, Kind::Int);
-
     match function {
-        Function::Unary(function, kind) if holds_bits(kind) => cells!(|x| cell(function.apply(integer(x)), kind)),
-        Function::Binary(function, kind) if holds_bits(kind) => {
-            each_of!(function, Binary: Add Sub Mul Div Min Max Eq Ne Lt Le And Or, |F| {
-                cells!(|a, b| cell(F.apply(integer(a), integer(b)), if F.compares() { Kind::Bool } else { Kind::Int }))
-            })
+        Function::Unary(function, kind) => cells!(|x| cell(function.apply(scalar(x, kind)), kind)),
+        Function::Binary(function, _) if const { S::Cell::IS_DOUBLE } => {
+            integers!(function, Add Sub Mul Div Min Max Eq Ne Lt Le And Or)
         }
-        Function::Cast { from, to } if holds_bits(from) || holds_bits(to) => {
-            cells!(|x| cell(to.convert(scalar(x, from)), to))
-        }
-        Function::Unary(function, _) => each_of!(
-            function,
-            Unary: Not Neg Abs Ceil Floor Sqrt Rsqrt Exp Exp2 ExpM1 Log Log1p Sin Tan Tanh Sigmoid Erf,
-            |F| vectors!(|x| math::unary(s, F, x))
-        ),
-        Function::Binary(function, _) => each_of!(function, Binary: Add Sub Mul Div Min Max Eq Ne Lt Le And Or, |F| {
-            vectors!(|a, b| binary(s, F, a, b))
-        }),
-        Function::MulAdd => vectors!(|a, b, c| a.mul_add(b, c)),
-        Function::Select => vectors!(|condition, a, b| S::Vector::select(condition.eq(s.constant(0.0)), b, a)),
-        Function::Cast { to: Kind::Bool, .. } => vectors!(|x| binary(s, Binary::Ne, x, s.constant(0.0))),
-        // Adding zero turns −0 into the 0 that an integer would have.
-        Function::Cast { to: Kind::Int, .. } => {
-            vectors!(|x| S::Vector::select(x.eq(x), x.round() + s.constant(0.0), s.constant(0.0)))
-        }
-        Function::Copy | Function::Cast { to: Kind::Float, .. } => vectors!(|x| x),
+        Function::Cast { from, to } => cells!(|x| cell(to.convert(scalar(x, from)), to)),
         Function::Round(data_type) => match narrow::Codec::of(data_type).filter(|_| !S::Cell::IS_DOUBLE) {
             Some(codec) => cells!(|x| S::Cell::from_f64(codec.decode(codec.encode(x.to_f64() as f32)).into())),
             None => cells!(|x| cell(scalar(x, Kind::of(data_type)).rounded(data_type), Kind::of(data_type))),
         },
         Function::RoundUp(data_type) => cells!(|x| cell(scalar(x, Kind::Float).rounded_up(data_type), Kind::Float)),
         Function::Uniform => cells!(|seed, offset, counter| {
-            S::Cell::from_f64(
-                uniform(integer(seed).as_i64(), integer(offset).as_i64(), integer(counter).as_i64()).into(),
-            )
+            let [seed, offset, counter] = [seed, offset, counter].map(|x| scalar(x, Kind::Int).as_i64());
+            S::Cell::from_f64(uniform(seed, offset, counter).into())
         }),
         Function::Pair => cells!(|low, high| S::Cell::from_bits(low.to_bits() >> 16 | high.to_bits() & 0xffff_0000)),
+        Function::Copy | Function::Binary(..) | Function::MulAdd | Function::Select => unreachable!("these are links"),
     }
 }
 
@@ -164,37 +176,6 @@ pub(super) fn binary<S: Simd>(s: S, function: Binary, a: S::Vector, b: S::Vector
 }
 
 #[inline(always)]
-unsafe fn each_vector<S: Simd, const N: usize>(
-    s: S,
-    operands: &[Operand<S::Cell>; 3],
-    to: Tile<S::Cell>,
-    Extent { mut rows, mut cols }: Extent,
-    function: impl Fn([S::Vector; N]) -> S::Vector,
-) {
-    let operands: [_; N] = std::array::from_fn(|i| operands[i]);
-    if to.pitch == cols && operands.iter().all(|operand| operand.pitch == cols * operand.step) {
-        (rows, cols) = (1, rows * cols);
-    }
-    let mut spare = [[S::Cell::default(); MOST_LANES]; N];
-    let (mut starts, mut values) = ([std::ptr::null(); N], [s.constant(0.0); N]);
-    // SAFETY: every access is within the extent, for which the caller vouches.
-    unsafe {
-        for row in 0..rows {
-            for i in 0..N {
-                starts[i] = operands[i].row(s, row, &mut spare[i]);
-            }
-            for_each_vector!(S::LANES, cols, |col, count| {
-                for i in 0..N {
-                    values[i] = s.load_first(starts[i], count);
-                    starts[i] = starts[i].wrapping_add(S::LANES * operands[i].step);
-                }
-                s.store_first(to.at(row, col), count, function(values));
-            });
-        }
-    }
-}
-
-#[inline(always)]
 unsafe fn each_cell<E: Cell, const N: usize>(
     operands: &[Operand<E>; 3],
     to: Tile<E>,
@@ -224,6 +205,7 @@ unsafe fn each_cell<E: Cell, const N: usize>(
 mod tests {
     use super::*;
     use crate::Isa;
+    use crate::simd::math;
 
     #[test]
     fn functions_keep_within_their_stated_error() {

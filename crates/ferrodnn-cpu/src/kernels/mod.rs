@@ -2,6 +2,7 @@
 //!
 //! They work on tiles of cells that the planners above have placed in cache, and know nothing of tensors or threads.
 
+mod chain;
 mod fold;
 mod lanewise;
 mod map;
@@ -12,6 +13,7 @@ mod softmax;
 mod transfer;
 mod winograd;
 
+pub(crate) use chain::{Action, Chain, Link, Then};
 pub(crate) use fold::{Along, Fold};
 pub(crate) use lanewise::{Lanewise, RUN_LENS};
 pub(crate) use map::{Function, Operand, cell, scalar};
@@ -113,6 +115,9 @@ pub(crate) trait Kernels<E>: Send + Sync {
     unsafe fn store(&self, from: Operand<E>, to: Strided, extent: Extent, streaming: bool);
     /// A function of up to three tiles, cell by cell. The result may take the exact place of an operand.
     unsafe fn map(&self, function: Function, operands: &[Operand<E>; 3], to: Tile<E>, extent: Extent);
+    /// Takes every cell of the extent through a chain.
+    unsafe fn follow(&self, chain: &Chain<E>, extent: Extent);
+
     /// Takes a tile into the state of a reduction.
     unsafe fn fold(&self, fold: &Fold<E>, terms: Operand<E>, extent: Extent);
     /// A matrix product.
@@ -170,6 +175,7 @@ impl<S: Simd> Kernels<S::Cell> for S {
         load(from: Strided, to: Tile<S::Cell>, extent: Extent) => transfer::load;
         store(from: Operand<S::Cell>, to: Strided, extent: Extent, streaming: bool) => transfer::store;
         map(function: Function, operands: &[Operand<S::Cell>; 3], to: Tile<S::Cell>, extent: Extent) => map::run;
+        follow(chain: &Chain<S::Cell>, extent: Extent) => chain::run;
         fold(fold: &Fold<S::Cell>, terms: Operand<S::Cell>, extent: Extent) => fold::run;
         multiply(panels: &Panels<S::Cell>) => product::run;
         convolve_lanes(job: &Lanewise<S::Cell>) => lanewise::convolve;

@@ -107,7 +107,7 @@ const fn most_rows<E: Cell>(registers: usize, vectors: usize) -> usize {
 #[inline]
 fn next_tiles(rows: usize, tallest: usize) -> (usize, usize) {
     let height = match rows {
-        _ if rows % tallest == 0 => return (tallest, rows),
+        _ if rows.is_multiple_of(tallest) => return (tallest, rows),
         _ if rows > 2 * tallest => return (tallest, (rows / tallest - 1) * tallest),
         13.. => 8,
         7.. => rows.div_ceil(2),

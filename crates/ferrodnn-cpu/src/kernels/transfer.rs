@@ -289,7 +289,7 @@ unsafe fn encode<E: Cell>(codec: Codec, from: Operand<E>, to: Strided, extent: E
                 while i < len {
                     // Four adjacent elements fill whole bytes.
                     let index = to.index(row, first + i);
-                    if to.col_stride == 1 && index % 4 == 0 && i + 4 <= len {
+                    if to.col_stride == 1 && index.is_multiple_of(4) && i + 4 <= len {
                         let word = (0..4).fold(0, |word, j| word | u32::from(codes[i + j]) << (j * bits));
                         (0..bits / 2).for_each(|j| *to.buffer.add(index * bits / 8 + j) = (word >> (8 * j)) as u8);
                         i += 4;

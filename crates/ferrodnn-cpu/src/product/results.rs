@@ -46,8 +46,9 @@ impl<E: Cell> Results<E> {
 
     /// The output itself, if sums can be left there as they are.
     #[inline]
-    pub fn in_place(&self, frame: Frame, batch: usize, rows: &Range<usize>, col: usize) -> Option<Tile<E>> {
-        (self.products * self.splits == 1).then(|| self.epilogue.whole_in_place(frame, batch, rows, col))?
+    pub unsafe fn in_place(&self, frame: Frame, batch: usize, rows: &Range<usize>, col: usize) -> Option<Tile<E>> {
+        // SAFETY: the caller vouches for the frame.
+        (self.products * self.splits == 1).then(|| unsafe { self.epilogue.whole_in_place(frame, batch, rows, col) })?
     }
 
     fn partial(&self, frame: Frame, split: usize, product: usize, [batch, row, col]: [usize; 3]) -> Tile<E> {

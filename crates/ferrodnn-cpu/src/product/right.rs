@@ -123,10 +123,12 @@ impl<E: Cell> Right<E> {
                 let cols = self.cols.piece(cols);
                 let whole = if depth.len() == self.depth.len { 0..self.depth.total() } else { depth.clone() };
                 let can_stay = *may_stay && whole.len() == depth.len() * self.depth.repeats;
-                match can_stay.then(|| self.reader.whole_in_place(frame, batch, &whole, cols.start)).flatten() {
-                    Some(first) => Block { first, spacing: self.panel },
-                    // SAFETY: the region is this thread's, and has room for any block.
-                    None => unsafe { self.pack(frame, batch, cols, depth, frame.at(block)) },
+                // SAFETY: the region is this thread's, and has room for any block.
+                unsafe {
+                    match can_stay.then(|| self.reader.whole_in_place(frame, batch, &whole, cols.start)).flatten() {
+                        Some(first) => Block { first, spacing: self.panel },
+                        None => self.pack(frame, batch, cols, depth, frame.at(block)),
+                    }
                 }
             }
         }
@@ -137,7 +139,7 @@ impl<E: Cell> Right<E> {
         // SAFETY: the caller vouches for the factor and for a block's room.
         unsafe {
             // Whatever was there might be subnormal, and so slow to multiply.
-            if cols.len() % self.lanes != 0 {
+            if !cols.len().is_multiple_of(self.lanes) {
                 let last =
                     block.panel(cols.len() / self.panel).from(0, cols.len() % self.panel / self.lanes * self.lanes);
                 last.fill(Extent { rows, cols: self.lanes }, E::default());

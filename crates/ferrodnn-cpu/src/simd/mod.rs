@@ -185,7 +185,7 @@ macro_rules! operators {
 #[cfg(target_arch = "x86_64")]
 use {intrinsics, operators};
 
-/// Starts to bring a cache line near. Any address will do.
+/// Starts to bring a line into the second-level cache. Any address will do.
 #[inline(always)]
 pub(crate) fn prefetch<T>(address: *const T) {
     // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.

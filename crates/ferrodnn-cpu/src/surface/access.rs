@@ -17,6 +17,7 @@ pub(super) struct Spot<'a> {
 }
 
 /// A view with the axes of a surface.
+#[derive(Clone)]
 pub(super) struct Access {
     pub view: View,
     /// The size of the tensor.
@@ -26,7 +27,7 @@ pub(super) struct Access {
 
 impl Access {
     pub fn new(view: &View, row_axis: usize) -> Self {
-        Self { view: view.clone(), bytes: view.data_type.bytes(view.distinct()), row_axis }
+        Self { view: view.clone(), bytes: view.data_type.bytes(view.span()), row_axis }
     }
 
     pub fn row_stride(&self) -> usize {

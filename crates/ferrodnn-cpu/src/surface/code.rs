@@ -59,6 +59,15 @@ pub(crate) enum Output {
     },
 }
 
+impl Output {
+    fn takes(&self, given: ValueId) -> bool {
+        match *self {
+            Self::Store(Store { value, .. }) | Self::Port { value, .. } | Self::Fold { value, .. } => value == given,
+            Self::Pairs { .. } => false,
+        }
+    }
+}
+
 /// Where an instruction's value comes from. Operands are the numbers of earlier instructions.
 pub(super) enum Source<E> {
     Port(usize),
@@ -74,7 +83,6 @@ pub(super) enum Source<E> {
 pub(super) struct Instruction<E> {
     pub source: Source<E>,
     pub shape: Shape,
-    pub register: usize,
 }
 
 pub(super) enum Sink {
@@ -85,26 +93,25 @@ pub(super) enum Sink {
 
 pub(super) struct Code<E> {
     pub instructions: Vec<Instruction<E>>,
-    /// Where the instructions' values go, in the end. Stores come last, so that one may overwrite an input.
+    /// Where the instructions' values go, in the end.
     pub sinks: Vec<(usize, Sink)>,
-    pub registers: usize,
     pub row_axis: usize,
 }
 
 impl<E: Cell> Code<E> {
     /// The body has the axes of a surface, and the stores among `outputs`, in their order.
     pub fn new(body: &Body, row_axis: usize, given: &[Given], outputs: &[Output]) -> Self {
-        let mut stores = body.stores.iter();
-        let mut code = Self { instructions: Vec::new(), sinks: Vec::new(), registers: 0, row_axis };
+        let (mut stores, may_be_overwritten) = (body.stores.iter(), !body.stores.is_empty() && outputs.len() > 1);
+        let mut code = Self { instructions: Vec::new(), sinks: Vec::new(), row_axis };
         code.instructions = body.propagate(|op, known: &[Instruction<E>]| {
             let value = known.len();
             match given.iter().find(|given| given.value == value) {
-                Some(given) => Instruction { source: Source::Port(given.port), shape: given.shape, register: 0 },
+                Some(given) => Instruction { source: Source::Port(given.port), shape: given.shape },
                 None => code.translate(
                     body,
                     op,
                     known,
-                    body.stores.len() > 1 && body.stores.iter().any(|store| store.value == value),
+                    may_be_overwritten && outputs.iter().any(|output| output.takes(value)),
                 ),
             }
         });
@@ -124,9 +131,7 @@ impl<E: Cell> Code<E> {
             };
             code.sinks.push(sink);
         }
-        code.sinks.sort_by_key(|(_, sink)| matches!(sink, Sink::Store(_)));
         code.simplify();
-        code.assign_registers();
         code
     }
 
@@ -134,13 +139,13 @@ impl<E: Cell> Code<E> {
         Access::new(view, self.row_axis)
     }
 
-    /// With `must_copy`, a load is not left in its tensor, where another store might overwrite it first.
+    /// With `must_copy`, a load is not left in its tensor, where a store might overwrite it first.
     fn translate(&self, body: &Body, op: &Op, known: &[Instruction<E>], must_copy: bool) -> Instruction<E> {
         let shape = op.strides().map_or(Shape::default(), |strides| Shape {
             by_row: strides[self.row_axis] != 0,
             by_col: strides[strides.len() - 1] != 0,
         });
-        let leaf = |source, shape| Instruction { source, shape, register: 0 };
+        let leaf = |source, shape| Instruction { source, shape };
         match *op {
             Op::Constant(constant) => leaf(Source::Constant(cell(constant, body.kind(known.len()))), shape),
             Op::Load(ref view) => {
@@ -205,40 +210,16 @@ impl<E: Cell> Code<E> {
         self.sinks.iter_mut().for_each(|(value, _)| *value = numbers[*value]);
     }
 
-    /// Reuses registers as soon as it can, so that few of them share the first-level cache.
-    fn assign_registers(&mut self) {
-        let readers = self.last_readers();
-        let mut free: Vec<(usize, Shape)> = Vec::new();
-        for at in 0..self.instructions.len() {
-            let mut dying = self.instructions[at].operands().to_vec();
-            dying.retain(|&x| self.instructions[x].takes_register() && readers[x].is_some_and(|(last, _)| last == at));
-            dying.sort_unstable();
-            dying.dedup();
-            free.extend(dying.iter().map(|&x| (self.instructions[x].register, self.instructions[x].shape)));
-            // A result may take the place of an operand only if it has the same shape, so registers keep theirs.
-            let instruction = &mut self.instructions[at];
-            if instruction.takes_register() {
-                let reused =
-                    free.iter().rposition(|&(_, shape)| shape == instruction.shape).map(|at| free.remove(at).0);
-                instruction.register = reused.unwrap_or(self.registers);
-                self.registers += usize::from(reused.is_none());
-            }
-        }
-    }
 }
 
 fn map<E>(function: Function, operands: [usize; 3], known: &[Instruction<E>]) -> Instruction<E> {
     let shape = operands.iter().fold(Shape::default(), |shape, &x| shape.or(known[x].shape));
-    Instruction { source: Source::Map(function, operands), shape, register: 0 }
+    Instruction { source: Source::Map(function, operands), shape }
 }
 
 impl<E> Instruction<E> {
     fn operands(&self) -> &[usize] {
         if let Source::Map(_, operands) = &self.source { operands } else { &[] }
-    }
-
-    pub fn takes_register(&self) -> bool {
-        !matches!(self.source, Source::Port(_) | Source::Constant(_) | Source::Tensor(_))
     }
 }
 

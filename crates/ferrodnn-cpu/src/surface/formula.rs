@@ -89,5 +89,5 @@ pub(crate) fn as_pairs(view: &View, axis: usize) -> Option<View> {
     };
     let axes: Vec<_> = view.axes().enumerate().map(halve).collect::<Option<_>>()?;
     let pairs = View { data_type: DataType::Float, offset: view.offset / 2, ..view.with_axes(axes) };
-    (view.data_type == DataType::BFloat16 && view.offset % 2 == 0).then_some(pairs)
+    (view.data_type == DataType::BFloat16 && view.offset.is_multiple_of(2)).then_some(pairs)
 }

@@ -1,177 +1,157 @@
-//! Runs instructions on one tile. Each is a call to a vector kernel, so a tile of many cells pays little for the choice.
+//! Runs stages on one tile. Each is a call to a vector kernel, so a tile of many cells pays little for the choice.
 
 use ferrodnn_ir::{Kind, Scalar};
 
 use super::Ports;
 use super::access::{self, Access, Spot};
 use super::code::{Code, Instruction, Shape, Sink, Source};
-use crate::kernels::{Along, Extent, Fold, Function, Kernels, Operand, Strided, Tile, cell};
+use super::stages::{Home, Slot, Stage, Stages, is_streamed};
+use crate::kernels::{Along, Chain, Extent, Fold, Kernels, Operand, Tile, cell};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::Planner;
 
 /// The cells in a register: a few of them fit in the first-level cache.
-pub(super) const CELLS: usize = 2048;
-
-/// A tensor of this many bytes will have left the caches before it is read, so it is stored past them.
-const STREAMED_BYTES: usize = 16 << 20;
+const CELLS: usize = 2048;
 
 pub(super) struct Machine<E: 'static> {
     kernels: &'static dyn Kernels<E>,
-    code: Code<E>,
-    registers: Region<E>,
-    /// Where each instruction's value is.
-    values: Region<Operand<E>>,
+    work: Work<E>,
+    row_axis: usize,
+}
+
+enum Work<E> {
+    /// All that the code does is to move a tensor to a port, or the other way.
+    Read(Access, usize),
+    Write(usize, Access),
+    Stages {
+        stages: Stages<E>,
+        registers: Region<E>,
+        /// Whether any register holds a cell for every point.
+        has_full_registers: bool,
+        /// Where each slot's value is, and then the same for work that is [turned](Shape::is_turned).
+        operands: Region<Operand<E>>,
+    },
 }
 
 impl<E: Cell> Machine<E> {
-    pub fn new(planner: &mut Planner, code: Code<E>) -> Self {
-        let registers = planner.scratch.local(code.registers * staggered::<E>(CELLS));
-        Self {
-            kernels: E::kernels(planner.isa),
-            registers,
-            values: planner.scratch.local(code.instructions.len()),
-            code,
-        }
-    }
-
-    /// The tensor, if all that the code does is to move it to or from a port.
-    #[inline]
-    fn moved(&self) -> Option<&Access> {
-        match (&self.code.instructions[..], &self.code.sinks[..]) {
-            ([Instruction { source: Source::Tensor(access) | Source::Load(access), .. }], [(_, Sink::Port(_))])
-            | ([Instruction { source: Source::Port(_), shape: Shape::FULL, .. }], [(_, Sink::Store(access))]) => {
-                Some(access)
+    pub fn new(planner: &mut Planner, code: Code<E>, lead: usize) -> Self {
+        let row_axis = code.row_axis;
+        let work = match (&code.instructions[..], &code.sinks[..]) {
+            ([Instruction { source: Source::Tensor(access) | Source::Load(access), .. }], [(_, Sink::Port(port))]) => {
+                Work::Read(access.clone(), *port)
             }
-            _ => None,
+            ([Instruction { source: Source::Port(port), shape: Shape::FULL }], [(_, Sink::Store(access))]) => {
+                Work::Write(*port, access.clone())
+            }
+            _ => {
+                let stages = Stages::new(code, lead);
+                let registers = planner.scratch.local(stages.registers * staggered::<E>(CELLS));
+                let has_full_registers = stages.slots.iter().any(|slot| matches!(slot, Slot { home: Home::Register(_), shape: Shape::FULL }));
+                Work::Stages { registers, has_full_registers, operands: planner.scratch.local(2 * stages.slots.len()), stages }
+            }
+        };
+        Self { kernels: E::kernels(planner.isa), work, row_axis }
+    }
+
+    /// The largest spot of at most this many columns.
+    #[inline]
+    pub fn largest(&self, cols: usize) -> Extent {
+        match self.work {
+            Work::Stages { has_full_registers, .. } => {
+                let cols = cols.min(CELLS);
+                Extent { rows: if has_full_registers { CELLS / cols } else { CELLS }, cols }
+            }
+            _ => Extent { rows: usize::MAX, cols },
         }
     }
 
-    /// Whether it needs no registers, and so takes tiles of any size.
-    #[inline]
-    pub fn only_moves(&self) -> bool {
-        self.moved().is_some()
-    }
-
-    /// The tensor that it moves, if that needs no conversion.
+    /// The tensor, if the code only moves it and that needs no conversion.
     #[inline]
     pub fn direct(&self) -> Option<&Access> {
-        self.moved().filter(|access| access.holds_tiles::<E>())
+        match &self.work {
+            Work::Read(access, _) | Work::Write(_, access) => Some(access).filter(|access| access.holds_tiles::<E>()),
+            Work::Stages { .. } => None,
+        }
     }
 
     /// # Safety
-    /// As for [`Surface::apply`](super::Surface::apply), of a spot of at most [`CELLS`] unless it [only moves](Self::only_moves).
+    /// As for [`Surface::apply`](super::Surface::apply), of a spot no larger than the [largest](Self::largest).
     pub unsafe fn run(&self, frame: Frame, spot: &Spot, ports: Ports<E>) {
-        let Code { instructions, sinks, .. } = &self.code;
-        let (values, registers) = (frame.at(&self.values), frame.tile(&self.registers, staggered::<E>(CELLS)));
-        // SAFETY: the caller vouches for the tensors and ports at this spot, which fits a register. Each instruction's
-        // entry in `values` is written before a later one reads it.
+        let port = |&port: &usize| ports(port).from(spot.row, spot.col);
+        // SAFETY: the caller vouches for the tensors and ports at this spot, and the regions are the thread's.
         unsafe {
-            for (at, instruction) in instructions.iter().enumerate() {
-                if let [(value, sink)] = &sinks[..]
-                    && *value == at
-                    && let Some(to) = self.shortcut(frame, spot, ports, instruction, sink)
-                {
-                    return self.compute(frame, spot, &instruction.source, Shape::FULL, to);
-                }
-                let Instruction { source, shape, register } = instruction;
-                let tile = match source {
-                    Source::Constant(constant) => Tile::new((&raw const *constant).cast_mut(), 0),
-                    Source::Port(port) => shape.within(ports(*port), spot),
-                    Source::Tensor(access) => access.strided(frame, spot.index).as_tile(),
-                    _ => {
-                        let to = Tile::new(registers.at(*register, 0), spot.extent.cols);
-                        self.compute(frame, spot, source, *shape, to);
-                        to
+            match &self.work {
+                Work::Read(access, to) => access::load(self.kernels, access.strided(frame, spot.index), port(to), spot.extent),
+                Work::Write(from, access) => self.store(frame, spot, Operand::of(port(from)), access),
+                Work::Stages { stages: Stages { slots, stages, .. }, registers, operands, .. } => {
+                    let (registers, operands) = (frame.tile(registers, staggered::<E>(CELLS)), frame.at(operands));
+                    for (at, slot) in slots.iter().enumerate() {
+                        let operand = slot.shape.operand(Self::locate(frame, spot, ports, registers, slot));
+                        operands.add(at).write(operand);
+                        if !slot.shape.by_col {
+                            operands.add(slots.len() + at).write(Operand { pitch: 0, step: operand.pitch, ..operand });
+                        }
                     }
-                };
-                values.add(at).write(shape.operand(tile));
-            }
-            for (value, sink) in sinks {
-                self.deliver(frame, spot, ports, *values.add(*value), sink);
+                    let (straight, turned) = std::slice::from_raw_parts(operands, 2 * slots.len()).split_at(slots.len());
+                    stages.iter().for_each(|stage| self.perform(frame, spot, ports, stage, slots, [straight, turned]));
+                }
             }
         }
     }
 
-    /// Where an instruction can put the one result without passing it through a register.
     #[inline]
-    fn shortcut(
-        &self,
-        frame: Frame,
-        spot: &Spot,
-        ports: Ports<E>,
-        instruction: &Instruction<E>,
-        sink: &Sink,
-    ) -> Option<Tile<E>> {
-        let Shape { by_row, by_col } = instruction.shape;
-        match (&instruction.source, sink) {
-            (Source::Tensor(_) | Source::Load(_) | Source::Map(..), Sink::Port(port)) => {
-                Some(ports(*port).from(spot.row, spot.col))
-            }
-            (Source::Map(..), Sink::Store(access)) if access.holds_tiles::<E>() && !is_streamed(access) => {
-                let is_whole = (by_row || spot.extent.rows == 1) && (by_col || spot.extent.cols == 1);
-                is_whole.then(|| access.strided(frame, spot.index).as_tile())
-            }
-            _ => None,
+    fn locate(frame: Frame, spot: &Spot, ports: Ports<E>, registers: Tile<E>, Slot { home, shape }: &Slot<E>) -> Tile<E> {
+        match home {
+            Home::Port(port) => shape.within(ports(*port), spot),
+            Home::Constant(constant) => Tile::new((&raw const *constant).cast_mut(), 0),
+            Home::Tensor(access, lead) => access.strided(frame, spot.index).as_tile().from(0, *lead),
+            Home::Register(register) => Tile::new(registers.at(*register, 0), spot.extent.cols),
+            Home::Nowhere => Tile::new(registers.start, spot.extent.cols),
         }
     }
 
-    /// Puts a value in a tile, with at least as many cells as its own shape has.
     #[inline]
-    unsafe fn compute(&self, frame: Frame, spot: &Spot, source: &Source<E>, shape: Shape, to: Tile<E>) {
+    unsafe fn store(&self, frame: Frame, spot: &Spot, value: Operand<E>, access: &Access) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { access::store(self.kernels, value, access.strided(frame, spot.index), spot.extent, is_streamed(access)) }
+    }
+
+    #[inline]
+    unsafe fn perform(&self, frame: Frame, spot: &Spot, ports: Ports<E>, stage: &Stage, slots: &[Slot<E>], operands: [&[Operand<E>]; 2]) {
+        let shape = match *stage {
+            Stage::Load(slot, _) | Stage::LoadBlocks(slot, ..) | Stage::Index(slot, _) | Stage::Cells(slot, ..) => slots[slot].shape,
+            Stage::Chain { shape, .. } => shape,
+            Stage::Store(..) | Stage::Fold { .. } => Shape::FULL,
+        };
         let (extent, is_turned) = (shape.extent(spot.extent), shape.is_turned());
-        // SAFETY: the caller's promise is passed on.
+        let operands = operands[usize::from(is_turned)];
+        let tile = |slot: usize| Tile::new(operands[slot].start.cast_mut(), operands[slot].pitch);
+        // SAFETY: the caller's promise is passed on, and the stages write each slot before they read it.
         unsafe {
-            match source {
-                Source::Map(function, operands) => {
-                    let operands = operands.map(|x| *frame.at(&self.values).add(x));
-                    let operands =
-                        if is_turned { operands.map(|x| Operand { pitch: 0, step: x.pitch, ..x }) } else { operands };
-                    self.kernels.map(*function, &operands, to, extent);
-                }
-                Source::Tensor(access) | Source::Load(access) => {
+            match *stage {
+                Stage::Load(slot, ref access) => {
                     let from = access.strided(frame, spot.index);
-                    access::load(self.kernels, if is_turned { from.transposed() } else { from }, to, extent);
+                    access::load(self.kernels, if is_turned { from.transposed() } else { from }, tile(slot), extent);
                 }
-                Source::LoadBlocks(access, blocks) => access.load_blocks(self.kernels, frame, blocks, spot, to),
-                Source::Index(weights) => {
+                Stage::LoadBlocks(slot, ref access, ref blocks) => access.load_blocks(self.kernels, frame, blocks, spot, tile(slot)),
+                Stage::Index(slot, ref weights) => {
                     let first: usize = spot.index.iter().zip(weights).map(|(i, weight)| i * weight).sum();
-                    let down = weights[self.code.row_axis];
+                    let (to, down) = (tile(slot), weights[self.row_axis]);
                     let across = if is_turned { down } else { weights[weights.len() - 1] };
-                    extent.for_each(|row, col| {
-                        *to.at(row, col) = cell(Scalar::Int((first + row * down + col * across) as i64), Kind::Int)
-                    });
+                    extent.for_each(|row, col| *to.at(row, col) = cell(Scalar::Int((first + row * down + col * across) as i64), Kind::Int));
                 }
-                Source::Port(_) | Source::Constant(_) => unreachable!("these are used where they are"),
-            }
-        }
-    }
-
-    #[inline]
-    unsafe fn deliver(&self, frame: Frame, spot: &Spot, ports: Ports<E>, value: Operand<E>, sink: &Sink) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            match *sink {
-                Sink::Store(ref access) => {
-                    let to: Strided = access.strided(frame, spot.index);
-                    access::store(self.kernels, value, to, spot.extent, is_streamed(access));
-                }
-                Sink::Port(port) => {
-                    self.kernels.map(Function::Copy, &[value; 3], ports(port).from(spot.row, spot.col), spot.extent)
-                }
-                Sink::Fold { port, reduction, kind, along } => {
+                Stage::Cells(slot, function, inputs) => self.kernels.map(function, &inputs.map(|x| operands[x]), tile(slot), extent),
+                Stage::Chain { first, ref links, ref upcoming, .. } => self.kernels.follow(&Chain { operands, first, links, upcoming }, extent),
+                Stage::Store(value, ref access) => self.store(frame, spot, operands[value], access),
+                Stage::Fold { value, port, reduction, kind, along } => {
                     let state = Shape::of_fold(along).within(ports(port), spot);
                     let seen = if along == Along::Rows { spot.col } else { spot.row };
-                    self.kernels.fold(&Fold { reduction, kind, along, state, seen }, value, spot.extent);
+                    self.kernels.fold(&Fold { reduction, kind, along, state, seen }, operands[value], extent);
                 }
             }
         }
     }
-}
-
-#[inline]
-fn is_streamed(access: &Access) -> bool {
-    access.bytes >= STREAMED_BYTES
 }
 
 impl Shape {

@@ -7,6 +7,7 @@ mod access;
 mod code;
 mod formula;
 mod machine;
+mod stages;
 
 use std::ops::Range;
 
@@ -16,14 +17,14 @@ pub(crate) use code::{Given, Output, Shape, needs_doubles};
 pub(crate) use formula::{Formula, as_pairs};
 
 use self::access::Spot;
-use self::machine::{CELLS, Machine};
+use self::machine::Machine;
 use crate::kernels::{Extent, Tile};
-use crate::scratch::Frame;
+use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::Planner;
 
-/// Each axis that a surface keeps has two points or more, but for one in each of its three groups.
-const MOST_AXES: usize = usize::BITS as usize + 3;
+/// A page of `f32` cells: the processor does not fetch ahead across pages.
+pub(crate) const USUAL_LEAD: usize = 1024;
 
 /// The axes of a space that number its matrices, their rows and their columns, each in row-major order.
 #[derive(Clone, Debug, Default)]
@@ -59,6 +60,8 @@ pub(crate) struct Task<'a> {
     pub body: &'a Body,
     pub given: Vec<Given>,
     pub outputs: Vec<Output>,
+    /// How many cells ahead its tensors are fetched; 0 leaves that to the processor.
+    pub lead: usize,
 }
 
 /// The caller's tiles, by number. Each starts at the first row and column of the rectangle.
@@ -68,13 +71,14 @@ pub(crate) struct Surface<E: 'static> {
     /// The axes that are left after joining all that can be: those of the batch, then the rows, then the columns.
     dims: Vec<usize>,
     groups: [Range<usize>; 3],
-    widest: Option<usize>,
+    widest: usize,
     machine: Machine<E>,
+    index: Region<usize>,
 }
 
 impl<E: Cell> Surface<E> {
     pub fn new(planner: &mut Planner, task: Task, axes: &Axes) -> Self {
-        let Task { dims, body, given, outputs } = task;
+        let Task { dims, body, given, outputs, lead } = task;
         let stores = outputs
             .iter()
             .filter_map(|output| if let Output::Store(store) = output { Some(store.clone()) } else { None });
@@ -104,13 +108,13 @@ impl<E: Cell> Surface<E> {
         let body =
             body.reindexed(&dims, |strides| pick(strides, 0), |blocks| pick(blocks, 1)).expect("picking cannot fail");
         let code = code::Code::new(&body, groups[1].end - 1, &given, &outputs);
-        Self { dims, groups, widest: None, machine: Machine::new(planner, code) }
+        Self { index: planner.scratch.local(dims.len()), dims, groups, widest: usize::MAX, machine: Machine::new(planner, code, lead) }
     }
 
     /// The surface whose [`read`](Self::read) gives a formula's values.
     pub fn reader(planner: &mut Planner, formula: &Formula, axes: &Axes) -> Self {
         let task =
-            Task { dims: &formula.dims, body: &formula.body, given: Vec::new(), outputs: vec![formula.output.clone()] };
+            Task { dims: &formula.dims, body: &formula.body, given: Vec::new(), outputs: vec![formula.output.clone()], lead: 0 };
         Self::new(planner, task, axes)
     }
 
@@ -121,7 +125,7 @@ impl<E: Cell> Surface<E> {
             _ => None,
         });
         let outputs = body.stores.iter().cloned().map(Output::Store).collect();
-        Self::new(planner, Task { dims, body, given: given.collect(), outputs }, axes)
+        Self::new(planner, Task { dims, body, given: given.collect(), outputs, lead: USUAL_LEAD }, axes)
     }
 
     /// The surface whose [`write`](Self::write) stores floats in a view.
@@ -134,7 +138,14 @@ impl<E: Cell> Surface<E> {
 
     /// The same surface, worked on in tiles of at most this many columns, and so of more rows.
     pub fn at_most_wide(self, cols: usize) -> Self {
-        Self { widest: Some(cols), ..self }
+        Self { widest: cols, ..self }
+    }
+
+    /// Room for one index, until this is called again.
+    #[inline]
+    unsafe fn index<'a>(&self, frame: Frame<'a>) -> &'a mut [usize] {
+        // SAFETY: the region is the thread's, and any bits are numbers.
+        unsafe { std::slice::from_raw_parts_mut(frame.at(&self.index), self.dims.len()) }
     }
 
     /// Sets a group's part of `index` from a position, and says how many positions are left on its innermost axis.
@@ -157,14 +168,9 @@ impl<E: Cell> Surface<E> {
         if cols.is_empty() {
             return;
         }
-        let most = match self.widest {
-            None if self.machine.only_moves() => Extent { rows: usize::MAX, cols: usize::MAX },
-            widest => {
-                let cols = widest.unwrap_or(CELLS).min(cols.len()).min(self.dims[self.dims.len() - 1]);
-                Extent { rows: CELLS / cols, cols }
-            }
-        };
-        let index = &mut [0; MOST_AXES][..self.dims.len()];
+        let most = self.machine.largest(self.widest.min(cols.len()).min(self.dims[self.dims.len() - 1]));
+        // SAFETY: the caller vouches for the frame.
+        let index = unsafe { self.index(frame) };
         self.place(0, batch, index);
         let mut row = 0;
         while row < rows.len() {
@@ -202,17 +208,20 @@ impl<E: Cell> Surface<E> {
 
     /// In a [direct](Self::is_direct) surface, the tensor from this row and column on, and how many rows keep its pitch.
     #[inline]
-    pub fn in_place(&self, frame: Frame, batch: usize, row: usize, col: usize) -> Option<(Tile<E>, usize)> {
+    pub unsafe fn in_place(&self, frame: Frame, batch: usize, row: usize, col: usize) -> Option<(Tile<E>, usize)> {
         let access = self.machine.direct().filter(|_| self.groups[2].len() == 1)?;
-        let index = &mut [0; MOST_AXES][..self.dims.len()];
+        // SAFETY: the caller vouches for the frame.
+        let index = unsafe { self.index(frame) };
         let [_, rows, _] = [(0, batch), (1, row), (2, col)].map(|(group, position)| self.place(group, position, index));
         Some((access.strided(frame, index).as_tile(), rows))
     }
 
     /// The tensor itself, if [`in_place`](Self::in_place) gives all these rows.
     #[inline]
-    pub fn whole_in_place(&self, frame: Frame, batch: usize, rows: &Range<usize>, col: usize) -> Option<Tile<E>> {
-        self.in_place(frame, batch, rows.start, col).filter(|&(_, regular)| regular >= rows.len()).map(|(tile, _)| tile)
+    pub unsafe fn whole_in_place(&self, frame: Frame, batch: usize, rows: &Range<usize>, col: usize) -> Option<Tile<E>> {
+        // SAFETY: the caller's promise is passed on.
+        let (tile, regular) = unsafe { self.in_place(frame, batch, rows.start, col) }?;
+        (regular >= rows.len()).then_some(tile)
     }
 
     /// [`read`](Self::read), unless the values can be used where they are. Says where they are.
@@ -225,10 +234,12 @@ impl<E: Cell> Surface<E> {
         cols: Range<usize>,
         spare: Tile<E>,
     ) -> Tile<E> {
-        self.whole_in_place(frame, batch, &rows, cols.start).unwrap_or_else(|| {
-            // SAFETY: the caller's promise is passed on.
-            unsafe { self.read(frame, batch, rows, cols, spare) };
-            spare
-        })
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            self.whole_in_place(frame, batch, &rows, cols.start).unwrap_or_else(|| {
+                self.read(frame, batch, rows, cols, spare);
+                spare
+            })
+        }
     }
 }

@@ -115,7 +115,7 @@ impl Threads for Pool {
 
         workers.state.fetch_sub(OPEN, Ordering::Relaxed);
         let closed = Instant::now();
-        while workers.state.load(Ordering::Acquire) % OPEN != 0 {
+        while !workers.state.load(Ordering::Acquire).is_multiple_of(OPEN) {
             if closed.elapsed() < SPIN { std::hint::spin_loop() } else { thread::yield_now() }
         }
         if let Some(panic) = offer.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
