@@ -22,6 +22,7 @@ mod simd;
 mod step;
 mod surface;
 mod threads;
+mod wishes;
 
 pub use device::Cpu;
 pub use isa::Isa;

@@ -6,7 +6,7 @@ use ferrodnn_ir::{Memory, View};
 
 use crate::kernels::Tile;
 
-const CACHE_LINE: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
 
 /// The sizes of a step's scratch: one part that its threads share, followed by a part for each.
 #[derive(Clone, Copy, Debug, Default)]

@@ -119,17 +119,18 @@ impl<E: Cell> Backward<E> {
             scores.scale(frame, q, Extent { rows: lanes, cols: extent.rows });
             self.gradients.d_o.read_tile(frame, queries, lanes, d_o, Lying::Flat);
             dq.fill(extent, E::default());
+            let wishes = &mut scores.wishlist.open(frame);
             for keys in Scores::<E>::blocks(seen) {
-                let block = self.gradients.compute(frame, queries, &keys);
+                let block = self.gradients.compute(frame, queries, &keys, wishes);
                 for (summed, (weights, factor)) in
                     self.dk_dv.iter().zip([(block.d_scores, q), (block.probabilities, d_o)])
                 {
                     let sums = self
                         .sums(frame, summed, job, scores.head_of(&summed.output, queries) % summed.heads)
                         .from(keys.start, 0);
-                    scores.multiply(frame, Factor::of(weights, keys.len(), lanes), factor, sums, sums.pitch, true);
+                    scores.multiply(frame, Factor::of(weights, keys.len(), lanes), factor, sums, (sums.pitch, true), wishes);
                 }
-                scores.multiply(frame, block.keys.transposed(), block.d_scores, dq, extent.cols, true);
+                scores.multiply(frame, block.keys.transposed(), block.d_scores, dq, (extent.cols, true), wishes);
             }
             scores.scale(frame, dq, extent);
             self.dq.write_tile(frame, queries, dq);

@@ -11,6 +11,7 @@ use crate::kernels::{Along, Extent, Fold, Operand, ScoreGradients, Tile};
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::Planner;
+use crate::wishes::Wishes;
 
 /// What is known of a block of keys, with a row for each.
 pub(super) struct Block<E> {
@@ -67,15 +68,15 @@ impl<E: Cell> Gradients<E> {
         }
     }
 
-    pub unsafe fn compute(&self, frame: Frame, queries: &Queries, keys: &Range<usize>) -> Block<E> {
+    pub unsafe fn compute(&self, frame: Frame, queries: &Queries, keys: &Range<usize>, wishes: &mut Wishes) -> Block<E> {
         let Scores { kernels, pitch, .. } = self.scores;
         let [d_o, state, gradients] =
             [&self.outputs[1], &self.state, &self.d_scores].map(|region| frame.tile(region, pitch));
         let (cols, extent) = (self.scores.width(queries), Extent { rows: keys.len(), cols: queries.lanes() });
         // SAFETY: the caller's promise is passed on.
         unsafe {
-            let (scores, block) = self.scores.compute(frame, queries, keys);
-            self.scores.multiply(frame, self.scores.values(frame, queries, keys), d_o, gradients, cols, false);
+            let (scores, block) = self.scores.compute(frame, queries, keys, wishes);
+            self.scores.multiply(frame, self.scores.values(frame, queries, keys), d_o, gradients, (cols, false), wishes);
             let factors = self.scores.dropout(frame, queries, keys);
             let drop_out =
                 |tile| factors.into_iter().for_each(|factors| kernels.update(tile, Binary::Mul, factors, extent));

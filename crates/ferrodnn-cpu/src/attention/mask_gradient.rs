@@ -46,11 +46,12 @@ impl<E: Cell> MaskGradient<E> {
         // SAFETY: the scratch is the thread's, and the elements that these tiles sum into are the job's.
         unsafe {
             frame.clear(&self.sums);
+            let wishes = &mut scores.wishlist.open(frame);
             for index in (0..self.summed.iter().product()).map(|number| unflatten(number, self.summed)) {
                 let queries = scores.tile(frame, [0, 1, 2].map(|axis| own[axis] + index[axis]));
                 self.gradients.begin(frame, &queries);
                 for keys in Scores::<E>::blocks(scores.seen(&queries)) {
-                    let d_scores = Operand::of(self.gradients.compute(frame, &queries, &keys).d_scores);
+                    let d_scores = Operand::of(self.gradients.compute(frame, &queries, &keys, wishes).d_scores);
                     scores.kernels.update(
                         sums.from(keys.start, 0),
                         Binary::Add,

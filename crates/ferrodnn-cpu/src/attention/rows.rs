@@ -8,6 +8,7 @@ use super::tiling::Queries;
 use crate::kernels::{Extent, Kernels, Operand, Strided, Tile};
 use crate::scratch::Frame;
 use crate::simd::Cell;
+use crate::wishes::Wishes;
 
 /// How rows lie in a tile.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,6 +79,13 @@ impl<E: Cell> Rows<E> {
             };
             Some((first - rows.start, row - first, place(first).map(at)))
         })
+    }
+
+    pub unsafe fn wish(&self, frame: Frame, batch: usize, head: usize, rows: Range<usize>, wishes: &mut Wishes) {
+        // SAFETY: the caller's promise is passed on.
+        for (_, rows, run) in unsafe { self.runs(frame, batch, head, rows) } {
+            run.into_iter().for_each(|run| wishes.add(run, Extent { rows, cols: self.features() }));
+        }
     }
 
     pub unsafe fn read(&self, frame: Frame, batch: usize, head: usize, rows: Range<usize>, to: Tile<E>, lying: Lying) {

@@ -7,10 +7,11 @@ use ferrodnn_ir::{Attention, Binary, Dropout, Number, View, uniform};
 use super::rows::{Lying, Rows};
 use super::tiling::{Queries, Tiling};
 use crate::cuts::{Cuts, chunks};
-use crate::kernels::{Ahead, Extent, Kernels, Multiplier, Operand, Panels, Strided, Tile};
+use crate::kernels::{Extent, Kernels, Multiplier, Operand, Panels, Strided, Tile};
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::Planner;
+use crate::wishes::{Wishes, Wishlist};
 
 /// The most keys in a block.
 pub(super) const KEYS_PER_BLOCK: usize = 96;
@@ -60,6 +61,7 @@ pub(super) struct Scores<E: 'static> {
     /// A mask, and then the factors of dropout.
     spare: Region<E>,
     starts: Region<*const E>,
+    pub wishlist: Wishlist,
 }
 
 impl<E: Cell> Scores<E> {
@@ -79,6 +81,7 @@ impl<E: Cell> Scores<E> {
             scores: planner.scratch.local(KEYS_PER_BLOCK * pitch),
             spare: planner.scratch.local(KEYS_PER_BLOCK * pitch),
             starts: planner.scratch.local(KEYS_PER_BLOCK.max(k.features()).max(v.features())),
+            wishlist: Wishlist::new(planner),
             q,
             k,
             v,
@@ -169,7 +172,7 @@ impl<E: Cell> Scores<E> {
 
     /// `c = a × b`, or `c += a × b`. The rows of `b` are read in whole vectors.
     #[inline]
-    pub unsafe fn multiply(&self, frame: Frame, a: Factor<E>, b: Tile<E>, c: Tile<E>, cols: usize, accumulate: bool) {
+    pub unsafe fn multiply(&self, frame: Frame, a: Factor<E>, b: Tile<E>, c: Tile<E>, (cols, accumulate): (usize, bool), wishes: &mut Wishes) {
         // SAFETY: the caller vouches for the matrices, and the list has room for the rows of any.
         unsafe {
             let rows = frame.list(&self.starts, (0..a.rows).map(|row| a.start.wrapping_add(row * a.row_step)));
@@ -185,8 +188,7 @@ impl<E: Cell> Scores<E> {
                     c,
                     cols,
                     accumulate,
-                    ahead: Ahead::NOTHING,
-                });
+                    }, wishes);
             }
         }
     }
@@ -203,13 +205,19 @@ impl<E: Cell> Scores<E> {
     }
 
     /// The scores of a block, with −∞ for keys that a query does not see, and the keys themselves.
-    pub unsafe fn compute(&self, frame: Frame, queries: &Queries, keys: &Range<usize>) -> (Tile<E>, Factor<E>) {
+    /// It starts a new list of wishes, with their values and the next keys.
+    pub unsafe fn compute(&self, frame: Frame, queries: &Queries, keys: &Range<usize>, wishes: &mut Wishes) -> (Tile<E>, Factor<E>) {
         let (scores, spare) = (frame.tile(&self.scores, self.pitch), frame.tile(&self.keys, self.k.features()));
         // SAFETY: the caller's promise is passed on.
         unsafe {
+            wishes.clear();
+            for (rows, keys) in [(&self.v, keys.clone()), (&self.k, keys.end..queries.keys.min(keys.end + keys.len()))] {
+                rows.wish(frame, queries.batch, self.head_of(rows, queries), keys, wishes);
+            }
+            wishes.spread_over(self.multiplier.terms(keys.len(), self.width(queries), self.k.features() + self.v.features()));
             let block = self.k.fetch(frame, queries.batch, self.head_of(&self.k, queries), keys.clone(), spare);
             let block = Factor::of(block, keys.len(), spare.pitch);
-            self.multiply(frame, block, frame.tile(&self.queries, self.pitch), scores, self.width(queries), false);
+            self.multiply(frame, block, frame.tile(&self.queries, self.pitch), scores, (self.width(queries), false), wishes);
             self.bias(frame, queries, keys, scores);
             self.hide(queries, keys, scores);
             (scores, block)

@@ -5,12 +5,14 @@ use std::ops::Range;
 use super::geometry::{Geometry, split_channels};
 use super::patch::{Patch, lines, offsets};
 use super::{FilterGradient, Forward};
+use crate::cuts::shifted;
 use crate::kernels::Multiplier;
 use crate::product::{Epilogue, Left, Line, Matrices, Nest, Problem, Right, Side, Staged, moving_cost};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::Planner;
 use crate::surface::{Axes, Formula, as_pairs};
+use crate::wishes::Wishes;
 
 use ferrodnn_ir::View;
 
@@ -107,7 +109,7 @@ pub(super) fn plan_gradient<E: Cell>(
         depth: Line::Pixels(geometry.pixels()),
         products: 1,
         tallest: 48 * geometry.taps(),
-        deepest: Some(512),
+        deepest: Some(crate::tune("TD", 256)),
         spread: (1.5 * geometry.spread()).min(1.0),
         staging: moving_cost(&Formula::of(x), &[4], &[3]),
         packing,
@@ -148,6 +150,10 @@ struct Windows<E: 'static> {
 }
 
 impl<E: Cell> Left<E> for Windows<E> {
+    unsafe fn wish(&self, frame: Frame, group: usize, pixels: Range<usize>, channels: Range<usize>, wishes: &mut Wishes) {
+        self.patch.wish(frame, &self.patch.box_of(&pixels), shifted(&channels, group * self.channels), wishes);
+    }
+
     unsafe fn stage<'a>(
         &'a self,
         frame: Frame<'a>,
@@ -158,7 +164,7 @@ impl<E: Cell> Left<E> for Windows<E> {
         let (outputs, first) = (self.patch.box_of(&pixels), group * self.channels);
         // SAFETY: the caller vouches for the pieces, for which the patch and the list were planned.
         let rows = unsafe {
-            let start = self.patch.stage(frame, &outputs, first + channels.start..first + channels.end).cast_const();
+            let start = self.patch.stage(frame, &outputs, shifted(&channels, first)).cast_const();
             frame.list(
                 &self.rows,
                 offsets(outputs.map(|range| range.len()), self.patch.output_steps()).map(|at| start.add(at)),
@@ -178,6 +184,10 @@ struct Taps<E: 'static> {
 }
 
 impl<E: Cell> Left<E> for Taps<E> {
+    unsafe fn wish(&self, frame: Frame, group: usize, channels: Range<usize>, pixels: Range<usize>, wishes: &mut Wishes) {
+        self.patch.wish(frame, &self.patch.box_of(&pixels), shifted(&channels, group * self.channels), wishes);
+    }
+
     unsafe fn stage<'a>(
         &'a self,
         frame: Frame<'a>,
@@ -188,7 +198,7 @@ impl<E: Cell> Left<E> for Taps<E> {
         let (outputs, first, steps) = (self.patch.box_of(&pixels), group * self.channels, self.patch.output_steps());
         // SAFETY: the caller vouches for the pieces, for which the patch and the lists were planned.
         unsafe {
-            let start = self.patch.stage(frame, &outputs, first + channels.start..first + channels.end).cast_const();
+            let start = self.patch.stage(frame, &outputs, shifted(&channels, first)).cast_const();
             let rows =
                 self.taps.iter().flat_map(|tap| (0..channels.len()).map(move |channel| start.add(tap + channel)));
             let (rows, runs) = (frame.list(&self.rows, rows), frame.list(&self.runs, lines(&outputs, steps)));

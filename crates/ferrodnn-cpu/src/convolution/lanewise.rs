@@ -13,7 +13,8 @@ use crate::product::{Epilogue, Results};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Planner, Run, Step};
-use crate::surface::{Axes, Formula, Surface};
+use crate::surface::{Axes, Formula, Pace, Surface};
+use crate::wishes::{Wishes, Wishlist};
 
 /// The channels that are staged at once: enough to read long runs of a pixel.
 const CHANNELS_PER_BLOCK: usize = 128;
@@ -47,6 +48,7 @@ struct Lanes<E: 'static> {
     filter: Region<E>,
     /// The outputs of a box and a block.
     y: Region<E>,
+    wishlist: Wishlist,
     threads: usize,
 }
 
@@ -62,7 +64,7 @@ impl<E: Cell> Lanes<E> {
         let blocks = Cuts::even(groups, CHANNELS_PER_BLOCK / channels.max(features), groups_per_vector);
         let pitch = staggered::<E>(blocks.size * channels);
         let per_pixel = pitch as f64 * geometry.spread() * geometry.taps() as f64 + (blocks.size * features) as f64;
-        let fitting = ((planner.cache / 4 / size_of::<E>()) as f64 / per_pixel) as usize;
+        let fitting = ((planner.cache / crate::tune("LB", 6) / size_of::<E>()) as f64 / per_pixel) as usize;
         let boxes =
             Cuts::boxes(&geometry.pixels(), fitting.min((pixels * blocks.count()).div_ceil(4 * threads)).max(16));
         let patch = Patch::new(planner, x, &sweeps, boxes, pitch);
@@ -83,6 +85,7 @@ impl<E: Cell> Lanes<E> {
             firsts: (channels * features > 1).then(|| (0..lanes).map(first_of_group).collect()),
             filter: planner.scratch.local(blocks.size.div_ceil(groups_per_vector) * terms * lanes),
             y: planner.scratch.local(boxes.size * blocks.size * features),
+            wishlist: Wishlist::new(planner),
             threads,
         }
     }
@@ -131,20 +134,32 @@ impl<E: Cell> Lanes<E> {
         }
     }
 
+    /// Starts a new list with the inputs of a box and a block, and with what `other` touches of their outputs.
+    unsafe fn wish(&self, frame: Frame, block: usize, piece: usize, other: &Surface<E>, wishes: &mut Wishes) {
+        wishes.clear();
+        if piece < self.boxes.count() {
+            let (pixels, groups, channels) = (self.boxes.piece(piece), self.blocks.piece(block), self.geometry.channels);
+            self.patch.wish(frame, &self.patch.box_of(&pixels), groups.start * channels..groups.end * channels, wishes);
+            // SAFETY: the caller vouches for the frame.
+            unsafe { other.wish(frame, 0, pixels, self.features(&groups), wishes) };
+        }
+    }
+
     /// Stages a box, and calls a kernel for each line of each vector. `y` has a row for each of the box's pixels.
     unsafe fn sweep(
         &self,
         frame: Frame,
         block: usize,
         pixels: &Range<usize>,
-        y: Tile<E>,
-        kernel: impl Fn(&Lanewise<E>),
+        y: Tile<E>, wishes: &Wishes, kernel: impl Fn(&Lanewise<E>),
     ) {
         let Geometry { channels, features, .. } = self.geometry;
         let (outputs, all, steps) = (self.patch.box_of(pixels), self.blocks.piece(block), self.patch.output_steps());
         // SAFETY: the caller vouches for the frame, and the box and the block are as planned.
         let x =
             Tile::new(unsafe { self.patch.stage(frame, &outputs, all.start * channels..all.end * channels) }, steps[3]);
+        let calls = all.len().div_ceil(self.groups_per_vector) * pixels.len() / outputs[3].len();
+        let mut shares = wishes.pending().chunks(wishes.pending().len().div_ceil(calls).max(1));
         for (groups, filter) in self.vectors(frame, block) {
             let (skipped, pixels) = (groups.start - all.start, outputs[3].len());
             lines(&outputs, steps).enumerate().for_each(|(line, offset)| {
@@ -158,6 +173,7 @@ impl<E: Cell> Lanes<E> {
                     y: y.from(line * pixels, skipped * features),
                     width: groups.len() * features,
                     pixels,
+                    lines: shares.next().unwrap_or_default(),
                 });
             });
         }
@@ -167,14 +183,15 @@ impl<E: Cell> Lanes<E> {
 struct Convolve<E: 'static> {
     lanes: Lanes<E>,
     filter: Surface<E>,
+direct: bool,
     epilogue: Surface<E>,
 }
 
 pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, Forward { geometry, x, filter, epilogue }: &Forward) {
     let step = Convolve::<E> {
-        lanes: Lanes::new(planner, geometry, x),
+direct: crate::tune("LD", 1) == 1,        lanes: Lanes::new(planner, geometry, x),
         filter: Surface::reader(planner, &Formula::of(filter), &filter_axes()),
-        epilogue: Surface::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes()),
+        epilogue: Surface::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes(), if crate::tune("LS", 0) == 1 { Pace::STREAMING } else { Pace::Arithmetic }),
     };
     planner.add(step);
 }
@@ -188,7 +205,7 @@ impl<E: Cell> Step for Convolve<E> {
         let lanes @ Lanes { blocks, boxes, .. } = &self.lanes;
         // SAFETY: each job has its own pixels and channels of the output, and the thread's own scratch.
         run.share(blocks.count() * boxes.count(), |frame, jobs| unsafe {
-            let mut packed = None;
+            let (mut packed, wishes) = (None, &mut lanes.wishlist.open(frame));
             for job in jobs {
                 let (block, pixels) = (job / boxes.count(), boxes.piece(job % boxes.count()));
                 if packed.replace(block) != Some(block) {
@@ -199,9 +216,13 @@ impl<E: Cell> Step for Convolve<E> {
                     }
                 }
                 let features = lanes.features(&blocks.piece(block));
-                let y = frame.tile(&lanes.y, features.len());
-                lanes.sweep(frame, block, &pixels, y, |job| lanes.kernels.convolve_lanes(job));
-                self.epilogue.write(frame, 0, pixels, features, y);
+                let output = self.epilogue.whole_in_place(frame, 0, &pixels, features.start).filter(|_| self.direct);
+                let y = output.unwrap_or_else(|| frame.tile(&lanes.y, features.len()));
+                lanes.wish(frame, block, job % boxes.count() + 1, &self.epilogue, wishes);
+                lanes.sweep(frame, block, &pixels, y, wishes, |job| lanes.kernels.convolve_lanes(job));
+                if output.is_none() {
+                    self.epilogue.write(frame, 0, pixels, features, y);
+                }
             }
         });
     }
@@ -250,10 +271,13 @@ impl<E: Cell> Step for Correlate<E> {
             let (block, split) = (job % blocks.count(), job / blocks.count());
             let features = lanes.features(&blocks.piece(block));
             frame.clear(&lanes.filter);
-            for pixels in self.splits.piece(split).map(|piece| boxes.piece(piece)) {
+            let wishes = &mut lanes.wishlist.open(frame);
+            for piece in self.splits.piece(split) {
+                let pixels = boxes.piece(piece);
                 let dy = frame.tile(&lanes.y, features.len());
                 self.dy.read(frame, 0, pixels.clone(), features.clone(), dy);
-                lanes.sweep(frame, block, &pixels, dy, |job| lanes.kernels.correlate_lanes(job));
+                lanes.wish(frame, block, piece + 1, &self.dy, wishes);
+                lanes.sweep(frame, block, &pixels, dy, wishes, |job| lanes.kernels.correlate_lanes(job));
             }
             for (groups, filter) in lanes.vectors(frame, block) {
                 lanes.reorder(filter);

@@ -13,6 +13,7 @@ use crate::kernels::{Extent, Kernels, Strided, Tile};
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::Planner;
+use crate::wishes::{FETCHED_BYTES, Wishes};
 
 /// How one axis of the inputs is laid out in slots.
 #[derive(Clone, Copy)]
@@ -143,41 +144,56 @@ impl<E: Cell> Patch<E> {
     /// # Safety
     /// The frame must be of this step, the box no larger than was planned, and the channels fit the tensor and the pitch.
     pub unsafe fn stage(&self, frame: Frame, outputs: &[Range<usize>; 4], channels: Range<usize>) -> *mut E {
+        let (start, pitch) = (frame.at(&self.cells), self.axes[3].pitch);
+        self.for_each_stretch(frame, outputs, channels.start, |offset, len, real, from| {
+            let slots = Tile::new(start.wrapping_add(offset), pitch);
+            // SAFETY: the slots are within the thread's patch, and only real inputs are read.
+            unsafe {
+                for padding in [0..real.start, real.end..len].into_iter().filter(|padding| !padding.is_empty()) {
+                    slots.at(padding.start, 0).write_bytes(0, padding.len() * pitch);
+                }
+                if !real.is_empty() {
+                    self.kernels.load(from, slots.from(real.start, 0), Extent::of(&real, &channels));
+                }
+            }
+        });
+        start
+    }
+
+    /// Lists the memory that staging will read.
+    pub fn wish(&self, frame: Frame, outputs: &[Range<usize>; 4], channels: Range<usize>, wishes: &mut Wishes) {
+        if self.x.data_type.bytes(self.x.span()) >= FETCHED_BYTES {
+            self.for_each_stretch(frame, outputs, channels.start, |_, _, real, from| {
+                if !real.is_empty() {
+                    wishes.add(from, Extent::of(&real, &channels));
+                }
+            });
+        }
+    }
+
+    /// Visits each stretch of a line with its offset in the patch, its length, its part that is not padding, and that
+    /// part's inputs.
+    #[inline]
+    fn for_each_stretch(&self, frame: Frame, outputs: &[Range<usize>; 4], channel: usize, mut visit: impl FnMut(usize, usize, Range<usize>, Strided)) {
         let ([n, d, h, w], strides) = (self.axes, &self.x.strides);
-        let (start, cols) = (frame.at(&self.cells), channels.len());
-        for (image_slot, image) in n.inputs(&outputs[0]) {
-            for (plane_slot, plane) in d.inputs(&outputs[1]) {
-                for (line_slot, line) in h.inputs(&outputs[2]) {
-                    let position =
-                        image.zip(plane).zip(line).map(|((n, d), h)| self.x.position(&[n, d, h, 0, channels.start]));
-                    let slots = Tile::new(
-                        start.wrapping_add(image_slot * n.pitch + plane_slot * d.pitch + line_slot * h.pitch),
-                        w.pitch,
-                    );
-                    for Stretch { slot, input, step, len } in w.stretches(&outputs[3]) {
-                        let before = |limit: isize| ((limit - input).max(0) as usize).div_ceil(step).min(len);
-                        let real = if position.is_some() { before(0)..before(w.sweep.inputs as isize) } else { 0..0 };
-                        // SAFETY: the slots are within the thread's patch, and only real inputs are read.
-                        unsafe {
-                            for padding in [0..real.start, real.end..len] {
-                                slots.at(slot + padding.start, 0).write_bytes(0, padding.len() * w.pitch);
-                            }
-                            if let Some(position) = position.filter(|_| !real.is_empty()) {
-                                let first = (input + (real.start * step) as isize) as usize;
-                                let from = Strided::within(frame.memory, &self.x, position + first * strides[3]);
-                                let from = Strided { row_stride: step * strides[3], col_stride: strides[4], ..from };
-                                self.kernels.load(
-                                    from,
-                                    slots.from(slot + real.start, 0),
-                                    Extent { rows: real.len(), cols },
-                                );
-                            }
+        for Stretch { slot, input, step, len } in w.stretches(&outputs[3]) {
+            let before = |limit: isize| ((limit - input).max(0) as usize).div_ceil(step).min(len);
+            let real = before(0)..before(w.sweep.inputs as isize);
+            let column = if real.is_empty() { 0 } else { (input + (real.start * step) as isize) as usize };
+            let first = Strided::within(frame.memory, &self.x, self.x.position(&[0, 0, 0, column, channel]));
+            let first = Strided { row_stride: step * strides[3], col_stride: strides[4], ..first };
+            for (image_slot, image) in n.inputs(&outputs[0]) {
+                for (plane_slot, plane) in d.inputs(&outputs[1]) {
+                    h.inputs(&outputs[2]).for_each(|(line_slot, line)| {
+                        let offset = image_slot * n.pitch + plane_slot * d.pitch + line_slot * h.pitch + slot * w.pitch;
+                        match image.zip(plane).zip(line).map(|((n, d), h)| n * strides[0] + d * strides[1] + h * strides[2]) {
+                            Some(distance) => visit(offset, len, real.clone(), Strided { position: first.position + distance, ..first }),
+                            None => visit(offset, len, 0..0, first),
                         }
-                    }
+                    });
                 }
             }
         }
-        start
     }
 }
 

@@ -5,7 +5,8 @@
 //! taps on adjacent pixels; where that is more than 1 the convolution's stride is 1, and a load serves several taps.
 
 use super::{Tile, vectorized};
-use crate::simd::{Simd, Vector};
+use crate::simd::{Simd, Vector, prefetch};
+use crate::wishes::Line;
 
 /// The lengths of run that there are kernels for.
 pub(crate) const RUN_LENS: [usize; 5] = [1, 2, 3, 5, 7];
@@ -29,6 +30,8 @@ pub(crate) struct Lanewise<'a, E> {
     /// The lanes of `y` in use.
     pub width: usize,
     pub pixels: usize,
+    /// Lines to fetch meanwhile.
+    pub lines: &'a [Line],
 }
 
 macro_rules! by_run_len {
@@ -55,6 +58,29 @@ pub(super) unsafe fn correlate<S: Simd>(s: S, job: &Lanewise<S::Cell>) {
     unsafe { by_run_len!(s, job, correlate_line) }
 }
 
+/// Hands out lines evenly, in a known number of turns.
+struct Fetcher<'a> {
+    lines: &'a [Line],
+    per_turn: usize,
+}
+
+impl<'a> Fetcher<'a> {
+    #[inline(always)]
+    fn new<E>(job: &Lanewise<'a, E>, pixels_per_turn: usize) -> Self {
+        let turns = (job.pixels / pixels_per_turn).max(1) * job.group * job.runs.len();
+        Self { lines: job.lines, per_turn: job.lines.len().div_ceil(turns) }
+    }
+
+    #[inline(always)]
+    fn take_turn(&mut self) {
+        let now;
+        (now, self.lines) = self.lines.split_at(self.per_turn.min(self.lines.len()));
+        for &line in now {
+            prefetch(line);
+        }
+    }
+}
+
 /// The lanes of `x` that hold channel `c` of each lane's group.
 #[inline(always)]
 fn lanes_of<S: Simd>(s: S, job: &Lanewise<S::Cell>, c: usize) -> S::Vector {
@@ -74,12 +100,13 @@ unsafe fn input<S: Simd, const GROUPED: bool>(s: S, from: *const S::Cell, lanes:
 
 #[inline(always)]
 unsafe fn convolve_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, job: Lanewise<S::Cell>) {
+    let fetcher = &mut Fetcher::new(&job, if S::REGISTERS > 16 { 14 } else { 7 });
     // SAFETY: each call stays within the line, for which the caller vouches.
     unsafe {
-        let done = if S::REGISTERS > 16 { convolve_pixels::<S, TAPS, GROUPED, 14>(s, job, 0) } else { 0 };
-        let done = convolve_pixels::<S, TAPS, GROUPED, 7>(s, job, done);
-        let done = convolve_pixels::<S, TAPS, GROUPED, 3>(s, job, done);
-        convolve_pixels::<S, TAPS, GROUPED, 1>(s, job, done);
+        let done = if S::REGISTERS > 16 { convolve_pixels::<S, TAPS, GROUPED, 14>(s, job, 0, fetcher) } else { 0 };
+        let done = convolve_pixels::<S, TAPS, GROUPED, 7>(s, job, done, fetcher);
+        let done = convolve_pixels::<S, TAPS, GROUPED, 3>(s, job, done, fetcher);
+        convolve_pixels::<S, TAPS, GROUPED, 1>(s, job, done, fetcher);
     }
 }
 
@@ -90,6 +117,7 @@ unsafe fn convolve_pixels<S: Simd, const TAPS: usize, const GROUPED: bool, const
     s: S,
     job: Lanewise<S::Cell>,
     mut first: usize,
+    fetcher: &mut Fetcher,
 ) -> usize {
     while first + PIXELS <= job.pixels {
         let (mut sums, mut filter) = ([s.constant(0.0); PIXELS], job.filter);
@@ -98,6 +126,7 @@ unsafe fn convolve_pixels<S: Simd, const TAPS: usize, const GROUPED: bool, const
             for c in 0..job.group {
                 let lanes = lanes_of(s, &job, c);
                 for &run in job.runs {
+                    fetcher.take_turn();
                     let (x, mut taps, mut window) =
                         (job.x.from(first, run), [s.constant(0.0); TAPS], [s.constant(0.0); TAPS]);
                     for t in 0..TAPS {
@@ -132,6 +161,7 @@ unsafe fn convolve_pixels<S: Simd, const TAPS: usize, const GROUPED: bool, const
 #[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
 unsafe fn correlate_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, job: Lanewise<S::Cell>) {
     const PIXELS: usize = 7;
+    let mut fetcher = Fetcher::new(&job, PIXELS);
     // Pixels take turns at several sums per tap, to hide their latency.
     let (turns, mut filter) = ((S::REGISTERS / 2 / TAPS).clamp(1, 4), job.filter);
     for c in 0..job.group {
@@ -142,6 +172,7 @@ unsafe fn correlate_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, 
             unsafe {
                 while first + PIXELS <= job.pixels {
                     let x = job.x.from(first, run);
+                    fetcher.take_turn();
                     for p in 0..PIXELS {
                         let y = s.load_first(job.y.at(first + p, 0), job.width);
                         for t in 0..TAPS {

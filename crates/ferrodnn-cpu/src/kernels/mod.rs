@@ -18,7 +18,7 @@ pub(crate) use fold::{Along, Fold};
 pub(crate) use lanewise::{Lanewise, RUN_LENS};
 pub(crate) use map::{Function, Operand, cell, scalar};
 pub(crate) use pool::{Combine, Member, Pool};
-pub(crate) use product::{Ahead, Multiplier, Panels};
+pub(crate) use product::{Multiplier, Panels};
 pub(crate) use softmax::{Exponentials, ScoreGradients};
 pub(crate) use transfer::Strided;
 pub(crate) use winograd::{Grid, Transform};
@@ -28,6 +28,7 @@ use std::ops::Range;
 use ferrodnn_ir::{Binary, Kind};
 
 use crate::simd::{Cell, Simd};
+use crate::wishes::Wishes;
 
 /// The rows and columns of a tile; neither is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,7 +122,7 @@ pub(crate) trait Kernels<E>: Send + Sync {
     /// Takes a tile into the state of a reduction.
     unsafe fn fold(&self, fold: &Fold<E>, terms: Operand<E>, extent: Extent);
     /// A matrix product.
-    unsafe fn multiply(&self, panels: &Panels<E>);
+    unsafe fn multiply(&self, panels: &Panels<E>, wishes: &mut Wishes);
     /// A convolution in which every lane is a channel of its own.
     unsafe fn convolve_lanes(&self, job: &Lanewise<E>);
     /// The gradient of its filter.
@@ -177,7 +178,7 @@ impl<S: Simd> Kernels<S::Cell> for S {
         map(function: Function, operands: &[Operand<S::Cell>; 3], to: Tile<S::Cell>, extent: Extent) => map::run;
         follow(chain: &Chain<S::Cell>, extent: Extent) => chain::run;
         fold(fold: &Fold<S::Cell>, terms: Operand<S::Cell>, extent: Extent) => fold::run;
-        multiply(panels: &Panels<S::Cell>) => product::run;
+        multiply(panels: &Panels<S::Cell>, wishes: &mut Wishes) => product::run;
         convolve_lanes(job: &Lanewise<S::Cell>) => lanewise::convolve;
         correlate_lanes(job: &Lanewise<S::Cell>) => lanewise::correlate;
         pool(job: &Pool<S::Cell>) => pool::run;

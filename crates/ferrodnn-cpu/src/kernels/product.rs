@@ -3,6 +3,7 @@
 use super::{Kernels, Tile, vectorized};
 use crate::Isa;
 use crate::simd::{Cell, Simd, Vector, prefetch};
+use crate::wishes::{Line, Wishes};
 
 /// `C = A × B` or `C += A × B`, where `B` and `C` are a few vectors wide.
 ///
@@ -21,31 +22,15 @@ pub(crate) struct Panels<'a, E> {
     pub cols: usize,
     /// Whether `C` is added to, or only written.
     pub accumulate: bool,
-    pub ahead: Ahead,
 }
 
-/// Memory that will be needed soon, and is fetched a little with each term of each register tile.
-#[derive(Clone, Copy)]
-pub(crate) struct Ahead {
-    start: *const u8,
-    step: usize,
-}
-
-impl Ahead {
-    pub const NOTHING: Self = Self { start: &0, step: 0 };
-
-    /// Spreads `len` cells over the terms of register tiles, but at most a cache line to each.
-    #[inline]
-    pub fn new<E>(start: *const E, len: usize, terms: usize) -> Self {
-        Self { start: start.cast(), step: (len * size_of::<E>()).div_ceil(terms).min(64) }
-    }
-}
+type Kernel<E> = unsafe fn(&Panels<E>, &mut Wishes);
 
 /// Multiplies [`Panels`] whose cells hold one value each, or two bfloat16 values that follow each other in the sum.
 #[derive(Clone, Copy)]
 pub(crate) struct Multiplier<E: 'static> {
     pub kernels: &'static dyn Kernels<E>,
-    pairs: Option<unsafe fn(&Panels<E>)>,
+    pairs: Option<Kernel<E>>,
 }
 
 impl<E: Cell> Multiplier<E> {
@@ -57,7 +42,7 @@ impl<E: Cell> Multiplier<E> {
     pub fn of_pairs(isa: Isa) -> Option<Self> {
         #[cfg(target_arch = "x86_64")]
         if isa >= Isa::Avx512Bf16 {
-            let pairs: &dyn std::any::Any = &(multiply_pairs as unsafe fn(&Panels<f32>));
+            let pairs: &dyn std::any::Any = &(multiply_pairs as Kernel<f32>);
             return Some(Self { kernels: E::kernels(isa), pairs: Some(*pairs.downcast_ref()?) });
         }
         let _ = isa;
@@ -78,15 +63,20 @@ impl<E: Cell> Multiplier<E> {
         most_rows::<E>(self.kernels.registers(), cols.min(self.width()).div_ceil(self.kernels.lanes()))
     }
 
+    /// The terms of register tiles in a product of this size.
+    pub fn terms(self, rows: usize, cols: usize, depth: usize) -> usize {
+        rows.div_ceil(self.height(cols)) * cols.div_ceil(self.width()) * depth
+    }
+
     /// # Safety
     /// As for [`Kernels`].
     #[inline]
-    pub unsafe fn multiply(self, panels: &Panels<E>) {
+    pub unsafe fn multiply(self, panels: &Panels<E>, wishes: &mut Wishes) {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             match self.pairs {
-                Some(multiply_pairs) => multiply_pairs(panels),
-                None => self.kernels.multiply(panels),
+                Some(multiply_pairs) => multiply_pairs(panels, wishes),
+                None => self.kernels.multiply(panels, wishes),
             }
         }
     }
@@ -118,35 +108,37 @@ fn next_tiles(rows: usize, tallest: usize) -> (usize, usize) {
 
 /// Covers the rows with the tallest register tiles that fit.
 macro_rules! by_register_tiles {
-    ($S:ty, $token:expr, $s:expr, $panels:expr, $mul_add:expr) => {{
+    ($S:ty, $token:expr, $s:expr, $panels:expr, $wishes:ident, $mul_add:expr) => {{
         let mut panels = *$panels;
         let vectors = panels.cols.div_ceil(<$S>::LANES);
         let tallest = most_rows::<<$S as Simd>::Cell>(<$S>::REGISTERS, vectors);
         while !panels.rows.is_empty() {
             let (height, rows) = next_tiles(panels.rows.len(), tallest);
             let tiles = Panels { rows: &panels.rows[..rows], ..panels };
-            panels.ahead = by_register_tiles!(@choose $S, $token, $s, tiles, $mul_add, (height, vectors),
+            let lines = ($wishes.pending(), $wishes.spacing());
+            let left = by_register_tiles!(@choose $S, $token, $s, tiles, lines, $mul_add, (height, vectors),
                 8 1, 8 2, 8 3, 6 1, 6 2, 6 3, 6 4, 5 1, 5 2, 5 3, 5 4, 4 1, 4 2, 4 3, 4 4, 3 1, 3 2, 3 3, 3 4, 2 1, 2 2, 2 3, 2 4, 1 1, 1 2, 1 3, 1 4);
+            $wishes.keep_last(left);
             (panels.rows, panels.c) = (&panels.rows[rows..], panels.c.from(rows, 0));
         }
     }};
-    (@choose $S:ty, $token:expr, $s:expr, $panels:ident, $mul_add:expr, $shape:expr, $($rows:literal $vectors:literal),*) => {
+    (@choose $S:ty, $token:expr, $s:expr, $panels:ident, $lines:ident, $mul_add:expr, $shape:expr, $($rows:literal $vectors:literal),*) => {
         $(if const { $vectors <= most_vectors::<<$S as Simd>::Cell>(<$S>::REGISTERS) } && $shape == ($rows, $vectors) {
             let panels = &$panels;
-            vectorized!($token, register_tiles::<$S, $rows, $vectors>($s, panels, #[inline(always)] |a, b, sum| $mul_add(a, b, sum)))
+            vectorized!($token, register_tiles::<$S, $rows, $vectors>($s, panels, $lines, #[inline(always)] |a, b, sum| $mul_add(a, b, sum)))
         } else)* {
             unreachable!("a panel is at most the multiplier's width")
         }
     };
 }
 
-pub(super) unsafe fn run<S: Simd>(s: S, panels: &Panels<S::Cell>) {
+pub(super) unsafe fn run<S: Simd>(s: S, panels: &Panels<S::Cell>, wishes: &mut Wishes) {
     // SAFETY: the caller vouches for the panels.
-    unsafe { by_register_tiles!(S, s, s, panels, S::Vector::mul_add) }
+    unsafe { by_register_tiles!(S, s, s, panels, wishes, S::Vector::mul_add) }
 }
 
 #[cfg(target_arch = "x86_64")]
-unsafe fn multiply_pairs(panels: &Panels<f32>) {
+unsafe fn multiply_pairs(panels: &Panels<f32>, wishes: &mut Wishes) {
     use crate::simd::{Avx512, Bfloat16Products};
     let token = Bfloat16Products::detect().expect("an instruction set is chosen among those that the processor has");
     let mul_add = std::convert::identity(
@@ -154,19 +146,20 @@ unsafe fn multiply_pairs(panels: &Panels<f32>) {
         move |a, b, sum| token.mul_add(a, b, sum),
     );
     // SAFETY: the caller vouches for the panels.
-    unsafe { by_register_tiles!(Avx512, token, token.simd(), panels, mul_add) }
+    unsafe { by_register_tiles!(Avx512, token, token.simd(), panels, wishes, mul_add) }
 }
 
-/// Multiplies whole tiles of `ROWS`, and says what is left to fetch.
+/// Multiplies whole tiles of `ROWS`, and fetches a line every `spacing` terms. Says how many lines are left.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
 unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
     s: S,
     panels: &Panels<S::Cell>,
+    (mut lines, spacing): (&[Line], usize),
     mul_add: impl Fn(S::Vector, S::Vector, S::Vector) -> S::Vector,
-) -> Ahead {
-    let Panels { rows, runs, run_len, step, b, c, cols, accumulate, mut ahead } = *panels;
-    let tiles = rows.as_chunks::<ROWS>().0;
+) -> usize {
+    let Panels { rows, runs, run_len, step, b, c, cols, accumulate } = *panels;
+    let (tiles, fetches) = (rows.as_chunks::<ROWS>().0, run_len / spacing);
     for (tile, &rows) in tiles.iter().enumerate() {
         let c = c.from(tile * ROWS, 0);
         let (mut sums, mut b_row) = ([[s.constant(0.0); VECTORS]; ROWS], b.start);
@@ -174,23 +167,30 @@ unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
         unsafe {
             for &run in runs {
                 let mut at = run;
-                for _ in 0..run_len {
-                    let mut b_vectors = [s.constant(0.0); VECTORS];
-                    for v in 0..VECTORS {
-                        b_vectors[v] = s.load(b_row.add(v * S::LANES));
-                    }
-                    for i in 0..ROWS {
-                        let a = s.splat(rows[i].add(at).read_unaligned());
+                let mut add_term = std::convert::identity(
+                    #[inline(always)]
+                    || {
+                        let mut b_vectors = [s.constant(0.0); VECTORS];
                         for v in 0..VECTORS {
-                            sums[i][v] = mul_add(a, b_vectors[v], sums[i][v]);
+                            b_vectors[v] = s.load(b_row.add(v * S::LANES));
                         }
-                    }
-                    if ROWS <= 6 {
-                        // Taller tiles have no register to spare for it.
-                        prefetch(ahead.start);
-                        ahead.start = ahead.start.wrapping_add(ahead.step);
-                    }
-                    (at, b_row) = (at + step, b_row.wrapping_add(b.pitch));
+                        for i in 0..ROWS {
+                            let a = s.splat(rows[i].add(at).read_unaligned());
+                            for v in 0..VECTORS {
+                                sums[i][v] = mul_add(a, b_vectors[v], sums[i][v]);
+                            }
+                        }
+                        (at, b_row) = (at + step, b_row.wrapping_add(b.pitch));
+                    },
+                );
+                let now;
+                (now, lines) = lines.split_at(fetches.min(lines.len()));
+                for &line in now {
+                    prefetch(line);
+ for _ in 0..spacing { add_term(); }
+                }
+                for _ in now.len() * spacing..run_len {
+                    add_term();
                 }
             }
             for i in 0..ROWS {
@@ -206,5 +206,5 @@ unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
             }
         }
     }
-    ahead
+    lines.len()
 }

@@ -6,7 +6,7 @@ use super::{POINTS_PER_JOB, views};
 use crate::cuts::Cuts;
 use crate::simd::Cell;
 use crate::step::{Planner, Run, Step};
-use crate::surface::{Axes, Surface};
+use crate::surface::{Axes, Pace, Surface};
 
 /// The columns of a tile that some tensor holds transposed. It has rows enough to use whole cache lines of that one too.
 const TRANSPOSED_WIDTH: usize = 64;
@@ -26,7 +26,7 @@ pub(super) fn plan<E: Cell>(planner: &mut Planner, kernel: &Loop, threads: usize
 
     let [_, rows, cols] = axes.sizes(&kernel.dims);
     let points = POINTS_PER_JOB.min((rows * cols).div_ceil(threads));
-    let mut surface = Surface::epilogue(planner, &kernel.dims, &kernel.body, &axes);
+    let mut surface = Surface::epilogue(planner, &kernel.dims, &kernel.body, &axes, Pace::STREAMING);
     if crossing.is_some() {
         surface = surface.at_most_wide(TRANSPOSED_WIDTH.max(POINTS_PER_JOB / 16 / rows).min(2048));
     }

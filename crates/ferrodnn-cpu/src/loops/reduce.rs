@@ -16,7 +16,7 @@ use crate::kernels::{Along, Tile};
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Planner, Run, Step};
-use crate::surface::{Axes, Given, Output, Shape, Surface, Task, USUAL_LEAD};
+use crate::surface::{Axes, Given, Output, Shape, Surface, Pace, Task};
 
 /// The points in a block of short rows.
 const POINTS_PER_BLOCK: usize = 4096;
@@ -84,8 +84,8 @@ pub(super) fn plan<E: Cell>(planner: &mut Planner, kernel: &Loop, threads: usize
     let results =
         reductions.iter().enumerate().map(|(port, &(value, ..))| Given { value, port, shape: Shape::of_fold(along) });
     let mut given: Vec<Given> = results.collect();
-    let surface = |planner: &mut Planner, given: &[Given], outputs, lead| {
-        let surface = Surface::new(planner, Task { dims, body, given: given.to_vec(), outputs, lead }, &axes);
+    let surface = |planner: &mut Planner, given: &[Given], outputs, pace| {
+        let surface = Surface::new(planner, Task { dims, body, given: given.to_vec(), outputs, pace }, &axes);
         if lies_flat { surface } else { surface.at_most_wide(COLUMNS_PER_BLOCK) }
     };
     let mut planned = Vec::new();
@@ -110,8 +110,12 @@ pub(super) fn plan<E: Cell>(planner: &mut Planner, kernel: &Loop, threads: usize
         let keeps = kept.iter().zip(reductions.len()..).filter(|((_, first), _)| *first == number);
         let outputs = folds.chain(stores).chain(keeps.clone().map(|(&(value, _), port)| Output::Port { value, port }));
         // The next block is fetched while this one is worked on in cache.
-        let lead = if number == 1 && lies_flat && fits_cache { blocks.size * len } else if number == 0 || !fits_cache { USUAL_LEAD } else { 0 };
-        planned.push((surface(planner, &given, outputs.collect(), lead), made));
+        let pace = match number {
+            1 if fits_cache && lies_flat => Pace::Memory { lead: blocks.size * len },
+            1.. if fits_cache => Pace::Memory { lead: 0 },
+            _ => Pace::STREAMING,
+        };
+        planned.push((surface(planner, &given, outputs.collect(), pace), made));
         given.extend(keeps.map(|(&(value, _), port)| Given { value, port, shape: Shape::FULL }));
     }
     let row_stores: Vec<_> = kernel.row_stores().cloned().map(Output::Store).collect();
@@ -124,7 +128,7 @@ pub(super) fn plan<E: Cell>(planner: &mut Planner, kernel: &Loop, threads: usize
         splits,
         states: reductions.iter().map(|&(value, _, reduction)| State { reduction, kind: body.kind(value) }).collect(),
         passes: planned,
-        row_stores: (!row_stores.is_empty()).then(|| surface(planner, &given, row_stores, 0)),
+        row_stores: (!row_stores.is_empty()).then(|| surface(planner, &given, row_stores, Pace::Arithmetic)),
         state_cells: match splits.count() {
             1 => planner.scratch.local(state_cells),
             parts => planner.scratch.shared(state_cells * blocks.count() * (parts + 1)),

@@ -40,7 +40,7 @@ impl Line {
         let even = |len, most, unit| Cuts::even(len, most, if most >= unit { unit } else { 1 });
         match self {
             Self::Plain(len) => even(len, most, unit),
-            Self::Repeated { len, repeats } => even(len, most / repeats, 16).repeated(repeats),
+            Self::Repeated { len, repeats } => even(len, (most / repeats).max(16.min(DEEPEST / repeats)), 16).repeated(repeats),
             Self::Pixels(dims) => Cuts::boxes(&dims, most.max(1)),
         }
     }
@@ -118,7 +118,9 @@ impl Problem {
             let cols = Cuts::even(self.cols, panels * panel, panel);
             let width = cols.size.next_multiple_of(lanes) * self.products;
             for splits in doublings(most_splits) {
-                let deepest = (cache / 2 / width).min(self.deepest.unwrap_or(DEEPEST));
+                // A block that is soon replaced leaves room for the source of the next.
+                let fits_whole = self.depth.total() <= (cache / 2 / width).min(DEEPEST);
+                let deepest = (cache / if fits_whole { 2 } else { crate::tune("BD", 4) } / width).min(self.deepest.unwrap_or(DEEPEST));
                 let per_split = self.depth.total().div_ceil(splits);
                 let depth =
                     self.depth.cut(per_split.div_ceil(per_split.div_ceil(deepest.max(1))).next_multiple_of(16), 16);

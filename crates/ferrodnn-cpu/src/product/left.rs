@@ -8,6 +8,7 @@ use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::Planner;
 use crate::surface::{Axes, Formula, Surface};
+use crate::wishes::Wishes;
 
 /// Some rows of the left factor, as [`Panels`](crate::kernels::Panels) takes them.
 #[derive(Clone, Copy)]
@@ -30,6 +31,9 @@ pub(crate) trait Left<E>: Send + Sync + 'static {
         rows: Range<usize>,
         depth: Range<usize>,
     ) -> Staged<'a, E>;
+
+    /// Lists the memory that staging will read.
+    unsafe fn wish(&self, frame: Frame, batch: usize, rows: Range<usize>, depth: Range<usize>, wishes: &mut Wishes);
 }
 
 /// A matrix. Unless its rows can be used where they are, it is copied in the order in which it lies.
@@ -65,6 +69,12 @@ impl<E: Cell> Matrix<E> {
 }
 
 impl<E: Cell> Left<E> for Matrix<E> {
+    unsafe fn wish(&self, frame: Frame, batch: usize, rows: Range<usize>, depth: Range<usize>, wishes: &mut Wishes) {
+        let (rows, cols) = if self.is_column_major { (depth, rows) } else { (rows, depth) };
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.reader.wish(frame, batch, rows, cols, wishes) }
+    }
+
     unsafe fn stage<'a>(
         &'a self,
         frame: Frame<'a>,

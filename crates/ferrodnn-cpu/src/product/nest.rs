@@ -7,10 +7,11 @@ use ferrodnn_ir::{Routing, View};
 use super::right::Block;
 use super::{Blocking, Epilogue, Left, MOST_PRODUCTS, Results, Right, Staged};
 use crate::cuts::{chunks, shifted, unflatten};
-use crate::kernels::{Ahead, Multiplier, Panels, Tile};
+use crate::kernels::{Multiplier, Panels};
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Planner, Run, Step};
+use crate::wishes::{Wishes, Wishlist};
 
 /// The sums in a strip: the epilogue should find them in the first-level cache.
 const STRIP_CELLS: usize = 4096;
@@ -29,16 +30,29 @@ pub(crate) struct Nest<E: 'static, L> {
     sums: Vec<Region<E>>,
     /// With these starts, each matrix of the batch sums over its own segment of the terms.
     segments: Option<View>,
+    wishlist: Wishlist,
 }
 
 /// A job at one piece of its terms.
+#[derive(Clone)]
 struct Visit {
+    job: usize,
     batch: usize,
     split: usize,
-    cols: Range<usize>,
+    block: usize,
+    /// The pieces of the rows.
+    chunk: Range<usize>,
     depth: Range<usize>,
-    is_first: bool,
+    /// The number of the piece, among the job's.
+    number: usize,
     is_last: bool,
+}
+
+impl Visit {
+    /// Tells apart the blocks of the right factor.
+    fn key(&self) -> [usize; 3] {
+        [self.batch, self.block, self.depth.start]
+    }
 }
 
 impl<E: Cell, L: Left<E>> Nest<E, L> {
@@ -60,7 +74,7 @@ impl<E: Cell, L: Left<E>> Nest<E, L> {
         };
         let sums = factors.iter().map(|_| planner.scratch.local(rows * pitch)).collect();
         let results = Results::new(planner, epilogue, factors.len(), blocking.splits.count());
-        Self { title, multiplier, blocking, factors, results, strip, sums, segments: None }
+        Self { title, multiplier, blocking, factors, results, strip, sums, segments: None, wishlist: Wishlist::new(planner) }
     }
 
     /// The blocking must have one split, and the right factor may not be packed ahead.
@@ -68,92 +82,102 @@ impl<E: Cell, L: Left<E>> Nest<E, L> {
         Self { segments: starts.cloned(), ..self }
     }
 
+    unsafe fn visit(&self, frame: Frame, job: usize, number: usize) -> Visit {
+        let Blocking { batch, cols, chunks, depth, splits, .. } = self.blocking;
+        let [batch, split, block, chunk] = unflatten(job, [batch, splits.count(), cols.count(), chunks.count()]);
+        let (depth, is_last) = match &self.segments {
+            Some(starts) => {
+                // SAFETY: the starts are an input of the step.
+                let terms = Routing::segment(batch, starts, depth.len, unsafe { frame.integers() });
+                let start = terms.start + number * depth.size;
+                (start..terms.end.min(start + depth.size), start + depth.size >= terms.end)
+            }
+            None => (depth.piece(splits.piece(split).start + number), number + 1 == splits.piece(split).len()),
+        };
+        Visit { job, batch, split, block, chunk: chunks.piece(chunk), depth, number, is_last }
+    }
+
+    /// The visit that the thread is likely to make next.
+    unsafe fn after(&self, frame: Frame, &Visit { job, number, is_last, .. }: &Visit) -> Option<Visit> {
+        let (job, number) = if is_last { (job + 1, 0) } else { (job, number + 1) };
+        // SAFETY: the caller's promise is passed on.
+        (job < self.blocking.jobs()).then(|| unsafe { self.visit(frame, job, number) })
+    }
+
     /// Does a thread's jobs. Its packed blocks last from one to the next.
     unsafe fn work(&self, frame: Frame, jobs: &mut dyn Iterator<Item = usize>) {
-        let Blocking { batch, cols, chunks, depth, splits, .. } = self.blocking;
         let (mut packed, mut blocks) = (None, [None; MOST_PRODUCTS]);
-        for job in jobs {
-            let [batch, split, block, chunk] = unflatten(job, [batch, splits.count(), cols.count(), chunks.count()]);
-            // SAFETY: the starts are an input of the step.
-            let segment = self
-                .segments
-                .as_ref()
-                .map(|starts| Routing::segment(batch, starts, depth.len, unsafe { frame.integers() }));
-            let pieces =
-                segment.as_ref().map_or(splits.piece(split), |terms| 0..terms.len().div_ceil(depth.size).max(1));
-            for piece in pieces.clone() {
-                let depth = match &segment {
-                    Some(terms) => {
-                        terms.start + piece * depth.size..terms.end.min(terms.start + (piece + 1) * depth.size)
-                    }
-                    None => depth.piece(piece),
-                };
-                // SAFETY: the pieces are those of the blocking, and the job's results are its own.
-                unsafe {
-                    if packed.replace((batch, block, piece)) != Some((batch, block, piece)) {
+        // SAFETY: the pieces are those of the blocking, and each job's results are its own.
+        unsafe {
+            let wishes = &mut self.wishlist.open(frame);
+            for job in jobs {
+                let mut upcoming = Some(self.visit(frame, job, 0));
+                while let Some(visit) = upcoming.take_if(|visit| visit.job == job) {
+                    if packed.replace(visit.key()) != Some(visit.key()) {
                         for ((_, right), slot) in self.factors.iter().zip(&mut blocks) {
-                            *slot = Some(right.block(frame, batch, block, depth.clone()));
+                            *slot = Some(right.block(frame, visit.batch, visit.block, visit.depth.clone()));
                         }
                     }
-                    let (is_first, is_last) = (piece == pieces.start, piece + 1 == pieces.end);
-                    self.visit(
-                        frame,
-                        &Visit { batch, split, cols: cols.piece(block), depth, is_first, is_last },
-                        chunk,
-                        &blocks,
-                    );
-                }
-            }
-        }
-    }
-
-    unsafe fn visit(&self, frame: Frame, visit: &Visit, chunk: usize, blocks: &[Option<Block<E>>]) {
-        let Visit { batch, split, ref cols, ref depth, is_first, is_last } = *visit;
-        let (cuts, pitch) = (self.blocking.rows, cols.len().next_multiple_of(self.multiplier.kernels.lanes()));
-        let mut staged = [None; MOST_PRODUCTS];
-        for (number, rows) in self.blocking.chunks.piece(chunk).map(|piece| cuts.piece(piece)).enumerate() {
-            // SAFETY: the caller vouches for the pieces, and the sums have room for a strip or a chunk, as is needed.
-            unsafe {
-                for ((left, _), slot) in self.factors.iter().zip(&mut staged) {
-                    *slot = Some(left.stage(frame, batch, rows.clone(), depth.clone()));
-                }
-                for strip in chunks(0..rows.len() * cuts.repeats, self.strip) {
-                    let first = if self.blocking.keeps_sums() { number * cuts.most() + strip.start } else { 0 };
-                    let is_plain = is_first && is_last && cuts.repeats == 1;
-                    let output = is_plain
-                        .then(|| self.results.in_place(frame, batch, &shifted(&strip, rows.start), cols.start))
-                        .flatten();
-                    let sums = |product: usize| {
-                        output.unwrap_or_else(|| frame.tile(&self.sums[product], pitch).from(first, 0))
-                    };
-                    for (product, (left, &right)) in staged.iter().flatten().zip(blocks.iter().flatten()).enumerate() {
-                        self.multiply(Staged { rows: &left.rows[strip.clone()], ..*left }, right, sums(product), visit);
-                    }
-                    if is_last && output.is_none() {
-                        for (at, rows) in cuts.spans(rows.clone(), strip) {
-                            self.results
-                                .deliver(frame, split, batch, rows, cols.clone(), &|product| sums(product).from(at, 0));
+                    upcoming = self.after(frame, &visit);
+                    for piece in visit.chunk.clone() {
+                        wishes.clear();
+                        match &upcoming {
+                            _ if piece + 1 < visit.chunk.end => self.wish(frame, &visit, piece + 1, false, wishes),
+                            Some(next) => self.wish(frame, next, next.chunk.start, next.key() != visit.key(), wishes),
+                            None => {}
                         }
+                        self.take_rows(frame, &visit, piece, &blocks, wishes);
                     }
                 }
             }
         }
     }
 
-    #[inline]
-    unsafe fn multiply(
-        &self,
-        Staged { rows, runs, run_len, step }: Staged<E>,
-        right: Block<E>,
-        sums: Tile<E>,
-        visit: &Visit,
-    ) {
-        for (number, cols) in chunks(0..visit.cols.len(), self.blocking.panel).enumerate() {
-            let (b, c, cols) = (right.panel(number), sums.from(0, cols.start), cols.len());
-            let panels =
-                Panels { rows, runs, run_len, step, b, c, cols, accumulate: !visit.is_first, ahead: Ahead::NOTHING };
-            // SAFETY: the caller's promise is passed on.
-            unsafe { self.multiplier.multiply(&panels) };
+    unsafe fn wish(&self, frame: Frame, visit: &Visit, piece: usize, needs_blocks: bool, wishes: &mut Wishes) {
+        let (cuts, rows) = (self.blocking.rows, self.blocking.rows.piece(piece));
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            for (left, right) in self.factors.iter().filter(|_| !visit.depth.is_empty()) {
+                left.wish(frame, visit.batch, rows.clone(), visit.depth.clone(), wishes);
+                if needs_blocks {
+                    right.wish(frame, visit.batch, visit.block, visit.depth.clone(), wishes);
+                }
+            }
+            for (_, rows) in cuts.spans(rows.clone(), 0..rows.len() * cuts.repeats).filter(|_| visit.is_last) {
+                self.results.wish(frame, visit.batch, rows, self.blocking.cols.piece(visit.block), wishes);
+            }
+        }
+    }
+
+    unsafe fn take_rows(&self, frame: Frame, visit: &Visit, piece: usize, blocks: &[Option<Block<E>>], wishes: &mut Wishes) {
+        let Visit { batch, split, ref depth, number, is_last, .. } = *visit;
+        let (cuts, rows, cols) = (self.blocking.rows, self.blocking.rows.piece(piece), self.blocking.cols.piece(visit.block));
+        let (pitch, mut staged) = (cols.len().next_multiple_of(self.multiplier.kernels.lanes()), [None; MOST_PRODUCTS]);
+        // SAFETY: the caller vouches for the pieces, and the sums have room for a strip or a chunk, as is needed.
+        unsafe {
+            for ((left, _), slot) in self.factors.iter().zip(&mut staged) {
+                *slot = Some(left.stage(frame, batch, rows.clone(), depth.clone()));
+            }
+            let terms = self.multiplier.terms(rows.len() * cuts.repeats, cols.len(), depth.len() * self.blocking.depth.repeats);
+            wishes.spread_over(terms * self.factors.len());
+            for strip in chunks(0..rows.len() * cuts.repeats, self.strip) {
+                let first = if self.blocking.keeps_sums() { (piece - visit.chunk.start) * cuts.most() + strip.start } else { 0 };
+                let is_plain = number == 0 && is_last && cuts.repeats == 1;
+                let output = is_plain.then(|| self.results.in_place(frame, batch, &shifted(&strip, rows.start), cols.start)).flatten();
+                let sums = |product: usize| output.unwrap_or_else(|| frame.tile(&self.sums[product], pitch).from(first, 0));
+                for (product, (left, right)) in staged.iter().flatten().zip(blocks.iter().flatten()).enumerate() {
+                    let (rows, Staged { runs, run_len, step, .. }) = (&left.rows[strip.clone()], *left);
+                    for (panel, cols) in chunks(0..cols.len(), self.blocking.panel).enumerate() {
+                        let (b, c, cols) = (right.panel(panel), sums(product).from(0, cols.start), cols.len());
+                        self.multiplier.multiply(&Panels { rows, runs, run_len, step, b, c, cols, accumulate: number > 0 }, wishes);
+                    }
+                }
+                if is_last && output.is_none() {
+                    for (at, rows) in cuts.spans(rows.clone(), strip) {
+                        self.results.deliver(frame, split, batch, rows, cols.clone(), &|product| sums(product).from(at, 0));
+                    }
+                }
+            }
         }
     }
 }

@@ -9,7 +9,8 @@ use crate::kernels::{Extent, Function, Kernels, Operand, Tile};
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Planner, Run};
-use crate::surface::{Axes, Ports, Surface};
+use crate::surface::{Axes, Pace, Ports, Surface};
+use crate::wishes::Wishes;
 
 /// Code over a result, and how that is seen as a batch of matrices.
 #[derive(Clone)]
@@ -36,7 +37,7 @@ impl<E: Cell> Results<E> {
         let copies = if splits > 1 { products * splits } else { 0 };
         Self {
             kernels: E::kernels(planner.isa),
-            epilogue: Surface::epilogue(planner, epilogue.dims, epilogue.body, &epilogue.axes),
+            epilogue: Surface::epilogue(planner, epilogue.dims, epilogue.body, &epilogue.axes, Pace::Arithmetic),
             sizes,
             products,
             splits,
@@ -49,6 +50,14 @@ impl<E: Cell> Results<E> {
     pub unsafe fn in_place(&self, frame: Frame, batch: usize, rows: &Range<usize>, col: usize) -> Option<Tile<E>> {
         // SAFETY: the caller vouches for the frame.
         (self.products * self.splits == 1).then(|| unsafe { self.epilogue.whole_in_place(frame, batch, rows, col) })?
+    }
+
+    /// Lists the memory that delivering a rectangle will touch. The frame must be of this step.
+    pub unsafe fn wish(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, wishes: &mut Wishes) {
+        if self.splits == 1 {
+            // SAFETY: the caller's promise is passed on.
+            unsafe { self.epilogue.wish(frame, batch, rows, cols, wishes) }
+        }
     }
 
     fn partial(&self, frame: Frame, split: usize, product: usize, [batch, row, col]: [usize; 3]) -> Tile<E> {

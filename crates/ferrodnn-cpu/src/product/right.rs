@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use super::Blocking;
 use crate::cuts::{Cuts, chunks, unflatten};
-use crate::kernels::{Extent, Tile};
+use crate::kernels::{Extent, Strided, Tile};
 use crate::scratch::{Aligned, Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Planner, Run};
 use crate::surface::{Axes, Formula, Surface};
+use crate::wishes::Wishes;
 
 /// Rows this many cells apart, or fewer, stream from the cache as well as packed ones do.
 const COMPACT_PITCH: usize = 128;
@@ -130,6 +131,21 @@ impl<E: Cell> Right<E> {
                         None => self.pack(frame, batch, cols, depth, frame.at(block)),
                     }
                 }
+            }
+        }
+    }
+
+    /// Lists the memory that getting a [`block`](Self::block) will read.
+    pub(super) unsafe fn wish(&self, frame: Frame, batch: usize, cols: usize, depth: Range<usize>, wishes: &mut Wishes) {
+        let rows = depth.len() * self.depth.repeats;
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            if let Home::Constant(_) = self.home {
+                let extent = Extent { rows: rows * self.cols.piece(cols).len().div_ceil(self.panel), cols: self.panel };
+                return wishes.add(Strided::of(self.block(frame, batch, cols, depth).first), extent);
+            }
+            for (_, terms) in self.depth.spans(depth, 0..rows) {
+                self.reader.wish(frame, batch, terms, self.cols.piece(cols), wishes);
             }
         }
     }

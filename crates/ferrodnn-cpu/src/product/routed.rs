@@ -6,11 +6,12 @@ use ferrodnn_ir::{Contract, Product, Routing};
 
 use super::{Blocking, Right};
 use crate::cuts::{Cuts, chunks};
-use crate::kernels::{Ahead, Multiplier, Panels, Tile};
+use crate::kernels::{Multiplier, Panels, Tile};
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Planner, Run, Step};
-use crate::surface::{Axes, Formula, Surface};
+use crate::surface::{Axes, Formula, Pace, Surface};
+use crate::wishes::Wishes;
 
 /// The rows that are gathered at once.
 const ROWS: usize = 96;
@@ -60,7 +61,7 @@ pub(crate) fn plan<E: Cell>(planner: &mut Planner, contract: &Contract, routing:
         multiplier,
         blocking,
         experts: Right::new(planner, &Formula::of(&b.view), &Axes::new([0], [1], [2]), &blocking),
-        writer: Surface::epilogue(planner, &contract.dims, &contract.epilogue, &matrix),
+        writer: Surface::epilogue(planner, &contract.dims, &contract.epilogue, &matrix, Pace::Arithmetic),
         routes: planner.scratch.local(ROWS),
         gathered: planner.scratch.local(if reader.is_direct() { 0 } else { ROWS * depth.size }),
         starts: planner.scratch.local(ROWS),
@@ -108,8 +109,7 @@ impl<E: Cell> Routed<E> {
                                 c: sums.from(0, cols.start),
                                 cols: cols.len(),
                                 accumulate: terms.start > 0,
-                                ahead: Ahead::NOTHING,
-                            });
+                                }, &mut Wishes::default());
                         }
                     }
                     for (at, &(_, destination)) in routes.iter().enumerate() {

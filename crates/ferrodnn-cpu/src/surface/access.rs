@@ -22,12 +22,14 @@ pub(super) struct Access {
     pub view: View,
     /// The size of the tensor.
     pub bytes: usize,
+    /// Whether it is stored past the caches.
+    pub is_streamed: bool,
     row_axis: usize,
 }
 
 impl Access {
     pub fn new(view: &View, row_axis: usize) -> Self {
-        Self { view: view.clone(), bytes: view.data_type.bytes(view.span()), row_axis }
+        Self { view: view.clone(), bytes: view.data_type.bytes(view.span()), is_streamed: false, row_axis }
     }
 
     pub fn row_stride(&self) -> usize {

@@ -5,6 +5,9 @@ use ferrodnn_ir::{Binary, Body, Kind, Op, Precision, Reduction, Scalar, Store, V
 use super::access::Access;
 use crate::kernels::{Along, Function, cell};
 use crate::simd::Cell;
+use crate::wishes::FETCHED_BYTES;
+
+const STREAMED_BYTES: usize = 16 << 20;
 
 /// Whether a value changes from row to row of a tile, and from column to column. Only what changes is computed.
 ///
@@ -133,6 +136,25 @@ impl<E: Cell> Code<E> {
         }
         code.simplify();
         code
+    }
+
+    /// Stores the tensors that will have left the caches before they are read past them.
+    pub fn stream_large_stores(&mut self) {
+        for (_, sink) in &mut self.sinks {
+            if let Sink::Store(access) = sink {
+                access.is_streamed = access.bytes >= STREAMED_BYTES;
+            }
+        }
+    }
+
+    /// The tensors that pass through the caches at every point, and are too large to stay there.
+    pub fn traffic(&self) -> Vec<Access> {
+        let loads = self.instructions.iter().filter_map(|instruction| match instruction {
+            Instruction { source: Source::Tensor(access) | Source::Load(access), shape: Shape::FULL } => Some(access),
+            _ => None,
+        });
+        let stores = self.sinks.iter().filter_map(|(_, sink)| if let Sink::Store(access) = sink { Some(access) } else { None });
+        loads.chain(stores).filter(|access| access.bytes >= FETCHED_BYTES && !access.is_streamed).cloned().collect()
     }
 
     fn access(&self, view: &View) -> Access {

@@ -5,7 +5,7 @@ use ferrodnn_ir::{Kind, Scalar};
 use super::Ports;
 use super::access::{self, Access, Spot};
 use super::code::{Code, Instruction, Shape, Sink, Source};
-use super::stages::{Home, Slot, Stage, Stages, is_streamed};
+use super::stages::{Home, Slot, Stage, Stages};
 use crate::kernels::{Along, Chain, Extent, Fold, Kernels, Operand, Tile, cell};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
@@ -114,7 +114,7 @@ impl<E: Cell> Machine<E> {
     #[inline]
     unsafe fn store(&self, frame: Frame, spot: &Spot, value: Operand<E>, access: &Access) {
         // SAFETY: the caller's promise is passed on.
-        unsafe { access::store(self.kernels, value, access.strided(frame, spot.index), spot.extent, is_streamed(access)) }
+        unsafe { access::store(self.kernels, value, access.strided(frame, spot.index), spot.extent, access.is_streamed) }
     }
 
     #[inline]

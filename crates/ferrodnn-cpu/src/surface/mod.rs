@@ -16,15 +16,27 @@ use ferrodnn_ir::{Body, Kind, Op, Store, View};
 pub(crate) use code::{Given, Output, Shape, needs_doubles};
 pub(crate) use formula::{Formula, as_pairs};
 
-use self::access::Spot;
+use self::access::{Access, Spot};
 use self::machine::Machine;
 use crate::kernels::{Extent, Tile};
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::Planner;
+use crate::wishes::Wishes;
 
-/// A page of `f32` cells: the processor does not fetch ahead across pages.
-pub(crate) const USUAL_LEAD: usize = 1024;
+/// What limits a surface's speed, and so how it treats memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pace {
+    /// Arithmetic between its calls, during which the caller has its [wishes](Surface::wish) fetched.
+    Arithmetic,
+    /// Memory. It fetches this many cells ahead by itself, and streams its large stores.
+    Memory { lead: usize },
+}
+
+impl Pace {
+    /// A page of `f32` cells ahead: the processor does not look across pages.
+    pub const STREAMING: Self = Self::Memory { lead: 1024 };
+}
 
 /// The axes of a space that number its matrices, their rows and their columns, each in row-major order.
 #[derive(Clone, Debug, Default)]
@@ -60,8 +72,7 @@ pub(crate) struct Task<'a> {
     pub body: &'a Body,
     pub given: Vec<Given>,
     pub outputs: Vec<Output>,
-    /// How many cells ahead its tensors are fetched; 0 leaves that to the processor.
-    pub lead: usize,
+    pub pace: Pace,
 }
 
 /// The caller's tiles, by number. Each starts at the first row and column of the rectangle.
@@ -74,11 +85,12 @@ pub(crate) struct Surface<E: 'static> {
     widest: usize,
     machine: Machine<E>,
     index: Region<usize>,
+    traffic: Vec<Access>,
 }
 
 impl<E: Cell> Surface<E> {
     pub fn new(planner: &mut Planner, task: Task, axes: &Axes) -> Self {
-        let Task { dims, body, given, outputs, lead } = task;
+        let Task { dims, body, given, outputs, pace } = task;
         let stores = outputs
             .iter()
             .filter_map(|output| if let Output::Store(store) = output { Some(store.clone()) } else { None });
@@ -107,25 +119,30 @@ impl<E: Cell> Surface<E> {
         let dims: Vec<usize> = joined.iter().map(|&(size, _)| size).collect();
         let body =
             body.reindexed(&dims, |strides| pick(strides, 0), |blocks| pick(blocks, 1)).expect("picking cannot fail");
-        let code = code::Code::new(&body, groups[1].end - 1, &given, &outputs);
-        Self { index: planner.scratch.local(dims.len()), dims, groups, widest: usize::MAX, machine: Machine::new(planner, code, lead) }
+        let mut code = code::Code::new(&body, groups[1].end - 1, &given, &outputs);
+        let mut lead = 0;
+        if let Pace::Memory { lead: cells } = pace {
+            code.stream_large_stores();
+            lead = cells;
+        }
+        Self { traffic: code.traffic(), index: planner.scratch.local(dims.len()), dims, groups, widest: usize::MAX, machine: Machine::new(planner, code, lead) }
     }
 
     /// The surface whose [`read`](Self::read) gives a formula's values.
     pub fn reader(planner: &mut Planner, formula: &Formula, axes: &Axes) -> Self {
         let task =
-            Task { dims: &formula.dims, body: &formula.body, given: Vec::new(), outputs: vec![formula.output.clone()], lead: 0 };
+            Task { dims: &formula.dims, body: &formula.body, given: Vec::new(), outputs: vec![formula.output.clone()], pace: Pace::Arithmetic };
         Self::new(planner, task, axes)
     }
 
     /// The surface that makes a body's stores, with each [`Op::Product`] from the port of that number.
-    pub fn epilogue(planner: &mut Planner, dims: &[usize], body: &Body, axes: &Axes) -> Self {
+    pub fn epilogue(planner: &mut Planner, dims: &[usize], body: &Body, axes: &Axes, pace: Pace) -> Self {
         let given = body.ops.iter().enumerate().filter_map(|(value, op)| match *op {
             Op::Product(port) => Some(Given { value, port, shape: Shape::FULL }),
             _ => None,
         });
         let outputs = body.stores.iter().cloned().map(Output::Store).collect();
-        Self::new(planner, Task { dims, body, given: given.collect(), outputs, lead: USUAL_LEAD }, axes)
+        Self::new(planner, Task { dims, body, given: given.collect(), outputs, pace }, axes)
     }
 
     /// The surface whose [`write`](Self::write) stores floats in a view.
@@ -133,7 +150,7 @@ impl<E: Cell> Surface<E> {
         let mut body = Body { ops: vec![Op::Product(0)], ..Body::default() };
         let value = body.cast(0, Kind::of(view.data_type));
         body.stores.push(Store { view: view.clone(), value, across_rows: false });
-        Self::epilogue(planner, &view.dims, &body, axes)
+        Self::epilogue(planner, &view.dims, &body, axes, Pace::Arithmetic)
     }
 
     /// The same surface, worked on in tiles of at most this many columns, and so of more rows.
@@ -165,10 +182,26 @@ impl<E: Cell> Surface<E> {
     /// The frame must be of the step that this was planned for, the rectangle lie in the matrix, and the ports cover it.
     /// What is stored must be this thread's alone.
     pub unsafe fn apply(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, ports: Ports<E>) {
-        if cols.is_empty() {
+        let most = self.machine.largest(self.widest.min(cols.len()).min(self.dims[self.dims.len() - 1]).max(1));
+        // SAFETY: each spot lies in the rectangle, for which the caller vouches, and fits the machine's registers.
+        unsafe { self.for_each_spot(frame, batch, rows, cols, most, |spot| self.machine.run(frame, spot, ports)) }
+    }
+
+    /// Lists the memory that applying it to a rectangle will touch.
+    ///
+    /// # Safety
+    /// The frame must be of the step that this was planned for.
+    pub unsafe fn wish(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, wishes: &mut Wishes) {
+        if self.traffic.is_empty() {
             return;
         }
-        let most = self.machine.largest(self.widest.min(cols.len()).min(self.dims[self.dims.len() - 1]));
+        let add = |spot: &Spot| self.traffic.iter().for_each(|access| wishes.add(access.strided(frame, spot.index), spot.extent));
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.for_each_spot(frame, batch, rows, cols, Extent { rows: usize::MAX, cols: usize::MAX }, add) }
+    }
+
+    #[inline]
+    unsafe fn for_each_spot(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, most: Extent, mut visit: impl FnMut(&Spot)) {
         // SAFETY: the caller vouches for the frame.
         let index = unsafe { self.index(frame) };
         self.place(0, batch, index);
@@ -178,9 +211,7 @@ impl<E: Cell> Surface<E> {
             let mut col = 0;
             while col < cols.len() {
                 let width = self.place(2, cols.start + col, index).min(cols.len() - col).min(most.cols);
-                let spot = Spot { index, row, col, extent: Extent { rows: height, cols: width } };
-                // SAFETY: the spot lies in the rectangle, for which the caller vouches, and fits the machine's registers.
-                unsafe { self.machine.run(frame, &spot, ports) };
+                visit(&Spot { index, row, col, extent: Extent { rows: height, cols: width } });
                 col += width;
             }
             row += height;

@@ -6,12 +6,7 @@ use super::access::Access;
 use super::code::{Code, Instruction, Shape, Sink, Source};
 use crate::kernels::{Action, Along, Function, Link, Then};
 use crate::simd::Cell;
-
-/// A tensor of this many bytes will have left the caches before it is read, so it is stored past them.
-const STREAMED_BYTES: usize = 16 << 20;
-
-/// A smaller tensor is likely to be in cache already.
-const FETCHED_BYTES: usize = 1 << 20;
+use crate::wishes::FETCHED_BYTES;
 
 /// Where a value is.
 pub(super) enum Home<E> {
@@ -47,10 +42,6 @@ pub(super) struct Stages<E> {
     pub registers: usize,
     /// The slot whose value the last chain ends with.
     accumulator: Option<usize>,
-}
-
-pub(super) fn is_streamed(access: &Access) -> bool {
-    access.bytes >= STREAMED_BYTES
 }
 
 impl<E: Cell> Stages<E> {
@@ -126,7 +117,7 @@ impl<E: Cell> Stages<E> {
             (Sink::Port(port), Slot { home: home @ Home::Register(_), shape: Shape::FULL }) => return *home = Home::Port(port),
             (Sink::Port(port), _) => (Then::Store, Home::Port(port)),
             (Sink::Store(access), _) if access.holds_tiles::<E>() => {
-                (if is_streamed(&access) { Then::Stream } else { Then::Store }, Home::Tensor(access, 0))
+                (if access.is_streamed { Then::Stream } else { Then::Store }, Home::Tensor(access, 0))
             }
             (Sink::Store(access), _) => return self.stages.push(Stage::Store(value, access)),
             (Sink::Fold { port, reduction, kind, along }, _) => {

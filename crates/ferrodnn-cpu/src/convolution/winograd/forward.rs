@@ -10,12 +10,13 @@ use crate::convolution::Forward;
 use crate::convolution::direct::image_axes;
 use crate::convolution::geometry::Geometry;
 use crate::convolution::patch::offsets;
-use crate::cuts::{Cuts, chunks, unflatten};
-use crate::kernels::{Ahead, Grid, Multiplier, Panels, Transform};
+use crate::cuts::{Cuts, chunks, shifted, unflatten};
+use crate::kernels::{Grid, Multiplier, Panels, Transform};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Planner, Run, Step};
-use crate::surface::Surface;
+use crate::surface::{Pace, Surface};
+use crate::wishes::{Wishes, Wishlist};
 
 /// The tiles of a line that go through the epilogue at once.
 const TILES_PER_STRIP: usize = 7;
@@ -33,6 +34,9 @@ struct Winograd<E: 'static> {
     sums: Matrices<E>,
     strip: Region<E>,
     epilogue: Surface<E>,
+    wishlist: Wishlist,
+    /// Whether the transformed filter, and the transformed inputs, are too large to wait in the cache.
+    fetches: [bool; 2],
 }
 
 /// The bytes of scratch that a tile takes, with a panel of this width.
@@ -81,13 +85,15 @@ pub(in crate::convolution) fn plan<E: Cell>(
         rows: planner.scratch.local(boxes.size),
         sums: Matrices::new(planner, boxes.size, panel),
         strip: planner.scratch.local(OUTPUTS * OUTPUTS * TILES_PER_STRIP * panel),
-        epilogue: Surface::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes()),
+        epilogue: Surface::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes(), Pace::Arithmetic),
+ wishlist: Wishlist::new(planner),
+ fetches: [Filters::<E>::bytes(geometry) > planner.cache * crate::tune("FU", 6) / 8, size_of::<E>() * POINTS * spacing > planner.cache * crate::tune("FV", 4) / 8],
     };
     planner.add(step);
 }
 
 impl<E: Cell> Winograd<E> {
-    unsafe fn multiply(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize) {
+    unsafe fn multiply(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize, wishes: &mut Wishes) {
         let (inputs, sums, cols) = (self.inputs.points(frame), self.sums.points(frame), self.panels.piece(panel).len());
         let planes = self.geometry.sweeps[1].taps;
         for channels in self.filters.channels().pieces() {
@@ -97,8 +103,14 @@ impl<E: Cell> Winograd<E> {
                 let rows =
                     frame.list(&self.rows, starts.map(|at| inputs.first.at(0, at + channels.start).cast_const()));
                 let filter = self.filters.get(frame, group, panel, channels.clone());
-                let terms = planes * channels.len() * rows.len().div_ceil(self.multiplier.height(cols));
+                let terms = self.multiplier.terms(rows.len(), cols, planes * channels.len());
                 for (point, runs) in self.runs.chunks(planes).enumerate() {
+                    let share = wishes.pending().len() / (POINTS - point);
+                    let later = wishes.pending().len() - share;
+                    for (matrices, _) in [filter, inputs].iter().zip(self.fetches).filter(|&(_, fetches)| fetches && channels.len() == self.geometry.channels) {
+                        wishes.add_urgent(matrices.point(point + 1).start, matrices.spacing);
+                    }
+                    wishes.spread_over(terms * wishes.pending().len() / (wishes.pending().len() - later).max(1));
                     self.multiplier.multiply(&Panels {
                         rows,
                         runs,
@@ -108,37 +120,57 @@ impl<E: Cell> Winograd<E> {
                         c: sums.point(point),
                         cols: cols.next_multiple_of(self.multiplier.kernels.lanes()),
                         accumulate: channels.start > 0,
-                        ahead: Ahead::new(filter.point(point + 1).start, filter.spacing, terms),
-                    });
+                    }, wishes);
                 }
             }
         }
     }
 
-    unsafe fn finish(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize) {
-        let (kernels, features, [_, planes, height, width]) =
-            (self.multiplier.kernels, self.panels.piece(panel), self.geometry.pixels());
-        let vectors = features.len().div_ceil(kernels.lanes());
-        let (strip, line) = (frame.tile(&self.strip, vectors * kernels.lanes()), OUTPUTS * TILES_PER_STRIP);
-        let to = Grid {
-            start: strip.start,
-            row_step: line * strip.pitch,
-            col_step: strip.pitch,
-            tile_step: OUTPUTS * strip.pitch,
-        };
-        let lens = [0, 1, 2].map(|axis| tiles[axis].len());
-        for number in 0..lens.iter().product() {
+    /// Each line of a box's tiles: the first pixel of its first row of outputs, and how many rows it has.
+    fn lines(&self, tiles: &[Range<usize>; 4]) -> impl Iterator<Item = (usize, usize)> {
+        let ([_, planes, height, width], lens) = (self.geometry.pixels(), [0, 1, 2].map(|axis| tiles[axis].len()));
+        (0..lens.iter().product()).map(move |number| {
             let index = unflatten(number, lens);
             let [n, d, h] = [0, 1, 2].map(|axis| tiles[axis].start + index[axis]);
+            (((n * planes + d) * height + OUTPUTS * h) * width, OUTPUTS.min(height - OUTPUTS * h))
+        })
+    }
+
+    /// The pixels of some tiles, in one row of a line.
+    fn pixels(&self, first: usize, row: usize, tiles: &Range<usize>) -> Range<usize> {
+        let width = self.geometry.sweeps[3].outputs;
+        shifted(&(OUTPUTS * tiles.start..width.min(OUTPUTS * tiles.end)), first + row * width)
+    }
+
+    /// Starts a new list with a job's outputs and, if it is its box's last, the next box's inputs.
+    unsafe fn wish(&self, frame: Frame, [group, piece, panel]: [usize; 3], tiles: &[Range<usize>; 4], wishes: &mut Wishes) {
+        wishes.clear();
+        for (first, row) in self.lines(tiles).flat_map(|(first, rows)| (0..rows).map(move |row| (first, row))) {
+            // SAFETY: the caller vouches for the frame.
+            unsafe { self.epilogue.wish(frame, group, self.pixels(first, row, &tiles[3]), self.panels.piece(panel), wishes) };
+        }
+        if panel + 1 == self.panels.count() && piece + 1 < self.boxes.count() {
+            self.inputs.wish(frame, &self.inputs.box_of(&self.boxes.piece(piece + 1)), self.channels(group), wishes);
+        }
+    }
+
+    fn channels(&self, group: usize) -> Range<usize> {
+        group * self.geometry.channels..(group + 1) * self.geometry.channels
+    }
+
+    unsafe fn finish(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize) {
+        let (kernels, features) = (self.multiplier.kernels, self.panels.piece(panel));
+        let vectors = features.len().div_ceil(kernels.lanes());
+        let (strip, line) = (frame.tile(&self.strip, vectors * kernels.lanes()), OUTPUTS * TILES_PER_STRIP);
+        let to = Grid { start: strip.start, row_step: line * strip.pitch, col_step: strip.pitch, tile_step: OUTPUTS * strip.pitch };
+        for (number, (first, rows)) in self.lines(tiles).enumerate() {
             for run in chunks(tiles[3].clone(), TILES_PER_STRIP) {
                 let from = self.sums.points(frame).grid(number * tiles[3].len() + run.start - tiles[3].start, 0);
                 // SAFETY: the strip is the thread's, and the tiles' pixels, as far as the output has them, are the job's.
                 unsafe {
                     kernels.transform(Transform::Output, from, to, run.len(), vectors);
-                    for row in 0..OUTPUTS.min(height - OUTPUTS * h) {
-                        let first = ((n * planes + d) * height + OUTPUTS * h + row) * width;
-                        let pixels = first + OUTPUTS * run.start..first + width.min(OUTPUTS * run.end);
-                        self.epilogue.write(frame, group, pixels, features.clone(), strip.from(row * line, 0));
+                    for row in 0..rows {
+                        self.epilogue.write(frame, group, self.pixels(first, row, &run), features.clone(), strip.from(row * line, 0));
                     }
                 }
             }
@@ -162,19 +194,19 @@ impl<E: Cell> Step for Winograd<E> {
     }
 
     unsafe fn run(&self, run: &Run) {
-        let (counts, channels) =
-            ([self.geometry.groups, self.boxes.count(), self.panels.count()], self.geometry.channels);
+        let counts = [self.geometry.groups, self.boxes.count(), self.panels.count()];
         // SAFETY: the filter is whole before any job starts, and each job has its own pixels and channels of the output.
         unsafe {
             self.filters.begin(run);
             run.share(counts.iter().product(), |frame, jobs| {
-                let mut held = None;
+                let (mut held, wishes) = (None, &mut self.wishlist.open(frame));
                 for [group, piece, panel] in jobs.map(|job| unflatten(job, counts)) {
                     let tiles = self.inputs.box_of(&self.boxes.piece(piece));
                     if held.replace((group, piece)) != Some((group, piece)) {
-                        self.inputs.transform(frame, &tiles, group * channels..(group + 1) * channels);
+                        self.inputs.transform(frame, &tiles, self.channels(group));
                     }
-                    self.multiply(frame, group, &tiles, panel);
+                    self.wish(frame, [group, piece, panel], &tiles, wishes);
+ self.multiply(frame, group, &tiles, panel, wishes);
                     self.finish(frame, group, &tiles, panel);
                 }
             });

@@ -10,11 +10,12 @@ use crate::convolution::direct::filter_axes;
 use crate::convolution::geometry::{Geometry, Sweep};
 use crate::convolution::patch::offsets;
 use crate::cuts::{Cuts, chunks, shifted, unflatten};
-use crate::kernels::{Ahead, Grid, Multiplier, Panels, Transform};
+use crate::kernels::{Grid, Multiplier, Panels, Transform};
 use crate::product::{Epilogue, Results};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Planner, Run, Step};
+use crate::wishes::Wishlist;
 
 /// The input channels that are transformed back at once.
 const CHANNELS_PER_STRIP: usize = 16;
@@ -36,6 +37,7 @@ struct Winograd<E: 'static> {
     sums: Matrices<E>,
     strip: Region<E>,
     results: Results<E>,
+    wishlist: Wishlist,
 }
 
 pub(in crate::convolution) fn plan<E: Cell>(
@@ -74,6 +76,7 @@ pub(in crate::convolution) fn plan<E: Cell>(
         runs: planner.scratch.local(boxes.size),
         sums: Matrices::new(planner, planes * channels.size, width),
         strip: planner.scratch.local(TAPS * CHANNELS_PER_STRIP * width),
+        wishlist: Wishlist::new(planner),
         results: Results::new(
             planner,
             &Epilogue { dims: &dims, body: epilogue, axes: filter_axes() },
@@ -94,6 +97,12 @@ impl<E: Cell> Winograd<E> {
         unsafe {
             self.x.transform(frame, &tiles, channels.clone());
             self.dy.transform(frame, &tiles, features.clone());
+            let wishes = &mut self.wishlist.open(frame);
+            let next = self.x.box_of(&self.boxes.piece((piece + 1) % self.boxes.count()));
+            self.x.wish(frame, &next, channels.clone(), wishes);
+            self.dy.wish(frame, &next, features.clone(), wishes);
+            let terms = self.multiplier.terms(self.geometry.sweeps[1].taps * channels.len(), features.len(), n * d * h * w);
+            wishes.spread_over(POINTS * terms);
             let starts = offsets([1, 1, self.geometry.sweeps[1].taps, channels.len()], [0, 0, self.x.tap_step(), 1]);
             let rows = frame.list(&self.rows, starts.map(|at| x.first.at(0, at).cast_const()));
             for point in 0..POINTS {
@@ -111,8 +120,7 @@ impl<E: Cell> Winograd<E> {
                         c: sums.point(point).from(0, cols.start),
                         cols: cols.len(),
                         accumulate,
-                        ahead: Ahead::NOTHING,
-                    });
+                        }, wishes);
                 }
             }
         }

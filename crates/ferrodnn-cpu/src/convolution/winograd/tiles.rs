@@ -12,6 +12,7 @@ use crate::kernels::{Grid, Kernels, Tile, Transform};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::Planner;
+use crate::wishes::Wishes;
 
 /// The channels that are staged at once.
 const STAGED_CHANNELS: usize = 64;
@@ -109,6 +110,11 @@ impl<E: Cell> Tiles<E> {
     #[inline]
     pub fn points(&self, frame: Frame) -> Points<E> {
         self.matrices.points(frame)
+    }
+
+    /// Lists the memory that transforming will read.
+    pub fn wish(&self, frame: Frame, tiles: &[Range<usize>; 4], channels: Range<usize>, wishes: &mut Wishes) {
+        self.patch.wish(frame, tiles, channels, wishes);
     }
 
     /// # Safety

@@ -1,0 +1,106 @@
+//! Memory that a thread will need soon.
+//!
+//! A step alternates between moving tensors and multiplying, so by itself it leaves either the memory or the arithmetic
+//! idle. Instead it lists the cache lines of its next move, and the kernels fetch them a few at a time as they multiply.
+
+use crate::kernels::{Extent, Strided};
+use crate::scratch::{CACHE_LINE, Frame, Region};
+use crate::step::Planner;
+
+/// Any address in a cache line. It is only ever prefetched, so it need not be valid.
+pub(crate) type Line = *const u8;
+
+/// The most lines in a list, and the room before them for urgent ones.
+const LINES: usize = 8192;
+const URGENT_LINES: usize = 2048;
+
+/// A smaller tensor is likely to be in cache already.
+pub(crate) const FETCHED_BYTES: usize = 512 << 10;
+
+pub(crate) struct Wishlist(Region<Line>, bool);
+
+impl Wishlist {
+    pub fn new(planner: &mut Planner) -> Self {
+        Self(planner.scratch.local(URGENT_LINES + LINES), crate::tune("OFF", 0) == 1)
+    }
+
+    /// An empty list.
+    ///
+    /// # Safety
+    /// The frame must be of this step, and the thread have no other list open.
+    pub unsafe fn open<'a>(&self, frame: Frame<'a>) -> Wishes<'a> {
+        // SAFETY: the region is the thread's, and any bits are addresses.
+        let lines = unsafe { std::slice::from_raw_parts_mut(frame.at(&self.0), URGENT_LINES + LINES) };
+        Wishes { off: self.1, lines, next: URGENT_LINES, end: URGENT_LINES, pause: 0 }
+    }
+}
+
+/// A queue of lines. What does not fit is left out.
+#[derive(Default)]
+pub(crate) struct Wishes<'a> {
+    lines: &'a mut [Line],
+    off: bool,
+    next: usize,
+    end: usize,
+    /// The terms of a register tile that pass between two fetches, less one.
+    pause: usize,
+}
+
+impl Wishes<'_> {
+    /// Forgets the lines that were not fetched in time.
+    pub fn clear(&mut self) {
+        (self.next, self.end, self.pause) = (URGENT_LINES, URGENT_LINES, 0);
+    }
+
+    #[inline]
+    pub fn pending(&self) -> &[Line] {
+        &self.lines[self.next..self.end]
+    }
+
+    /// Paces the pending lines to last for this many terms of register tiles: fetches in a rush would hold those up.
+    pub fn spread_over(&mut self, terms: usize) {
+        self.pause = (terms / self.pending().len().max(1)).clamp(1, if self.off { 1 } else { 8 }) - 1;
+    }
+
+    /// The terms for each fetch.
+    #[inline]
+    pub fn spacing(&self) -> usize {
+        self.pause + 1
+    }
+
+    /// Drops all but the last `left` of the [pending](Self::pending) lines.
+    #[inline]
+    pub fn keep_last(&mut self, left: usize) {
+        self.next = self.end - left;
+    }
+
+    /// Adds a tile, if its elements are adjacent one way or the other.
+    pub fn add(&mut self, mut tile: Strided, Extent { mut rows, mut cols }: Extent) {
+        if tile.col_stride != 1 {
+            (tile, rows, cols) = (tile.transposed(), cols, rows);
+        }
+        let bits = tile.data_type.bits();
+        if tile.row_stride <= cols {
+            (rows, cols) = (1, (rows - 1) * tile.row_stride + cols);
+        }
+        for row in 0..if tile.col_stride == 1 { rows } else { 0 } {
+            let first = tile.buffer.wrapping_add(tile.index(row, 0) * bits / 8).cast_const();
+            let room = &mut self.lines[self.end..];
+            let count = (first.addr() % CACHE_LINE + cols * bits / 8).div_ceil(CACHE_LINE).min(room.len());
+            fill(&mut room[..count], first);
+            self.end += count;
+        }
+    }
+
+    /// Puts some adjacent cells before everything else.
+    pub fn add_urgent<E>(&mut self, first: *const E, len: usize) {
+        let count = (len * size_of::<E>()).div_ceil(CACHE_LINE).min(self.next);
+        self.next -= count;
+        fill(&mut self.lines[self.next..][..count], first.cast());
+    }
+}
+
+#[inline]
+fn fill(lines: &mut [Line], first: Line) {
+    lines.iter_mut().enumerate().for_each(|(at, line)| *line = first.wrapping_add(at * CACHE_LINE));
+}
