@@ -17,11 +17,11 @@ const URGENT_LINES: usize = 2048;
 /// A smaller tensor is likely to be in cache already.
 pub(crate) const FETCHED_BYTES: usize = 512 << 10;
 
-pub(crate) struct Wishlist(Region<Line>, bool);
+pub(crate) struct Wishlist(Region<Line>);
 
 impl Wishlist {
     pub fn new(planner: &mut Planner) -> Self {
-        Self(planner.scratch.local(URGENT_LINES + LINES), crate::tune("OFF", 0) == 1)
+        Self(planner.scratch.local(URGENT_LINES + LINES))
     }
 
     /// An empty list.
@@ -31,7 +31,7 @@ impl Wishlist {
     pub unsafe fn open<'a>(&self, frame: Frame<'a>) -> Wishes<'a> {
         // SAFETY: the region is the thread's, and any bits are addresses.
         let lines = unsafe { std::slice::from_raw_parts_mut(frame.at(&self.0), URGENT_LINES + LINES) };
-        Wishes { off: self.1, lines, next: URGENT_LINES, end: URGENT_LINES, pause: 0 }
+        Wishes { lines, next: URGENT_LINES, end: URGENT_LINES }
     }
 }
 
@@ -39,33 +39,19 @@ impl Wishlist {
 #[derive(Default)]
 pub(crate) struct Wishes<'a> {
     lines: &'a mut [Line],
-    off: bool,
     next: usize,
     end: usize,
-    /// The terms of a register tile that pass between two fetches, less one.
-    pause: usize,
 }
 
 impl Wishes<'_> {
     /// Forgets the lines that were not fetched in time.
     pub fn clear(&mut self) {
-        (self.next, self.end, self.pause) = (URGENT_LINES, URGENT_LINES, 0);
+        (self.next, self.end) = (URGENT_LINES, URGENT_LINES);
     }
 
     #[inline]
     pub fn pending(&self) -> &[Line] {
         &self.lines[self.next..self.end]
-    }
-
-    /// Paces the pending lines to last for this many terms of register tiles: fetches in a rush would hold those up.
-    pub fn spread_over(&mut self, terms: usize) {
-        self.pause = (terms / self.pending().len().max(1)).clamp(1, if self.off { 1 } else { 8 }) - 1;
-    }
-
-    /// The terms for each fetch.
-    #[inline]
-    pub fn spacing(&self) -> usize {
-        self.pause + 1
     }
 
     /// Drops all but the last `left` of the [pending](Self::pending) lines.

@@ -214,7 +214,6 @@ impl<E: Cell> Scores<E> {
             for (rows, keys) in [(&self.v, keys.clone()), (&self.k, keys.end..queries.keys.min(keys.end + keys.len()))] {
                 rows.wish(frame, queries.batch, self.head_of(rows, queries), keys, wishes);
             }
-            wishes.spread_over(self.multiplier.terms(keys.len(), self.width(queries), self.k.features() + self.v.features()));
             let block = self.k.fetch(frame, queries.batch, self.head_of(&self.k, queries), keys.clone(), spare);
             let block = Factor::of(block, keys.len(), spare.pitch);
             self.multiply(frame, block, frame.tile(&self.queries, self.pitch), scores, (self.width(queries), false), wishes);

@@ -109,7 +109,7 @@ pub(super) fn plan_gradient<E: Cell>(
         depth: Line::Pixels(geometry.pixels()),
         products: 1,
         tallest: 48 * geometry.taps(),
-        deepest: Some(crate::tune("TD", 256)),
+        deepest: Some(384),
         spread: (1.5 * geometry.spread()).min(1.0),
         staging: moving_cost(&Formula::of(x), &[4], &[3]),
         packing,

@@ -64,7 +64,7 @@ impl<E: Cell> Lanes<E> {
         let blocks = Cuts::even(groups, CHANNELS_PER_BLOCK / channels.max(features), groups_per_vector);
         let pitch = staggered::<E>(blocks.size * channels);
         let per_pixel = pitch as f64 * geometry.spread() * geometry.taps() as f64 + (blocks.size * features) as f64;
-        let fitting = ((planner.cache / crate::tune("LB", 6) / size_of::<E>()) as f64 / per_pixel) as usize;
+        let fitting = ((planner.cache / 3 / size_of::<E>()) as f64 / per_pixel) as usize;
         let boxes =
             Cuts::boxes(&geometry.pixels(), fitting.min((pixels * blocks.count()).div_ceil(4 * threads)).max(16));
         let patch = Patch::new(planner, x, &sweeps, boxes, pitch);
@@ -183,15 +183,15 @@ impl<E: Cell> Lanes<E> {
 struct Convolve<E: 'static> {
     lanes: Lanes<E>,
     filter: Surface<E>,
-direct: bool,
+
     epilogue: Surface<E>,
 }
 
 pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, Forward { geometry, x, filter, epilogue }: &Forward) {
     let step = Convolve::<E> {
-direct: crate::tune("LD", 1) == 1,        lanes: Lanes::new(planner, geometry, x),
+        lanes: Lanes::new(planner, geometry, x),
         filter: Surface::reader(planner, &Formula::of(filter), &filter_axes()),
-        epilogue: Surface::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes(), if crate::tune("LS", 0) == 1 { Pace::STREAMING } else { Pace::Arithmetic }),
+        epilogue: Surface::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes(), Pace::Memory { lead: 0 }),
     };
     planner.add(step);
 }
@@ -216,7 +216,7 @@ impl<E: Cell> Step for Convolve<E> {
                     }
                 }
                 let features = lanes.features(&blocks.piece(block));
-                let output = self.epilogue.whole_in_place(frame, 0, &pixels, features.start).filter(|_| self.direct);
+                let output = self.epilogue.whole_in_place(frame, 0, &pixels, features.start);
                 let y = output.unwrap_or_else(|| frame.tile(&lanes.y, features.len()));
                 lanes.wish(frame, block, job % boxes.count() + 1, &self.epilogue, wishes);
                 lanes.sweep(frame, block, &pixels, y, wishes, |job| lanes.kernels.convolve_lanes(job));

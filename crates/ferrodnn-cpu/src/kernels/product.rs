@@ -63,11 +63,6 @@ impl<E: Cell> Multiplier<E> {
         most_rows::<E>(self.kernels.registers(), cols.min(self.width()).div_ceil(self.kernels.lanes()))
     }
 
-    /// The terms of register tiles in a product of this size.
-    pub fn terms(self, rows: usize, cols: usize, depth: usize) -> usize {
-        rows.div_ceil(self.height(cols)) * cols.div_ceil(self.width()) * depth
-    }
-
     /// # Safety
     /// As for [`Kernels`].
     #[inline]
@@ -115,7 +110,7 @@ macro_rules! by_register_tiles {
         while !panels.rows.is_empty() {
             let (height, rows) = next_tiles(panels.rows.len(), tallest);
             let tiles = Panels { rows: &panels.rows[..rows], ..panels };
-            let lines = ($wishes.pending(), $wishes.spacing());
+            let lines = $wishes.pending();
             let left = by_register_tiles!(@choose $S, $token, $s, tiles, lines, $mul_add, (height, vectors),
                 8 1, 8 2, 8 3, 6 1, 6 2, 6 3, 6 4, 5 1, 5 2, 5 3, 5 4, 4 1, 4 2, 4 3, 4 4, 3 1, 3 2, 3 3, 3 4, 2 1, 2 2, 2 3, 2 4, 1 1, 1 2, 1 3, 1 4);
             $wishes.keep_last(left);
@@ -149,17 +144,17 @@ unsafe fn multiply_pairs(panels: &Panels<f32>, wishes: &mut Wishes) {
     unsafe { by_register_tiles!(Avx512, token, token.simd(), panels, wishes, mul_add) }
 }
 
-/// Multiplies whole tiles of `ROWS`, and fetches a line every `spacing` terms. Says how many lines are left.
+/// Multiplies whole tiles of `ROWS`, and fetches a line with each term. Says how many lines are left.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
 unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
     s: S,
     panels: &Panels<S::Cell>,
-    (mut lines, spacing): (&[Line], usize),
+    mut lines: &[Line],
     mul_add: impl Fn(S::Vector, S::Vector, S::Vector) -> S::Vector,
 ) -> usize {
     let Panels { rows, runs, run_len, step, b, c, cols, accumulate } = *panels;
-    let (tiles, fetches) = (rows.as_chunks::<ROWS>().0, run_len / spacing);
+    let tiles = rows.as_chunks::<ROWS>().0;
     for (tile, &rows) in tiles.iter().enumerate() {
         let c = c.from(tile * ROWS, 0);
         let (mut sums, mut b_row) = ([[s.constant(0.0); VECTORS]; ROWS], b.start);
@@ -184,12 +179,12 @@ unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
                     },
                 );
                 let now;
-                (now, lines) = lines.split_at(fetches.min(lines.len()));
+                (now, lines) = lines.split_at(run_len.min(lines.len()));
                 for &line in now {
                     prefetch(line);
- for _ in 0..spacing { add_term(); }
+ add_term();
                 }
-                for _ in now.len() * spacing..run_len {
+                for _ in now.len()..run_len {
                     add_term();
                 }
             }

@@ -120,7 +120,7 @@ impl Problem {
             for splits in doublings(most_splits) {
                 // A block that is soon replaced leaves room for the source of the next.
                 let fits_whole = self.depth.total() <= (cache / 2 / width).min(DEEPEST);
-                let deepest = (cache / if fits_whole { 2 } else { crate::tune("BD", 4) } / width).min(self.deepest.unwrap_or(DEEPEST));
+                let deepest = (cache / if fits_whole { 2 } else { 4 } / width).min(self.deepest.unwrap_or(DEEPEST));
                 let per_split = self.depth.total().div_ceil(splits);
                 let depth =
                     self.depth.cut(per_split.div_ceil(per_split.div_ceil(deepest.max(1))).next_multiple_of(16), 16);

@@ -158,8 +158,6 @@ impl<E: Cell, L: Left<E>> Nest<E, L> {
             for ((left, _), slot) in self.factors.iter().zip(&mut staged) {
                 *slot = Some(left.stage(frame, batch, rows.clone(), depth.clone()));
             }
-            let terms = self.multiplier.terms(rows.len() * cuts.repeats, cols.len(), depth.len() * self.blocking.depth.repeats);
-            wishes.spread_over(terms * self.factors.len());
             for strip in chunks(0..rows.len() * cuts.repeats, self.strip) {
                 let first = if self.blocking.keeps_sums() { (piece - visit.chunk.start) * cuts.most() + strip.start } else { 0 };
                 let is_plain = number == 0 && is_last && cuts.repeats == 1;

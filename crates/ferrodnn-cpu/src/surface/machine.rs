@@ -70,7 +70,7 @@ impl<E: Cell> Machine<E> {
     #[inline]
     pub fn direct(&self) -> Option<&Access> {
         match &self.work {
-            Work::Read(access, _) | Work::Write(_, access) => Some(access).filter(|access| access.holds_tiles::<E>()),
+            Work::Read(access, _) | Work::Write(_, access) => Some(access).filter(|access| access.holds_tiles::<E>() && !access.is_streamed),
             Work::Stages { .. } => None,
         }
     }

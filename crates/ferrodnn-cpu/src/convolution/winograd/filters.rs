@@ -51,7 +51,7 @@ impl<E: Cell> Filters<E> {
         let len = geometry.groups * panels.count() * POINTS * Points::<E>::spacing(planes * geometry.channels, pitch);
         let home = if planner.is_constant(&formula) {
             Home::Constant(Aligned::new::<E>(len))
-        } else if uses > crate::tune("SH", 1) && len * size_of::<E>() <= planner.allowance() {
+        } else if uses > 1 && len * size_of::<E>() <= planner.allowance() {
             Home::Shared(planner.scratch.shared(len))
         } else {
             Home::Local(Matrices::new(planner, planes * CHANNELS, pitch))

@@ -62,14 +62,14 @@ pub(in crate::convolution) fn plan<E: Cell>(
     // A small filter stays in the cache beside a small box. A large one has to pass through it for each box.
     let wanted = match (planner.cache * 7 / 8).checked_sub(Filters::<E>::bytes(geometry)) {
         Some(spare) if spare >= 12 * tile_bytes::<E>(geometry, panel) => {
-            (spare / tile_bytes::<E>(geometry, panel)).min(48)
+            (spare / tile_bytes::<E>(geometry, panel)).min(32)
         }
-        _ => crate::tune("T", 48),
+        _ => 32,
     };
     let all: usize = counts.iter().product();
     let for_threads = (all * geometry.groups * panels.count() / threads).max(super::FEWEST_TILES);
     let boxes =
-        Cuts::boxes(&counts, crate::tune("TT", wanted).min(for_threads).min(most_tiles::<E>(planner, geometry)));
+        Cuts::boxes(&counts, wanted.min(for_threads).min(most_tiles::<E>(planner, geometry)));
     planner.dismiss_beyond(geometry.groups * boxes.count() * panels.count());
 
     let inputs = Tiles::new(planner, x, &tiled(geometry.sweeps, INPUTS), boxes, staggered::<E>(geometry.channels));
@@ -87,7 +87,7 @@ pub(in crate::convolution) fn plan<E: Cell>(
         strip: planner.scratch.local(OUTPUTS * OUTPUTS * TILES_PER_STRIP * panel),
         epilogue: Surface::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes(), Pace::Arithmetic),
  wishlist: Wishlist::new(planner),
- fetches: [Filters::<E>::bytes(geometry) > planner.cache * crate::tune("FU", 6) / 8, size_of::<E>() * POINTS * spacing > planner.cache * crate::tune("FV", 4) / 8],
+ fetches: [Filters::<E>::bytes(geometry) > planner.cache * 3 / 4, size_of::<E>() * POINTS * spacing > planner.cache / 2],
     };
     planner.add(step);
 }
@@ -103,14 +103,10 @@ impl<E: Cell> Winograd<E> {
                 let rows =
                     frame.list(&self.rows, starts.map(|at| inputs.first.at(0, at + channels.start).cast_const()));
                 let filter = self.filters.get(frame, group, panel, channels.clone());
-                let terms = self.multiplier.terms(rows.len(), cols, planes * channels.len());
                 for (point, runs) in self.runs.chunks(planes).enumerate() {
-                    let share = wishes.pending().len() / (POINTS - point);
-                    let later = wishes.pending().len() - share;
                     for (matrices, _) in [filter, inputs].iter().zip(self.fetches).filter(|&(_, fetches)| fetches && channels.len() == self.geometry.channels) {
                         wishes.add_urgent(matrices.point(point + 1).start, matrices.spacing);
                     }
-                    wishes.spread_over(terms * wishes.pending().len() / (wishes.pending().len() - later).max(1));
                     self.multiplier.multiply(&Panels {
                         rows,
                         runs,

@@ -47,14 +47,15 @@ pub(in crate::convolution) fn plan<E: Cell>(
     let multiplier = Multiplier::<E>::new(planner.isa);
     let (lanes, planes, dims) = (multiplier.kernels.lanes(), geometry.sweeps[1].taps, geometry.filter_dims());
     let threads = planner.hire(geometry.groups as f64 * cycles::<E>(planner, geometry).1);
-    let features = Cuts::even(geometry.features, crate::tune("F", 64), lanes);
+    let features = Cuts::even(geometry.features, 64, lanes);
     let width = features.size.next_multiple_of(lanes);
     let channels = Cuts::even(
         geometry.channels,
-        crate::tune("C", planner.cache * 5 / 8 / (size_of::<E>() * POINTS * planes * width)),
+        planner.cache * 5 / 8 / (size_of::<E>() * POINTS * planes * width),
         lanes,
     );
-    let boxes = Cuts::boxes(&tile_counts(geometry), crate::tune("G", 32));
+    let tile_bytes = size_of::<E>() * POINTS * (planes * channels.size + width);
+    let boxes = Cuts::boxes(&tile_counts(geometry), (planner.allowance_per_thread() / 2 / tile_bytes).clamp(16, 64));
 
     let blocks = geometry.groups * channels.count() * features.count();
     let affordable = planner.allowance() / 2 / (size_of::<E>() * dims.iter().product::<usize>());
@@ -101,8 +102,6 @@ impl<E: Cell> Winograd<E> {
             let next = self.x.box_of(&self.boxes.piece((piece + 1) % self.boxes.count()));
             self.x.wish(frame, &next, channels.clone(), wishes);
             self.dy.wish(frame, &next, features.clone(), wishes);
-            let terms = self.multiplier.terms(self.geometry.sweeps[1].taps * channels.len(), features.len(), n * d * h * w);
-            wishes.spread_over(POINTS * terms);
             let starts = offsets([1, 1, self.geometry.sweeps[1].taps, channels.len()], [0, 0, self.x.tap_step(), 1]);
             let rows = frame.list(&self.rows, starts.map(|at| x.first.at(0, at).cast_const()));
             for point in 0..POINTS {
