@@ -27,7 +27,3 @@ mod wishes;
 pub use device::Cpu;
 pub use isa::Isa;
 pub use threads::Threads;
-
-pub(crate) fn tune(name: &str, default: usize) -> usize {
-    std::env::var(format!("TUNE_{name}")).map_or(default, |text| text.parse().unwrap())
-}

@@ -128,7 +128,14 @@ impl<E: Cell> Backward<E> {
                     let sums = self
                         .sums(frame, summed, job, scores.head_of(&summed.output, queries) % summed.heads)
                         .from(keys.start, 0);
-                    scores.multiply(frame, Factor::of(weights, keys.len(), lanes), factor, sums, (sums.pitch, true), wishes);
+                    scores.multiply(
+                        frame,
+                        Factor::of(weights, keys.len(), lanes),
+                        factor,
+                        sums,
+                        (sums.pitch, true),
+                        wishes,
+                    );
                 }
                 scores.multiply(frame, block.keys.transposed(), block.d_scores, dq, (extent.cols, true), wishes);
             }

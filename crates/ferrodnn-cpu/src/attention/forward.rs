@@ -71,7 +71,8 @@ impl<E: Cell> Forward<E> {
             self.scores.begin(frame, queries);
             let wishes = &mut self.scores.wishlist.open(frame);
             for block in Scores::<E>::blocks(keys.clone()) {
-                let ((scores, _), is_first) = (self.scores.compute(frame, queries, &block, wishes), block.start == keys.start);
+                let ((scores, _), is_first) =
+                    (self.scores.compute(frame, queries, &block, wishes), block.start == keys.start);
                 let (vectors, features) = (cols / kernels.lanes(), if is_first { 0 } else { features });
                 kernels.exponentiate(&Exponentials { scores, keys: block.len(), vectors, state, outputs, features });
                 if let Some(factors) = self.scores.dropout(frame, queries, &block) {
@@ -82,7 +83,9 @@ impl<E: Cell> Forward<E> {
                     self.scores.values(frame, queries, &block).transposed(),
                     scores,
                     outputs,
-                    (cols, !is_first), wishes);
+                    (cols, !is_first),
+                    wishes,
+                );
             }
         }
     }

@@ -68,7 +68,13 @@ impl<E: Cell> Gradients<E> {
         }
     }
 
-    pub unsafe fn compute(&self, frame: Frame, queries: &Queries, keys: &Range<usize>, wishes: &mut Wishes) -> Block<E> {
+    pub unsafe fn compute(
+        &self,
+        frame: Frame,
+        queries: &Queries,
+        keys: &Range<usize>,
+        wishes: &mut Wishes,
+    ) -> Block<E> {
         let Scores { kernels, pitch, .. } = self.scores;
         let [d_o, state, gradients] =
             [&self.outputs[1], &self.state, &self.d_scores].map(|region| frame.tile(region, pitch));
@@ -76,7 +82,14 @@ impl<E: Cell> Gradients<E> {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             let (scores, block) = self.scores.compute(frame, queries, keys, wishes);
-            self.scores.multiply(frame, self.scores.values(frame, queries, keys), d_o, gradients, (cols, false), wishes);
+            self.scores.multiply(
+                frame,
+                self.scores.values(frame, queries, keys),
+                d_o,
+                gradients,
+                (cols, false),
+                wishes,
+            );
             let factors = self.scores.dropout(frame, queries, keys);
             let drop_out =
                 |tile| factors.into_iter().for_each(|factors| kernels.update(tile, Binary::Mul, factors, extent));

@@ -172,23 +172,22 @@ impl<E: Cell> Scores<E> {
 
     /// `c = a × b`, or `c += a × b`. The rows of `b` are read in whole vectors.
     #[inline]
-    pub unsafe fn multiply(&self, frame: Frame, a: Factor<E>, b: Tile<E>, c: Tile<E>, (cols, accumulate): (usize, bool), wishes: &mut Wishes) {
+    pub unsafe fn multiply(
+        &self,
+        frame: Frame,
+        a: Factor<E>,
+        b: Tile<E>,
+        c: Tile<E>,
+        (cols, accumulate): (usize, bool),
+        wishes: &mut Wishes,
+    ) {
         // SAFETY: the caller vouches for the matrices, and the list has room for the rows of any.
         unsafe {
             let rows = frame.list(&self.starts, (0..a.rows).map(|row| a.start.wrapping_add(row * a.row_step)));
             for cols in chunks(0..cols, self.multiplier.width()) {
                 let (b, c, cols) = (b.from(0, cols.start), c.from(0, cols.start), cols.len());
                 let (run_len, step) = (a.terms, a.term_step);
-                self.multiplier.multiply(&Panels {
-                    rows,
-                    runs: &[0],
-                    run_len,
-                    step,
-                    b,
-                    c,
-                    cols,
-                    accumulate,
-                    }, wishes);
+                self.multiplier.multiply(&Panels { rows, runs: &[0], run_len, step, b, c, cols, accumulate }, wishes);
             }
         }
     }
@@ -206,17 +205,31 @@ impl<E: Cell> Scores<E> {
 
     /// The scores of a block, with −∞ for keys that a query does not see, and the keys themselves.
     /// It starts a new list of wishes, with their values and the next keys.
-    pub unsafe fn compute(&self, frame: Frame, queries: &Queries, keys: &Range<usize>, wishes: &mut Wishes) -> (Tile<E>, Factor<E>) {
+    pub unsafe fn compute(
+        &self,
+        frame: Frame,
+        queries: &Queries,
+        keys: &Range<usize>,
+        wishes: &mut Wishes,
+    ) -> (Tile<E>, Factor<E>) {
         let (scores, spare) = (frame.tile(&self.scores, self.pitch), frame.tile(&self.keys, self.k.features()));
         // SAFETY: the caller's promise is passed on.
         unsafe {
             wishes.clear();
-            for (rows, keys) in [(&self.v, keys.clone()), (&self.k, keys.end..queries.keys.min(keys.end + keys.len()))] {
+            for (rows, keys) in [(&self.v, keys.clone()), (&self.k, keys.end..queries.keys.min(keys.end + keys.len()))]
+            {
                 rows.wish(frame, queries.batch, self.head_of(rows, queries), keys, wishes);
             }
             let block = self.k.fetch(frame, queries.batch, self.head_of(&self.k, queries), keys.clone(), spare);
             let block = Factor::of(block, keys.len(), spare.pitch);
-            self.multiply(frame, block, frame.tile(&self.queries, self.pitch), scores, (self.width(queries), false), wishes);
+            self.multiply(
+                frame,
+                block,
+                frame.tile(&self.queries, self.pitch),
+                scores,
+                (self.width(queries), false),
+                wishes,
+            );
             self.bias(frame, queries, keys, scores);
             self.hide(queries, keys, scores);
             (scores, block)

@@ -54,7 +54,8 @@ impl Tiling {
     pub fn new(attention: &Attention, lanes: usize) -> Self {
         let apart = Self::of_single_heads(attention, lanes);
         let [k, v] = [&attention.k, &attention.v].map(|shared| apart.heads.len / shared.view.dims[1]);
-        let together = (1..=LANES_PER_TILE / apart.rows.size).rfind(|count| gcd(k, v).is_multiple_of(*count)).unwrap_or(1);
+        let together =
+            (1..=LANES_PER_TILE / apart.rows.size).rfind(|count| gcd(k, v).is_multiple_of(*count)).unwrap_or(1);
         Self { heads: Cuts::new(apart.heads.len, together), ..apart }
     }
 

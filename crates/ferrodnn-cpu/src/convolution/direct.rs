@@ -150,7 +150,14 @@ struct Windows<E: 'static> {
 }
 
 impl<E: Cell> Left<E> for Windows<E> {
-    unsafe fn wish(&self, frame: Frame, group: usize, pixels: Range<usize>, channels: Range<usize>, wishes: &mut Wishes) {
+    unsafe fn wish(
+        &self,
+        frame: Frame,
+        group: usize,
+        pixels: Range<usize>,
+        channels: Range<usize>,
+        wishes: &mut Wishes,
+    ) {
         self.patch.wish(frame, &self.patch.box_of(&pixels), shifted(&channels, group * self.channels), wishes);
     }
 
@@ -184,7 +191,14 @@ struct Taps<E: 'static> {
 }
 
 impl<E: Cell> Left<E> for Taps<E> {
-    unsafe fn wish(&self, frame: Frame, group: usize, channels: Range<usize>, pixels: Range<usize>, wishes: &mut Wishes) {
+    unsafe fn wish(
+        &self,
+        frame: Frame,
+        group: usize,
+        channels: Range<usize>,
+        pixels: Range<usize>,
+        wishes: &mut Wishes,
+    ) {
         self.patch.wish(frame, &self.patch.box_of(&pixels), shifted(&channels, group * self.channels), wishes);
     }
 

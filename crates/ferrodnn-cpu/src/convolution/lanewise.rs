@@ -138,7 +138,8 @@ impl<E: Cell> Lanes<E> {
     unsafe fn wish(&self, frame: Frame, block: usize, piece: usize, other: &Surface<E>, wishes: &mut Wishes) {
         wishes.clear();
         if piece < self.boxes.count() {
-            let (pixels, groups, channels) = (self.boxes.piece(piece), self.blocks.piece(block), self.geometry.channels);
+            let (pixels, groups, channels) =
+                (self.boxes.piece(piece), self.blocks.piece(block), self.geometry.channels);
             self.patch.wish(frame, &self.patch.box_of(&pixels), groups.start * channels..groups.end * channels, wishes);
             // SAFETY: the caller vouches for the frame.
             unsafe { other.wish(frame, 0, pixels, self.features(&groups), wishes) };
@@ -151,7 +152,9 @@ impl<E: Cell> Lanes<E> {
         frame: Frame,
         block: usize,
         pixels: &Range<usize>,
-        y: Tile<E>, wishes: &Wishes, kernel: impl Fn(&Lanewise<E>),
+        y: Tile<E>,
+        wishes: &Wishes,
+        kernel: impl Fn(&Lanewise<E>),
     ) {
         let Geometry { channels, features, .. } = self.geometry;
         let (outputs, all, steps) = (self.patch.box_of(pixels), self.blocks.piece(block), self.patch.output_steps());
@@ -191,7 +194,13 @@ pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, Forward { geometry, x
     let step = Convolve::<E> {
         lanes: Lanes::new(planner, geometry, x),
         filter: Surface::reader(planner, &Formula::of(filter), &filter_axes()),
-        epilogue: Surface::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes(), Pace::Memory { lead: 0 }),
+        epilogue: Surface::epilogue(
+            planner,
+            &geometry.output_dims(),
+            epilogue,
+            &image_axes(),
+            Pace::Memory { lead: 0 },
+        ),
     };
     planner.add(step);
 }

@@ -174,7 +174,13 @@ impl<E: Cell> Patch<E> {
     /// Visits each stretch of a line with its offset in the patch, its length, its part that is not padding, and that
     /// part's inputs.
     #[inline]
-    fn for_each_stretch(&self, frame: Frame, outputs: &[Range<usize>; 4], channel: usize, mut visit: impl FnMut(usize, usize, Range<usize>, Strided)) {
+    fn for_each_stretch(
+        &self,
+        frame: Frame,
+        outputs: &[Range<usize>; 4],
+        channel: usize,
+        mut visit: impl FnMut(usize, usize, Range<usize>, Strided),
+    ) {
         let ([n, d, h, w], strides) = (self.axes, &self.x.strides);
         for Stretch { slot, input, step, len } in w.stretches(&outputs[3]) {
             let before = |limit: isize| ((limit - input).max(0) as usize).div_ceil(step).min(len);
@@ -186,8 +192,17 @@ impl<E: Cell> Patch<E> {
                 for (plane_slot, plane) in d.inputs(&outputs[1]) {
                     h.inputs(&outputs[2]).for_each(|(line_slot, line)| {
                         let offset = image_slot * n.pitch + plane_slot * d.pitch + line_slot * h.pitch + slot * w.pitch;
-                        match image.zip(plane).zip(line).map(|((n, d), h)| n * strides[0] + d * strides[1] + h * strides[2]) {
-                            Some(distance) => visit(offset, len, real.clone(), Strided { position: first.position + distance, ..first }),
+                        match image
+                            .zip(plane)
+                            .zip(line)
+                            .map(|((n, d), h)| n * strides[0] + d * strides[1] + h * strides[2])
+                        {
+                            Some(distance) => visit(
+                                offset,
+                                len,
+                                real.clone(),
+                                Strided { position: first.position + distance, ..first },
+                            ),
                             None => visit(offset, len, 0..0, first),
                         }
                     });

@@ -4,6 +4,8 @@
 //! stay in registers, and loads and stores are mixed as finely as in compiled code. Choosing an operation costs a
 //! predictable jump for each block.
 
+use std::mem::MaybeUninit;
+
 use ferrodnn_ir::{Binary, Unary};
 
 use super::map::binary;
@@ -54,6 +56,10 @@ pub(crate) enum Then {
     Store(usize),
     /// The same past the caches, where alignment allows. [`fence`](crate::simd::fence) must follow.
     Stream(usize),
+    /// Each row is added, lane by lane, to the one vector that this operand has for it.
+    SumAlongRows(usize),
+    /// Each column is added to this operand's one row.
+    SumDownColumns(usize),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,6 +75,10 @@ impl Link {
         Self { action, operands, then: Then::Nothing }
     }
 }
+
+/// Operands from this number on are a few of the kernel's own, which hold just the block at hand.
+pub(crate) const FIRST_LOCAL: usize = usize::MAX - LOCALS;
+pub(crate) const LOCALS: usize = 4;
 
 /// The numbers are those of operands.
 #[derive(Clone, Copy)]
@@ -94,13 +104,21 @@ struct Band {
 pub(super) unsafe fn run<S: Simd>(s: S, chain: &Chain<S::Cell>, extent: Extent) {
     // SAFETY: the caller's promise is passed on.
     unsafe {
-        if const { S::REGISTERS >= 32 } { cover::<S, 16, 4>(s, chain, extent) } else { cover::<S, 8, 2>(s, chain, extent) }
+        if const { S::REGISTERS >= 32 } {
+            cover::<S, 16, 4>(s, chain, extent)
+        } else {
+            cover::<S, 8, 2>(s, chain, extent)
+        }
     }
 }
 
 /// Covers a tile with blocks of `N` vectors: in one row as far as they fit, then four in each of `ROWS`, and then columns.
 #[inline(always)]
-unsafe fn cover<S: Simd, const N: usize, const ROWS: usize>(s: S, chain: &Chain<S::Cell>, Extent { rows, cols }: Extent) {
+unsafe fn cover<S: Simd, const N: usize, const ROWS: usize>(
+    s: S,
+    chain: &Chain<S::Cell>,
+    Extent { rows, cols }: Extent,
+) {
     const TALLEST: usize = 8;
     let (long, short) = (cols / (N * S::LANES), cols % (N * S::LANES) / (4 * S::LANES));
     for top in (0..rows).step_by(TALLEST) {
@@ -111,7 +129,10 @@ unsafe fn cover<S: Simd, const N: usize, const ROWS: usize>(s: S, chain: &Chain<
                 vectorized!(s, follow::<S, N, 1, true>(s, chain, band));
             }
             if short > 0 {
-                vectorized!(s, follow::<S, N, ROWS, true>(s, chain, Band { left: long * N * S::LANES, blocks: short, ..band }));
+                vectorized!(
+                    s,
+                    follow::<S, N, ROWS, true>(s, chain, Band { left: long * N * S::LANES, blocks: short, ..band })
+                );
             }
             for left in (cols - cols % (4 * S::LANES)..cols).step_by(S::LANES) {
                 let band = Band { left, blocks: 1, lanes: S::LANES.min(cols - left), ..band };
@@ -125,15 +146,20 @@ unsafe fn cover<S: Simd, const N: usize, const ROWS: usize>(s: S, chain: &Chain<
 }
 
 #[inline(always)]
-unsafe fn follow<S: Simd, const N: usize, const ROWS: usize, const WHOLE: bool>(s: S, chain: &Chain<S::Cell>, band: Band) {
+unsafe fn follow<S: Simd, const N: usize, const ROWS: usize, const WHOLE: bool>(
+    s: S,
+    chain: &Chain<S::Cell>,
+    band: Band,
+) {
     let (chain, bottom) = (*chain, band.top + band.rows);
+    let mut locals = MaybeUninit::<[[S::Vector; N]; LOCALS]>::uninit();
     for top in (band.top..bottom).step_by(ROWS) {
         // The last row stands in for those that a block lacks.
         let rows: [usize; ROWS] = std::array::from_fn(|row| (top + row).min(bottom - 1));
         for block in 0..band.blocks {
             let (col, lanes) = (band.left + block * N / ROWS * S::LANES, if WHOLE { S::LANES } else { band.lanes });
             // SAFETY: the caller's promise is passed on.
-            unsafe { follow_block::<S, N, ROWS>(s, chain, rows, col, lanes) };
+            unsafe { follow_block::<S, N, ROWS>(s, chain, locals.as_mut_ptr().cast(), rows, col, lanes) };
         }
     }
 }
@@ -142,12 +168,14 @@ unsafe fn follow<S: Simd, const N: usize, const ROWS: usize, const WHOLE: bool>(
 unsafe fn follow_block<S: Simd, const N: usize, const ROWS: usize>(
     s: S,
     chain: Chain<S::Cell>,
+    locals: *mut S::Cell,
     rows: [usize; ROWS],
     col: usize,
     lanes: usize,
 ) {
     let (zero, per_row) = (s.constant(0.0), N / ROWS);
     let (mut a, first) = ([zero; N], chain.first);
+    let is_own_row = |v: usize| v < per_row || rows[v / per_row] != rows[v / per_row - 1];
     // Loops would leave it to the compiler whether the accumulator stays in registers.
     macro_rules! unrolled {
         (|$v:ident| $body:expr) => { unrolled!($v, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15) };
@@ -156,9 +184,18 @@ unsafe fn follow_block<S: Simd, const N: usize, const ROWS: usize>(
     // Where each vector of an operand is, and whether it is one cell that repeats.
     macro_rules! locate {
         ($operand:expr) => {{
-            let Operand { start, pitch, step } = *chain.operands.get_unchecked($operand);
-            let first = start.cast_mut().wrapping_add(col * step);
-            (move |v: usize| first.wrapping_add(rows[v / per_row] * pitch + v % per_row * S::LANES), step == 0)
+            let (starts, repeats): ([*mut S::Cell; ROWS], _) = match chain.operands.get($operand) {
+                Some(&Operand { start, pitch, step }) => {
+                    (rows.map(|row| start.cast_mut().wrapping_add(row * pitch + col * step)), step == 0)
+                }
+                None => (
+                    std::array::from_fn(|row| {
+                        locals.wrapping_add((($operand - FIRST_LOCAL) * N + row * per_row) * S::LANES)
+                    }),
+                    false,
+                ),
+            };
+            (move |v: usize| starts[v / per_row].wrapping_add(v % per_row * S::LANES), repeats)
         }};
     }
     // Sets each vector to a function of itself and of the operands' vectors.
@@ -219,13 +256,36 @@ unsafe fn follow_block<S: Simd, const N: usize, const ROWS: usize>(
                 Action::AddProduct => update!(|a, x = i, y = j| x.mul_add(y, a)),
                 Action::Select => update!(|a, x = i, y = j| S::Vector::select(a.eq(zero), y, x)),
             }
-            if let Then::Store(operand) | Then::Stream(operand) = then {
-                let (at, _) = locate!(operand);
-                let is_aligned = || (at(0).addr() | at(per_row % N).addr()).is_multiple_of(size_of::<S::Vector>());
-                if then == Then::Stream(operand) && lanes == S::LANES && is_aligned() {
-                    unrolled!(|v| s.stream(at(v), a[v]));
-                } else {
-                    unrolled!(|v| s.store_first(at(v), lanes, a[v]));
+            match then {
+                Then::Nothing => {}
+                Then::Store(operand) | Then::Stream(operand) => {
+                    let (at, _) = locate!(operand);
+                    let is_aligned = || (at(0).addr() | at(per_row % N).addr()).is_multiple_of(size_of::<S::Vector>());
+                    if then == Then::Stream(operand) && lanes == S::LANES && is_aligned() {
+                        unrolled!(|v| s.stream(at(v), a[v]));
+                    } else {
+                        unrolled!(|v| s.store_first(at(v), lanes, a[v]));
+                    }
+                }
+                Then::SumAlongRows(operand) => {
+                    let ((at, _), mut sums) = (locate!(operand), [zero; 2]);
+                    unrolled!(|v| {
+                        sums[v % 2] = if v % per_row < 2 { a[v] } else { sums[v % 2] + a[v] };
+                        if (v + 1) % per_row == 0 && is_own_row(v) {
+                            let (to, sum) = (at(v + 1 - per_row), if per_row == 1 { a[v] } else { sums[0] + sums[1] });
+                            s.store_first(to, lanes, s.load(to) + sum);
+                        }
+                    });
+                }
+                Then::SumDownColumns(operand) => {
+                    let (at, _) = locate!(operand);
+                    unrolled!(|v| if v < per_row {
+                        let mut sum = s.load_first(at(v), lanes);
+                        unrolled!(|below| if below % per_row == v && is_own_row(below) {
+                            sum = sum + a[below]
+                        });
+                        s.store_first(at(v), lanes, sum);
+                    });
                 }
             }
         }

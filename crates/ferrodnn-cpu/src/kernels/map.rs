@@ -75,7 +75,11 @@ impl Function {
         let (first, action, operands) = match self {
             Self::Unary(_, kind) | Self::Binary(_, kind) if holds_bits(kind) => return None,
             Self::Cast { from, to } if holds_bits(from) || holds_bits(to) => return None,
-            Self::Unary(Unary::Sin | Unary::Tan, _) | Self::Round(_) | Self::RoundUp(_) | Self::Uniform | Self::Pair => return None,
+            Self::Unary(Unary::Sin | Unary::Tan, _)
+            | Self::Round(_)
+            | Self::RoundUp(_)
+            | Self::Uniform
+            | Self::Pair => return None,
             Self::Copy | Self::Cast { to: Kind::Float, .. } => (a, Action::Keep, [spare; 2]),
             Self::Cast { to: Kind::Int, .. } => (a, Action::ToInteger, [spare; 2]),
             Self::Cast { to: Kind::Bool, .. } => (a, Action::ToBoolean, [spare; 2]),
@@ -95,18 +99,28 @@ impl Function {
                 };
                 if held == 0 { (a, straight, [b; 2]) } else { (b, swapped, [a; 2]) }
             }
-            Self::MulAdd => [(a, Action::MulAdd, [b, c]), (b, Action::MulAdd, [a, c]), (c, Action::AddProduct, [a, b])][held],
+            Self::MulAdd => {
+                [(a, Action::MulAdd, [b, c]), (b, Action::MulAdd, [a, c]), (c, Action::AddProduct, [a, b])][held]
+            }
             Self::Select => (a, Action::Select, [b, c]),
         };
         Some((first, Link::new(action, operands)))
     }
 }
 
-pub(super) unsafe fn run<S: Simd>(s: S, function: Function, operands: &[Operand<S::Cell>; 3], to: Tile<S::Cell>, extent: Extent) {
+pub(super) unsafe fn run<S: Simd>(
+    s: S,
+    function: Function,
+    operands: &[Operand<S::Cell>; 3],
+    to: Tile<S::Cell>,
+    extent: Extent,
+) {
     if let Some((first, link)) = function.as_link::<S::Cell>([0, 1, 2], 0, 0) {
         let ([a, b, c], links) = (*operands, &[Link { then: Then::Store(3), ..link }]);
         // SAFETY: the caller vouches for the tiles.
-        return unsafe { chain::run(s, &Chain { operands: &[a, b, c, Operand::of(to)], first, links, upcoming: &[] }, extent) };
+        return unsafe {
+            chain::run(s, &Chain { operands: &[a, b, c, Operand::of(to)], first, links, upcoming: &[] }, extent)
+        };
     }
 
     macro_rules! cells {

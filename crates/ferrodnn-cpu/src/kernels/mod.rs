@@ -13,7 +13,7 @@ mod softmax;
 mod transfer;
 mod winograd;
 
-pub(crate) use chain::{Action, Chain, Link, Then};
+pub(crate) use chain::{Action, Chain, FIRST_LOCAL, LOCALS, Link, Then};
 pub(crate) use fold::{Along, Fold};
 pub(crate) use lanewise::{Lanewise, RUN_LENS};
 pub(crate) use map::{Function, Operand, cell, scalar};

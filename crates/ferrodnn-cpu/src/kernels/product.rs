@@ -182,7 +182,7 @@ unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
                 (now, lines) = lines.split_at(run_len.min(lines.len()));
                 for &line in now {
                     prefetch(line);
- add_term();
+                    add_term();
                 }
                 for _ in now.len()..run_len {
                     add_term();

@@ -16,10 +16,10 @@ use crate::kernels::{Along, Tile};
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Planner, Run, Step};
-use crate::surface::{Axes, Given, Output, Shape, Surface, Pace, Task};
+use crate::surface::{Axes, Given, Output, Pace, Shape, Surface, Task};
 
 /// The points in a block of short rows.
-const POINTS_PER_BLOCK: usize = 4096;
+const POINTS_PER_BLOCK: usize = 8192;
 /// The rows in a block, when they lie down the columns of tiles.
 const COLUMNS_PER_BLOCK: usize = 256;
 /// The most tiles that are added to one sum in the precision of the cells.
@@ -63,7 +63,7 @@ pub(super) fn plan<E: Cell>(planner: &mut Planner, kernel: &Loop, threads: usize
     };
     let is_short_of_work = threads > 1 && blocks.count() < 4 * threads;
     let for_threads = if is_short_of_work {
-        (4 * threads).div_ceil(blocks.count()).min(len * blocks.size / POINTS_PER_BLOCK)
+        (16 * threads).div_ceil(blocks.count()).min(len * blocks.size / POINTS_PER_BLOCK)
     } else {
         1
     };
@@ -213,9 +213,11 @@ impl<E: Cell> Reduce<E> {
         let (blocks, parts) = (self.blocks.count(), self.splits.count());
         let state =
             |frame: Frame, block: usize, part: usize, state| self.state(frame, block * (parts + 1) + part, state);
-        for (surface, made) in &self.passes {
+        for (number, (surface, made)) in self.passes.iter().enumerate() {
             // SAFETY: each job has its own points and its own set of states, and only reads the totals.
             run.for_each(blocks * parts, |frame, job| unsafe {
+                // Each pass starts with what the one before left in the caches.
+                let job = if number % 2 == 0 { job } else { blocks * parts - 1 - job };
                 let (block, part) =
                     if self.along == Along::Rows { (job / parts, job % parts) } else { (job % blocks, job / blocks) };
                 let ports = |port| state(frame, block, if made.contains(&port) { part } else { parts }, port);

@@ -40,7 +40,9 @@ impl Line {
         let even = |len, most, unit| Cuts::even(len, most, if most >= unit { unit } else { 1 });
         match self {
             Self::Plain(len) => even(len, most, unit),
-            Self::Repeated { len, repeats } => even(len, (most / repeats).max(16.min(DEEPEST / repeats)), 16).repeated(repeats),
+            Self::Repeated { len, repeats } => {
+                even(len, (most / repeats).max(16.min(DEEPEST / repeats)), 16).repeated(repeats)
+            }
             Self::Pixels(dims) => Cuts::boxes(&dims, most.max(1)),
         }
     }

@@ -74,7 +74,17 @@ impl<E: Cell, L: Left<E>> Nest<E, L> {
         };
         let sums = factors.iter().map(|_| planner.scratch.local(rows * pitch)).collect();
         let results = Results::new(planner, epilogue, factors.len(), blocking.splits.count());
-        Self { title, multiplier, blocking, factors, results, strip, sums, segments: None, wishlist: Wishlist::new(planner) }
+        Self {
+            title,
+            multiplier,
+            blocking,
+            factors,
+            results,
+            strip,
+            sums,
+            segments: None,
+            wishlist: Wishlist::new(planner),
+        }
     }
 
     /// The blocking must have one split, and the right factor may not be packed ahead.
@@ -149,9 +159,17 @@ impl<E: Cell, L: Left<E>> Nest<E, L> {
         }
     }
 
-    unsafe fn take_rows(&self, frame: Frame, visit: &Visit, piece: usize, blocks: &[Option<Block<E>>], wishes: &mut Wishes) {
+    unsafe fn take_rows(
+        &self,
+        frame: Frame,
+        visit: &Visit,
+        piece: usize,
+        blocks: &[Option<Block<E>>],
+        wishes: &mut Wishes,
+    ) {
         let Visit { batch, split, ref depth, number, is_last, .. } = *visit;
-        let (cuts, rows, cols) = (self.blocking.rows, self.blocking.rows.piece(piece), self.blocking.cols.piece(visit.block));
+        let (cuts, rows, cols) =
+            (self.blocking.rows, self.blocking.rows.piece(piece), self.blocking.cols.piece(visit.block));
         let (pitch, mut staged) = (cols.len().next_multiple_of(self.multiplier.kernels.lanes()), [None; MOST_PRODUCTS]);
         // SAFETY: the caller vouches for the pieces, and the sums have room for a strip or a chunk, as is needed.
         unsafe {
@@ -159,20 +177,31 @@ impl<E: Cell, L: Left<E>> Nest<E, L> {
                 *slot = Some(left.stage(frame, batch, rows.clone(), depth.clone()));
             }
             for strip in chunks(0..rows.len() * cuts.repeats, self.strip) {
-                let first = if self.blocking.keeps_sums() { (piece - visit.chunk.start) * cuts.most() + strip.start } else { 0 };
+                let first = if self.blocking.keeps_sums() {
+                    (piece - visit.chunk.start) * cuts.most() + strip.start
+                } else {
+                    0
+                };
                 let is_plain = number == 0 && is_last && cuts.repeats == 1;
-                let output = is_plain.then(|| self.results.in_place(frame, batch, &shifted(&strip, rows.start), cols.start)).flatten();
-                let sums = |product: usize| output.unwrap_or_else(|| frame.tile(&self.sums[product], pitch).from(first, 0));
+                let output = is_plain
+                    .then(|| self.results.in_place(frame, batch, &shifted(&strip, rows.start), cols.start))
+                    .flatten();
+                let sums =
+                    |product: usize| output.unwrap_or_else(|| frame.tile(&self.sums[product], pitch).from(first, 0));
                 for (product, (left, right)) in staged.iter().flatten().zip(blocks.iter().flatten()).enumerate() {
                     let (rows, Staged { runs, run_len, step, .. }) = (&left.rows[strip.clone()], *left);
                     for (panel, cols) in chunks(0..cols.len(), self.blocking.panel).enumerate() {
                         let (b, c, cols) = (right.panel(panel), sums(product).from(0, cols.start), cols.len());
-                        self.multiplier.multiply(&Panels { rows, runs, run_len, step, b, c, cols, accumulate: number > 0 }, wishes);
+                        self.multiplier.multiply(
+                            &Panels { rows, runs, run_len, step, b, c, cols, accumulate: number > 0 },
+                            wishes,
+                        );
                     }
                 }
                 if is_last && output.is_none() {
                     for (at, rows) in cuts.spans(rows.clone(), strip) {
-                        self.results.deliver(frame, split, batch, rows, cols.clone(), &|product| sums(product).from(at, 0));
+                        self.results
+                            .deliver(frame, split, batch, rows, cols.clone(), &|product| sums(product).from(at, 0));
                     }
                 }
             }

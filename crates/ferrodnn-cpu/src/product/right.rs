@@ -136,7 +136,14 @@ impl<E: Cell> Right<E> {
     }
 
     /// Lists the memory that getting a [`block`](Self::block) will read.
-    pub(super) unsafe fn wish(&self, frame: Frame, batch: usize, cols: usize, depth: Range<usize>, wishes: &mut Wishes) {
+    pub(super) unsafe fn wish(
+        &self,
+        frame: Frame,
+        batch: usize,
+        cols: usize,
+        depth: Range<usize>,
+        wishes: &mut Wishes,
+    ) {
         let rows = depth.len() * self.depth.repeats;
         // SAFETY: the caller's promise is passed on.
         unsafe {

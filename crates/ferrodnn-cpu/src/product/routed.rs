@@ -100,16 +100,19 @@ impl<E: Cell> Routed<E> {
                         });
                         let rows = frame.list(&self.starts, starts);
                         for (number, cols) in chunks(0..cols.len(), panel).enumerate() {
-                            self.multiplier.multiply(&Panels {
-                                rows,
-                                runs: &[0],
-                                run_len: terms.len(),
-                                step: 1,
-                                b: expert.panel(number),
-                                c: sums.from(0, cols.start),
-                                cols: cols.len(),
-                                accumulate: terms.start > 0,
-                                }, &mut Wishes::default());
+                            self.multiplier.multiply(
+                                &Panels {
+                                    rows,
+                                    runs: &[0],
+                                    run_len: terms.len(),
+                                    step: 1,
+                                    b: expert.panel(number),
+                                    c: sums.from(0, cols.start),
+                                    cols: cols.len(),
+                                    accumulate: terms.start > 0,
+                                },
+                                &mut Wishes::default(),
+                            );
                         }
                     }
                     for (at, &(_, destination)) in routes.iter().enumerate() {

@@ -99,13 +99,15 @@ pub(super) struct Code<E> {
     /// Where the instructions' values go, in the end.
     pub sinks: Vec<(usize, Sink)>,
     pub row_axis: usize,
+    /// Whether rows have several blocks of a chain.
+    pub is_wide: bool,
 }
 
 impl<E: Cell> Code<E> {
     /// The body has the axes of a surface, and the stores among `outputs`, in their order.
-    pub fn new(body: &Body, row_axis: usize, given: &[Given], outputs: &[Output]) -> Self {
+    pub fn new(body: &Body, row_axis: usize, cols: usize, given: &[Given], outputs: &[Output]) -> Self {
         let (mut stores, may_be_overwritten) = (body.stores.iter(), !body.stores.is_empty() && outputs.len() > 1);
-        let mut code = Self { instructions: Vec::new(), sinks: Vec::new(), row_axis };
+        let mut code = Self { instructions: Vec::new(), sinks: Vec::new(), row_axis, is_wide: cols >= 128 };
         code.instructions = body.propagate(|op, known: &[Instruction<E>]| {
             let value = known.len();
             match given.iter().find(|given| given.value == value) {
@@ -153,7 +155,8 @@ impl<E: Cell> Code<E> {
             Instruction { source: Source::Tensor(access) | Source::Load(access), shape: Shape::FULL } => Some(access),
             _ => None,
         });
-        let stores = self.sinks.iter().filter_map(|(_, sink)| if let Sink::Store(access) = sink { Some(access) } else { None });
+        let stores =
+            self.sinks.iter().filter_map(|(_, sink)| if let Sink::Store(access) = sink { Some(access) } else { None });
         loads.chain(stores).filter(|access| access.bytes >= FETCHED_BYTES && !access.is_streamed).cloned().collect()
     }
 
@@ -231,7 +234,6 @@ impl<E: Cell> Code<E> {
         }
         self.sinks.iter_mut().for_each(|(value, _)| *value = numbers[*value]);
     }
-
 }
 
 fn map<E>(function: Function, operands: [usize; 3], known: &[Instruction<E>]) -> Instruction<E> {

@@ -1,6 +1,6 @@
 //! Runs stages on one tile. Each is a call to a vector kernel, so a tile of many cells pays little for the choice.
 
-use ferrodnn_ir::{Kind, Scalar};
+use ferrodnn_ir::{Kind, Reduction, Scalar};
 
 use super::Ports;
 use super::access::{self, Access, Spot};
@@ -8,7 +8,7 @@ use super::code::{Code, Instruction, Shape, Sink, Source};
 use super::stages::{Home, Slot, Stage, Stages};
 use crate::kernels::{Along, Chain, Extent, Fold, Kernels, Operand, Tile, cell};
 use crate::scratch::{Frame, Region, staggered};
-use crate::simd::Cell;
+use crate::simd::{Cell, MOST_LANES};
 use crate::step::Planner;
 
 /// The cells in a register: a few of them fit in the first-level cache.
@@ -27,7 +27,7 @@ enum Work<E> {
     Stages {
         stages: Stages<E>,
         registers: Region<E>,
-        /// Whether any register holds a cell for every point.
+        /// Whether any register holds a cell for every point. Others take at most a vector for each row.
         has_full_registers: bool,
         /// Where each slot's value is, and then the same for work that is [turned](Shape::is_turned).
         operands: Region<Operand<E>>,
@@ -47,8 +47,16 @@ impl<E: Cell> Machine<E> {
             _ => {
                 let stages = Stages::new(code, lead);
                 let registers = planner.scratch.local(stages.registers * staggered::<E>(CELLS));
-                let has_full_registers = stages.slots.iter().any(|slot| matches!(slot, Slot { home: Home::Register(_), shape: Shape::FULL }));
-                Work::Stages { registers, has_full_registers, operands: planner.scratch.local(2 * stages.slots.len()), stages }
+                let has_full_registers = stages
+                    .slots
+                    .iter()
+                    .any(|slot| matches!(slot, Slot { home: Home::Register(_), shape: Shape::FULL }));
+                Work::Stages {
+                    registers,
+                    has_full_registers,
+                    operands: planner.scratch.local(2 * stages.slots.len()),
+                    stages,
+                }
             }
         };
         Self { kernels: E::kernels(planner.isa), work, row_axis }
@@ -60,7 +68,7 @@ impl<E: Cell> Machine<E> {
         match self.work {
             Work::Stages { has_full_registers, .. } => {
                 let cols = cols.min(CELLS);
-                Extent { rows: if has_full_registers { CELLS / cols } else { CELLS }, cols }
+                Extent { rows: CELLS / if has_full_registers { cols.max(MOST_LANES) } else { MOST_LANES }, cols }
             }
             _ => Extent { rows: usize::MAX, cols },
         }
@@ -70,7 +78,9 @@ impl<E: Cell> Machine<E> {
     #[inline]
     pub fn direct(&self) -> Option<&Access> {
         match &self.work {
-            Work::Read(access, _) | Work::Write(_, access) => Some(access).filter(|access| access.holds_tiles::<E>() && !access.is_streamed),
+            Work::Read(access, _) | Work::Write(_, access) => {
+                Some(access).filter(|access| access.holds_tiles::<E>() && !access.is_streamed)
+            }
             Work::Stages { .. } => None,
         }
     }
@@ -82,18 +92,25 @@ impl<E: Cell> Machine<E> {
         // SAFETY: the caller vouches for the tensors and ports at this spot, and the regions are the thread's.
         unsafe {
             match &self.work {
-                Work::Read(access, to) => access::load(self.kernels, access.strided(frame, spot.index), port(to), spot.extent),
+                Work::Read(access, to) => {
+                    access::load(self.kernels, access.strided(frame, spot.index), port(to), spot.extent)
+                }
                 Work::Write(from, access) => self.store(frame, spot, Operand::of(port(from)), access),
                 Work::Stages { stages: Stages { slots, stages, .. }, registers, operands, .. } => {
                     let (registers, operands) = (frame.tile(registers, staggered::<E>(CELLS)), frame.at(operands));
                     for (at, slot) in slots.iter().enumerate() {
-                        let operand = slot.shape.operand(Self::locate(frame, spot, ports, registers, slot));
+                        let mut operand = slot.shape.operand(Self::locate(frame, spot, ports, registers, slot));
+                        if let Home::LaneSums(_) = slot.home {
+                            operand.pitch = self.kernels.lanes();
+                            operand.start.cast_mut().write_bytes(0, spot.extent.rows * operand.pitch);
+                        }
                         operands.add(at).write(operand);
                         if !slot.shape.by_col {
                             operands.add(slots.len() + at).write(Operand { pitch: 0, step: operand.pitch, ..operand });
                         }
                     }
-                    let (straight, turned) = std::slice::from_raw_parts(operands, 2 * slots.len()).split_at(slots.len());
+                    let (straight, turned) =
+                        std::slice::from_raw_parts(operands, 2 * slots.len()).split_at(slots.len());
                     stages.iter().for_each(|stage| self.perform(frame, spot, ports, stage, slots, [straight, turned]));
                 }
             }
@@ -101,12 +118,20 @@ impl<E: Cell> Machine<E> {
     }
 
     #[inline]
-    fn locate(frame: Frame, spot: &Spot, ports: Ports<E>, registers: Tile<E>, Slot { home, shape }: &Slot<E>) -> Tile<E> {
+    fn locate(
+        frame: Frame,
+        spot: &Spot,
+        ports: Ports<E>,
+        registers: Tile<E>,
+        Slot { home, shape }: &Slot<E>,
+    ) -> Tile<E> {
         match home {
             Home::Port(port) => shape.within(ports(*port), spot),
             Home::Constant(constant) => Tile::new((&raw const *constant).cast_mut(), 0),
             Home::Tensor(access, lead) => access.strided(frame, spot.index).as_tile().from(0, *lead),
-            Home::Register(register) => Tile::new(registers.at(*register, 0), spot.extent.cols),
+            Home::Register(register) | Home::LaneSums(register) => {
+                Tile::new(registers.at(*register, 0), spot.extent.cols)
+            }
             Home::Nowhere => Tile::new(registers.start, spot.extent.cols),
         }
     }
@@ -114,15 +139,27 @@ impl<E: Cell> Machine<E> {
     #[inline]
     unsafe fn store(&self, frame: Frame, spot: &Spot, value: Operand<E>, access: &Access) {
         // SAFETY: the caller's promise is passed on.
-        unsafe { access::store(self.kernels, value, access.strided(frame, spot.index), spot.extent, access.is_streamed) }
+        unsafe {
+            access::store(self.kernels, value, access.strided(frame, spot.index), spot.extent, access.is_streamed)
+        }
     }
 
     #[inline]
-    unsafe fn perform(&self, frame: Frame, spot: &Spot, ports: Ports<E>, stage: &Stage, slots: &[Slot<E>], operands: [&[Operand<E>]; 2]) {
+    unsafe fn perform(
+        &self,
+        frame: Frame,
+        spot: &Spot,
+        ports: Ports<E>,
+        stage: &Stage,
+        slots: &[Slot<E>],
+        operands: [&[Operand<E>]; 2],
+    ) {
         let shape = match *stage {
-            Stage::Load(slot, _) | Stage::LoadBlocks(slot, ..) | Stage::Index(slot, _) | Stage::Cells(slot, ..) => slots[slot].shape,
+            Stage::Load(slot, _) | Stage::LoadBlocks(slot, ..) | Stage::Index(slot, _) | Stage::Cells(slot, ..) => {
+                slots[slot].shape
+            }
             Stage::Chain { shape, .. } => shape,
-            Stage::Store(..) | Stage::Fold { .. } => Shape::FULL,
+            Stage::Store(..) | Stage::FoldLanes { .. } | Stage::Fold { .. } => Shape::FULL,
         };
         let (extent, is_turned) = (shape.extent(spot.extent), shape.is_turned());
         let operands = operands[usize::from(is_turned)];
@@ -134,16 +171,30 @@ impl<E: Cell> Machine<E> {
                     let from = access.strided(frame, spot.index);
                     access::load(self.kernels, if is_turned { from.transposed() } else { from }, tile(slot), extent);
                 }
-                Stage::LoadBlocks(slot, ref access, ref blocks) => access.load_blocks(self.kernels, frame, blocks, spot, tile(slot)),
+                Stage::LoadBlocks(slot, ref access, ref blocks) => {
+                    access.load_blocks(self.kernels, frame, blocks, spot, tile(slot))
+                }
                 Stage::Index(slot, ref weights) => {
                     let first: usize = spot.index.iter().zip(weights).map(|(i, weight)| i * weight).sum();
                     let (to, down) = (tile(slot), weights[self.row_axis]);
                     let across = if is_turned { down } else { weights[weights.len() - 1] };
-                    extent.for_each(|row, col| *to.at(row, col) = cell(Scalar::Int((first + row * down + col * across) as i64), Kind::Int));
+                    extent.for_each(|row, col| {
+                        *to.at(row, col) = cell(Scalar::Int((first + row * down + col * across) as i64), Kind::Int)
+                    });
                 }
-                Stage::Cells(slot, function, inputs) => self.kernels.map(function, &inputs.map(|x| operands[x]), tile(slot), extent),
-                Stage::Chain { first, ref links, ref upcoming, .. } => self.kernels.follow(&Chain { operands, first, links, upcoming }, extent),
+                Stage::Cells(slot, function, inputs) => {
+                    self.kernels.map(function, &inputs.map(|x| operands[x]), tile(slot), extent)
+                }
+                Stage::Chain { first, ref links, ref upcoming, .. } => {
+                    self.kernels.follow(&Chain { operands, first, links, upcoming }, extent)
+                }
                 Stage::Store(value, ref access) => self.store(frame, spot, operands[value], access),
+                Stage::FoldLanes { sums, port } => {
+                    let state = Shape::of_fold(Along::Rows).within(ports(port), spot);
+                    let fold =
+                        Fold { reduction: Reduction::Sum, kind: Kind::Float, along: Along::Rows, state, seen: 0 };
+                    self.kernels.fold(&fold, Operand::of(tile(sums)), Extent { cols: self.kernels.lanes(), ..extent });
+                }
                 Stage::Fold { value, port, reduction, kind, along } => {
                     let state = Shape::of_fold(along).within(ports(port), spot);
                     let seen = if along == Along::Rows { spot.col } else { spot.row };

@@ -6,6 +6,7 @@
 mod access;
 mod code;
 mod formula;
+mod homes;
 mod machine;
 mod stages;
 
@@ -119,19 +120,31 @@ impl<E: Cell> Surface<E> {
         let dims: Vec<usize> = joined.iter().map(|&(size, _)| size).collect();
         let body =
             body.reindexed(&dims, |strides| pick(strides, 0), |blocks| pick(blocks, 1)).expect("picking cannot fail");
-        let mut code = code::Code::new(&body, groups[1].end - 1, &given, &outputs);
+        let mut code = code::Code::new(&body, groups[1].end - 1, dims[dims.len() - 1], &given, &outputs);
         let mut lead = 0;
         if let Pace::Memory { lead: cells } = pace {
             code.stream_large_stores();
             lead = cells;
         }
-        Self { traffic: code.traffic(), index: planner.scratch.local(dims.len()), dims, groups, widest: usize::MAX, machine: Machine::new(planner, code, lead) }
+        Self {
+            traffic: code.traffic(),
+            index: planner.scratch.local(dims.len()),
+            dims,
+            groups,
+            widest: usize::MAX,
+            machine: Machine::new(planner, code, lead),
+        }
     }
 
     /// The surface whose [`read`](Self::read) gives a formula's values.
     pub fn reader(planner: &mut Planner, formula: &Formula, axes: &Axes) -> Self {
-        let task =
-            Task { dims: &formula.dims, body: &formula.body, given: Vec::new(), outputs: vec![formula.output.clone()], pace: Pace::Arithmetic };
+        let task = Task {
+            dims: &formula.dims,
+            body: &formula.body,
+            given: Vec::new(),
+            outputs: vec![formula.output.clone()],
+            pace: Pace::Arithmetic,
+        };
         Self::new(planner, task, axes)
     }
 
@@ -195,13 +208,23 @@ impl<E: Cell> Surface<E> {
         if self.traffic.is_empty() {
             return;
         }
-        let add = |spot: &Spot| self.traffic.iter().for_each(|access| wishes.add(access.strided(frame, spot.index), spot.extent));
+        let add = |spot: &Spot| {
+            self.traffic.iter().for_each(|access| wishes.add(access.strided(frame, spot.index), spot.extent))
+        };
         // SAFETY: the caller's promise is passed on.
         unsafe { self.for_each_spot(frame, batch, rows, cols, Extent { rows: usize::MAX, cols: usize::MAX }, add) }
     }
 
     #[inline]
-    unsafe fn for_each_spot(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, most: Extent, mut visit: impl FnMut(&Spot)) {
+    unsafe fn for_each_spot(
+        &self,
+        frame: Frame,
+        batch: usize,
+        rows: Range<usize>,
+        cols: Range<usize>,
+        most: Extent,
+        mut visit: impl FnMut(&Spot),
+    ) {
         // SAFETY: the caller vouches for the frame.
         let index = unsafe { self.index(frame) };
         self.place(0, batch, index);
@@ -249,7 +272,13 @@ impl<E: Cell> Surface<E> {
 
     /// The tensor itself, if [`in_place`](Self::in_place) gives all these rows.
     #[inline]
-    pub unsafe fn whole_in_place(&self, frame: Frame, batch: usize, rows: &Range<usize>, col: usize) -> Option<Tile<E>> {
+    pub unsafe fn whole_in_place(
+        &self,
+        frame: Frame,
+        batch: usize,
+        rows: &Range<usize>,
+        col: usize,
+    ) -> Option<Tile<E>> {
         // SAFETY: the caller's promise is passed on.
         let (tile, regular) = unsafe { self.in_place(frame, batch, rows.start, col) }?;
         (regular >= rows.len()).then_some(tile)

@@ -15,7 +15,9 @@ pub(super) enum Home<E> {
     /// This many cells further on in a tensor.
     Tensor(Access, usize),
     Register(usize),
-    /// It is only ever in a chain's accumulator.
+    /// A vector for each row, in a register. It is set to zero first.
+    LaneSums(usize),
+    /// It never leaves its chain.
     Nowhere,
 }
 
@@ -31,9 +33,25 @@ pub(super) enum Stage {
     Index(usize, Vec<usize>),
     /// A function that no link computes.
     Cells(usize, Function, [usize; 3]),
-    Chain { shape: Shape, first: usize, links: Vec<Link>, upcoming: Vec<usize> },
+    Chain {
+        shape: Shape,
+        first: usize,
+        links: Vec<Link>,
+        upcoming: Vec<usize>,
+    },
     Store(usize, Access),
-    Fold { value: usize, port: usize, reduction: Reduction, kind: Kind, along: Along },
+    /// Ends a sum along the rows that a chain has begun.
+    FoldLanes {
+        sums: usize,
+        port: usize,
+    },
+    Fold {
+        value: usize,
+        port: usize,
+        reduction: Reduction,
+        kind: Kind,
+        along: Along,
+    },
 }
 
 pub(super) struct Stages<E> {
@@ -46,30 +64,51 @@ pub(super) struct Stages<E> {
 
 impl<E: Cell> Stages<E> {
     /// The tensors that are read at every point are fetched `lead` cells ahead, unless that is 0.
-    pub fn new(Code { instructions, mut sinks, .. }: Code<E>, lead: usize) -> Self {
+    pub fn new(Code { instructions, mut sinks, is_wide, .. }: Code<E>, lead: usize) -> Self {
         let slots = instructions.iter().map(|&Instruction { shape, .. }| Slot { home: Home::Register(0), shape });
         let mut this = Self { slots: slots.collect(), stages: Vec::new(), registers: 0, accumulator: None };
         // What varies less comes first, and leaves before functions, so that chains are long.
         let mut order: Vec<_> = instructions.into_iter().enumerate().collect();
-        order.sort_by_key(|(_, Instruction { source, shape })| (shape.by_row, shape.by_col, matches!(source, Source::Map(..))));
-        let mut upcoming = Vec::new();
+        order.sort_by_key(|(_, Instruction { source, shape })| {
+            (shape.by_row, shape.by_col, matches!(source, Source::Map(..)))
+        });
+        let (mut upcoming, mut leaves, mut endings) = (Vec::new(), Vec::new(), Vec::new());
         for (slot, Instruction { source, shape }) in order {
             if let Source::Tensor(access) = &source {
-                upcoming.extend((shape == Shape::FULL && lead > 0 && access.bytes >= FETCHED_BYTES).then(|| Home::Tensor(access.clone(), lead)));
+                upcoming.extend(
+                    (shape == Shape::FULL && lead > 0 && access.bytes >= FETCHED_BYTES)
+                        .then(|| Home::Tensor(access.clone(), lead)),
+                );
             }
+            // Short rows have too few vectors to sum lane by lane, and a tensor's columns are summed faster in tiles.
+            let is_computed = matches!(source, Source::Map(..));
             this.compute(slot, source);
+            let is_chained = |(value, sink): &mut (usize, Sink)| {
+                let Sink::Fold { reduction: Reduction::Sum, kind: Kind::Float, along, .. } = *sink else {
+                    return false;
+                };
+                *value == slot && shape == Shape::FULL && is_wide && (is_computed || along == Along::Rows)
+            };
+            for (_, sink) in sinks.extract_if(.., is_chained) {
+                let Sink::Fold { port, along, .. } = sink else { unreachable!("only sums are chained") };
+                if is_computed { this.sum(slot, port, along, &mut endings) } else { leaves.push((slot, port)) }
+            }
         }
+        leaves.into_iter().for_each(|(slot, port)| this.sum(slot, port, Along::Rows, &mut endings));
         sinks.sort_by_key(|(_, sink)| match sink {
             Sink::Port(_) => 0,
             Sink::Store(access) if access.holds_tiles::<E>() => 1,
             _ => 2,
         });
         sinks.into_iter().for_each(|(value, sink)| this.deliver(value, sink));
+        this.stages.extend(endings);
         let slots: Vec<_> = upcoming.into_iter().map(|home| this.add_slot(home)).collect();
-        if let Some(Stage::Chain { upcoming, .. }) = this.stages.iter_mut().rfind(|stage| matches!(stage, Stage::Chain { shape: Shape::FULL, .. })) {
+        if let Some(Stage::Chain { upcoming, .. }) =
+            this.stages.iter_mut().rfind(|stage| matches!(stage, Stage::Chain { shape: Shape::FULL, .. }))
+        {
             *upcoming = slots;
         }
-        this.assign_registers();
+        this.assign_homes();
         this
     }
 
@@ -112,9 +151,26 @@ impl<E: Cell> Stages<E> {
         }
     }
 
+    /// Adds a value to the sums in a port, in a chain. What that leaves to do goes to `endings`.
+    fn sum(&mut self, value: usize, port: usize, along: Along, endings: &mut Vec<Stage>) {
+        let sums = self.slots.len();
+        let (home, then) = match along {
+            Along::Rows => {
+                endings.push(Stage::FoldLanes { sums, port });
+                self.registers += 1;
+                (Home::LaneSums(self.registers - 1), Then::SumAlongRows(sums))
+            }
+            Along::Columns => (Home::Port(port), Then::SumDownColumns(sums)),
+        };
+        self.slots.push(Slot { home, shape: Shape::of_fold(along) });
+        self.chain(Shape::FULL, value).push(Link { then, ..Link::new(Action::Keep, [sums; 2]) });
+    }
+
     fn deliver(&mut self, value: usize, sink: Sink) {
         let (then, home): (fn(usize) -> Then, _) = match (sink, &mut self.slots[value]) {
-            (Sink::Port(port), Slot { home: home @ Home::Register(_), shape: Shape::FULL }) => return *home = Home::Port(port),
+            (Sink::Port(port), Slot { home: home @ Home::Register(_), shape: Shape::FULL }) => {
+                return *home = Home::Port(port);
+            }
             (Sink::Port(port), _) => (Then::Store, Home::Port(port)),
             (Sink::Store(access), _) if access.holds_tiles::<E>() => {
                 (if access.is_streamed { Then::Stream } else { Then::Store }, Home::Tensor(access, 0))
@@ -126,69 +182,5 @@ impl<E: Cell> Stages<E> {
         };
         let slot = self.add_slot(home);
         self.chain(Shape::FULL, value).push(Link { then: then(slot), ..Link::new(Action::Keep, [slot; 2]) });
-    }
-
-    /// Each step in order, with the slots that it reads and the one that it writes.
-    fn steps(&self) -> Vec<(Vec<usize>, Option<usize>)> {
-        let mut steps = Vec::new();
-        for stage in &self.stages {
-            match *stage {
-                Stage::Load(slot, _) | Stage::LoadBlocks(slot, ..) | Stage::Index(slot, _) => steps.push((Vec::new(), Some(slot))),
-                Stage::Cells(slot, _, operands) => steps.push((operands.to_vec(), Some(slot))),
-                Stage::Store(value, _) | Stage::Fold { value, .. } => steps.push((vec![value], None)),
-                Stage::Chain { first, ref links, .. } => {
-                    steps.push((vec![first], None));
-                    steps.extend(links.iter().map(|link| {
-                        let is_unary = matches!(link.action, Action::Keep | Action::Unary(_) | Action::ToInteger | Action::ToBoolean);
-                        let written = if let Then::Store(slot) = link.then { Some(slot) } else { None };
-                        (if is_unary { Vec::new() } else { link.operands.to_vec() }, written)
-                    }));
-                }
-            }
-        }
-        steps
-    }
-
-    /// Drops the stores that nothing reads, and reuses registers as soon as it can, so that few share the first-level cache.
-    fn assign_registers(&mut self) {
-        let (steps, mut last_reads) = (self.steps(), vec![None; self.slots.len()]);
-        for (at, (reads, _)) in steps.iter().enumerate() {
-            reads.iter().for_each(|&slot| last_reads[slot] = Some(at));
-        }
-        let mut free: Vec<(usize, Shape)> = Vec::new();
-        for (at, (reads, written)) in steps.into_iter().enumerate() {
-            for slot in reads {
-                if let Slot { home: Home::Register(register), shape } = self.slots[slot]
-                    && last_reads[slot].take_if(|last| *last == at).is_some()
-                {
-                    free.push((register, shape));
-                }
-            }
-            let Some(slot) = written.filter(|&slot| matches!(self.slots[slot].home, Home::Register(_))) else { continue };
-            let Slot { home, shape } = &mut self.slots[slot];
-            if last_reads[slot].is_none() {
-                *home = Home::Nowhere;
-                continue;
-            }
-            // A result may take the place of an operand only if it has the same shape, so registers keep theirs.
-            let reused = free.iter().rposition(|(_, own)| own == shape).map(|at| free.remove(at).0);
-            *home = Home::Register(reused.unwrap_or(self.registers));
-            self.registers += usize::from(reused.is_none());
-        }
-        for stage in &mut self.stages {
-            let Stage::Chain { links, .. } = stage else { continue };
-            for link in links.iter_mut() {
-                if matches!(link.then, Then::Store(slot) if matches!(self.slots[slot].home, Home::Nowhere)) {
-                    link.then = Then::Nothing;
-                }
-            }
-            links.dedup_by(|link, before| {
-                let joins = link.action == Action::Keep && before.then == Then::Nothing;
-                if joins {
-                    before.then = link.then;
-                }
-                joins
-            });
-        }
     }
 }

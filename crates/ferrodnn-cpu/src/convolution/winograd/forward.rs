@@ -68,8 +68,7 @@ pub(in crate::convolution) fn plan<E: Cell>(
     };
     let all: usize = counts.iter().product();
     let for_threads = (all * geometry.groups * panels.count() / threads).max(super::FEWEST_TILES);
-    let boxes =
-        Cuts::boxes(&counts, wanted.min(for_threads).min(most_tiles::<E>(planner, geometry)));
+    let boxes = Cuts::boxes(&counts, wanted.min(for_threads).min(most_tiles::<E>(planner, geometry)));
     planner.dismiss_beyond(geometry.groups * boxes.count() * panels.count());
 
     let inputs = Tiles::new(planner, x, &tiled(geometry.sweeps, INPUTS), boxes, staggered::<E>(geometry.channels));
@@ -86,14 +85,24 @@ pub(in crate::convolution) fn plan<E: Cell>(
         sums: Matrices::new(planner, boxes.size, panel),
         strip: planner.scratch.local(OUTPUTS * OUTPUTS * TILES_PER_STRIP * panel),
         epilogue: Surface::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes(), Pace::Arithmetic),
- wishlist: Wishlist::new(planner),
- fetches: [Filters::<E>::bytes(geometry) > planner.cache * 3 / 4, size_of::<E>() * POINTS * spacing > planner.cache / 2],
+        wishlist: Wishlist::new(planner),
+        fetches: [
+            Filters::<E>::bytes(geometry) > planner.cache * 3 / 4,
+            size_of::<E>() * POINTS * spacing > planner.cache / 2,
+        ],
     };
     planner.add(step);
 }
 
 impl<E: Cell> Winograd<E> {
-    unsafe fn multiply(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize, wishes: &mut Wishes) {
+    unsafe fn multiply(
+        &self,
+        frame: Frame,
+        group: usize,
+        tiles: &[Range<usize>; 4],
+        panel: usize,
+        wishes: &mut Wishes,
+    ) {
         let (inputs, sums, cols) = (self.inputs.points(frame), self.sums.points(frame), self.panels.piece(panel).len());
         let planes = self.geometry.sweeps[1].taps;
         for channels in self.filters.channels().pieces() {
@@ -104,19 +113,26 @@ impl<E: Cell> Winograd<E> {
                     frame.list(&self.rows, starts.map(|at| inputs.first.at(0, at + channels.start).cast_const()));
                 let filter = self.filters.get(frame, group, panel, channels.clone());
                 for (point, runs) in self.runs.chunks(planes).enumerate() {
-                    for (matrices, _) in [filter, inputs].iter().zip(self.fetches).filter(|&(_, fetches)| fetches && channels.len() == self.geometry.channels) {
+                    for (matrices, _) in [filter, inputs]
+                        .iter()
+                        .zip(self.fetches)
+                        .filter(|&(_, fetches)| fetches && channels.len() == self.geometry.channels)
+                    {
                         wishes.add_urgent(matrices.point(point + 1).start, matrices.spacing);
                     }
-                    self.multiplier.multiply(&Panels {
-                        rows,
-                        runs,
-                        run_len: channels.len(),
-                        step: 1,
-                        b: filter.point(point),
-                        c: sums.point(point),
-                        cols: cols.next_multiple_of(self.multiplier.kernels.lanes()),
-                        accumulate: channels.start > 0,
-                    }, wishes);
+                    self.multiplier.multiply(
+                        &Panels {
+                            rows,
+                            runs,
+                            run_len: channels.len(),
+                            step: 1,
+                            b: filter.point(point),
+                            c: sums.point(point),
+                            cols: cols.next_multiple_of(self.multiplier.kernels.lanes()),
+                            accumulate: channels.start > 0,
+                        },
+                        wishes,
+                    );
                 }
             }
         }
@@ -139,11 +155,19 @@ impl<E: Cell> Winograd<E> {
     }
 
     /// Starts a new list with a job's outputs and, if it is its box's last, the next box's inputs.
-    unsafe fn wish(&self, frame: Frame, [group, piece, panel]: [usize; 3], tiles: &[Range<usize>; 4], wishes: &mut Wishes) {
+    unsafe fn wish(
+        &self,
+        frame: Frame,
+        [group, piece, panel]: [usize; 3],
+        tiles: &[Range<usize>; 4],
+        wishes: &mut Wishes,
+    ) {
         wishes.clear();
         for (first, row) in self.lines(tiles).flat_map(|(first, rows)| (0..rows).map(move |row| (first, row))) {
             // SAFETY: the caller vouches for the frame.
-            unsafe { self.epilogue.wish(frame, group, self.pixels(first, row, &tiles[3]), self.panels.piece(panel), wishes) };
+            unsafe {
+                self.epilogue.wish(frame, group, self.pixels(first, row, &tiles[3]), self.panels.piece(panel), wishes)
+            };
         }
         if panel + 1 == self.panels.count() && piece + 1 < self.boxes.count() {
             self.inputs.wish(frame, &self.inputs.box_of(&self.boxes.piece(piece + 1)), self.channels(group), wishes);
@@ -158,7 +182,12 @@ impl<E: Cell> Winograd<E> {
         let (kernels, features) = (self.multiplier.kernels, self.panels.piece(panel));
         let vectors = features.len().div_ceil(kernels.lanes());
         let (strip, line) = (frame.tile(&self.strip, vectors * kernels.lanes()), OUTPUTS * TILES_PER_STRIP);
-        let to = Grid { start: strip.start, row_step: line * strip.pitch, col_step: strip.pitch, tile_step: OUTPUTS * strip.pitch };
+        let to = Grid {
+            start: strip.start,
+            row_step: line * strip.pitch,
+            col_step: strip.pitch,
+            tile_step: OUTPUTS * strip.pitch,
+        };
         for (number, (first, rows)) in self.lines(tiles).enumerate() {
             for run in chunks(tiles[3].clone(), TILES_PER_STRIP) {
                 let from = self.sums.points(frame).grid(number * tiles[3].len() + run.start - tiles[3].start, 0);
@@ -166,7 +195,13 @@ impl<E: Cell> Winograd<E> {
                 unsafe {
                     kernels.transform(Transform::Output, from, to, run.len(), vectors);
                     for row in 0..rows {
-                        self.epilogue.write(frame, group, self.pixels(first, row, &run), features.clone(), strip.from(row * line, 0));
+                        self.epilogue.write(
+                            frame,
+                            group,
+                            self.pixels(first, row, &run),
+                            features.clone(),
+                            strip.from(row * line, 0),
+                        );
                     }
                 }
             }
@@ -202,7 +237,7 @@ impl<E: Cell> Step for Winograd<E> {
                         self.inputs.transform(frame, &tiles, self.channels(group));
                     }
                     self.wish(frame, [group, piece, panel], &tiles, wishes);
- self.multiply(frame, group, &tiles, panel, wishes);
+                    self.multiply(frame, group, &tiles, panel, wishes);
                     self.finish(frame, group, &tiles, panel);
                 }
             });

@@ -49,11 +49,8 @@ pub(in crate::convolution) fn plan<E: Cell>(
     let threads = planner.hire(geometry.groups as f64 * cycles::<E>(planner, geometry).1);
     let features = Cuts::even(geometry.features, 64, lanes);
     let width = features.size.next_multiple_of(lanes);
-    let channels = Cuts::even(
-        geometry.channels,
-        planner.cache * 5 / 8 / (size_of::<E>() * POINTS * planes * width),
-        lanes,
-    );
+    let channels =
+        Cuts::even(geometry.channels, planner.cache * 5 / 8 / (size_of::<E>() * POINTS * planes * width), lanes);
     let tile_bytes = size_of::<E>() * POINTS * (planes * channels.size + width);
     let boxes = Cuts::boxes(&tile_counts(geometry), (planner.allowance_per_thread() / 2 / tile_bytes).clamp(16, 64));
 
@@ -110,16 +107,19 @@ impl<E: Cell> Winograd<E> {
                 for cols in
                     chunks(0..features.len().next_multiple_of(self.multiplier.kernels.lanes()), self.multiplier.width())
                 {
-                    self.multiplier.multiply(&Panels {
-                        rows,
-                        runs,
-                        run_len: h * w,
-                        step: x.first.pitch,
-                        b: dy.point(point).from(0, cols.start),
-                        c: sums.point(point).from(0, cols.start),
-                        cols: cols.len(),
-                        accumulate,
-                        }, wishes);
+                    self.multiplier.multiply(
+                        &Panels {
+                            rows,
+                            runs,
+                            run_len: h * w,
+                            step: x.first.pitch,
+                            b: dy.point(point).from(0, cols.start),
+                            c: sums.point(point).from(0, cols.start),
+                            cols: cols.len(),
+                            accumulate,
+                        },
+                        wishes,
+                    );
                 }
             }
         }
