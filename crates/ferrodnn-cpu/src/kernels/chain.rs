@@ -19,7 +19,6 @@ pub(crate) enum Action {
     /// Nothing.
     Keep,
     Load,
-    /// Any function but the trigonometric ones.
     Unary(Unary),
     /// The nearest integer, or 0 for NaN.
     ToInteger,
@@ -104,22 +103,21 @@ struct Band {
 pub(super) unsafe fn run<S: Simd>(s: S, chain: &Chain<S::Cell>, extent: Extent) {
     // SAFETY: the caller's promise is passed on.
     unsafe {
-        if const { S::REGISTERS >= 32 } {
-            cover::<S, 16, 4>(s, chain, extent)
+        if const { S::LANES >= 16 } {
+            cover::<S, 16, 4, 8>(s, chain, extent)
+        } else if const { S::LANES >= 8 } {
+            cover::<S, 8, 2, 8>(s, chain, extent)
         } else {
-            cover::<S, 8, 2>(s, chain, extent)
+            cover::<S, 4, 1, 1>(s, chain, extent)
         }
     }
 }
 
-/// Covers a tile with blocks of `N` vectors: in one row as far as they fit, then four in each of `ROWS`, and then columns.
+/// Covers a tile with blocks of `N` vectors: in one row as far as they fit, then four in each of `ROWS`, and then columns
+/// of `TALLEST`.
 #[inline(always)]
-unsafe fn cover<S: Simd, const N: usize, const ROWS: usize>(
-    s: S,
-    chain: &Chain<S::Cell>,
-    Extent { rows, cols }: Extent,
+unsafe fn cover<S: Simd, const N: usize, const ROWS: usize, const TALLEST: usize>(s: S, chain: &Chain<S::Cell>, Extent { rows, cols }: Extent,
 ) {
-    const TALLEST: usize = 8;
     let (long, short) = (cols / (N * S::LANES), cols % (N * S::LANES) / (4 * S::LANES));
     for top in (0..rows).step_by(TALLEST) {
         let band = Band { top, rows: TALLEST.min(rows - top), left: 0, blocks: long, lanes: S::LANES };
@@ -128,7 +126,7 @@ unsafe fn cover<S: Simd, const N: usize, const ROWS: usize>(
             if long > 0 {
                 vectorized!(s, follow::<S, N, 1, true>(s, chain, band));
             }
-            if short > 0 {
+            if const { ROWS > 1 } && short > 0 {
                 vectorized!(
                     s,
                     follow::<S, N, ROWS, true>(s, chain, Band { left: long * N * S::LANES, blocks: short, ..band })
@@ -136,9 +134,10 @@ unsafe fn cover<S: Simd, const N: usize, const ROWS: usize>(
             }
             for left in (cols - cols % (4 * S::LANES)..cols).step_by(S::LANES) {
                 let band = Band { left, blocks: 1, lanes: S::LANES.min(cols - left), ..band };
-                match band.rows {
-                    1 => vectorized!(s, follow::<S, 1, 1, false>(s, chain, band)),
-                    _ => vectorized!(s, follow::<S, TALLEST, TALLEST, false>(s, chain, band)),
+                if const { TALLEST > 1 } && band.rows > 1 {
+                    vectorized!(s, follow::<S, TALLEST, TALLEST, false>(s, chain, band));
+                } else {
+                    vectorized!(s, follow::<S, 1, 1, false>(s, chain, band));
                 }
             }
         }
@@ -212,14 +211,6 @@ unsafe fn follow_block<S: Simd, const N: usize, const ROWS: usize>(
             }
         }};
     }
-    macro_rules! functions {
-        ($function:expr, $($name:ident)*) => {
-            match $function {
-                $(Unary::$name => update!(|a| math::unary(s, Unary::$name, a)),)*
-                Unary::Sin | Unary::Tan => unreachable!("no chain has these"),
-            }
-        };
-    }
 
     // SAFETY: the caller vouches for the operands' numbers, and for the block's cells of each that is read or written.
     unsafe {
@@ -233,7 +224,10 @@ unsafe fn follow_block<S: Simd, const N: usize, const ROWS: usize>(
                 Action::Keep => {}
                 Action::Load => update!(|_, x = i| x),
                 Action::Unary(function) => {
-                    functions!(function, Not Neg Abs Ceil Floor Sqrt Rsqrt Exp Exp2 ExpM1 Log Log1p Tanh Sigmoid Erf)
+                    let mut vectors = [zero; N];
+                    unrolled!(|v| vectors[v] = a[v]);
+                    apply(s, function, &mut vectors);
+                    unrolled!(|v| a[v] = vectors[v]);
                 }
                 // Adding zero turns −0 into the 0 that an integer would have.
                 Action::ToInteger => update!(|a| S::Vector::select(a.eq(a), a.round() + zero, zero)),
@@ -290,4 +284,17 @@ unsafe fn follow_block<S: Simd, const N: usize, const ROWS: usize>(
             }
         }
     }
+}
+
+/// These are too long to unroll in every shape of block, and long enough to hide the trip through memory.
+#[inline(never)]
+fn apply<S: Simd>(s: S, function: Unary, vectors: &mut [S::Vector]) {
+    macro_rules! one_loop_each {
+        ($($name:ident)*) => {
+            match function {
+                $(Unary::$name => vectorized!(s, for vector in vectors { *vector = math::unary(s, Unary::$name, *vector) }),)*
+            }
+        };
+    }
+    one_loop_each!(Not Neg Abs Ceil Floor Sqrt Rsqrt Exp Exp2 ExpM1 Log Log1p Sin Tan Tanh Sigmoid Erf)
 }

@@ -75,8 +75,7 @@ impl Function {
         let (first, action, operands) = match self {
             Self::Unary(_, kind) | Self::Binary(_, kind) if holds_bits(kind) => return None,
             Self::Cast { from, to } if holds_bits(from) || holds_bits(to) => return None,
-            Self::Unary(Unary::Sin | Unary::Tan, _)
-            | Self::Round(_)
+             Self::Round(_)
             | Self::RoundUp(_)
             | Self::Uniform
             | Self::Pair => return None,
