@@ -116,7 +116,10 @@ pub(super) unsafe fn run<S: Simd>(s: S, chain: &Chain<S::Cell>, extent: Extent) 
 /// Covers a tile with blocks of `N` vectors: in one row as far as they fit, then four in each of `ROWS`, and then columns
 /// of `TALLEST`.
 #[inline(always)]
-unsafe fn cover<S: Simd, const N: usize, const ROWS: usize, const TALLEST: usize>(s: S, chain: &Chain<S::Cell>, Extent { rows, cols }: Extent,
+unsafe fn cover<S: Simd, const N: usize, const ROWS: usize, const TALLEST: usize>(
+    s: S,
+    chain: &Chain<S::Cell>,
+    Extent { rows, cols }: Extent,
 ) {
     let (long, short) = (cols / (N * S::LANES), cols % (N * S::LANES) / (4 * S::LANES));
     for top in (0..rows).step_by(TALLEST) {

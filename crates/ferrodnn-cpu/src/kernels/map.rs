@@ -75,10 +75,7 @@ impl Function {
         let (first, action, operands) = match self {
             Self::Unary(_, kind) | Self::Binary(_, kind) if holds_bits(kind) => return None,
             Self::Cast { from, to } if holds_bits(from) || holds_bits(to) => return None,
-             Self::Round(_)
-            | Self::RoundUp(_)
-            | Self::Uniform
-            | Self::Pair => return None,
+            Self::Round(_) | Self::RoundUp(_) | Self::Uniform | Self::Pair => return None,
             Self::Copy | Self::Cast { to: Kind::Float, .. } => (a, Action::Keep, [spare; 2]),
             Self::Cast { to: Kind::Int, .. } => (a, Action::ToInteger, [spare; 2]),
             Self::Cast { to: Kind::Bool, .. } => (a, Action::ToBoolean, [spare; 2]),
