@@ -188,6 +188,12 @@ impl Executable for Compiled {
         self.workspace.size()
     }
 
+    fn variants(&self) -> usize {
+        let has_products =
+            self.program.kernels().iter().any(|kernel| matches!(kernel.primitive, Primitive::Contract(_)));
+        if has_products { Planner::VARIANTS } else { 1 }
+    }
+
     unsafe fn run(&self, addresses: &[*mut u8], workspace: *mut u8, stream: Stream) -> Result<(), Failure> {
         let memory = self.workspace.memory(addresses, workspace);
         for (at, (kernel, steps)) in self.program.kernels().iter().zip(&self.steps).enumerate() {

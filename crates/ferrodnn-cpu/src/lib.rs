@@ -6,7 +6,7 @@
 //! - `surface` runs scalar code on tiles of tensors. Every load, store, conversion and epilogue goes through it.
 //! - `loops`, `product`, `convolution`, `pooling` and `attention` each plan one primitive: they choose blocks that fit
 //!   the caches, and cut the work into jobs.
-//! - `step` is what they share: scratch memory and threads.
+//! - `step` is what they share: scratch memory and threads. With `wishes` they fetch their next operands as they multiply.
 
 mod attention;
 mod convolution;

@@ -54,7 +54,13 @@ pub(crate) struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
+    /// The variants after the first, and their number.
+    const CONTRARY: usize = 1;
+    const SMALL_BLOCKS: usize = 2;
+    pub const VARIANTS: usize = 3;
+
     pub fn new(isa: Isa, cache: usize, threads: &'a Arc<dyn Threads>, options: &'a CompileOptions<'a>) -> Self {
+        let cache = if options.variant == Self::SMALL_BLOCKS { cache / 2 } else { cache };
         let team = Team::new(threads, 0.0);
         Self { isa, options, cache, scratch: Layout::default(), threads, team, steps: Vec::new() }
     }
@@ -73,6 +79,11 @@ impl<'a> Planner<'a> {
     /// Whether the user has promised that a factor never changes.
     pub fn is_constant(&self, formula: &Formula) -> bool {
         formula.is_made_of(|view| self.options.constants.contains_key(&view.buffer))
+    }
+
+    /// A choice that rests on an estimate. One variant makes each such choice the other way, for tuning to try.
+    pub fn prefers(&self, seems_faster: bool) -> bool {
+        seems_faster != (self.options.variant == Self::CONTRARY)
     }
 
     /// The bytes of scratch that a step may spend on going faster.

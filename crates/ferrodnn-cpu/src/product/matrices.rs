@@ -55,7 +55,7 @@ impl Matrices<'_> {
             let problem = way.problem::<E>(planner);
             (problem.block(planner, multiplier).cycles, problem, way)
         });
-        let (_, problem, way) = if turned.0 < straight.0 { turned } else { straight };
+        let (_, problem, way) = if planner.prefers(turned.0 < straight.0) { turned } else { straight };
         let blocking = problem.block(planner, multiplier);
         way.add(planner, multiplier, blocking, None);
     }

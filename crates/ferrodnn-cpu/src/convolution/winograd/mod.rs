@@ -80,7 +80,7 @@ pub(super) fn suits_forward<E: Cell>(
     let (direct, winograd) = cycles::<E>(planner, geometry);
     let direct = if direct::paired::<E>(planner, forward).is_some() { direct / 2.0 } else { direct };
     let share = if planner.is_constant(&Formula::of(filter)) { 0.8 } else { 1.0 };
-    winograd + share * filter_cycles::<E>(planner, geometry) < direct
+    planner.prefers(winograd + share * filter_cycles::<E>(planner, geometry) < direct)
 }
 
 pub(super) fn suits_gradient<E: Cell>(
@@ -89,6 +89,6 @@ pub(super) fn suits_gradient<E: Cell>(
 ) -> bool {
     applies::<E>(planner, geometry, [x, dy]) && planner.allowance() >= 4 * planner.cache && {
         let (direct, winograd) = cycles::<E>(planner, geometry);
-        1.2 * winograd + filter_cycles::<E>(planner, geometry) < direct
+        planner.prefers(1.2 * winograd + filter_cycles::<E>(planner, geometry) < direct)
     }
 }
