@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -46,7 +47,7 @@ def allocator(library: str, device: str, layout: Layout, label: str) -> Callable
     name, span = DTYPE_NAMES.get(data_type, data_type), layout.in_whole_bytes().span
     if library == "torch":
         dtype, place = getattr(module, name), module.device(device)
-        return lambda: module.empty_strided(dims, strides, dtype=dtype, device=place)
+        return partial(module.empty_strided, dims, strides, dtype=dtype, device=place)
     if data_type not in NUMPY_TYPES or (library == "numpy") != (device == "cpu"):
         raise InvalidError(f"{label}: {library} cannot make an array of {data_type} on {device}: pass one yourself")
     dtype = numpy.dtype(name)

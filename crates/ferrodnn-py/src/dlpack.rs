@@ -7,7 +7,8 @@ use ferrodnn::{DataType, Device, Stream};
 use pyo3::exceptions::{PyBufferError, PyTypeError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyDict};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyCapsule, PyDict, PyType};
 
 const CPU: i32 = 1;
 const CUDA: i32 = 2;
@@ -51,6 +52,22 @@ struct Exchange {
     current_stream: unsafe extern "C" fn(i32, i32, *mut Stream) -> i32,
 }
 
+impl Exchange {
+    fn of(kind: &Bound<'_, PyType>) -> PyResult<Option<&'static Self>> {
+        /// Each type's capsule or `None`, since asking for an attribute that is missing costs an exception.
+        static KNOWN: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+        let py = kind.py();
+        let known = KNOWN.get_or_init(py, || PyDict::new(py).unbind()).bind(py);
+        if !known.contains(kind)? {
+            known.set_item(kind, kind.getattr_opt("__dlpack_c_exchange_api__")?)?;
+        }
+        let capsule = known.get_item(kind)?.filter(|capsule| !capsule.is_none());
+        let table = capsule.and_then(|capsule| pointer(&capsule, c"dlpack_exchange_api"));
+        // SAFETY: a capsule of this name holds a table that lasts as long as the process, with its version first.
+        Ok(table.map(|table| unsafe { table.cast::<Self>().as_ref() }).filter(|exchange| exchange.version[0] == 1))
+    }
+}
+
 /// An array's memory, which stays alive as long as this does.
 pub struct Borrowed {
     tensor: NonNull<Tensor>,
@@ -69,13 +86,8 @@ impl Borrowed {
     pub fn new(array: &Bound<'_, PyAny>, stream: Option<usize>) -> PyResult<Self> {
         let py = array.py();
         let kind = array.get_type();
-        if let Some(capsule) = kind.getattr_opt(intern!(py, "__dlpack_c_exchange_api__"))? {
-            // SAFETY: a capsule of this name holds a table that lasts as long as the process, with its version first.
-            let exchange =
-                pointer(&capsule, c"dlpack_exchange_api").map(|it| unsafe { it.cast::<Exchange>().as_ref() });
-            if let Some(exchange) = exchange.filter(|exchange| exchange.version[0] == 1) {
-                return Self::exchanged(array, exchange);
-            }
+        if let Some(exchange) = Exchange::of(&kind)? {
+            return Self::exchanged(array, exchange);
         }
         let Some(export) = array.getattr_opt(intern!(py, "__dlpack__"))? else {
             return Err(PyTypeError::new_err(format!("a {} is no DLPack array", kind.name()?)));

@@ -3,6 +3,8 @@
 use std::fs;
 
 use ferrodnn_fuzz::{CPU, sample};
+// For the callbacks of the instrumented code.
+use libfuzzer_sys as _;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let write = |target: &str, name: u8, bytes: &[u8]| {

@@ -10,6 +10,7 @@ import torch
 from torch import fx
 
 from .._graph import Graph
+from .._native import InvalidError
 from .._tensor import Tensor
 from ._aten import translate
 from ._builder import Builder, Value, nested, significant
@@ -50,6 +51,8 @@ class Runner:
         for node, tensor in zip(segment.inputs, tensors):
             alignment = tensor.element_size() if tensor.data_ptr() % ALIGNMENT else ALIGNMENT
             spec = node.meta["spec"]._replace(strides=tensor.stride())
+            if (tensor.shape, tensor.dtype, tensor.device) != (spec.shape, spec.dtype, spec.device):
+                raise InvalidError(f"{node.target} gave a tensor other than the {spec} that it was traced with")
             values[node] = builder.input(node.name, spec, alignment=alignment)
         operands = [value.tensor for value in values.values()]
 

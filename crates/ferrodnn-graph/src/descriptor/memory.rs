@@ -43,6 +43,7 @@ pub struct Reply {
     pub must_fit: bool,
 }
 
+#[doc(hidden)] // The way to it is through `Memory`; these are for the C library.
 impl Descriptor {
     /// An empty descriptor of this `hipdnnBackendDescriptorType_t`.
     pub fn new(descriptor_type: i32) -> Result<Self> {

@@ -2,6 +2,7 @@
 
 mod custom_ops;
 mod execution;
+mod extremes;
 mod load;
 mod planning;
 mod stored;
