@@ -25,13 +25,8 @@ os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
 
 
 def add_c_library() -> None:
-    command = [
-        "cargo",
-        "build",
-        f"--profile={PROFILE}",
-        "--package=ferrodnn-capi",
-        "--message-format=json-render-diagnostics",
-    ]
+    # With all default packages, dependencies get the features that the extension needs, and are built only once.
+    command = ["cargo", "build", "--lib", f"--profile={PROFILE}", "--message-format=json-render-diagnostics"]
     messages = map(json.loads, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines())
     built = (name for message in messages for name in message.get("filenames", ()))
     library = next(name for name in built if name.endswith("libhipdnn_backend.so"))
