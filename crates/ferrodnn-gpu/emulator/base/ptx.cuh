@@ -19,6 +19,7 @@ template <class T> const T* exchange(const T& mine) {
 }
 
 template <class T> T shuffle_xor(T value, int mask) { return exchange(value)[threadIdx.x % WARP ^ mask]; }
+template <class T> T shuffle(T value, int lane) { return exchange(value)[lane]; }
 inline int warp_uniform(int value) { return exchange(value)[0]; }
 
 inline float half_to_float(u16 bits) { return bit_cast<_Float16>(bits); }

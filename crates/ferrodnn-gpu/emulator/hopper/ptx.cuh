@@ -1,5 +1,4 @@
-// kernels/hopper/ptx.cuh on the host. Copies and products finish as they are issued, and each block of a cluster
-// stands in for its partner.
+// kernels/hopper/ptx.cuh on the host. Copies and products finish as they are issued.
 #pragma once
 
 constexpr int WARPGROUP = 128;
@@ -14,7 +13,6 @@ struct Barrier {
 
   void initialize(int count) { *this = {0, u8(count), u8(count), 0, 0}; }
   void arrive() { arrive_expecting(0); }
-  void arrive_in(int) { arrive(); }
   void arrive_after_copies() { arrive(); }
   void arrive_expecting(int expected) { missing--, transfer(-expected); }
 
@@ -34,7 +32,6 @@ struct Barrier {
 inline void fence_async_proxy() {}
 inline void sync_threads(int barrier, int threads) { emulator::arrive(barrier, threads, true); }
 inline void signal_threads(int barrier, int threads) { emulator::arrive(barrier, threads, false); }
-inline void sync_cluster() { __syncthreads(); }
 inline void prefetch(const TensorMap&) {}
 
 inline u8* swizzled_byte(u32 address, u32 row_bytes) { return emulator::shared + (address ^ (address >> 3 & (row_bytes - 16))); }
@@ -65,7 +62,6 @@ inline void copy_box(void* to, const TensorMap& map, Barrier& done, int c0, int 
   }));
 }
 
-template <class... Arguments> void copy_box_to_pair(bool, Arguments&&... arguments) { copy_box(arguments...); }
 inline void copy_bytes(void* to, const void* from, int bytes, Barrier& done) { memcpy(to, from, bytes), done.transfer(bytes); }
 
 inline void store_box(const TensorMap& map, const void* from, int c0, int c1, int c2, int c3, int c4) {

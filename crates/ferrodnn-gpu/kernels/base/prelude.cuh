@@ -2,8 +2,8 @@
 #pragma once
 
 #define DEVICE __device__ __forceinline__
-#define KERNEL(name, ...) \
-  extern "C" __global__ void __VA_ARGS__ __launch_bounds__(THREADS, BLOCKS_PER_SM) name(const __grid_constant__ Params p)
+#define KERNEL(name) \
+  extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) name(const __grid_constant__ Params p)
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 

@@ -24,6 +24,8 @@ DEVICE void sync_warp() { __syncwarp(); }
 // The value of the lane whose number differs from this one's in the bits of `mask`.
 template <class T> DEVICE T shuffle_xor(T value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
 
+template <class T> DEVICE T shuffle(T value, int lane) { return __shfl_sync(~0u, value, lane); }
+
 // A value that is the same in all lanes, marked so that the compiler keeps it in a uniform register.
 DEVICE int warp_uniform(int value) { return __shfl_sync(~0u, value, 0); }
 

@@ -42,7 +42,7 @@ struct Job {
   DEVICE Job(const Params& p, int number) {
     column = p.column_tiles.take_digit(number) * TILE_COLUMNS;
     group = p.groups.take_digit(number);
-    first_box = own_row_tile(p.row_tiles.take_digit(number)) * CONSUMERS * BLOCKS;
+    first_box = p.row_tiles.take_digit(number) * CONSUMERS * BLOCKS;
     UNROLL for (int axis = 0; axis < 3; axis++) phase[axis] = number % phases(axis), number /= phases(axis);
     split = number, first_chunk = split * p.chunks_per_split, chunks = lesser(p.chunks_per_split, p.chunks - first_chunk);
     steps = chunks * taps(0).count * taps(1).count * (taps(2).count / SHARED_TAPS);
@@ -78,10 +78,11 @@ struct Job {
   DEVICE void copy_b(const Params& p, Stages& ring, int part) const {
     const Taps along[] = {taps(0), taps(1), taps(2)};
     for_each_step([&](int channel, int x, int y, int z) {
+      auto [stage, filled] = ring.produce(B_COPY_BYTES);
       int c = DGRAD ? column + part * B_COPY_COLUMNS : channel;
       int k = DGRAD ? group * p.group_depth + channel : group * p.group_columns + column;
-      ring.produce_shared(A_BYTES + part * B_COPY_BYTES, B_COPY_BYTES, p.b[0], c, k, along[0].element(x), along[1].element(y),
-                          along[2].element(FLIPPED ? z + SHARED_TAPS - 1 : z));
+      copy_box(stage + A_BYTES + part * B_COPY_BYTES, p.b[0], filled, c, k, along[0].element(x), along[1].element(y),
+               along[2].element(FLIPPED ? z + SHARED_TAPS - 1 : z));
     });
   }
 
@@ -127,6 +128,6 @@ struct Job {
   };
 };
 
-KERNEL(hopper_convolution, CLUSTERED) {
+KERNEL(hopper_convolution) {
   run_product<Job>(p);
 }

@@ -44,4 +44,4 @@ struct ScaledJob : MatmulJob {
   }
 };
 
-KERNEL(hopper_fp8_matmul, CLUSTERED) { run_product<ScaledJob>(p); }
+KERNEL(hopper_fp8_matmul) { run_product<ScaledJob>(p); }

@@ -8,7 +8,7 @@ constexpr int TILE_ROWS = CONSUMERS * BLOCKS * MMA_ROWS;
 constexpr int A_BLOCK_BYTES = MMA_ROWS * CHUNK * 2, A_BYTES = CONSUMERS * BLOCKS * A_BLOCK_BYTES;
 constexpr int B_COPY_COLUMNS = B_TRANSPOSED ? lesser(TILE_COLUMNS, 64) : TILE_COLUMNS, B_COPY_BYTES = B_COPY_COLUMNS * CHUNK * 2;
 constexpr int PER_UNIT = 16 / Element::BITS;  // the depth is counted in units of 16 bits
-constexpr int BAND = 16 / CLUSTER;  // row tiles that are walked together, so that the blocks running at one time share factors in L2
+constexpr int BAND = 16;  // row tiles that are walked together, so that the blocks running at one time share factors in L2
 
 struct MatmulJob {
   static constexpr int A_COPIES = CONSUMERS * BLOCKS, B_COPIES = PRODUCTS * TILE_COLUMNS / B_COPY_COLUMNS;
@@ -18,32 +18,30 @@ struct MatmulJob {
   DEVICE MatmulJob(const Params& p, int number) {
     int tile = p.tiles.take_digit(number), in_band = p.band_tiles.take_digit(tile);
     int band_row = (tile + 1) * BAND <= p.row_tiles ? in_band % BAND : p.last_band_rows.take_digit(in_band);
-    row = own_row_tile(tile * BAND + band_row) * TILE_ROWS;
+    row = (tile * BAND + band_row) * TILE_ROWS;
     column = ((tile + 1) * BAND <= p.row_tiles ? in_band / BAND : in_band) * TILE_COLUMNS;
     UNROLL for (int axis = 0; axis < 3; axis++) batch[axis] = p.batches[axis].take_digit(number);
     split = number, first_depth = split * p.chunks_per_split * CHUNK;
     steps = lesser(p.chunks_per_split, p.chunks - split * p.chunks_per_split);
   }
 
-  // Calls `copy(c0, ..., c4)` with the coordinates of each step's box. `moves` is 0 along batch axes where a factor repeats.
-  template <bool TRANSPOSED, class Copy> DEVICE void for_each_box(const int (&moves)[3], int line, Copy copy) const {
+  // `moves` is 0 for a batch axis along which the factor repeats, and 1 for the others.
+  template <bool TRANSPOSED>
+  DEVICE void copy(Stages& ring, const TensorMap& map, const int (&moves)[3], int line, int offset, int bytes) const {
     for (int depth = first_depth; depth < first_depth + steps * CHUNK; depth += CHUNK) {
-      copy(TRANSPOSED ? line : depth * PER_UNIT, TRANSPOSED ? depth : line, batch[0] * moves[0], batch[1] * moves[1], batch[2] * moves[2]);
+      auto [stage, filled] = ring.produce(bytes);
+      copy_box(stage + offset, map, filled, TRANSPOSED ? line : depth * PER_UNIT, TRANSPOSED ? depth : line,
+               batch[0] * moves[0], batch[1] * moves[1], batch[2] * moves[2]);
     }
   }
 
   DEVICE void copy_a(const Params& p, Stages& ring, int block) const {
-    for_each_box<A_TRANSPOSED>(p.a_moves, row + block * MMA_ROWS, [&](auto... corner) {
-      auto [stage, filled] = ring.produce(A_BLOCK_BYTES);
-      copy_box(stage + block * A_BLOCK_BYTES, p.a, filled, corner...);
-    });
+    copy<A_TRANSPOSED>(ring, p.a, p.a_moves, row + block * MMA_ROWS, block * A_BLOCK_BYTES, A_BLOCK_BYTES);
   }
 
   DEVICE void copy_b(const Params& p, Stages& ring, int part) const {
-    const int product = part * B_COPY_COLUMNS / TILE_COLUMNS, line = column + part * B_COPY_COLUMNS % TILE_COLUMNS;
-    for_each_box<B_TRANSPOSED>(p.b_moves, line, [&](auto... corner) {
-      ring.produce_shared(A_BYTES + part * B_COPY_BYTES, B_COPY_BYTES, p.b[product], corner...);
-    });
+    int product = part * B_COPY_COLUMNS / TILE_COLUMNS, line = column + part * B_COPY_COLUMNS % TILE_COLUMNS;
+    copy<B_TRANSPOSED>(ring, p.b[product], p.b_moves, line, A_BYTES + part * B_COPY_BYTES, B_COPY_BYTES);
   }
 
   template <class Sums> static DEVICE void multiply_stage(Sums& sums, const u8* stage, int consumer) {

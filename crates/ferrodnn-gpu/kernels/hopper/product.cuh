@@ -11,7 +11,7 @@
 #include "hopper/tile.cuh"
 
 constexpr int CONSUMER_WARPS = CONSUMERS * WARPGROUP / WARP;
-using Stages = Ring<STAGES, CLUSTER>;
+using Stages = Ring<STAGES>;
 using Sums = float[BLOCKS][PRODUCTS * TILE_COLUMNS / 2];
 
 struct Shared {
@@ -21,15 +21,12 @@ struct Shared {
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES && STAGE_BYTES % 1024 == 0);
 
-// The blocks of a CLUSTER share a job, and take neighbouring tiles of its rows.
-DEVICE int own_row_tile(int of_cluster) { return of_cluster * CLUSTER + blockIdx.x % CLUSTER; }
-
 template <class Job> DEVICE void produce(const Params& p, Stages ring) {
   const int warp = threadIdx.x / WARP, copy = threadIdx.x % WARP * 2 + warp % 2;
   if (warp < 2 && copy < Job::A_COPIES) {
-    for (int job = blockIdx.x / CLUSTER; job < p.jobs; job += gridDim.x / CLUSTER) Job(p, job).copy_a(p, ring, copy);
+    for (int job = blockIdx.x; job < p.jobs; job += gridDim.x) Job(p, job).copy_a(p, ring, copy);
   } else if (warp >= 2 && copy < Job::B_COPIES) {
-    for (int job = blockIdx.x / CLUSTER; job < p.jobs; job += gridDim.x / CLUSTER) Job(p, job).copy_b(p, ring, copy);
+    for (int job = blockIdx.x; job < p.jobs; job += gridDim.x) Job(p, job).copy_b(p, ring, copy);
   }
 }
 
@@ -50,7 +47,7 @@ template <class Job> DEVICE void accumulate(Sums& sums, Stages& ring, int consum
 
 template <class Job> DEVICE void consume(const Params& p, Stages ring, Shared& shared) {
   const int warp = warp_uniform(threadIdx.x / WARP) - WARPGROUP / WARP, consumer = warp / 4;
-  for (int number = blockIdx.x / CLUSTER; number < p.jobs; number += gridDim.x / CLUSTER) {
+  for (int number = blockIdx.x; number < p.jobs; number += gridDim.x) {
     Sums sums = {};
     if constexpr (requires { &Job::accumulate; }) Job(p, number).accumulate(p, sums, ring, warp);
     else accumulate<Job>(sums, ring, consumer, Job(p, number).steps);
@@ -69,16 +66,13 @@ template <class Job> DEVICE void run_product(const Params& p) {
   Stages ring(shared.stages[0], STAGE_BYTES, shared.barriers);
   if (threadIdx.x == 0) ring.initialize(Job::A_COPIES + Job::B_COPIES, CONSUMER_WARPS);
   if (threadIdx.x == WARP) prefetch(p.a), prefetch(p.b[0]);
-  if constexpr (CLUSTER > 1) sync_cluster(); else __syncthreads();
+  __syncthreads();
   await_previous_kernel();
   if (threadIdx.x < WARPGROUP) {
     if constexpr (THREADS * BLOCKS_PER_SM > 256) shrink_registers<PRODUCER_REGISTERS>();
     produce<Job>(p, ring);
-    if constexpr (CLUSTER > 1) sync_warp(), sync_cluster();
   } else {
     if constexpr (THREADS * BLOCKS_PER_SM > 256) grow_registers<CONSUMER_REGISTERS>();
     consume<Job>(p, ring, shared);
-    // The partner may still arrive at this block's barriers.
-    if constexpr (CLUSTER > 1) sync_cluster();
   }
 }

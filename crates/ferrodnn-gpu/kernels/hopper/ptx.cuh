@@ -20,12 +20,6 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(shared_address(this)) : "memory");
   }
 
-  // Arrives at this barrier's twin in one of the cluster's blocks.
-  DEVICE void arrive_in(int block) {
-    asm volatile("{.reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [twin];}"
-                 :: "r"(shared_address(this)), "r"(block) : "memory");
-  }
-
   DEVICE void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                  :: "r"(shared_address(this)), "r"(bytes) : "memory");
@@ -56,9 +50,6 @@ DEVICE void signal_threads(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" :: "r"(barrier), "r"(threads) : "memory");
 }
 
-// A barrier for all the threads of a cluster that have not exited.
-DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
-
 DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory"); }
 
 // Starts copying the box at these coordinates, innermost first. Elements outside the tensor arrive as zeros.
@@ -67,15 +58,6 @@ DEVICE void copy_box(void* to, const TensorMap& map, Barrier& done, int c0, int 
                "[%0], [%1, {%3, %4, %5, %6, %7}], [%2];"
                :: "r"(shared_address(to)), "l"(&map), "r"(shared_address(&done)),
                   "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4) : "memory");
-}
-
-// The same for a box that both blocks of a cluster want at the same place. Both call this, and one `is_sender`.
-DEVICE void copy_box_to_pair(bool is_sender, void* to, const TensorMap& map, Barrier& done, int c0, int c1, int c2, int c3, int c4) {
-  if (!is_sender) return;
-  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-               "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;"
-               :: "r"(shared_address(to)), "l"(&map), "r"(shared_address(&done)),
-                  "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4), "h"(u16(0b11)) : "memory");
 }
 
 // Starts copying a multiple of 16 bytes.

@@ -3,8 +3,7 @@
 #include "hopper/ptx.cuh"
 
 // Each thread has its own copy, which tracks its place in the ring.
-// In a CLUSTER of two, a stage is free once both blocks have drained it, since either may fill a part of both.
-template <int STAGES, int CLUSTER = 1> class Ring {
+template <int STAGES> class Ring {
   u8* stages;
   int stage_bytes;
   Barrier *filled, *drained;
@@ -29,7 +28,7 @@ template <int STAGES, int CLUSTER = 1> class Ring {
   DEVICE void initialize(int producer_threads, int consumer_warps) {
     for (int stage = 0; stage < STAGES; stage++) {
       filled[stage].initialize(producer_threads);
-      drained[stage].initialize(consumer_warps * CLUSTER);
+      drained[stage].initialize(consumer_warps);
     }
     fence_async_proxy();
   }
@@ -49,14 +48,6 @@ template <int STAGES, int CLUSTER = 1> class Ring {
     return slot;
   }
 
-  // A producer copies a box that the whole cluster wants into the next stage. The blocks take turns at sending.
-  DEVICE void produce_shared(int offset, int bytes, const TensorMap& map, int c0, int c1, int c2, int c3, int c4) {
-    const bool is_sender = (head + parity * STAGES + blockIdx.x) % 2 == 0;
-    auto [stage, done] = produce(bytes);
-    if constexpr (CLUSTER > 1) copy_box_to_pair(is_sender, stage + offset, map, done, c0, c1, c2, c3, c4);
-    else copy_box(stage + offset, map, done, c0, c1, c2, c3, c4);
-  }
-
   // A consumer waits for the next full stage.
   DEVICE const u8* consume() {
     filled[head].await(parity);
@@ -67,8 +58,7 @@ template <int STAGES, int CLUSTER = 1> class Ring {
 
   // A consumer warp gives up the oldest stage that it holds.
   DEVICE void release() {
-    const int lane = threadIdx.x % WARP;
-    if (lane < CLUSTER) CLUSTER > 1 ? drained[tail].arrive_in(lane) : drained[tail].arrive();
+    if (threadIdx.x % WARP == 0) drained[tail].arrive();
     if (++tail == STAGES) tail = 0;
   }
 };

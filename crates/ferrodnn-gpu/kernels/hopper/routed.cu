@@ -20,4 +20,4 @@ struct RoutedJob : MatmulJob {
   };
 };
 
-KERNEL(hopper_routed, CLUSTERED) { run_product<RoutedJob>(p); }
+KERNEL(hopper_routed) { run_product<RoutedJob>(p); }

@@ -8,4 +8,4 @@ struct SegmentedJob : MatmulJob {
   }
 };
 
-KERNEL(hopper_segmented, CLUSTERED) { run_product<SegmentedJob>(p); }
+KERNEL(hopper_segmented) { run_product<SegmentedJob>(p); }

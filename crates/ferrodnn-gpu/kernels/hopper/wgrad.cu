@@ -28,7 +28,7 @@ struct Job {
 
   DEVICE Job(const Params& p, int number) {
     first_panel = p.column_tiles.take_digit(number) * PANELS;
-    row = own_row_tile(p.row_tiles.take_digit(number)) * ROW_BLOCKS * MMA_ROWS;
+    row = p.row_tiles.take_digit(number) * ROW_BLOCKS * MMA_ROWS;
     group = p.groups.take_digit(number);
     split = number, steps = lesser(p.steps_per_split, p.steps - split * p.steps_per_split);
   }
@@ -49,8 +49,9 @@ struct Job {
     auto source = [&](int axis, int pixel) { return pixel * STRIDE[axis] + panel.tap[axis] * DILATION[axis] - PADDING[axis]; };
     NO_UNROLL for (int step = 0; step < steps; step++) {
       auto [x, y, z, image] = box(p, step, part / COPIES_PER_SLICE).corner;
-      ring.produce_shared(A_BYTES + part * B_COPY_BYTES, B_COPY_BYTES, p.b[0], group * p.group_columns + panel.channel,
-                          source(0, x), source(1, y), image, source(2, z));
+      auto [stage, filled] = ring.produce(B_COPY_BYTES);
+      copy_box(stage + A_BYTES + part * B_COPY_BYTES, p.b[0], filled, group * p.group_columns + panel.channel,
+               source(0, x), source(1, y), image, source(2, z));
     }
   }
 
@@ -84,6 +85,6 @@ struct Job {
   };
 };
 
-KERNEL(hopper_wgrad, CLUSTERED) {
+KERNEL(hopper_wgrad) {
   run_product<Job>(p);
 }

@@ -52,23 +52,17 @@ DEVICE void finish_fragment(const Params& p, Staging& staging, const Real (&sums
     NO_UNROLL for (u32 batch = 0; batch < (VECTOR_DOWN_ROWS ? SLAB : FRAGMENT_ROWS) / BATCH_LINES; batch++) {
       int rows[BATCH], columns[BATCH];
       Index at[BATCH][RANK];
-      bool is_real[BATCH], are_all_real = true;
+      bool is_real[BATCH];
       Operands operands[BATCH];
       UNROLL for (int i = 0; i < BATCH; i++) {
         u32 vector = i * WARP + lane;
         int along = vector % PER_LINE * VECTOR, across = batch * BATCH_LINES + vector / PER_LINE;
         rows[i] = VECTOR_DOWN_ROWS ? along : across, columns[i] = VECTOR_DOWN_ROWS ? across : along;
         is_real[i] = locate(rows[i], slab + columns[i], at[i]);
-        are_all_real &= is_real[i];
         operands[i] = fetch(p, at[i]);
       }
       Real vectors[BATCH][PRODUCTS][VECTOR];
       UNROLL for (int i = 0; i < BATCH; i++) staging.read(vectors[i], rows[i], columns[i]);
-      // A branch around each lone element would cost more than the element.
-      if (VECTOR == 1 && are_all_real) {
-        UNROLL for (int i = 0; i < BATCH; i++) finish(p, at[i], operands[i], vectors[i]);
-        continue;
-      }
       UNROLL for (int i = 0; i < BATCH; i++) {
         if (is_real[i]) finish(p, at[i], operands[i], vectors[i]);
       }

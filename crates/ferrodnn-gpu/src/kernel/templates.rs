@@ -39,6 +39,7 @@ pub const TEMPLATES: &[(&str, &str)] = templates![
     "hopper/ptx.cuh",
     "hopper/ring.cuh",
     "hopper/routed.cu",
+    "hopper/row_epilogue.cuh",
     "hopper/segmented.cu",
     "hopper/tile.cuh",
     "hopper/wgrad.cu",

@@ -2,7 +2,7 @@
 
 use ferrodnn_ir::{Direction, View};
 
-use super::epilogue::{self, COLUMN};
+use super::epilogue::{self, COLUMN, Exit};
 use super::pixels::{Boxes, Geometry};
 use super::tiling::{Tile, Work, chunks};
 use crate::kernel::{BoxAxis, Divisor, Int, Kernel, TensorMap, Value};
@@ -28,7 +28,7 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &Convolution) {
         Lines { columns: (COLUMN, columns), rows: Some((1, if phases[0] == 1 { run } else { 1 })) }
     };
     let has_every_phase = phase_count <= MOST_OUTPUT_MAPS && (0..3).all(|axis| pixels[axis] >= phases[axis]);
-    let stores_boxes = has_every_phase && epilogue::stores_boxes(planner, &map, 1..5);
+    let exit = Exit::of(planner, &map, 1..5).unless_boxed(has_every_phase);
     let taps = geometry.filter.iter().product::<usize>().div_ceil(phase_count);
 
     let mut candidates = Vec::new();
@@ -39,17 +39,18 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &Convolution) {
                 let (a_bytes, b_bytes) = (2 * chunk * boxes.rows(), 2 * chunk * tile.columns * boxes.shared_taps);
                 let work = Work {
                     tile,
-                    tiles: tile.row_tiles(boxes.count()) * columns.div_ceil(tile.columns) * groups * phase_count,
+                    tiles: boxes.count().div_ceil(tile.row_blocks())
+                        * columns.div_ceil(tile.columns)
+                        * groups
+                        * phase_count,
                     steps: depth.div_ceil(chunk) * taps.div_ceil(boxes.shared_taps),
                     stage_bytes: (tile.row_blocks() * a_bytes.next_multiple_of(1024) + b_bytes).next_multiple_of(1024),
-                    copied_bytes: [tile.row_blocks() * a_bytes, b_bytes],
-                    copied_rows: [
-                        tile.row_blocks() * boxes.rows(),
-                        tile.column_rows(chunk, is_dgrad) * boxes.shared_taps,
-                    ],
+                    copied_bytes: tile.row_blocks() * a_bytes + b_bytes,
+                    copied_rows: boxes.effort(tile.row_blocks() * boxes.rows())
+                        + tile.column_rows(chunk, is_dgrad) * boxes.shared_taps,
                     depth: chunk * boxes.shared_taps,
                     // A box would reach into the next group.
-                    stores_boxes: stores_boxes && (groups == 1 || columns.is_multiple_of(tile.columns)),
+                    exit: exit.unless_boxed(groups == 1 || columns.is_multiple_of(tile.columns)),
                     store_run_bytes,
                 };
                 candidates
@@ -77,7 +78,7 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &Convolution) {
     kernel.field("pixels", Value::array(pixels)).field("groups", Divisor(groups));
     kernel.field("group_columns", Int(columns)).field("group_depth", Int(depth));
     kernel.field("column_tiles", Divisor(columns.div_ceil(tile.columns)));
-    kernel.field("row_tiles", Divisor(tile.row_tiles(boxes.count())));
+    kernel.field("row_tiles", Divisor(boxes.count().div_ceil(tile.row_blocks())));
     kernel.field("chunks", Int(depth.div_ceil(chunk)));
     kernel.field("chunks_per_split", Int(depth.div_ceil(chunk).div_ceil(schedule.splits)));
     epilogue::define(planner, &mut kernel, schedule, &splits.map, lines(boxes), |slab| {

@@ -39,9 +39,8 @@ pub(in crate::plan) fn plan_routed(planner: &mut Planner, contract: &Contract, s
     let matmul = Matmul { a, b: vec![b.clone()], epilogue };
     let mut product = Product::new(planner, &matmul, layouts(planner, &matmul));
     product.scatters_rows();
-    let schedule = product.choose(planner, |schedule| {
-        schedule.splits == 1 && schedule.work.tile.row_blocks() * MMA_ROWS == unit && schedule.work.tile.cluster == 1
-    });
+    let schedule =
+        product.choose(planner, |schedule| schedule.splits == 1 && schedule.work.tile.row_blocks() * MMA_ROWS == unit);
     let mut kernel = Kernel::new("hopper/routed");
     kernel.field("table", &table).field("tile_experts", &tile_experts);
     product.launch(planner, schedule, kernel, "");

@@ -2,7 +2,7 @@
 
 use ferrodnn_ir::View;
 
-use super::epilogue::{self, COLUMN};
+use super::epilogue::{self, COLUMN, Exit};
 use super::tiling::{Schedule, Tile, Work, chunks};
 use super::{MMA_ROWS, MOST_SIZE, takes};
 use crate::body::Map;
@@ -62,7 +62,7 @@ pub(super) struct Product {
     pub sizes: [usize; 3],
     /// The batches that the grid covers, the innermost first.
     batches: [usize; BATCH_AXES],
-    stores_boxes: bool,
+    exit: Exit,
     keeps_rows_together: bool,
 }
 
@@ -76,7 +76,7 @@ impl Product {
             layouts,
             sizes: matmul.sizes(),
             batches: std::array::from_fn(|axis| map.dims[2 + axis]),
-            stores_boxes: epilogue::stores_boxes(planner, &map, 1..2),
+            exit: Exit::of(planner, &map, 1..2),
             keeps_rows_together: true,
             map,
         }
@@ -84,7 +84,7 @@ impl Product {
 
     /// Says that a tile's rows are no neighbours in the output.
     pub fn scatters_rows(&mut self) {
-        (self.stores_boxes, self.keeps_rows_together) = (false, false);
+        (self.exit, self.keeps_rows_together) = (self.exit.unless_boxed(false), false);
     }
 
     /// Whether each factor is contiguous across the depth.
@@ -102,7 +102,7 @@ impl Product {
     }
 
     fn tile_counts(&self, tile: Tile) -> [usize; 2] {
-        [tile.row_tiles(self.sizes[0].div_ceil(MMA_ROWS)), self.sizes[1].div_ceil(tile.columns)]
+        [self.sizes[0].div_ceil(tile.row_blocks() * MMA_ROWS), self.sizes[1].div_ceil(tile.columns)]
     }
 
     /// The best of the schedules that the kernel `allows`.
@@ -116,13 +116,11 @@ impl Product {
                 tiles: self.tile_counts(tile).iter().chain(&self.batches).product(),
                 steps: depth.div_ceil(chunk),
                 stage_bytes: (2 * chunk * (rows + tile.width())).next_multiple_of(1024),
-                copied_bytes: [rows.min(self.sizes[0]), tile.width()].map(|lines| 2 * chunk * lines),
-                copied_rows: [
-                    if a_transposed { tile.row_blocks() * chunk } else { rows },
-                    tile.column_rows(chunk, b_transposed),
-                ],
+                copied_bytes: 2 * chunk * (rows.min(self.sizes[0]) + tile.width()),
+                copied_rows: if a_transposed { tile.row_blocks() * chunk } else { rows }
+                    + tile.column_rows(chunk, b_transposed),
                 depth: chunk,
-                stores_boxes: self.stores_boxes,
+                exit: self.exit,
                 store_run_bytes: epilogue::store_run_bytes(&self.map, self.lines()),
             })
         });
@@ -155,10 +153,8 @@ impl Product {
         kernel.field("b", Value::array(self.b.iter().map(|view| tensor_map(view, 1, tile.columns))));
         kernel.field("b_moves", moves(&self.b[0])).field("batches", Value::array(self.batches.map(Divisor)));
         kernel.field("rows", self.sizes[0]).field("columns", self.sizes[1]).field("row_tiles", Int(row_tiles));
-        kernel
-            .field("tiles", Divisor(row_tiles * column_tiles))
-            .field("band_tiles", Divisor(BAND / tile.cluster * column_tiles));
-        kernel.field("last_band_rows", Divisor((row_tiles % (BAND / tile.cluster)).max(1)));
+        kernel.field("tiles", Divisor(row_tiles * column_tiles)).field("band_tiles", Divisor(BAND * column_tiles));
+        kernel.field("last_band_rows", Divisor((row_tiles % BAND).max(1)));
         kernel.field("chunks", Int(steps)).field("chunks_per_split", Int(steps.div_ceil(schedule.splits)));
         epilogue::define(planner, &mut kernel, schedule, &splits.map, self.lines(), |slab| {
             let axes: Vec<_> =

@@ -150,6 +150,11 @@ impl Boxes {
         MMA_ROWS + (self.shared_taps - 1) * self.tap_rows()
     }
 
+    /// What copying `rows` of these boxes costs, in rows: each jump to another line of pixels takes a part of one.
+    pub fn effort(self, rows: usize) -> usize {
+        rows + ((rows / 3) >> self.bits[0])
+    }
+
     /// The extents of a box's first `rows` rows, which is a power of two.
     pub fn extents(self, rows: usize) -> [usize; 4] {
         [0, 1, Z, IMAGE].map(|axis| (rows >> self.shift(axis)).clamp(1, 1 << self.bits[axis]))

@@ -1,5 +1,6 @@
 //! The ways to run `hopper/product.cuh`, and what each costs.
 
+use super::epilogue::Exit;
 use super::{MMA_DEPTH, MMA_ROWS, WARPGROUP};
 use crate::Target;
 use crate::kernel::{Grid, Int, Kernel};
@@ -16,8 +17,6 @@ pub(super) struct Tile {
     pub products: usize,
     /// With two resident blocks, one's epilogue hides behind the other's products.
     pub blocks_per_sm: usize,
-    /// The blocks that take neighbouring rows, and share each copy of the right factor.
-    pub cluster: usize,
 }
 
 impl Tile {
@@ -32,7 +31,6 @@ impl Tile {
                 columns: width / products,
                 products,
                 blocks_per_sm,
-                cluster: 1,
             })
         });
         let is_issued = |tile: &Self| tile.products == 1 || tile.columns.is_multiple_of(32) && tile.columns != 96;
@@ -41,18 +39,11 @@ impl Tile {
             let at_start = 65_536 / (tile.blocks_per_sm * (1 + tile.consumers) * WARPGROUP);
             tile.blocks * tile.width() / 2 <= (tile.registers()[1] - 40).min(128) && tile.width() / 2 + 26 <= at_start
         };
-        let paired =
-            |tile: Self| (tile.blocks_per_sm == 1 && tile.width() >= 96).then_some(Self { cluster: 2, ..tile });
-        tiles.filter(is_issued).filter(fits).flat_map(move |tile| [Some(tile), paired(tile)]).flatten()
+        tiles.filter(is_issued).filter(fits)
     }
 
     pub fn row_blocks(self) -> usize {
         self.consumers * self.blocks
-    }
-
-    /// How many clusters cover this many blocks of rows.
-    pub fn row_tiles(self, blocks: usize) -> usize {
-        blocks.div_ceil(self.row_blocks() * self.cluster)
     }
 
     /// The columns of one instruction.
@@ -70,11 +61,6 @@ impl Tile {
         if is_transposed { self.products * self.columns.div_ceil(64) * depth } else { self.width() }
     }
 
-    /// How many clusters are resident at once.
-    fn slots(self, target: &Target) -> usize {
-        (target.multiprocessors * self.blocks_per_sm / self.cluster).max(1)
-    }
-
     /// A producer's registers, and a consumer's.
     fn registers(self) -> [usize; 2] {
         match (self.consumers, self.blocks_per_sm) {
@@ -89,17 +75,17 @@ impl Tile {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Work {
     pub tile: Tile,
-    /// The clusters' tiles in the result, and the stages that each takes when its depth is not split.
+    /// The tiles in the result, and the stages that each takes when its depth is not split.
     pub tiles: usize,
     pub steps: usize,
-    /// What a stage takes of shared memory, and the bytes and rows that are copied of each factor.
+    /// What a stage takes of shared memory, how much of that is copied, and in how many rows.
     pub stage_bytes: usize,
-    pub copied_bytes: [usize; 2],
-    pub copied_rows: [usize; 2],
+    pub copied_bytes: usize,
+    pub copied_rows: usize,
     /// The summed elements in a stage.
     pub depth: usize,
-    /// Whether the copy engine can store the results, and if not, how many bytes of them are neighbours in a tile.
-    pub stores_boxes: bool,
+    /// How whole sums can leave, and how many bytes of them are neighbours in a tile.
+    pub exit: Exit,
     pub store_run_bytes: usize,
 }
 
@@ -122,7 +108,7 @@ const BARRIER_BYTES: usize = 16 * MOST_STAGES;
 impl Work {
     /// The schedules that fit: with the depth whole and, if that leaves multiprocessors idle, in up to `most_splits`.
     pub fn schedules(self, planner: &Planner, most_splits: usize) -> impl Iterator<Item = Schedule> + use<> {
-        let (target, slots) = (planner.target, self.tile.slots(&planner.target));
+        let (target, slots) = (planner.target, planner.target.multiprocessors * self.tile.blocks_per_sm);
         let most = if planner.is_frugal { 1 } else { most_splits };
         let mut counts: Vec<_> = [0, 1, 2].iter().map(|waves| (waves * slots / self.tiles).clamp(1, most)).collect();
         // No split may be left empty.
@@ -143,7 +129,7 @@ impl Work {
         let per_job = self.tile.blocks * self.tile.columns / self.slab();
         let slabs = (1..=per_job).rev().filter(|&slabs| per_job.is_multiple_of(slabs));
         let options: Vec<_> =
-            if self.stores_boxes && splits == 1 { slabs.map(with_slabs).collect() } else { vec![with_slabs(0)] };
+            if self.exit == Exit::Boxes && splits == 1 { slabs.map(with_slabs).collect() } else { vec![with_slabs(0)] };
         let best = options.into_iter().filter(|schedule| schedule.stages >= 2);
         best.min_by(|a, b| a.clocks(target).total_cmp(&b.clocks(target)))
     }
@@ -154,42 +140,47 @@ impl Work {
     }
 }
 
-/// The cost model's constants, in clocks of one multiprocessor, fitted to what `examples/sweep.rs` measures.
+/// The cost model's constants, roughly in clocks of one multiprocessor. They were fitted to rank tiles as
+/// `examples/sweep.rs` times them, over some 60 layers, and overstate the time itself.
 mod clocks {
     /// How much longer the tensor cores take than their rating, since power limits them.
-    pub const SLOWDOWN: f64 = 1.05;
+    pub const SLOWDOWN: f64 = 1.14;
     /// Per byte that is copied into shared memory, during which the tensor cores cannot read it.
-    pub const FILL: f64 = 0.0104;
+    pub const FILL: f64 = 0.0133;
     /// Per byte from the second-level cache, and per row of a box.
-    pub const LOAD: f64 = 0.0175;
-    pub const ROW: f64 = 1.9;
-    /// For each stage.
-    pub const STEP: f64 = 90.0;
+    pub const LOAD: f64 = 0.0176;
+    pub const ROW: f64 = 2.2;
+    /// For each stage: a fixed part, and a share of its copies.
+    pub const STEP: f64 = 220.0;
+    pub const CONTENTION: f64 = 0.11;
     /// What a step waits for its copies in a ring of two: a fixed part, and a share of their duration.
-    pub const LATENCY: f64 = 150.0;
-    pub const STALL: f64 = 0.4;
-    /// Per byte of results.
-    pub const STORE: f64 = 0.09;
+    pub const LATENCY: f64 = 1460.0;
+    pub const STALL: f64 = 0.2;
+    /// Per byte of results, and the columns' worth that starting a row adds.
+    pub const STORE: f64 = 0.082;
+    pub const NARROW: f64 = 32.0;
     /// For each job's epilogue; per element that a warpgroup stores in boxes; and per vector that it stores itself.
-    pub const EPILOGUE: f64 = 400.0;
-    pub const BOXED: f64 = 0.02;
+    pub const EPILOGUE: f64 = 260.0;
+    pub const BOXED: f64 = 0.04;
     pub const STAGED: f64 = 0.12;
     /// The share of the stores that a warp waits for, among those that its slabs cannot hold.
-    pub const OVERFLOW: f64 = 0.55;
+    pub const OVERFLOW: f64 = 0.37;
     /// The share of one resident block's time that the other fails to hide.
-    pub const UNHIDDEN: f64 = 0.25;
+    pub const UNHIDDEN: f64 = 0.27;
     /// How many times a first stage's copies and a last tile's stores count, with nothing to hide behind.
-    pub const RAMP: f64 = 2.0;
+    pub const RAMP: f64 = 3.7;
     /// For one more kernel that adds partial sums, and per byte of them.
-    pub const JOIN: f64 = 1500.0;
-    pub const PARTIAL: f64 = 0.14;
-    /// For starting and ending blocks in pairs.
-    pub const PAIR: f64 = 1000.0;
+    pub const JOIN: f64 = 1200.0;
+    pub const PARTIAL: f64 = 0.29;
 }
 
 impl Schedule {
     pub fn jobs(self) -> usize {
         self.work.tiles * self.splits
+    }
+
+    pub fn exit(self) -> Exit {
+        if self.splits > 1 { Exit::Staged } else { self.work.exit }
     }
 
     /// The staged epilogue's slab, which is narrower if two blocks share a multiprocessor.
@@ -199,9 +190,10 @@ impl Schedule {
     }
 
     fn staging_bytes(self) -> usize {
-        let row_bytes = match self.slabs {
-            0 => 4 * self.staged_slab() * self.work.tile.products,
-            slabs => 2 * self.work.slab() * slabs,
+        let row_bytes = match self.exit() {
+            Exit::Boxes => 2 * self.work.slab() * self.slabs,
+            Exit::Rows => 2 * self.work.tile.columns + 16,
+            Exit::Staged => 4 * self.staged_slab() * self.work.tile.products,
         };
         self.work.tile.consumers * MMA_ROWS * row_bytes
     }
@@ -210,36 +202,37 @@ impl Schedule {
     pub fn clocks(self, target: &Target) -> f64 {
         let (Self { work, splits, stages, slabs }, tile) = (self, self.work.tile);
         let (width, instructions) = (tile.width() as f64, (tile.row_blocks() * work.depth / MMA_DEPTH) as f64);
-        let shared =
-            instructions * (16.0 + width / 4.0) + (work.copied_bytes[0] + work.copied_bytes[1]) as f64 * clocks::FILL;
-        let own = |[a, b]: [usize; 2]| (a + b / tile.cluster) as f64;
-        let copies = (own(work.copied_bytes) * clocks::LOAD).max(own(work.copied_rows) * clocks::ROW);
-        let step = (instructions * width / 2.0 * clocks::SLOWDOWN).max(shared).max(copies) + clocks::STEP;
+        let shared = instructions * (16.0 + width / 4.0) + work.copied_bytes as f64 * clocks::FILL;
+        let copies = (work.copied_bytes as f64 * clocks::LOAD).max(work.copied_rows as f64 * clocks::ROW);
+        let step = (instructions * width / 2.0 * clocks::SLOWDOWN).max(shared).max(copies)
+            + clocks::STEP
+            + clocks::CONTENTION * copies;
         let stall = (clocks::LATENCY + clocks::STALL * copies) / (stages - 1).pow(2) as f64;
         let steps = work.steps.div_ceil(splits) as f64;
 
         let elements = (tile.row_blocks() * MMA_ROWS * tile.columns) as f64;
         let (bytes, run_bytes) = if splits > 1 { (4 * tile.products, 64) } else { (2, work.store_run_bytes) };
-        let stored = elements * bytes as f64 * clocks::STORE * (SECTOR_BYTES / run_bytes as f64).max(1.0);
+        let stored = elements
+            * bytes as f64
+            * clocks::STORE
+            * (SECTOR_BYTES / run_bytes as f64).max(1.0)
+            * (1.0 + clocks::NARROW / tile.columns as f64);
         let (own, vector) = (elements / tile.consumers as f64, 1 << (run_bytes.trailing_zeros().clamp(1, 4) - 1));
         let overflow = 1.0 - (slabs * work.slab()) as f64 / (tile.blocks * tile.columns) as f64;
-        let epilogue = match slabs {
-            0 => own * clocks::STAGED / f64::from(vector) + stored,
-            _ => own * clocks::BOXED + stored * overflow * clocks::OVERFLOW,
+        let epilogue = match self.exit() {
+            Exit::Boxes => own * clocks::BOXED + stored * overflow * clocks::OVERFLOW,
+            // Both ends of every row are parts of sectors.
+            Exit::Rows => stored * (1.0 + 2.0 * SECTOR_BYTES / tile.columns as f64),
+            Exit::Staged => own * clocks::STAGED / f64::from(vector) + stored,
         };
 
-        let jobs = (self.jobs() * tile.cluster).div_ceil(target.multiprocessors);
+        let jobs = self.jobs().div_ceil(target.multiprocessors);
         let together = jobs as f64 * (steps * step).max(stored);
         let apart = jobs.div_ceil(tile.blocks_per_sm) as f64 * (steps * (step + stall) + epilogue + clocks::EPILOGUE);
         let unhidden = if tile.blocks_per_sm > 1 { clocks::UNHIDDEN * together.min(apart) } else { 0.0 };
-        let partial_bytes =
-            (self.jobs() * tile.cluster) as f64 * elements * bytes as f64 / target.multiprocessors as f64;
+        let partial_bytes = self.jobs() as f64 * elements * bytes as f64 / target.multiprocessors as f64;
         let join = if splits > 1 { clocks::JOIN + partial_bytes * clocks::PARTIAL } else { 0.0 };
-        together.max(apart)
-            + unhidden
-            + clocks::RAMP * (copies + stored)
-            + join
-            + (tile.cluster - 1) as f64 * clocks::PAIR
+        together.max(apart) + unhidden + clocks::RAMP * (copies + stored) + join
     }
 
     /// Defines what `hopper/product.cuh` needs.
@@ -252,11 +245,8 @@ impl Schedule {
             .constant("TILE_COLUMNS", tile.columns);
         kernel.constant("STAGES", self.stages).constant("STAGE_BYTES", self.work.stage_bytes);
         kernel.constant("PRODUCER_REGISTERS", producer).constant("CONSUMER_REGISTERS", consumer);
-        let attribute =
-            if tile.cluster > 1 { format!("__cluster_dims__({}, 1, 1)", tile.cluster) } else { String::new() };
-        kernel.constant("CLUSTER", tile.cluster).code(&format!("#define CLUSTERED {attribute}\n"));
         Grid {
-            blocks: self.jobs().min(tile.slots(target)) * tile.cluster,
+            blocks: self.jobs().min(target.multiprocessors * tile.blocks_per_sm),
             threads: (1 + tile.consumers) * WARPGROUP,
             blocks_per_sm: tile.blocks_per_sm,
             shared_bytes: self.stages * self.work.stage_bytes + self.staging_bytes() + BARRIER_BYTES,
@@ -267,11 +257,7 @@ impl Schedule {
         let Self { work: Work { tile, depth, .. }, stages, .. } = self;
         let (rows, splits) = (tile.row_blocks() * MMA_ROWS, crate::plan::product::Splits::note(self.splits));
         let warpgroups = format!("{}x{}", tile.blocks_per_sm, tile.consumers);
-        let pairs = if tile.cluster > 1 { "pairs of " } else { "" };
-        format!(
-            "wgmma on {pairs}{rows}x{}x{depth} tiles, {warpgroups} warpgroups, {stages} stages{splits}",
-            tile.width()
-        )
+        format!("wgmma on {rows}x{}x{depth} tiles, {warpgroups} warpgroups, {stages} stages{splits}", tile.width())
     }
 }
 

@@ -1,7 +1,7 @@
 //! Convolution wgrad.
 
 use super::MMA_ROWS;
-use super::epilogue::{self, COLUMN};
+use super::epilogue::{self, COLUMN, Exit};
 use super::pixels::Geometry;
 use super::tiling::{Tile, Work, chunks};
 use crate::kernel::{Divisor, Int, Kernel, Value};
@@ -17,7 +17,7 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &Convolution) {
     let column_tiles = |tile: Tile, chunk| {
         (c.div_ceil(chunk) * geometry.filter.iter().product::<usize>() * chunk).div_ceil(tile.columns)
     };
-    let row_tiles = |tile: Tile, slices: usize| tile.row_tiles(k.div_ceil(MMA_ROWS) * slices);
+    let row_tiles = |tile: Tile, slices: usize| k.div_ceil(tile.row_blocks() / slices * MMA_ROWS);
 
     let mut candidates = Vec::new();
     for boxes in geometry.boxes(geometry.pixels(&geometry.b.dims), strides, false) {
@@ -35,10 +35,10 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &Convolution) {
                 tiles: column_tiles(tile, chunk) * row_tiles(tile, slices) * groups,
                 steps: boxes.count().div_ceil(slices),
                 stage_bytes: (tile.row_blocks() * 2 * MMA_ROWS * MMA_ROWS + b_bytes).next_multiple_of(1024),
-                copied_bytes: [tile.row_blocks() * 2 * MMA_ROWS * k.min(MMA_ROWS), b_bytes],
-                copied_rows: [tile.row_blocks() * MMA_ROWS, b_bytes / (2 * chunk)],
+                copied_bytes: tile.row_blocks() * 2 * MMA_ROWS * k.min(MMA_ROWS) + b_bytes,
+                copied_rows: boxes.effort(tile.row_blocks() * MMA_ROWS + b_bytes / (2 * chunk)),
                 depth: MMA_ROWS,
-                stores_boxes: false,
+                exit: Exit::Staged,
                 store_run_bytes: epilogue::store_run_bytes(&map, lines),
             };
             candidates.extend(work.schedules(planner, work.steps).map(|schedule| (schedule, boxes, chunk, slices)));

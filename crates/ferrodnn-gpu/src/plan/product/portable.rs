@@ -10,15 +10,8 @@ use crate::plan::Planner;
 use crate::target::WARP;
 
 /// The rows and columns of a block's tile, and of each warp's.
-const TILES: [[usize; 4]; 7] = [
-    [128, 128, 64, 64],
-    [128, 128, 64, 32],
-    [128, 64, 32, 32],
-    [64, 64, 32, 32],
-    [128, 16, 32, 16],
-    [32, 32, 16, 16],
-    [16, 64, 16, 16],
-];
+const TILES: [[usize; 4]; 6] =
+    [[128, 128, 64, 32], [128, 64, 32, 32], [64, 64, 32, 32], [128, 16, 32, 16], [32, 32, 16, 16], [16, 64, 16, 16]];
 /// The steps that a split must keep, to be worth its partial sums.
 const LEAST_STEPS: usize = 8;
 
@@ -109,7 +102,7 @@ impl<'a> Product<'a> {
         let grid = Grid {
             blocks: self.tiles(tiling) * tiling.splits,
             threads,
-            blocks_per_sm: if is_light && tiling.warp_rows * tiling.warp_columns <= 2048 { 512 } else { 256 } / threads,
+            blocks_per_sm: if is_light { 512 } else { 256 } / threads,
             shared_bytes: (2 * stage_bytes).max(tiling.warps() * staged.bytes_per_warp(&splits.map)),
         };
         let unit = if element.bits() == 16 { "mma.sync" } else { "multiply-adds" };
@@ -158,9 +151,8 @@ impl<'a> Product<'a> {
     }
 
     fn candidates(&self, planner: &Planner, element: DataType) -> Vec<Tiling> {
-        // Large tiles leave no registers for doubles, or for the positions of many narrow loads.
-        let is_wide = [A, B].iter().all(|&tensor| self.reading(planner, tensor).run >= 4);
-        let tiles = TILES.into_iter().skip(if element == DataType::Double { 2 } else { usize::from(!is_wide) });
+        // The largest tile pays only on the tensor cores.
+        let tiles = TILES.into_iter().skip(usize::from(element.bits() > 16));
         let tilings = tiles.map(|[rows, columns, warp_rows, warp_columns]| {
             let is_small = rows + columns <= 80 && element.bits() == 16;
             let depth = if is_small { 128 } else { 64 } / element.bytes(1);
