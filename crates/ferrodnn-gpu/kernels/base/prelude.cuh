@@ -30,10 +30,10 @@ template <int END, int FIRST = 0, class Action> DEVICE void for_each_below(Actio
 
 template <class To, class From> DEVICE To bit_cast(From from) { return __builtin_bit_cast(To, from); }
 
-template <class T> DEVICE constexpr T lesser(T a, T b) { return b < a ? b : a; }
-template <class T> DEVICE constexpr T greater(T a, T b) { return a < b ? b : a; }
-template <class T> DEVICE constexpr T ceil_div(T a, T b) { return (a + b - 1) / b; }
-DEVICE constexpr int gcd(int a, int b) {
+template <class T> constexpr T lesser(T a, T b) { return b < a ? b : a; }
+template <class T> constexpr T greater(T a, T b) { return a < b ? b : a; }
+template <class T> constexpr T ceil_div(T a, T b) { return (a + b - 1) / b; }
+constexpr int gcd(int a, int b) {
   while (b != 0) {
     int rest = a % b;
     a = b, b = rest;
@@ -61,7 +61,11 @@ struct Divisor {
   }
 };
 
+#ifdef __HIP__
+#include "amd/intrinsics.cuh"
+#else
 #include "base/ptx.cuh"
+#endif
 #include "base/types.cuh"
 #include "base/packed.cuh"
 #include "base/math.cuh"

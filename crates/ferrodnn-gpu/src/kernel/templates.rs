@@ -8,6 +8,7 @@ macro_rules! templates {
 
 /// The path and text of every file that a [`Source`](crate::Source) may include.
 pub const TEMPLATES: &[(&str, &str)] = templates![
+    "amd/intrinsics.cuh",
     "attention/backward.cu",
     "attention/delta.cu",
     "attention/forward.cu",

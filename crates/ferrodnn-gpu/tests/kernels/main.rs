@@ -2,6 +2,7 @@
 //!
 //! `FERRODNN_TEST_SEEDS=first..end` picks the random cases. `scripts/test-gpu` runs everything.
 
+mod amd;
 mod cases;
 mod check;
 mod compile;
