@@ -7,7 +7,7 @@ struct DenseJob {
   Index batch, split, first_row, end_row, first_column, first_depth, end_depth;
 
   DEVICE DenseJob(const Params& p) : batch(blockIdx.x), end_row(p.rows) {
-    first_column = p.column_tiles.take_digit(batch) * TILE_COLUMNS;
+    first_column = p.column_tiles.take_digit(batch) * (TILE_COLUMNS / PRODUCTS);
     first_row = p.row_tiles.take_digit(batch) * TILE_ROWS;
     split = p.splits.take_digit(batch);
     first_depth = split * p.depth_per_split, end_depth = lesser(first_depth + p.depth_per_split, p.depth);

@@ -10,6 +10,14 @@ enum Part { BATCH, ROW, COLUMN, DEPTH };
 enum Tensor { A, B, OUTPUT };
 using Job = Conditional<ROUTED, RoutedJob<Params>, Conditional<SEGMENTED, SegmentedJob<Params>, DenseJob>>;
 
+// With two PRODUCTS, each warp's columns are half from `p.b` and half from `p.b_twin`, which is laid out alike.
+constexpr int OWN_COLUMNS = WARP_COLUMNS / PRODUCTS;
+
+template <int TENSOR, class P, class V> DEVICE const auto& base_of(const P& p, const V& view, int line) {
+  if constexpr (TENSOR == B && PRODUCTS > 1) return line % WARP_COLUMNS < OWN_COLUMNS ? view.base : p.b_twin.base;
+  return view.base;
+}
+
 // Coordinates in one of the three tensors.
 template <int TENSOR> struct Place {
   Index at[MOST_AXES] = {};
@@ -108,7 +116,7 @@ template <int TENSOR, class V, class Prologue, int LINES, int RUN, bool ACROSS> 
     UNROLL for (int i = 0; i < COUNT; i++) {
       runs[i] = {};
       if (!(wanted >> i & 1 && places[i].is_inside(p, step))) continue;
-      if constexpr (IS_STORED) runs[i] = load<RUN>(view.base, positions[i] + distance);
+      if constexpr (IS_STORED) runs[i] = load<RUN>(base_of<TENSOR>(p, view, line(i)), positions[i] + distance);
       else runs[i] = Prologue::fetch(p, (places[i] + step).at);
     }
   }
@@ -142,7 +150,10 @@ KERNEL(product_portable) {
   await_previous_kernel();
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
   const Job job(p);
-  auto column_number = [&](int line) { return job.first_column + line < p.columns ? job.first_column + line : -1; };
+  auto column_number = [&](int line) {
+    const Index number = job.first_column + line / WARP_COLUMNS * OWN_COLUMNS + line % OWN_COLUMNS;
+    return number < p.columns ? number : -1;
+  };
   LoaderA a(p, p.a, job.batch, [&](int line) { return job.source_row(p, job.first_row + line); });
   LoaderB b(p, p.b, job.batch, column_number);
 
@@ -162,7 +173,7 @@ KERNEL(product_portable) {
   __syncthreads();
 
   const Place<OUTPUT> start = Place<OUTPUT>::origin(p).moved<BATCH>(p, job.batch);
-  const int real_columns = lesser<Index>(p.columns - job.first_column - column, WARP_COLUMNS);
+  const int real_columns = lesser<Index>(p.columns - job.first_column - column / PRODUCTS, OWN_COLUMNS);
   UNROLL for (int fragment = 0; fragment < FRAGMENTS; fragment++) {
     finish_fragment(p, shared.staging[warp], sums[fragment], real_columns, [&](int down, int across, Index(&at)[RANK]) {
       Index out_row = job.destination_row(p, job.first_row + row + fragment * FRAGMENT_ROWS + down);

@@ -26,8 +26,10 @@ fn compile_for(hiprtc: &Library, source: &Source, card: &str) -> Result<(), Stri
     let owned = |texts: Vec<&str>| texts.into_iter().map(|text| CString::new(text).unwrap()).collect::<Vec<_>>();
     let (names, headers) = TEMPLATES.iter().copied().unzip();
     let architecture = format!("--offload-arch={card}");
-    let lists = [vec![&*source.text, &source.name], headers, names, vec![&architecture, "-std=c++20", "-O3", "-w"]].map(owned);
-    let [main, headers, names, options] = lists.each_ref().map(|list| list.iter().map(|text| text.as_ptr()).collect::<Vec<_>>());
+    let lists =
+        [vec![&*source.text, &source.name], headers, names, vec![&architecture, "-std=c++20", "-O3", "-w"]].map(owned);
+    let [main, headers, names, options] =
+        lists.each_ref().map(|list| list.iter().map(|text| text.as_ptr()).collect::<Vec<_>>());
 
     type Create = unsafe extern "C" fn(*mut *mut c_void, *const c_char, *const c_char, c_int, Texts, Texts) -> c_int;
     type Compile = unsafe extern "C" fn(*mut c_void, c_int, Texts) -> c_int;
@@ -37,7 +39,9 @@ fn compile_for(hiprtc: &Library, source: &Source, card: &str) -> Result<(), Stri
     unsafe {
         let create = hiprtc.get::<Create>(b"hiprtcCreateProgram").unwrap();
         create(&mut program, main[0], main[1], names.len() as c_int, headers.as_ptr(), names.as_ptr());
-        if hiprtc.get::<Compile>(b"hiprtcCompileProgram").unwrap()(program, options.len() as c_int, options.as_ptr()) == 0 {
+        if hiprtc.get::<Compile>(b"hiprtcCompileProgram").unwrap()(program, options.len() as c_int, options.as_ptr())
+            == 0
+        {
             return Ok(());
         }
         hiprtc.get::<Get<usize>>(b"hiprtcGetProgramLogSize").unwrap()(program, &mut size);

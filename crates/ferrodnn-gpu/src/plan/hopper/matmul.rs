@@ -19,14 +19,10 @@ pub(in crate::plan) fn applies(planner: &Planner, matmul: &Matmul) -> bool {
     suits(planner, matmul) && (!planner.is_frugal || reads_in_place(planner, matmul))
 }
 
-/// Whether it applies without a copy of any factor.
-pub(in crate::plan) fn reads_in_place(planner: &Planner, matmul: &Matmul) -> bool {
+/// Whether no factor needs a copy.
+fn reads_in_place(planner: &Planner, matmul: &Matmul) -> bool {
     let [a, b] = layouts(planner, matmul);
-    let repeats_alike =
-        |other: &View| other.strides.iter().zip(&matmul.b[0].strides).all(|(a, b)| (*a == 0) == (*b == 0));
-    suits(planner, matmul)
-        && a.fits(planner, &matmul.a)
-        && matmul.b.iter().all(|view| b.fits(planner, view) && repeats_alike(view))
+    a.fits(planner, &matmul.a) && matmul.b.iter().all(|view| b.fits(planner, view))
 }
 
 pub(super) fn suits(planner: &Planner, matmul: &Matmul) -> bool {

@@ -159,6 +159,8 @@ mod clocks {
     /// Per byte of results, and the columns' worth that starting a row adds.
     pub const STORE: f64 = 0.082;
     pub const NARROW: f64 = 32.0;
+    /// Below how many columns that slows unaligned rows in proportion.
+    pub const CUT: f64 = 256.0;
     /// For each job's epilogue; per element that a warpgroup stores in boxes; and per vector that it stores itself.
     pub const EPILOGUE: f64 = 260.0;
     pub const BOXED: f64 = 0.04;
@@ -217,12 +219,14 @@ impl Schedule {
             * clocks::STORE
             * (SECTOR_BYTES / run_bytes as f64).max(1.0)
             * (1.0 + clocks::NARROW / tile.columns as f64);
+        // Where tiles cut unaligned rows, two blocks share a sector, which the memory must read before it can write.
+        let stored =
+            stored * if self.exit() == Exit::Rows { (clocks::CUT / tile.columns as f64).max(1.0) } else { 1.0 };
         let (own, vector) = (elements / tile.consumers as f64, 1 << (run_bytes.trailing_zeros().clamp(1, 4) - 1));
         let overflow = 1.0 - (slabs * work.slab()) as f64 / (tile.blocks * tile.columns) as f64;
         let epilogue = match self.exit() {
             Exit::Boxes => own * clocks::BOXED + stored * overflow * clocks::OVERFLOW,
-            // Both ends of every row are parts of sectors.
-            Exit::Rows => stored * (1.0 + 2.0 * SECTOR_BYTES / tile.columns as f64),
+            Exit::Rows => stored,
             Exit::Staged => own * clocks::STAGED / f64::from(vector) + stored,
         };
 

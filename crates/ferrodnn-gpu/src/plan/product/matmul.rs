@@ -70,7 +70,8 @@ impl Matmul {
             return hopper::matmul::plan(planner, self);
         }
         let factors = [&self.a, &self.b[0]].map(Factor::stored);
-        portable::Product::new(factors, digits(&self.a.dims, &self.epilogue.dims), &self.epilogue).plan(planner);
+        let product = portable::Product::new(factors, digits(&self.a.dims, &self.epilogue.dims), &self.epilogue);
+        portable::Product { twin: self.b.get(1).cloned(), ..product }.plan(planner);
     }
 }
 

@@ -12,7 +12,7 @@ mod routed;
 
 pub(super) use convolution::{CHANNEL, Convolution};
 pub(super) use epilogue::{Lines, Splits, Staged};
-use ferrodnn_ir::{Contract, Form, Op};
+use ferrodnn_ir::{Contract, Form, Op, View};
 pub(super) use matmul::Matmul;
 
 use super::{Planner, hopper};
@@ -25,7 +25,9 @@ pub(super) fn accepts(planner: &Planner, contract: &Contract) -> bool {
     let factors_suit = match &contract.products[..] {
         [product] => !has_prologue || (is_matmul && quantized::accepts(product)),
         [first, second] if is_matmul && !has_prologue && first.a == second.a => {
-            hopper::matmul::reads_in_place(planner, &Matmul::of(contract))
+            let [first, second] = [first, second].map(|product| &product.b.view);
+            let is_aligned = |view: &View| planner.buffers.starts_aligned(view, 128);
+            View { buffer: first.buffer, ..second.clone() } == *first && is_aligned(first) && is_aligned(second)
         }
         _ => false,
     };

@@ -1,6 +1,6 @@
 //! The tiled product that takes any type and layout, on any card.
 
-use ferrodnn_ir::{DataType, Factor};
+use ferrodnn_ir::{DataType, Factor, View};
 
 use super::digits::{A, B, Digits, OUTPUT, Part};
 use super::{Lines, Splits, Staged, quantized};
@@ -25,6 +25,8 @@ pub(super) enum Jobs {
 
 pub(super) struct Product<'a> {
     pub factors: [Factor; 2],
+    /// A second right factor, laid out like the first.
+    pub twin: Option<View>,
     pub digits: Digits,
     pub epilogue: &'a Map,
     pub jobs: Jobs,
@@ -58,7 +60,7 @@ struct Reading {
 
 impl<'a> Product<'a> {
     pub fn new(factors: [Factor; 2], digits: Digits, epilogue: &'a Map) -> Self {
-        Self { factors, digits, epilogue, jobs: Jobs::Dense, kernel: Kernel::new("product/portable") }
+        Self { factors, twin: None, digits, epilogue, jobs: Jobs::Dense, kernel: Kernel::new("product/portable") }
     }
 
     pub fn plan(self, planner: &mut Planner) {
@@ -70,7 +72,7 @@ impl<'a> Product<'a> {
         let [rows, columns, depth] = [Part::Row, Part::Column, Part::Depth].map(|part| self.digits.size(part));
 
         let lines = Lines { columns: self.digits.run(Part::Column, OUTPUT).unwrap_or((0, 1)), rows: self.row_run() };
-        let splits = Splits::new(planner, self.epilogue, 1, tiling.splits, lines.columns.0);
+        let splits = Splits::new(planner, self.epilogue, self.products(), tiling.splits, lines.columns.0);
         let mut kernel = self.kernel.clone();
         kernel.alias("Element", codec(element));
         kernel
@@ -84,11 +86,12 @@ impl<'a> Product<'a> {
         kernel.field("rows", rows).field("columns", columns).field("depth", depth);
         kernel
             .field("row_tiles", Divisor(self.row_tiles(tiling)))
-            .field("column_tiles", Divisor(columns.div_ceil(tiling.columns)));
+            .field("column_tiles", Divisor(self.column_tiles(tiling)));
         kernel.field("splits", Divisor(tiling.splits));
         kernel.field("depth_per_split", depth.div_ceil(tiling.splits).next_multiple_of(tiling.depth));
         self.digits.define(&mut kernel, [&self.factors[A].view.dims, &self.factors[B].view.dims, &splits.map.dims]);
-        let staged = Staged::new(tiling.warp_columns, 1);
+        let staged = Staged::new(tiling.warp_columns / self.products(), self.products());
+        kernel.optional("b_twin", self.twin.as_ref());
         staged.define(planner, &mut kernel, &splits.map, lines);
         for (name, (factor, reading)) in ["A", "B"].into_iter().zip(self.factors.iter().zip(readings)) {
             define_factor(planner, &mut kernel, name, factor, reading);
@@ -146,13 +149,22 @@ impl<'a> Product<'a> {
         self.digits.size(Part::Row).div_ceil(tiling.rows) + spare
     }
 
+    fn products(&self) -> usize {
+        1 + usize::from(self.twin.is_some())
+    }
+
+    fn column_tiles(&self, tiling: Tiling) -> usize {
+        self.digits.size(Part::Column).div_ceil(tiling.columns / self.products())
+    }
+
     fn tiles(&self, tiling: Tiling) -> usize {
-        self.digits.size(Part::Batch) * self.row_tiles(tiling) * self.digits.size(Part::Column).div_ceil(tiling.columns)
+        self.digits.size(Part::Batch) * self.row_tiles(tiling) * self.column_tiles(tiling)
     }
 
     fn candidates(&self, planner: &Planner, element: DataType) -> Vec<Tiling> {
         // The largest tile pays only on the tensor cores.
         let tiles = TILES.into_iter().skip(usize::from(element.bits() > 16));
+        let tiles = tiles.filter(|[.., warp_columns]| *warp_columns >= 16 * self.products());
         let tilings = tiles.map(|[rows, columns, warp_rows, warp_columns]| {
             let is_small = rows + columns <= 80 && element.bits() == 16;
             let depth = if is_small { 128 } else { 64 } / element.bytes(1);

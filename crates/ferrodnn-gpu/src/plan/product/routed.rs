@@ -35,8 +35,15 @@ pub(super) fn plan_routed(planner: &mut Planner, contract: &Contract, routing: &
     digits.push(Part::Row, epilogue.dims[0], [Some((0, 1)), None, Some((0, 1))]);
     digits.push(Part::Column, epilogue.dims[1], [None, Some((2, 1)), Some((1, 1))]);
     digits.push(Part::Depth, a.view.dims[1], [Some((1, 1)), Some((1, 1)), None]);
-    Product { factors: [a.clone(), b.clone()], digits, epilogue: &epilogue, jobs: Jobs::Routed { segments }, kernel }
-        .plan(planner);
+    Product {
+        factors: [a.clone(), b.clone()],
+        twin: None,
+        digits,
+        epilogue: &epilogue,
+        jobs: Jobs::Routed { segments },
+        kernel,
+    }
+    .plan(planner);
 }
 
 pub(super) fn plan_segmented(planner: &mut Planner, contract: &Contract, starts: &View) {
@@ -50,7 +57,7 @@ pub(super) fn plan_segmented(planner: &mut Planner, contract: &Contract, starts:
     digits.push(Part::Row, epilogue.dims[1], [Some((1, 1)), None, Some((1, 1))]);
     digits.push(Part::Column, epilogue.dims[2], [None, Some((1, 1)), Some((2, 1))]);
     digits.push(Part::Depth, a.view.dims[0], [Some((0, 1)), Some((0, 1)), None]);
-    Product { factors: [a.clone(), b.clone()], digits, epilogue: &epilogue, jobs: Jobs::Segmented, kernel }
+    Product { factors: [a.clone(), b.clone()], twin: None, digits, epilogue: &epilogue, jobs: Jobs::Segmented, kernel }
         .plan(planner);
 }
 
