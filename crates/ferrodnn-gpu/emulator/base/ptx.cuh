@@ -6,6 +6,7 @@ constexpr int WARP = 32;
 inline u8* shared_memory() { return emulator::shared; }
 inline u32 shared_address(const void* pointer) { return static_cast<const u8*>(pointer) - emulator::shared; }
 inline void await_previous_kernel() {}
+inline void prefetch_line(const void*) {}
 inline void sync_warp() { emulator::arrive(emulator::WARP_BARRIERS + threadIdx.x / WARP, WARP, true); }
 
 // Every lane's `mine`, valid until the exchange after the next.

@@ -21,11 +21,12 @@ constexpr float LOG2_E = 1.4426950408889634f;
 DEVICE float approximate_exp(float x) { return approximate_exp2(x * LOG2_E); }
 DEVICE float approximate_sigmoid(float x) { return approximate_divide(1, 1 + approximate_exp(-x)); }
 
-// Abramowitz and Stegun's 7.1.26, whose error of 2e-7 is absolute; near zero, the series keeps it relative.
+// A minimax fit of log2(erfc(x)) / x on [0, 4], whose error of 3e-7 is absolute; near zero, the series keeps it relative.
 DEVICE float approximate_erf(float x) {
-  float t = approximate_divide(1, 1 + 0.3275911f * fabs(x));
-  float tail = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
-  return fabs(x) < 0.01f ? 1.12837917f * x : copysign(1 - tail * approximate_exp2(x * x * -LOG2_E), x);
+  const float a = minimum(fabs(x), 4.0f);
+  const float upper = 0.030896149f + a * (-0.00366425013f + a * 0.000142035449f);
+  const float tail = approximate_exp2(a * (-1.62792507f + a * (-0.918165475f + a * (-0.149699411f + a * upper))));
+  return a < 0.01f ? 1.12837917f * x : copysign(1 - tail, x);
 }
 
 // Number `counter` of a random stream, in [0, 1): SplitMix64, keyed by a hash of seed and offset.

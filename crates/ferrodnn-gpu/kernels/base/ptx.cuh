@@ -19,6 +19,9 @@ DEVICE void await_previous_kernel() {
 #endif
 }
 
+// Starts bringing a line of global memory into the second-level cache.
+DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" :: "l"(address)); }
+
 DEVICE void sync_warp() { __syncwarp(); }
 
 // The value of the lane whose number differs from this one's in the bits of `mask`.

@@ -16,6 +16,10 @@ template <class T, int N, class Base = T*> struct View {
 
   DEVICE auto operator()(const Index (&at)[RANK]) const { return load_value(base, position(at)); }
 
+  DEVICE void prefetch(const Index (&at)[RANK]) const {
+    prefetch_line(reinterpret_cast<const u8*>(base) + (i64(position(at)) * T::BITS >> 3));
+  }
+
   // COUNT elements along AXIS, in one access if the host has found them CONTIGUOUS and aligned.
   template <int COUNT, int AXIS, bool CONTIGUOUS> DEVICE Packed<T, COUNT> read(Index position) const {
     if constexpr (CONTIGUOUS) return load<COUNT>(base, position);

@@ -45,9 +45,26 @@ template <class Job> DEVICE void accumulate(Sums& sums, Stages& ring, int consum
   if (steps > 0) ring.release();
 }
 
+// An epilogue's own loads are too few to cover the memory's latency, so a warp asks for its operands ahead of them.
+template <class Job, class P> DEVICE void prefetch_epilogue(const P& p, int number, int warp) {
+  Index at[RANK];
+  if constexpr (requires { prefetch_operands(p, at); }) {
+    constexpr int LINE_COLUMNS = 32;
+    const Job job(p, number);
+    const int lane = threadIdx.x % WARP;
+    UNROLL for (int block = 0; block < BLOCKS; block++) {
+      const typename Job::Fragment fragment(p, job, warp / 4 * BLOCKS + block, warp % 4 * FRAGMENT_ROWS);
+      for (int column = lane / FRAGMENT_ROWS * LINE_COLUMNS; column < TILE_COLUMNS; column += 2 * LINE_COLUMNS) {
+        if (fragment(lane % FRAGMENT_ROWS, column, at)) prefetch_operands(p, at);
+      }
+    }
+  }
+}
+
 template <class Job> DEVICE void consume(const Params& p, Stages ring, Shared& shared) {
   const int warp = warp_uniform(threadIdx.x / WARP) - WARPGROUP / WARP, consumer = warp / 4;
   for (int number = blockIdx.x; number < p.jobs; number += gridDim.x) {
+    prefetch_epilogue<Job>(p, number, warp);
     Sums sums = {};
     if constexpr (requires { &Job::accumulate; }) Job(p, number).accumulate(p, sums, ring, warp);
     else accumulate<Job>(sums, ring, consumer, Job(p, number).steps);

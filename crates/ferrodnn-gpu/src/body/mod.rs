@@ -72,6 +72,16 @@ impl<'a> Vectorized<'a> {
         ));
     }
 
+    /// Defines `prefetch_operands` for the loads that have a different element at every point, if there are any.
+    pub fn define_prefetch(&self, kernel: &mut Kernel) {
+        let whole = self.loads().filter(|(_, view)| view.strides[self.axis] == 1 && view.distinct() == view.volume());
+        let calls: String = whole.map(|(value, _)| format!("  p.{}.prefetch(at);\n", self.input_name(value))).collect();
+        if !calls.is_empty() {
+            let signature = "DEVICE void prefetch_operands(const Params& p, const Index (&at)[RANK])";
+            kernel.code(&format!("{signature} {{\n{calls}}}\n"));
+        }
+    }
+
     /// Defines a struct with `Operands`, `fetch` and `compute`, which gives what the body's one store would write.
     pub fn define_formula(&self, kernel: &mut Kernel, name: &str) {
         self.declare_inputs(kernel);

@@ -211,7 +211,7 @@ impl Depthwise {
             * completed
             + pixels;
         let bytes = THREADS * self.source.data_type.bytes(unique * strip.vector);
-        let narrowness = 1.0 + 1.5 / self.source.data_type.bytes(strip.vector) as f64;
+        let narrowness = 1.0 + 0.8 / self.source.data_type.bytes(strip.vector) as f64;
         let step = (instructions as f64).hypot(bytes as f64 / BYTES_PER_CLOCK * narrowness);
 
         let blocks = (self.dims[0] / strip.vector * self.count(strip)).div_ceil(THREADS).div_ceil(multiprocessors);

@@ -103,7 +103,11 @@ impl Staged {
         let (axis, run) = down_rows.unwrap_or(lines.columns);
         kernel.constant("SLAB", self.slab).constant("PRODUCTS", self.products);
         kernel.constant("VECTOR_DOWN_ROWS", down_rows.is_some());
-        Vectorized::new(&map.body, axis, run, &planner.buffers).define_map(kernel);
+        let code = Vectorized::new(&map.body, axis, run, &planner.buffers);
+        code.define_map(kernel);
+        if down_rows.is_none() {
+            code.define_prefetch(kernel);
+        }
         kernel.part("product/epilogue");
     }
 }
