@@ -50,7 +50,9 @@ std::recursive_mutex machine;
 std::map<uint8_t*, size_t> allocations;
 Fiber fibers[MAX_THREADS];
 jmp_buf scheduler;
-struct { int arrived, generation; } barriers[WARP_BARRIERS + MAX_THREADS / 32];
+struct {
+  int arrived, generation;
+} barriers[WARP_BARRIERS + MAX_THREADS / 32];
 bool progressed;
 const Kernel* kernel;
 const void* parameters;
@@ -62,7 +64,8 @@ size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * 
 uint8_t* allocate(size_t bytes) {
   std::lock_guard lock(machine);
   size_t mapped = round_up(bytes, PAGE);
-  auto* start = static_cast<uint8_t*>(mmap(nullptr, mapped + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  auto* start =
+      static_cast<uint8_t*>(mmap(nullptr, mapped + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   if (start == MAP_FAILED) return nullptr;
   mprotect(start + mapped, PAGE, PROT_NONE);
   uint8_t* address = start + mapped - round_up(bytes, 16);
@@ -82,11 +85,14 @@ void resume(Fiber& fiber) {
   ucontext_t start;
   getcontext(&start);
   start.uc_stack = {fiber.stack, 0, STACK_BYTES};
-  makecontext(&start, [] {
-    kernel->entry(parameters);
-    fibers[threadIdx.x].finished = progressed = true;
-    _longjmp(scheduler, 1);
-  }, 0);
+  makecontext(
+      &start,
+      [] {
+        kernel->entry(parameters);
+        fibers[threadIdx.x].finished = progressed = true;
+        _longjmp(scheduler, 1);
+      },
+      0);
   setcontext(&start);
 }
 
@@ -137,7 +143,8 @@ void arrive(int number, int threads, bool wait) {
 
 extern "C" {
 
-int nvrtcCreateProgram(Program** program, const char* text, const char* name, int count, const char** headers, const char** names) {
+int nvrtcCreateProgram(Program** program, const char* text, const char* name, int count, const char** headers,
+                       const char** names) {
   *program = new Program{temporary_directory()};
   for (int i = 0; i < count; i++) {
     std::filesystem::path path = (*program)->directory / names[i];
@@ -150,9 +157,11 @@ int nvrtcCreateProgram(Program** program, const char* text, const char* name, in
 }
 
 int nvrtcCompileProgram(Program* program, int, const char**) {
-  std::string command = "cd '" + program->directory.string() + "' && rm */ptx.cuh && env -u LD_PRELOAD g++ -std=c++20 -Og -w -shared -fPIC "
-      "-fno-strict-aliasing -fno-gnu-unique -fsanitize=alignment -fsanitize-undefined-trap-on-error -I '" EMULATOR_DIRECTORY
-      "' -I . -include builtins.h main.cpp '" EMULATOR_LIBRARY "' -o kernel.so 2> log";
+  std::string command = "cd '" + program->directory.string() +
+                        "' && rm */ptx.cuh && env -u LD_PRELOAD g++ -std=c++20 -Og -w -shared -fPIC "
+                        "-fno-strict-aliasing -fno-gnu-unique -fsanitize=alignment -fsanitize-undefined-trap-on-error "
+                        "-I '" EMULATOR_DIRECTORY "' -I . -include builtins.h main.cpp '" EMULATOR_LIBRARY
+                        "' -o kernel.so 2> log";
   bool built = system(command.c_str()) == 0;
   program->output = read_file(program->directory / (built ? "kernel.so" : "log"));
   // A module is loaded from a bare pointer, so it starts with its length.
@@ -161,13 +170,19 @@ int nvrtcCompileProgram(Program* program, int, const char**) {
 }
 
 int nvrtcGetCUBINSize(Program* program, size_t* size) { return *size = program->output.size() + 1, SUCCESS; }
-int nvrtcGetCUBIN(Program* program, char* to) { return memcpy(to, program->output.c_str(), program->output.size() + 1), SUCCESS; }
+int nvrtcGetCUBIN(Program* program, char* to) {
+  return memcpy(to, program->output.c_str(), program->output.size() + 1), SUCCESS;
+}
 int nvrtcGetProgramLogSize(Program* program, size_t* size) { return nvrtcGetCUBINSize(program, size); }
 int nvrtcGetProgramLog(Program* program, char* to) { return nvrtcGetCUBIN(program, to); }
-int nvrtcDestroyProgram(Program** program) { return std::filesystem::remove_all((*program)->directory), delete *program, SUCCESS; }
+int nvrtcDestroyProgram(Program** program) {
+  return std::filesystem::remove_all((*program)->directory), delete *program, SUCCESS;
+}
 
 int cuInit(unsigned) { return SUCCESS; }
-int cuGetErrorString(int status, const char** text) { return *text = status == OUT_OF_MEMORY ? "out of memory" : "invalid argument", SUCCESS; }
+int cuGetErrorString(int status, const char** text) {
+  return *text = status == OUT_OF_MEMORY ? "out of memory" : "invalid argument", SUCCESS;
+}
 int cuDeviceGetCount(int* count) { return *count = 1, SUCCESS; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, SUCCESS; }
 int cuDeviceGetName(char* name, int size, int) { return snprintf(name, size, "emulated sm_%d", capability()), SUCCESS; }
@@ -179,7 +194,8 @@ int cuCtxSynchronize() { return SUCCESS; }
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {
   // Few multiprocessors make small problems loop over their tiles.
-  *value = std::map<int, int>{{16, 4}, {75, capability() / 10}, {76, capability() % 10}, {97, shared_limit()}}.at(attribute);
+  *value =
+      std::map<int, int>{{16, 4}, {75, capability() / 10}, {76, capability() % 10}, {97, shared_limit()}}.at(attribute);
   return SUCCESS;
 }
 
@@ -202,12 +218,18 @@ int cuModuleLoadData(Kernel** module, const char* image) {
 }
 
 int cuModuleUnload(Kernel* module) { return delete module, SUCCESS; }
-int cuModuleGetFunction(Kernel** function, Kernel* module, const char* name) { return module->name = name, *function = module, SUCCESS; }
-int cuFuncSetAttribute(Kernel*, int, int shared_bytes) { return shared_bytes <= shared_limit() ? SUCCESS : INVALID_VALUE; }
+int cuModuleGetFunction(Kernel** function, Kernel* module, const char* name) {
+  return module->name = name, *function = module, SUCCESS;
+}
+int cuFuncSetAttribute(Kernel*, int, int shared_bytes) {
+  return shared_bytes <= shared_limit() ? SUCCESS : INVALID_VALUE;
+}
 
 int cuTensorMapEncodeTiled(TensorMap* map, int type, unsigned rank, uint8_t* address, const uint64_t* sizes,
-                           const uint64_t* stride_bytes, const unsigned* box, const unsigned* steps, int, int swizzle, int, int) {
-  bool valid = rank == 5 && uintptr_t(map) % 64 == 0 && uintptr_t(address) % 16 == 0 && box[0] << type == 16u << swizzle;
+                           const uint64_t* stride_bytes, const unsigned* box, const unsigned* steps, int, int swizzle,
+                           int, int) {
+  bool valid =
+      rank == 5 && uintptr_t(map) % 64 == 0 && uintptr_t(address) % 16 == 0 && box[0] << type == 16u << swizzle;
   map->address = address;
   for (int axis = 0; axis < 5; axis++) {
     map->sizes[axis] = sizes[axis], map->box[axis] = box[axis], map->steps[axis] = steps[axis];
@@ -218,7 +240,9 @@ int cuTensorMapEncodeTiled(TensorMap* map, int type, unsigned rank, uint8_t* add
   return valid ? SUCCESS : INVALID_VALUE;
 }
 
-struct LaunchConfig { unsigned grid[3], block[3], shared_bytes; };
+struct LaunchConfig {
+  unsigned grid[3], block[3], shared_bytes;
+};
 
 int cuLaunchKernelEx(const LaunchConfig* config, const Kernel* function, const void** arguments, void**) {
   if (config->grid[0] == 0 || config->block[0] - 1 >= MAX_THREADS) return INVALID_VALUE;

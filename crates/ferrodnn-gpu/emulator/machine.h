@@ -2,7 +2,9 @@
 #pragma once
 #include <cstdint>
 
-struct Coordinate { unsigned x; };
+struct Coordinate {
+  unsigned x;
+};
 extern Coordinate threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {

@@ -1,8 +1,8 @@
 // Copies a tensor into the layout and type that the copy engine needs, adding zeros where the source has no element.
 //
 // Axes are listed innermost first. A thread moves ITEMS blocks of WIDTH elements along axis 0, which is contiguous in
-// the destination, by HEIGHT along axis 1. HEIGHT is above 1 where axis 1 is contiguous in the source: the block is then
-// transposed in registers, and both sides see wide accesses.
+// the destination, by HEIGHT along axis 1. HEIGHT is above 1 where axis 1 is contiguous in the source: the block is
+// then transposed in registers, and both sides see wide accesses.
 
 using Source = decltype(Params::from)::Type;
 using Destination = decltype(Params::to)::Type;

@@ -1,6 +1,7 @@
 // Pooling and its gradient. A thread computes VECTOR channels of one output element, so the gradient needs no atomics.
 //
-// Tensors have the axes (image, channel, AXES spatial axes). ORDER lists them as the output nests them, innermost first.
+// Tensors have the axes (image, channel, AXES spatial axes). ORDER lists them as the output nests them, innermost
+// first.
 
 constexpr int RANK = 2 + AXES, CHANNEL = 1;
 
@@ -39,7 +40,7 @@ template <class P> DEVICE void forward(const P& p, const Index (&y)[RANK]) {
   Real results[VECTOR] = {};
   i64 winners[VECTOR];
   bool is_first = true;
-  _Pragma("unroll 9") for (int tap = 0; tap < volume(SIZE); tap++) {
+  UNROLL_BY(9) for (int tap = 0; tap < volume(SIZE); tap++) {
     Index x[RANK] = {y[0], y[1]};
     bool inside = true;
     int rest = tap;
@@ -71,7 +72,7 @@ template <class P> DEVICE void forward(const P& p, const Index (&y)[RANK]) {
 template <class P> DEVICE void backward(const P& p, const Index (&x)[RANK]) {
   Real sums[VECTOR] = {};
   // Along each axis, the windows that hold x are the last one that starts at or before it and a few before that.
-  _Pragma("unroll 9") for (int window = 0; window < volume(OVERLAP); window++) {
+  UNROLL_BY(9) for (int window = 0; window < volume(OVERLAP); window++) {
     Index y[RANK] = {x[0], x[1]};
     bool holds = true;
     int rest = window;

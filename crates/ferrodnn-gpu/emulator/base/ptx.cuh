@@ -27,7 +27,9 @@ inline float half_to_float(u16 bits) { return bit_cast<_Float16>(bits); }
 constexpr bool CONVERTS_E4M3 = false;
 float e4m3_to_float(u16 code);
 
-inline u32 pack_halves(float low, float high) { return bit_cast<u16>(_Float16(low)) | u32(bit_cast<u16>(_Float16(high))) << 16; }
+inline u32 pack_halves(float low, float high) {
+  return bit_cast<u16>(_Float16(low)) | u32(bit_cast<u16>(_Float16(high))) << 16;
+}
 
 inline u32 pack_bfloat16s(float low, float high) {
   auto round = [](float value) {
@@ -43,20 +45,28 @@ inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 
 template <bool TRANSPOSE> void load_matrices(u32 (&to)[4], const void* row) {
-  struct alignas(16) Row { u16 at[8]; };
+  struct alignas(16) Row {
+    u16 at[8];
+  };
   const Row* rows = exchange(*static_cast<const Row*>(row));
   int major = threadIdx.x % WARP / 4, minor = threadIdx.x % 4 * 2;
   for (int i = 0; i < 4; i++) {
-    auto element = [&](int e) -> u32 { return TRANSPOSE ? rows[8 * i + minor + e].at[major] : rows[8 * i + major].at[minor + e]; };
+    auto element = [&](int e) -> u32 {
+      return TRANSPOSE ? rows[8 * i + minor + e].at[major] : rows[8 * i + major].at[minor + e];
+    };
     to[i] = element(0) | element(1) << 16;
   }
 }
 
-template <bool BFLOAT16> float widen(u16 bits) { return BFLOAT16 ? bit_cast<float>(u32(bits) << 16) : half_to_float(bits); }
+template <bool BFLOAT16> float widen(u16 bits) {
+  return BFLOAT16 ? bit_cast<float>(u32(bits) << 16) : half_to_float(bits);
+}
 
 // This lane's two rows of the 16x16 matrix that the warp holds in `a`.
 template <bool BFLOAT16> void gather_rows(float (&rows)[2][16], const u32* a) {
-  struct Fragment { u32 at[4]; };
+  struct Fragment {
+    u32 at[4];
+  };
   const Fragment* quad = exchange(Fragment{{a[0], a[1], a[2], a[3]}}) + threadIdx.x % WARP / 4 * 4;
   for (int half = 0; half < 2; half++) {
     for (int k = 0; k < 16; k++) rows[half][k] = widen<BFLOAT16>(quad[k % 8 / 2].at[k / 8 * 2 + half] >> k % 2 * 16);
@@ -69,12 +79,15 @@ template <bool BFLOAT16> void warp_mma(float* sums, const u32 (&a)[4], u32 b_low
   const u64* b = exchange(u64(b_high) << 32 | b_low);
   for (int i = 0; i < 4; i++) {
     const u64* column = b + (threadIdx.x % 4 * 2 + i % 2) * 4;
-    for (int k = 0; k < 16; k++) sums[i] += rows[i / 2][k] * widen<BFLOAT16>(column[k % 8 / 2] >> (k / 8 * 32 + k % 2 * 16));
+    for (int k = 0; k < 16; k++)
+      sums[i] += rows[i / 2][k] * widen<BFLOAT16>(column[k % 8 / 2] >> (k / 8 * 32 + k % 2 * 16));
   }
 }
 
 inline void copy_async(void* to, const void* from, bool valid) {
-  struct alignas(16) Chunk { u8 bytes[16]; };
+  struct alignas(16) Chunk {
+    u8 bytes[16];
+  };
   *static_cast<Chunk*>(to) = valid ? *static_cast<const Chunk*>(from) : Chunk{};
 }
 

@@ -34,10 +34,13 @@ inline void sync_threads(int barrier, int threads) { emulator::arrive(barrier, t
 inline void signal_threads(int barrier, int threads) { emulator::arrive(barrier, threads, false); }
 inline void prefetch(const TensorMap&) {}
 
-inline u8* swizzled_byte(u32 address, u32 row_bytes) { return emulator::shared + (address ^ (address >> 3 & (row_bytes - 16))); }
+inline u8* swizzled_byte(u32 address, u32 row_bytes) {
+  return emulator::shared + (address ^ (address >> 3 & (row_bytes - 16)));
+}
 
 // Calls `move(in_shared, in_global, bytes)` for each element of a box, with a null `in_global` outside the tensor.
-template <class Move> int for_each_element(const TensorMap& encoded, const void* box, const int (&corner)[5], Move move) {
+template <class Move>
+int for_each_element(const TensorMap& encoded, const void* box, const int (&corner)[5], Move move) {
   const auto& map = reinterpret_cast<const emulator::TensorMap&>(encoded);
   int counts[5], elements = 1, bytes = map.stride_bytes[0], row_bytes = map.box[0] * bytes;
   if (shared_address(box) % (8 * row_bytes) != 0) emulator::fail("a box does not start a swizzle pattern");
@@ -62,7 +65,9 @@ inline void copy_box(void* to, const TensorMap& map, Barrier& done, int c0, int 
   }));
 }
 
-inline void copy_bytes(void* to, const void* from, int bytes, Barrier& done) { memcpy(to, from, bytes), done.transfer(bytes); }
+inline void copy_bytes(void* to, const void* from, int bytes, Barrier& done) {
+  memcpy(to, from, bytes), done.transfer(bytes);
+}
 
 inline void store_box(const TensorMap& map, const void* from, int c0, int c1, int c2, int c3, int c4) {
   for_each_element(map, from, {c0, c1, c2, c3, c4}, [](u8* from, u8* to, int bytes) {
@@ -87,7 +92,8 @@ template <class T, int N> void pin(T (&)[N]) {}
 
 // The 16 summed elements of one row of `a` or one column of `b`.
 template <bool BFLOAT16, bool TRANSPOSED> void read_line(float (&line)[16], u64 descriptor, int index) {
-  u32 start = (descriptor & 0x3fff) << 4, leading = (descriptor >> 16 & 0x3fff) << 4, stride = (descriptor >> 32 & 0x3fff) << 4;
+  u32 start = (descriptor & 0x3fff) << 4, leading = (descriptor >> 16 & 0x3fff) << 4,
+      stride = (descriptor >> 32 & 0x3fff) << 4;
   u32 row_bytes = 256 >> (descriptor >> 62), width = row_bytes / 2;
   for (int k = 0; k < 16; k++) {
     u32 offset = TRANSPOSED ? index / width * leading + index % width * 2 + k / 8 * stride + k % 8 * row_bytes
@@ -124,13 +130,15 @@ void warpgroup_mma(float (&sums)[N / 2], const u32* a, u64 b, bool accumulate) {
   multiply_rows<BFLOAT16, N, B_TRANSPOSED>(sums, rows, b, accumulate);
 }
 
-template <bool A_IS_E4M3, bool B_IS_E4M3, int N> void warpgroup_mma_fp8(float (&sums)[N / 2], u64 a, u64 b, bool accumulate) {
+template <bool A_IS_E4M3, bool B_IS_E4M3, int N>
+void warpgroup_mma_fp8(float (&sums)[N / 2], u64 a, u64 b, bool accumulate) {
   auto element = [](u64 descriptor, bool is_e4m3, int line, int k) {
     u8 code = *swizzled_byte(((descriptor & 0x3fff) << 4) + line * 128 + k, 128);
     return is_e4m3 ? Fp8E4M3::decode(code) : Fp8E5M2::decode(code);
   };
   for (int i = 0; i < N / 2; i++) {
-    int row = threadIdx.x % WARPGROUP / WARP * 16 + threadIdx.x % WARP / 4 + i / 2 % 2 * 8, column = i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
+    int row = threadIdx.x % WARPGROUP / WARP * 16 + threadIdx.x % WARP / 4 + i / 2 % 2 * 8,
+        column = i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
     if (!accumulate) sums[i] = 0;
     for (int k = 0; k < 32; k++) sums[i] += element(a, A_IS_E4M3, row, k) * element(b, B_IS_E4M3, column, k);
   }

@@ -24,7 +24,9 @@ DEVICE void sync_warp() {
 template <class T> DEVICE T shuffle_xor(T value, int mask) { return __shfl_xor(value, mask, WARP); }
 
 DEVICE float half_to_float(u16 bits) { return bit_cast<_Float16>(bits); }
-DEVICE u32 pack_halves(float low, float high) { return bit_cast<u16>(_Float16(low)) | u32(bit_cast<u16>(_Float16(high))) << 16; }
+DEVICE u32 pack_halves(float low, float high) {
+  return bit_cast<u16>(_Float16(low)) | u32(bit_cast<u16>(_Float16(high))) << 16;
+}
 
 DEVICE u32 pack_bfloat16s(float low, float high) {
   auto round = [](float value) {

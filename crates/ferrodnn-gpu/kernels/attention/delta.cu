@@ -16,7 +16,7 @@ KERNEL(attention_delta) {
   const Real statistic = read_run<1, false>(p.forward_stats, row_of(p.forward_stats), 0, 1)[0];
 
   Real delta = 0;
-  _Pragma("unroll 2") for (Index column = threadIdx.x % TEAM * RUN; column < p.width; column += TEAM * RUN) {
+  UNROLL_BY(2) for (Index column = threadIdx.x % TEAM * RUN; column < p.width; column += TEAM * RUN) {
     const auto o = read_run<RUN, O_CONTIGUOUS>(p.o, o_row, column, p.width);
     const auto d_o = read_run<RUN, D_O_CONTIGUOUS>(p.d_o, d_o_row, column, p.width);
     UNROLL for (int i = 0; i < RUN; i++) delta += Real(o[i]) * d_o[i];

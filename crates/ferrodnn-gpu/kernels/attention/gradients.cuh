@@ -21,7 +21,7 @@ struct Pairs {
 
   DEVICE Pairs(const Params& p, const Rows& rows) {
     if constexpr (!OWNS_KEYS) {
-      UNROLL for (int half = 0; half < 2; half++) of_rows[half] = *pairs_of(p, rows.batch, rows.heads[half], rows.positions[half]);
+    UNROLL for (int half = 0; half < 2; half++) of_rows[half] = *pairs_of(p, rows.batch, rows.heads[half], rows.positions[half]);
     }
   }
 

@@ -1,7 +1,8 @@
 // How the scores are shared out.
 //
-// A job owns ROWS queries, or keys if OWNS_KEYS, and streams the other kind past them, STEP at a time. It skips the steps
-// that the band hides from all its rows. With PACK above 1, its rows are that many heads of each of fewer queries.
+// A job owns ROWS queries, or keys if OWNS_KEYS, and streams the other kind past them, STEP at a time. It skips the
+// steps that the band hides from all its rows. With PACK above 1, its rows are that many heads of each of fewer
+// queries.
 #pragma once
 #include "product/fragment.cuh"
 
@@ -45,9 +46,12 @@ struct Job {
 
   // Under a causal band, a unit's two members are a long block and its short mirror image, the long one first.
   DEVICE Job(const Params& p, Index unit, int member = 0)
-      : block(p.blocks_per_head.take_digit(unit)), split(p.splits.take_digit(unit)),
-        first_column(p.column_parts.take_digit(unit) * WIDTH), first_head(p.head_units.take_digit(unit) * p.heads_per_job),
-        batch(unit), extent(p, batch) {
+      : block(p.blocks_per_head.take_digit(unit)),
+        split(p.splits.take_digit(unit)),
+        first_column(p.column_parts.take_digit(unit) * WIDTH),
+        first_head(p.head_units.take_digit(unit) * p.heads_per_job),
+        batch(unit),
+        extent(p, batch) {
     if ((member == 0) != OWNS_KEYS) block = p.blocks - 1 - block;
     const Range band = extent.band(p, first(), first() + OWNED - 1);
     const Index all = band.end > band.begin ? ceil_div<Index>(band.end, STEP) - band.begin / STEP : 0;
@@ -59,14 +63,19 @@ struct Job {
   DEVICE Index start_of(Index step) const { return (first_step + step) * STEP; }
 
   // The position of an owned row. Rows that packing leaves over lie past every position.
-  DEVICE Index position(const Params& p, int row) const { return row < OWNED * PACK ? first() + row / PACK : p.queries + p.keys; }
-
-  // Where an owned row starts in a sequence whose heads each serve `group`, or -1 if it does not count.
-  template <class Sequence> DEVICE Index owned_row(const Params& p, const Sequence& sequence, const Divisor& group, Index head, int row) const {
-    return position(p, row) < extent.owned() ? sequence.row(batch, group.divide(head + row % PACK), position(p, row)) : -1;
+  DEVICE Index position(const Params& p, int row) const {
+    return row < OWNED * PACK ? first() + row / PACK : p.queries + p.keys;
   }
 
-  template <class Sequence> DEVICE Index streamed_row(const Sequence& sequence, const Divisor& group, Index head, Index position) const {
+  // Where an owned row starts in a sequence whose heads each serve `group`, or -1 if it does not count.
+  template <class Sequence>
+  DEVICE Index owned_row(const Params& p, const Sequence& sequence, const Divisor& group, Index head, int row) const {
+    return position(p, row) < extent.owned() ? sequence.row(batch, group.divide(head + row % PACK), position(p, row))
+                                             : -1;
+  }
+
+  template <class Sequence>
+  DEVICE Index streamed_row(const Sequence& sequence, const Divisor& group, Index head, Index position) const {
     return position < extent.streamed() ? sequence.row(batch, group.divide(head), position) : -1;
   }
 };

@@ -5,12 +5,13 @@ KERNEL(attention_merge) {
   await_previous_kernel();
   Index batch = Index(blockIdx.x) * THREADS + threadIdx.x;
   if (batch >= p.elements) return;
-  const Index column = p.sizes[3].take_digit(batch), query = p.sizes[2].take_digit(batch), head = p.sizes[1].take_digit(batch);
+  const Index column = p.sizes[3].take_digit(batch), query = p.sizes[2].take_digit(batch),
+              head = p.sizes[1].take_digit(batch);
 
   Real greatest = -infinity(), total = 0, sum = 0;
-  _Pragma("unroll 8") for (Index part = batch; part < p.parts; part += p.batches) greatest = maximum(greatest, p.part_max({part, head, query, 0}));
+  UNROLL_BY(8) for (Index part = batch; part < p.parts; part += p.batches) greatest = maximum(greatest, p.part_max({part, head, query, 0}));
   const Real shift = greatest == -infinity() ? 0 : greatest;
-  _Pragma("unroll 8") for (Index part = batch; part < p.parts; part += p.batches) {
+  UNROLL_BY(8) for (Index part = batch; part < p.parts; part += p.batches) {
     const Real weight = p.part_sum_exp({part, head, query, 0}) * exp(p.part_max({part, head, query, 0}) - shift);
     total += weight, sum += weight * p.part_o({part, head, query, column});
   }

@@ -8,7 +8,8 @@
 constexpr bool IS_NARROW = Element::BITS == 16;
 
 template <class T> DEVICE Real value_of(const T& number) {
-  if constexpr (requires { number.base; }) return load_value(number.base, number.offset); else return number;
+  if constexpr (requires { number.base; }) return load_value(number.base, number.offset);
+  else return number;
 }
 
 // The factor from a score as it is kept to its true value.

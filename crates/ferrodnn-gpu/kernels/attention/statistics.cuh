@@ -2,7 +2,8 @@
 #pragma once
 
 template <class P>
-DEVICE void write_statistics(const P& p, Index batch, Index head, Index query, Index counted, Real greatest, Real total) {
+DEVICE void write_statistics(const P& p, Index batch, Index head, Index query, Index counted, Real greatest,
+                             Real total) {
   auto write = [&](const auto& sequence, Real value) {
     const Index position = output_row(sequence, batch, head, query, counted, p.queries);
     if (position >= 0) store_value(sequence.view.base, position, value);

@@ -1,7 +1,7 @@
 // The two products of portable attention, for any type, layout and head size. Each warp has one fragment of the rows.
 //
-// The owned tensors are `own0` and `own1` and the streamed ones `stream0` and `stream1`. Those numbered 0 are q and k, of
-// `p.depth` columns; those numbered 1 are dO and v, of `p.width`. A dot product takes CHUNK columns at a time.
+// The owned tensors are `own0` and `own1` and the streamed ones `stream0` and `stream1`. Those numbered 0 are q and k,
+// of `p.depth` columns; those numbered 1 are dO and v, of `p.width`. A dot product takes CHUNK columns at a time.
 #pragma once
 #include "attention/scores.cuh"
 #include "product/warp_tile.cuh"
@@ -25,7 +25,7 @@ DEVICE int warp_row() { return threadIdx.x / WARP * FRAGMENT_ROWS; }
 // Fills a tile's rows with COLUMNS columns from `first` on. `row_of` gives a row's position in the sequence.
 template <int COLUMNS, bool CONTIGUOUS, class Code, int LINES, int PITCH, class Sequence, class RowOf>
 DEVICE void fill(Code (&tile)[LINES][PITCH], const Sequence& sequence, Index first, Index width, RowOf row_of) {
-  _Pragma("unroll 4") for (int i = threadIdx.x; i < LINES * COLUMNS / RUN; i += THREADS) {
+  UNROLL_BY(4) for (int i = threadIdx.x; i < LINES * COLUMNS / RUN; i += THREADS) {
     const int row = i / (COLUMNS / RUN), column = i % (COLUMNS / RUN) * RUN;
     auto run = read_run<RUN, CONTIGUOUS>(sequence, row_of(row), first + column, width);
     reinterpret_cast<Packed<Element, RUN>&>(tile[row][column]) = convert<Element>(run);

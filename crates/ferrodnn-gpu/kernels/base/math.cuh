@@ -21,7 +21,8 @@ constexpr float LOG2_E = 1.4426950408889634f;
 DEVICE float approximate_exp(float x) { return approximate_exp2(x * LOG2_E); }
 DEVICE float approximate_sigmoid(float x) { return approximate_divide(1, 1 + approximate_exp(-x)); }
 
-// A minimax fit of log2(erfc(x)) / x on [0, 4], whose error of 3e-7 is absolute; near zero, the series keeps it relative.
+// A minimax fit of log2(erfc(x)) / x on [0, 4], whose error of 3e-7 is absolute; near zero, the series keeps it
+// relative.
 DEVICE float approximate_erf(float x) {
   const float a = minimum(fabs(x), 4.0f);
   const float upper = 0.030896149f + a * (-0.00366425013f + a * 0.000142035449f);

@@ -27,7 +27,7 @@ template <class T, int N> struct Packed {
   template <class V> static DEVICE Packed encode(const V* values) {
     Packed packed;
     if constexpr (T::BITS == 16 && N > 1 && SAME<V, float>) {
-      UNROLL for (int i = 0; i < N / 2; i++) packed.words[i] = T::encode_pair(values[2 * i], values[2 * i + 1]);
+    UNROLL for (int i = 0; i < N / 2; i++) packed.words[i] = T::encode_pair(values[2 * i], values[2 * i + 1]);
     } else {
       UNROLL for (int i = 0; i < N; i++) packed.set_code(i, T::encode(values[i]));
     }

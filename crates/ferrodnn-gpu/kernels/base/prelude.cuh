@@ -5,7 +5,9 @@
 #define KERNEL(name) \
   extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) name(const __grid_constant__ Params p)
 #define UNROLL _Pragma("unroll")
-#define NO_UNROLL _Pragma("unroll 1")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(count) PRAGMA(unroll count)
+#define NO_UNROLL UNROLL_BY(1)
 
 using u8 = unsigned char;
 using u16 = unsigned short;
@@ -13,8 +15,12 @@ using u32 = unsigned;
 using u64 = unsigned long long;
 using i64 = long long;
 
-template <bool CONDITION, class Then, class Else> struct Choose { using Type = Then; };
-template <class Then, class Else> struct Choose<false, Then, Else> { using Type = Else; };
+template <bool CONDITION, class Then, class Else> struct Choose {
+  using Type = Then;
+};
+template <class Then, class Else> struct Choose<false, Then, Else> {
+  using Type = Else;
+};
 template <bool CONDITION, class Then, class Else> using Conditional = typename Choose<CONDITION, Then, Else>::Type;
 
 template <class A, class B> constexpr bool SAME = false;
@@ -25,7 +31,8 @@ template <auto VALUE> constexpr auto CONSTANT = VALUE;
 // Calls `action.operator()<NUMBER>()` for each number from FIRST up to END.
 template <int END, int FIRST = 0, class Action> DEVICE void for_each_below(Action&& action) {
   if constexpr (END - FIRST == 1) action.template operator()<FIRST>();
-  if constexpr (END - FIRST > 1) for_each_below<(FIRST + END) / 2, FIRST>(action), for_each_below<END, (FIRST + END) / 2>(action);
+  if constexpr (END - FIRST > 1)
+    for_each_below<(FIRST + END) / 2, FIRST>(action), for_each_below<END, (FIRST + END) / 2>(action);
 }
 
 template <class To, class From> DEVICE To bit_cast(From from) { return __builtin_bit_cast(To, from); }

@@ -35,7 +35,8 @@ template <int EXPONENT, int MANTISSA, int BIAS, Specials SPECIALS> struct MiniFl
   using Code = Conditional<(BITS > 8), u16, u8>;
 
   static constexpr u32 SIGN = 1u << (EXPONENT + MANTISSA);
-  static constexpr u32 MAX_CODE = SIGN - 1 - (SPECIALS == Specials::Ieee ? 1 << MANTISSA : SPECIALS == Specials::AllOnesNan);
+  static constexpr u32 MAX_CODE =
+      SIGN - 1 - (SPECIALS == Specials::Ieee ? 1 << MANTISSA : SPECIALS == Specials::AllOnesNan);
   static constexpr u32 NAN_CODE = SPECIALS == Specials::None ? 0 : SIGN - (SPECIALS != Specials::NegativeZeroNan);
 
   static DEVICE float decode(u32 code) {
@@ -54,10 +55,12 @@ template <int EXPONENT, int MANTISSA, int BIAS, Specials SPECIALS> struct MiniFl
   template <class V> static DEVICE Code encode(V value) {
     constexpr u32 LIMIT = MAX_CODE + (SPECIALS == Specials::Ieee);
     if constexpr (SAME<V, float> && SIGNED) {
-      // Normal numbers are rounded in their bits. Subnormal ones are added to a number whose last bit has their spacing.
+      // Normal numbers are rounded in their bits. Subnormal ones are added to a number whose last bit has their
+      // spacing.
       constexpr u32 DROPPED = 23 - MANTISSA, LEAST_NORMAL = (128 - BIAS) << 23, ANCHOR = LEAST_NORMAL + (DROPPED << 23);
       const u32 bits = Float::encode(fabs(value));
-      const u32 normal = ((bits + (1 << DROPPED) / 2 - 1 + (bits >> DROPPED & 1)) >> DROPPED) - ((127 - BIAS) << MANTISSA);
+      const u32 normal =
+          ((bits + (1 << DROPPED) / 2 - 1 + (bits >> DROPPED & 1)) >> DROPPED) - ((127 - BIAS) << MANTISSA);
       const u32 code = bits < LEAST_NORMAL ? Float::encode(fabs(value) + Float::decode(ANCHOR)) - ANCHOR : normal;
       return value != value ? NAN_CODE : with_sign(lesser(code, LIMIT), value);
     } else {
@@ -68,7 +71,8 @@ template <int EXPONENT, int MANTISSA, int BIAS, Specials SPECIALS> struct MiniFl
   template <class Real> static DEVICE float round_up(Real value) {
     if (SAME<Real, float> && value >= Float::decode(greater(128 - BIAS, 1) << 23)) {
       constexpr u32 DROPPED = 23 - MANTISSA;
-      return decode(lesser(((Float::encode(value) + (1 << DROPPED) - 1) >> DROPPED) - ((127 - BIAS) << MANTISSA), MAX_CODE));
+      return decode(
+          lesser(((Float::encode(value) + (1 << DROPPED) - 1) >> DROPPED) - ((127 - BIAS) << MANTISSA), MAX_CODE));
     }
     return decode(encode_with(value, [](Real steps) { return ceil(steps); }, MAX_CODE));
   }

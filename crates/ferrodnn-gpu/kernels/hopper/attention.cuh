@@ -1,8 +1,8 @@
 // What Hopper's attention kernels share.
 //
-// Blocks stay resident. The first warpgroup fills two rings, one with each job's owned tiles and one with the tiles that
-// stream past them, and each of the other CONSUMERS warpgroups computes 64 of the owned rows. A tile is panels of 64
-// columns. The tensors numbered 0 (q and k) are padded to DEPTH columns, and those numbered 1 (dO and v) to WIDTH.
+// Blocks stay resident. The first warpgroup fills two rings, one with each job's owned tiles and one with the tiles
+// that stream past them, and each of the other CONSUMERS warpgroups computes 64 of the owned rows. A tile is panels of
+// 64 columns. The tensors numbered 0 (q and k) are padded to DEPTH columns, and those numbered 1 (dO and v) to WIDTH.
 //
 // One thread drives the copy engine, unless rows are GATHERED: placed by other tensors, or ending where those say. Then
 // all of the first warpgroup copies them, 16 bytes at a time.
@@ -25,7 +25,7 @@ static_assert(sizeof(Shared) <= SHARED_BYTES && STAGE_BYTES % 1024 == 0);
 template <int LINES, int COLUMNS, class Sequence, class RowOf>
 DEVICE void gather_tile(u8* tile, const Sequence& sequence, Index width, RowOf row_of) {
   const int piece = threadIdx.x % 8;
-  _Pragma("unroll 4") for (int row = threadIdx.x / 8; row < LINES; row += WARPGROUP / 8) {
+  UNROLL_BY(4) for (int row = threadIdx.x / 8; row < LINES; row += WARPGROUP / 8) {
     const Index position = row_of(row);
     UNROLL for (int column = 0; column < COLUMNS; column += PANEL) {
       u8* to = tile + column * 2 * LINES + swizzled<PANEL_ROW_BYTES>(row, piece);

@@ -1,7 +1,7 @@
 // Attention's forward pass on Hopper.
 //
-// A consumer computes one step's softmax while the tensor cores weight the values of the step before. The consumers also
-// take turns at issuing products, so that one's softmax falls under the others' products.
+// A consumer computes one step's softmax while the tensor cores weight the values of the step before. The consumers
+// also take turns at issuing products, so that one's softmax falls under the others' products.
 #include "attention/softmax.cuh"
 #include "hopper/attention.cuh"
 

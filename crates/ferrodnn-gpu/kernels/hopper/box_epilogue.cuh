@@ -21,7 +21,8 @@ struct Staging {
 // `fragment(row, column, at)` gives the coordinates of a pair, and `fragment.store` starts a slab on its way.
 // The slabs of a job's fragments take the staging's SLABS places in turn.
 template <int SUMS, class Fragment>
-DEVICE void finish_fragment(const Params& p, Staging& staging, const float (&sums)[SUMS], int real_columns, Fragment fragment) {
+DEVICE void finish_fragment(const Params& p, Staging& staging, const float (&sums)[SUMS], int real_columns,
+                            Fragment fragment) {
   constexpr int COLUMNS = 2 * SUMS / PRODUCTS, PAIRS = SLAB / 4;
   const int lane = threadIdx.x % WARP;
 

@@ -1,9 +1,9 @@
 // Convolution fprop and dgrad on Hopper. Rows are output pixels, columns are output channels, and the depth runs over
 // taps and input channels.
 //
-// A strided dgrad is one dense convolution per phase, which is an output position modulo the stride, using only the taps
-// that reach that phase. The filter's map has the axes (c, k, x, y, z), so a dgrad reads it transposed. The epilogue's
-// axes are (channel, x, y, z, image, split).
+// A strided dgrad is one dense convolution per phase, which is an output position modulo the stride, using only the
+// taps that reach that phase. The filter's map has the axes (c, k, x, y, z), so a dgrad reads it transposed. The
+// epilogue's axes are (channel, x, y, z, image, split).
 #include "hopper/pixels.cuh"
 #include "hopper/product.cuh"
 

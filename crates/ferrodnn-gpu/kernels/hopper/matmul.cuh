@@ -6,9 +6,11 @@
 
 constexpr int TILE_ROWS = CONSUMERS * BLOCKS * MMA_ROWS;
 constexpr int A_BLOCK_BYTES = MMA_ROWS * CHUNK * 2, A_BYTES = CONSUMERS * BLOCKS * A_BLOCK_BYTES;
-constexpr int B_COPY_COLUMNS = B_TRANSPOSED ? lesser(TILE_COLUMNS, 64) : TILE_COLUMNS, B_COPY_BYTES = B_COPY_COLUMNS * CHUNK * 2;
+constexpr int B_COPY_COLUMNS = B_TRANSPOSED ? lesser(TILE_COLUMNS, 64) : TILE_COLUMNS,
+              B_COPY_BYTES = B_COPY_COLUMNS * CHUNK * 2;
 constexpr int PER_UNIT = 16 / Element::BITS;  // the depth is counted in units of 16 bits
-constexpr int BAND = 16;  // row tiles that are walked together, so that the blocks running at one time share factors in L2
+constexpr int BAND =
+    16;  // row tiles that are walked together, so that the blocks running at one time share factors in L2
 
 struct MatmulJob {
   static constexpr int A_COPIES = CONSUMERS * BLOCKS, B_COPIES = PRODUCTS * TILE_COLUMNS / B_COPY_COLUMNS;

@@ -1,7 +1,7 @@
 // How Hopper's convolutions cut their pixels into blocks of 64.
 //
-// A block is a box of a few pixels along each spatial axis and a few images, so a filter tap just moves the box, and the
-// copy engine supplies the padding. Tensor maps order the axes (channel, x, y, image, z), where z is the outermost
+// A block is a box of a few pixels along each spatial axis and a few images, so a filter tap just moves the box, and
+// the copy engine supplies the padding. Tensor maps order the axes (channel, x, y, image, z), where z is the outermost
 // spatial axis that the convolution has. In shared memory, the box one step further along z is therefore the same box a
 // whole number of rows on. SHARED_TAPS taps along z use that to share one copy of a taller box.
 #pragma once

@@ -1,8 +1,8 @@
 // Hopper's main loop for every dense product.
 //
 // Blocks stay resident and take one Job after another. The first warpgroup only starts copies into a ring of stages: a
-// thread per copy, with two warps for each factor. Each of the other CONSUMERS warpgroups multiplies BLOCKS blocks of 64
-// rows by all TILE_COLUMNS, then runs the epilogue while the ring fills for its next job.
+// thread per copy, with two warps for each factor. Each of the other CONSUMERS warpgroups multiplies BLOCKS blocks of
+// 64 rows by all TILE_COLUMNS, then runs the epilogue while the ring fills for its next job.
 //
 // A Job has: A_COPIES, B_COPIES, `copy_a` and `copy_b`, which fill `steps` stages; `multiply_stage`, or its own
 // `accumulate`; and `Fragment`, which places a warp's rows in the output.

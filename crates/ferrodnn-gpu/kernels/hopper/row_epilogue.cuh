@@ -1,7 +1,7 @@
 // The epilogue for one 16-bit output whose rows start anywhere, and whose other operands are few.
 //
-// Each row of results is laid in shared memory at the alignment that it has in the output, so all but its two ends leave
-// in whole units of 16 bytes.
+// Each row of results is laid in shared memory at the alignment that it has in the output, so all but its two ends
+// leave in whole units of 16 bytes.
 //
 // The host defines RANK, PRODUCTS, `p.output` and the `Epilogue` formula, over single elements.
 #pragma once
@@ -19,7 +19,8 @@ struct Staging {
 
 // `fragment(row, column, at)` says whether an element is in the output, and gives coordinates that are, in either case.
 template <int SUMS, class Fragment>
-DEVICE void finish_fragment(const Params& p, Staging& staging, const float (&sums)[SUMS], int real_columns, Fragment fragment) {
+DEVICE void finish_fragment(const Params& p, Staging& staging, const float (&sums)[SUMS], int real_columns,
+                            Fragment fragment) {
   if (real_columns <= 0) return;
   const int lane = threadIdx.x % WARP;
   Index at[RANK];
@@ -38,7 +39,7 @@ DEVICE void finish_fragment(const Params& p, Staging& staging, const float (&sum
   }
   sync_warp();
 
-  _Pragma("unroll 4") for (int row = 0; row < FRAGMENT_ROWS; row++) {
+  UNROLL_BY(4) for (int row = 0; row < FRAGMENT_ROWS; row++) {
     const Index start = shuffle(own_start, row);
     const int begin = start & (UNIT - 1), end = start < 0 ? 0 : begin + lesser(real_columns, TILE_COLUMNS);
     const int unit = lesser((lane + (begin > 0)) * UNIT, TILE_COLUMNS), element = lane % UNIT + (lane < UNIT ? 0 : end & -UNIT);

@@ -1,13 +1,14 @@
 // Convolution wgrad on Hopper. Rows are channels of dy, columns are taps and channels of x, and the depth runs over
 // boxes of pixels, so both factors are transposed.
 //
-// The columns come in panels of CHUNK channels of one tap, with the taps along z innermost. If SHARED_TAPS is above 1, a
-// tile is those taps' panels, which overlap in one tall box. With too few rows for all the consumers, SLICES of them take
-// different boxes, and each counts as a split. The epilogue's axes are (c, x, y, z, k, split).
+// The columns come in panels of CHUNK channels of one tap, with the taps along z innermost. If SHARED_TAPS is above 1,
+// a tile is those taps' panels, which overlap in one tall box. With too few rows for all the consumers, SLICES of them
+// take different boxes, and each counts as a split. The epilogue's axes are (c, x, y, z, k, split).
 #include "hopper/pixels.cuh"
 #include "hopper/product.cuh"
 
-constexpr int ROW_BLOCKS = CONSUMERS * BLOCKS / SLICES, PANELS = TILE_COLUMNS / CHUNK, COPIES_PER_SLICE = PANELS / SHARED_TAPS;
+constexpr int ROW_BLOCKS = CONSUMERS * BLOCKS / SLICES, PANELS = TILE_COLUMNS / CHUNK,
+              COPIES_PER_SLICE = PANELS / SHARED_TAPS;
 constexpr int A_BLOCK_BYTES = MMA_ROWS * MMA_ROWS * 2, A_BYTES = CONSUMERS * BLOCKS * A_BLOCK_BYTES;
 constexpr int B_COPY_BYTES = (MMA_ROWS + (SHARED_TAPS - 1) * TAP_ROWS) * CHUNK * 2;
 

@@ -4,7 +4,8 @@
 template <class T> struct Sum {
   T total = 0;
   DEVICE void add(T term) {
-    if constexpr (SAME<T, i64>) total = wrapping_add(total, term); else total += term;
+    if constexpr (SAME<T, i64>) total = wrapping_add(total, term);
+    else total += term;
   }
   DEVICE void merge(Sum other) { add(other.total); }
   DEVICE T value() const { return total; }
@@ -13,7 +14,8 @@ template <class T> struct Sum {
 template <class T> struct Product {
   T total = 1;
   DEVICE void add(T term) {
-    if constexpr (SAME<T, i64>) total = wrapping_mul(total, term); else total *= term;
+    if constexpr (SAME<T, i64>) total = wrapping_mul(total, term);
+    else total *= term;
   }
   DEVICE void merge(Product other) { add(other.total); }
   DEVICE T value() const { return total; }
@@ -33,8 +35,8 @@ template <class T> struct Max {
   DEVICE T value() const { return greatest; }
 };
 
-// Sums distances from a pivot near the mean, so that a large mean costs no accuracy. A thread's pivot is its first term,
-// and every merge moves it to the mean of all the terms so far.
+// Sums distances from a pivot near the mean, so that a large mean costs no accuracy. A thread's pivot is its first
+// term, and every merge moves it to the mean of all the terms so far.
 template <class T> struct Variance {
   T count = 0, pivot = 0, distances = 0, squares = 0;
 

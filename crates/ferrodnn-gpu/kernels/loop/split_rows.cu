@@ -20,11 +20,11 @@ KERNEL(loop_split_rows) {
   Reducers reducers;
   for_each_below<THIS_PASS>([&]<int PASS>() {
     for_each_reducer<PASS>(reducers, [&]<class Reducer>(Reducer(&slots)[SLOTS], int reducer) {
-      UNROLL for (int slot = 0; slot < SLOTS; slot++) slots[slot] = cell<Reducer>(p, reducer, p.parts, number)[slot];
+  UNROLL for (int slot = 0; slot < SLOTS; slot++) slots[slot] = cell<Reducer>(p, reducer, p.parts, number)[slot];
     });
   });
   if constexpr (MERGES) {
-    _Pragma("unroll 4") for (Index other = member(); other < p.parts; other += TEAM) {
+    UNROLL_BY(4) for (Index other = member(); other < p.parts; other += TEAM) {
       for_each_reducer<THIS_PASS>(reducers, [&]<class Reducer>(Reducer(&slots)[SLOTS], int reducer) {
         UNROLL for (int slot = 0; slot < SLOTS; slot++) slots[slot].merge(cell<Reducer>(p, reducer, other, number)[slot]);
       });

@@ -1,12 +1,13 @@
 // What the depthwise kernels share. Tensors have the axes (channel, width, height, batch).
 //
-// A thread owns VECTOR channels of a strip of WIDTH columns, and walks down the rows of `p.source` that the filter links
-// to it, reading each once. It keeps a window of the LIVE rows of its strip that those rows touch. Which tap links which
-// two pixels is known at compile time, so a step unrolls to loads and multiply-adds.
+// A thread owns VECTOR channels of a strip of WIDTH columns, and walks down the rows of `p.source` that the filter
+// links to it, reading each once. It keeps a window of the LIVE rows of its strip that those rows touch. Which tap
+// links which two pixels is known at compile time, so a step unrolls to loads and multiply-adds.
 #pragma once
 
 // With stride 1, a dilated filter never links two rows that differ modulo the dilation, so those make separate strips.
-constexpr int ROW_STEP = STRIDE[1] == 1 ? DILATION[1] : 1, TAP_STEP = DILATION[1] / ROW_STEP, REACH = (FILTER[1] - 1) * TAP_STEP;
+constexpr int ROW_STEP = STRIDE[1] == 1 ? DILATION[1] : 1, TAP_STEP = DILATION[1] / ROW_STEP,
+              REACH = (FILTER[1] - 1) * TAP_STEP;
 // The rows of the source that a step reads, and the rows of the strip that it completes.
 constexpr int READ = DGRAD ? 1 : STRIDE[1], COMPLETED = DGRAD ? STRIDE[1] : 1;
 constexpr int LIVE = DGRAD ? greater(REACH + 1, COMPLETED) : REACH / STRIDE[1] + 1;
@@ -51,7 +52,8 @@ struct Strip {
     first_row = down % ROW_STEP + down / ROW_STEP * p.strip_height * ROW_STEP;
     end_row = lesser(first_row + p.strip_height * ROW_STEP, p.size[1]), image = number;
     // The added steps keep the dividend from being negative.
-    step = DGRAD ? (first_row + PADDING[1] + REACH * ROW_STEP * (STRIDE[1] - 1)) / STRIDE[1] - REACH * ROW_STEP : first_row;
+    step = DGRAD ? (first_row + PADDING[1] + REACH * ROW_STEP * (STRIDE[1] - 1)) / STRIDE[1] - REACH * ROW_STEP
+                 : first_row;
   }
 
   // The row in a place of the window.
@@ -60,7 +62,9 @@ struct Strip {
   }
 
   DEVICE bool is_done() const { return row(0) >= end_row; }
-  DEVICE bool owns(const Params& p, int x, Index y) const { return (y >= first_row) & (y < end_row) & (column + x < p.size[0]); }
+  DEVICE bool owns(const Params& p, int x, Index y) const {
+    return (y >= first_row) & (y < end_row) & (column + x < p.size[0]);
+  }
   DEVICE Values<Index, 4> pixel(int x, Index y) const { return {channel, column + x, y, image}; }
 
   // Loads the rows of the step that is `ahead` of this one, with zeros outside the source.

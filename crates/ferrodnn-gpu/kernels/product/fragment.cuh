@@ -1,5 +1,5 @@
-// A fragment is 16 rows of sums in a warp's registers, laid out as the tensor cores leave them: sum 4j + 2h + e of a lane
-// is in row lane / 4 + 8h and column 8j + 2 (lane % 4) + e.
+// A fragment is 16 rows of sums in a warp's registers, laid out as the tensor cores leave them: sum 4j + 2h + e of a
+// lane is in row lane / 4 + 8h and column 8j + 2 (lane % 4) + e.
 #pragma once
 
 constexpr int FRAGMENT_ROWS = 16;

@@ -1,5 +1,5 @@
-// A warp's product of two tiles in shared memory, on tensor cores for 16-bit elements and by plain arithmetic otherwise.
-// Either way, the sums are fragments.
+// A warp's product of two tiles in shared memory, on tensor cores for 16-bit elements and by plain arithmetic
+// otherwise. Either way, the sums are fragments.
 #pragma once
 #include "product/fragment.cuh"
 
@@ -15,9 +15,12 @@ template <class T, int LINES, int DEPTH, bool IS_TRANSPOSED> struct SharedTile {
   DEVICE Code& at(int line, int depth) { return TRANSPOSED ? codes[depth][line] : codes[line][depth]; }
 
   // N neighbours in memory.
-  template <int N> DEVICE Packed<T, N>& run(int line, int depth) { return reinterpret_cast<Packed<T, N>&>(at(line, depth)); }
+  template <int N> DEVICE Packed<T, N>& run(int line, int depth) {
+    return reinterpret_cast<Packed<T, N>&>(at(line, depth));
+  }
 
-  // Four 8x8 matrices of the 16x16 block at (line, depth). A left factor wants them by lines first, a right one by depth.
+  // Four 8x8 matrices of the 16x16 block at (line, depth). A left factor wants them by lines first, a right one by
+  // depth.
   template <bool LINES_FIRST> DEVICE void load_block(u32 (&matrices)[4], int line, int depth) {
     int lane = threadIdx.x % WARP, low = lane & 8, high = lane / 16 * 8;
     line += LINES_FIRST ? low : high, depth += LINES_FIRST ? high : low;
@@ -51,7 +54,7 @@ DEVICE void multiply_tiles(Sum (&sums)[FRAGMENTS][SUMS], A& a, int row, B& b, in
     }
   } else {
     const int lane = threadIdx.x % WARP;
-    _Pragma("unroll 2") for (int depth = 0; depth < DEPTH; depth += 4) {
+    UNROLL_BY(2) for (int depth = 0; depth < DEPTH; depth += 4) {
       Packed<Element, 4> left[2 * FRAGMENTS];
       UNROLL for (int r = 0; r < 2 * FRAGMENTS; r++) left[r] = a.load_four(row + 8 * r + lane / 4, depth);
       UNROLL for (int c = 0; c < SUMS / 2; c++) {
