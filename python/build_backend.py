@@ -25,8 +25,15 @@ os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
 
 
 def add_c_library() -> None:
-    # With all default packages, dependencies get the features that the extension needs, and are built only once.
-    command = ["cargo", "build", "--lib", f"--profile={PROFILE}", "--message-format=json-render-diagnostics"]
+    # In the whole workspace, dependencies have the features that the extension needs, so they are built only once.
+    command = [
+        "cargo",
+        "build",
+        "--workspace",
+        "--lib",
+        f"--profile={PROFILE}",
+        "--message-format=json-render-diagnostics",
+    ]
     messages = map(json.loads, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines())
     built = (name for message in messages for name in message.get("filenames", ()))
     library = next(name for name in built if name.endswith("libhipdnn_backend.so"))

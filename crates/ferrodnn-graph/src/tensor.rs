@@ -167,7 +167,9 @@ impl Tensor {
 
     /// The type and the bits of the value.
     pub(crate) fn value_bits(&self) -> Option<(DataType, u64)> {
-        self.data_type.zip(self.value).map(|(data_type, value)| (data_type, value.encode(data_type)))
+        // JSON has only one NaN, so all count as that.
+        let value = self.value.map(|value| if value.as_f64().is_nan() { Scalar::Float(f64::NAN) } else { value });
+        self.data_type.zip(value).map(|(data_type, value)| (data_type, value.encode(data_type)))
     }
 }
 

@@ -125,11 +125,16 @@ field_types! {
     bool: Bool, Defaulted, Bool, bool::from, bool::from;
     i32: I32, Defaulted, Int, i64::from, narrow;
     i64: I64, Defaulted, Int, i64::from, i64::from;
-    f32: F32, Required, Float, f32::to_bits, f32::from_bits;
+    f32: F32, Required, Float, float_bits, f32::from_bits;
     Vec<i32>: I32s, Required, Ints, widen_all, narrow_all;
     Vec<i64>: I64s, Required, Ints, Vec::from, Vec::from;
     String: Text, Defaulted, Text, String::from, String::from;
     Vec<u8>: Bytes, Defaulted, Bytes, Vec::from, Vec::from;
+}
+
+/// JSON has only one NaN, so all count as that.
+fn float_bits(value: f32) -> u32 {
+    if value.is_nan() { f32::NAN } else { value }.to_bits()
 }
 
 fn narrow(value: i64) -> i32 {

@@ -46,6 +46,15 @@ fn scalars_of_every_type_survive_even_if_they_are_not_finite() {
 }
 
 #[test]
+fn a_nan_with_a_payload_is_the_nan_of_json() {
+    let mut graph = Graph::new(DataType::Float);
+    let x = graph.tensor(Tensor::constant(f64::from_bits(u64::MAX)));
+    graph.add(ops::pointwise(PointwiseMode::ReluFwd, x).relu_upper_clip(f32::from_bits(u32::MAX)));
+    let binary = Graph::from_binary(&graph.to_binary().unwrap());
+    assert_eq!(Graph::from_json(&graph.to_json().unwrap()), binary);
+}
+
+#[test]
 fn the_api_version_and_the_run_time_mark_survive_or_default() {
     let json = Graph::from_binary(&scaled().to_binary().unwrap()).unwrap().to_json().unwrap();
     let loaded = Graph::from_binary(&Graph::from_json(&json).unwrap().to_binary().unwrap()).unwrap();
