@@ -268,7 +268,7 @@ unsafe fn follow_block<S: Simd, const N: usize, const ROWS: usize>(
                     let ((at, _), mut sums) = (locate!(operand), [zero; 2]);
                     unrolled!(|v| {
                         sums[v % 2] = if v % per_row < 2 { a[v] } else { sums[v % 2] + a[v] };
-                        if (v + 1) % per_row == 0 && is_own_row(v) {
+                        if (v + 1).is_multiple_of(per_row) && is_own_row(v) {
                             let (to, sum) = (at(v + 1 - per_row), if per_row == 1 { a[v] } else { sums[0] + sums[1] });
                             s.store_first(to, lanes, s.load(to) + sum);
                         }
