@@ -65,28 +65,35 @@ impl Wishes<'_> {
         if tile.col_stride != 1 {
             (tile, rows, cols) = (tile.transposed(), cols, rows);
         }
-        let bits = tile.data_type.bits();
+        if tile.col_stride != 1 {
+            return;
+        }
         if tile.row_stride <= cols {
             (rows, cols) = (1, (rows - 1) * tile.row_stride + cols);
         }
-        for row in 0..if tile.col_stride == 1 { rows } else { 0 } {
-            let first = tile.buffer.wrapping_add(tile.index(row, 0) * bits / 8).cast_const();
-            let room = &mut self.lines[self.end..];
-            let count = (first.addr() % CACHE_LINE + cols * bits / 8).div_ceil(CACHE_LINE).min(room.len());
-            fill(&mut room[..count], first);
-            self.end += count;
+        let [offset, pitch, len] =
+            [tile.position, tile.row_stride, cols].map(|elements| tile.data_type.bytes(elements));
+        let mut row = tile.buffer.wrapping_add(offset).cast_const();
+        let per_row = (len + (row.addr() | if rows > 1 { pitch } else { 0 }) % CACHE_LINE).div_ceil(CACHE_LINE);
+        let end = self.lines.len().min(self.end + rows * per_row);
+        // Rows are often a few lines long, which one flat loop suits best.
+        let mut along = 0;
+        for line in &mut self.lines[self.end..end] {
+            *line = row.wrapping_add(along * CACHE_LINE);
+            along += 1;
+            if along == per_row {
+                (row, along) = (row.wrapping_add(pitch), 0);
+            }
         }
+        self.end = end;
     }
 
     /// Puts some adjacent cells before everything else.
     pub fn add_urgent<E>(&mut self, first: *const E, len: usize) {
         let count = (len * size_of::<E>()).div_ceil(CACHE_LINE).min(self.next);
         self.next -= count;
-        fill(&mut self.lines[self.next..][..count], first.cast());
+        for (at, line) in self.lines[self.next..][..count].iter_mut().enumerate() {
+            *line = first.cast::<u8>().wrapping_add(at * CACHE_LINE);
+        }
     }
-}
-
-#[inline]
-fn fill(lines: &mut [Line], first: Line) {
-    lines.iter_mut().enumerate().for_each(|(at, line)| *line = first.wrapping_add(at * CACHE_LINE));
 }

@@ -1,6 +1,6 @@
 //! Reductions, a tile at a time.
 
-use ferrodnn_ir::{Binary, Kind, Reduction};
+use ferrodnn_ir::{Binary, Kind, Reduction, Scalar};
 
 use super::map::{binary, cell, scalar};
 use super::{Extent, Operand, Tile, for_each_vector, vectorized};
@@ -200,14 +200,37 @@ unsafe fn spread_of_columns<S: Simd>(s: S, state: Tile<S::Cell>, seen: usize, te
 }
 
 unsafe fn combine_integers<E: Cell>(function: Binary, fold: &Fold<E>, terms: Operand<E>, extent: Extent) {
+    // SAFETY: the caller's promise is passed on.
+    unsafe {
+        match function {
+            Binary::Add => combine_integers_with(i64::wrapping_add, fold, terms, extent),
+            Binary::Mul => combine_integers_with(i64::wrapping_mul, fold, terms, extent),
+            Binary::Min => combine_integers_with(i64::min, fold, terms, extent),
+            _ => combine_integers_with(i64::max, fold, terms, extent),
+        }
+    }
+}
+
+/// A loop for each function, which compilers vectorise.
+unsafe fn combine_integers_with<E: Cell>(
+    function: impl Fn(i64, i64) -> i64,
+    fold: &Fold<E>,
+    terms: Operand<E>,
+    extent: Extent,
+) {
+    let combine = |a: E, b: E| {
+        cell(Scalar::Int(function(scalar(a, Kind::Int).as_i64(), scalar(b, Kind::Int).as_i64())), Kind::Int)
+    };
     for row in 0..extent.rows {
-        for col in 0..extent.cols {
-            let total = fold.state.at(0, if fold.along == Along::Rows { row } else { col });
-            // SAFETY: the caller vouches for the tile and the state.
-            unsafe {
-                *total =
-                    cell(function.apply(scalar(*total, Kind::Int), scalar(terms.cell(row, col), Kind::Int)), Kind::Int)
-            };
+        // SAFETY: the caller vouches for the tile and the state.
+        unsafe {
+            let (state, terms) = (fold.state, (0..extent.cols).map(|col| terms.cell(row, col)));
+            match fold.along {
+                Along::Rows => *state.at(0, row) = terms.fold(*state.at(0, row), combine),
+                Along::Columns => {
+                    terms.enumerate().for_each(|(col, term)| *state.at(0, col) = combine(*state.at(0, col), term))
+                }
+            }
         }
     }
 }

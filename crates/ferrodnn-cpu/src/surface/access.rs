@@ -1,6 +1,6 @@
 //! How the tiles of a surface are found in a tensor.
 
-use ferrodnn_ir::{Kind, Scalar, View};
+use ferrodnn_ir::{DataType, Kind, Scalar, View};
 
 use crate::kernels::{Extent, Kernels, Operand, Strided, Tile, cell, scalar};
 use crate::scratch::Frame;
@@ -103,12 +103,15 @@ fn holds_bits<E: Cell>(tile: Strided) -> bool {
 pub(super) unsafe fn load<E: Cell>(kernels: &dyn Kernels<E>, from: Strided, to: Tile<E>, extent: Extent) {
     // SAFETY: the caller vouches for both tiles.
     unsafe {
-        if holds_bits::<E>(from) {
-            extent.for_each(|row, col| {
-                *to.at(row, col) = cell(Scalar::load(from.data_type, from.buffer, from.index(row, col)), Kind::Int)
-            });
-        } else {
-            kernels.load(from, to, extent);
+        match from.data_type {
+            _ if !holds_bits::<E>(from) => kernels.load(from, to, extent),
+            DataType::Uint8 => load_integers::<u8, E>(from, to, extent),
+            DataType::Int8 => load_integers::<i8, E>(from, to, extent),
+            DataType::Int32 => load_integers::<i32, E>(from, to, extent),
+            DataType::Int64 => load_integers::<i64, E>(from, to, extent),
+            packed => extent.for_each(|row, col| {
+                *to.at(row, col) = cell(Scalar::load(packed, from.buffer, from.index(row, col)), Kind::Int)
+            }),
         }
     }
 }
@@ -125,10 +128,28 @@ pub(super) unsafe fn store<E: Cell>(
 ) {
     // SAFETY: the caller vouches for both tiles.
     unsafe {
-        if holds_bits::<E>(to) {
-            extent.for_each(|row, col| to.write(row, col, scalar(from.cell(row, col), Kind::Int)));
-        } else {
-            kernels.store(from, to, extent, streaming);
+        match to.data_type {
+            _ if !holds_bits::<E>(to) => kernels.store(from, to, extent, streaming),
+            DataType::Uint8 => store_integers(from, to, extent, |x| x.clamp(0, u8::MAX.into()) as u8),
+            DataType::Int8 => store_integers(from, to, extent, |x| x.clamp(i8::MIN.into(), i8::MAX.into()) as i8),
+            DataType::Int32 => store_integers(from, to, extent, |x| x.clamp(i32::MIN.into(), i32::MAX.into()) as i32),
+            DataType::Int64 => store_integers(from, to, extent, |x| x),
+            _ => extent.for_each(|row, col| to.write(row, col, scalar(from.cell(row, col), Kind::Int))),
         }
     }
+}
+
+/// A loop for each type, which compilers vectorise.
+unsafe fn load_integers<T: Into<i64>, E: Cell>(from: Strided, to: Tile<E>, extent: Extent) {
+    // SAFETY: the caller vouches for both tiles.
+    extent.for_each(|row, col| unsafe {
+        *to.at(row, col) = cell(Scalar::Int(from.at::<T>(row, col).read_unaligned().into()), Kind::Int);
+    });
+}
+
+unsafe fn store_integers<T, E: Cell>(from: Operand<E>, to: Strided, extent: Extent, narrow: impl Fn(i64) -> T) {
+    // SAFETY: the caller vouches for both tiles.
+    extent.for_each(|row, col| unsafe {
+        to.at::<T>(row, col).write_unaligned(narrow(scalar(from.cell(row, col), Kind::Int).as_i64()));
+    });
 }
