@@ -1,0 +1,97 @@
+"""Checks one case, and times it beside its rivals."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from cases import Case, Input
+
+import ferrodnn
+
+Call = Callable[[], Any]
+# Relative L2 errors, against PyTorch in float64.
+TOLERANCES = {torch.float32: 5e-5, torch.bfloat16: 1.5e-2}
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    seconds: dict[str, float]
+
+    @property
+    def group(self) -> str:
+        return self.name.split(".")[0]
+
+    @property
+    def rival(self) -> str:
+        return min(self.seconds.keys() - {"ferrodnn"}, key=self.seconds.__getitem__)
+
+    @property
+    def ratio(self) -> float:
+        return self.seconds[self.rival] / self.seconds["ferrodnn"]
+
+
+def random(spec: Input, dtype: torch.dtype) -> torch.Tensor:
+    x = torch.rand(spec.dims) + 0.5 if spec.is_statistic else torch.randn(spec.dims).to(dtype)
+    return x if spec.innermost is None else x.movedim(spec.innermost, -1).contiguous().movedim(-1, spec.innermost)
+
+
+def listed(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def ours(case: Case, inputs: list[torch.Tensor], has_constant: bool) -> Call:
+    """An execution into outputs that are laid out as PyTorch's, after checking what it gives."""
+    graph = ferrodnn.Graph(inputs[0].dtype)
+    tensors = [graph.tensor_like(x) for x in inputs]
+    outputs, arrays = listed(case.build(graph, *tensors)), {}
+    for tensor, like in zip(outputs, listed(case.eager(*inputs))):
+        is_flat = like.dim() == 1
+        arrays[tensor] = torch.empty_like(like.view([1, -1] + [1] * (inputs[0].dim() - 2)) if is_flat else like)
+        graph.output(tensor, data_type=like.dtype, dims=arrays[tensor].shape, strides=arrays[tensor].stride())
+    plan = graph.build(constants={tensors[1]: inputs[1]} if has_constant else None)
+    arrays |= {tensor: x for tensor, x in zip(tensors, inputs) if tensor in plan.inputs}
+
+    plan.execute(arrays)
+    for tensor, want in zip(outputs, listed(case.eager(*(x.double() for x in inputs)))):
+        error = (arrays[tensor].double().reshape(want.shape) - want).norm() / want.norm()
+        if not error <= TOLERANCES[inputs[0].dtype]:
+            raise AssertionError(f"{tensor} is off by {error:.1e}")
+    return lambda: plan.execute(arrays)
+
+
+def rivals(case: Case, inputs: list[torch.Tensor], has_constant: bool) -> dict[str, Call]:
+    calls: dict[str, Call] = {"eager": lambda: case.eager(*inputs)}
+    if fused := case.onednn:
+        operands = [inputs[0], case.pack(*inputs)] if has_constant and case.pack else inputs
+        calls["oneDNN"] = lambda: fused(*operands)
+    if case.eager is torch.matmul and inputs[0].dtype == torch.float32:
+        a, b = (x.numpy() for x in inputs)
+        calls["NumPy"] = lambda: a @ b
+    if case.compiles:
+        torch.compiler.reset()
+        compiled = torch.compile(case.eager, dynamic=False, fullgraph=True)
+        calls["Inductor"] = lambda: compiled(*inputs)
+    return calls
+
+
+def seconds(call: Call) -> float:
+    time.sleep(0.02)  # lets the previous contender's threads stop spinning
+    samples, end = [], time.perf_counter() + 0.04
+    while len(samples) < 3 or time.perf_counter() < end:
+        started = time.perf_counter()
+        call()
+        samples.append(time.perf_counter() - started)
+    return statistics.median(samples)
+
+
+def measure(name: str, case: Case, rounds: int) -> Result:
+    torch.manual_seed(0)
+    inputs = [random(spec, torch.bfloat16 if name.startswith("bf16.") else torch.float32) for spec in case.inputs]
+    has_constant = name.startswith("constant.")
+    calls = {"ferrodnn": ours(case, inputs, has_constant), **rivals(case, inputs, has_constant)}
+    turns = [{who: seconds(call) for who, call in calls.items()} for _ in range(1 + rounds)]
+    return Result(name, {who: statistics.median(turn[who] for turn in turns[1:]) for who in calls})
