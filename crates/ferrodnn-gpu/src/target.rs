@@ -33,6 +33,11 @@ impl Target {
         self.capability == 90
     }
 
+    /// Whether its tensor cores take floats that are rounded to TF32.
+    pub(crate) fn has_tf32(&self) -> bool {
+        self.capability >= 80
+    }
+
     /// The type in which factors of these types meet: one that the tensor cores take, if it holds them all exactly.
     pub(crate) fn product_type(&self, types: impl IntoIterator<Item = DataType>, precision: Precision) -> DataType {
         let types: Vec<_> = types.into_iter().collect();

@@ -84,6 +84,20 @@ template <bool BFLOAT16> void warp_mma(float* sums, const u32 (&a)[4], u32 b_low
   }
 }
 
+inline u32 round_to_tf32(float value) { return value != value ? 0x7fffe000 : (bit_cast<u32>(value) + 0x1000) & ~0x1fff; }
+
+inline void warp_mma_tf32(float* sums, const u32 (&a)[4], u32 b_low, u32 b_high) {
+  struct Operands {
+    u32 a[4], b[2];
+  };
+  const Operands* lanes = exchange(Operands{{a[0], a[1], a[2], a[3]}, {b_low, b_high}});
+  for (int i = 0; i < 4; i++) {
+    const Operands *row = lanes + threadIdx.x % WARP / 4 * 4, *column = lanes + (threadIdx.x % 4 * 2 + i % 2) * 4;
+    for (int k = 0; k < 8; k++)
+      sums[i] += bit_cast<float>(row[k % 4].a[k / 4 * 2 + i / 2]) * bit_cast<float>(column[k % 4].b[k / 4]);
+  }
+}
+
 inline void copy_async(void* to, const void* from, bool valid) {
   struct alignas(16) Chunk {
     u8 bytes[16];

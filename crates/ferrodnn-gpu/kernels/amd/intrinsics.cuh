@@ -47,3 +47,5 @@ DEVICE float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 // Named by templates that such a plan never instantiates.
 template <bool TRANSPOSE> __device__ void load_matrices(u32 (&to)[4], const void* row);
 template <bool BFLOAT16> __device__ void warp_mma(float* sums, const u32 (&a)[4], u32 b_low, u32 b_high);
+__device__ u32 round_to_tf32(float value);
+__device__ void warp_mma_tf32(float* sums, const u32 (&a)[4], u32 b_low, u32 b_high);

@@ -131,6 +131,21 @@ template <bool BFLOAT16> DEVICE void warp_mma(float* sums, const u32 (&a)[4], u3
 #endif
 }
 
+// The nearest TF32, with ties away from zero. It and the next need Ampere.
+DEVICE u32 round_to_tf32(float value) {
+  u32 rounded;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(value));
+  return rounded;
+}
+
+// sums[16x8] += a[16x8] b[8x8] across a warp. The lanes of a quad hold the depths lane % 4 and lane % 4 + 4.
+DEVICE void warp_mma_tf32(float* sums, const u32 (&a)[4], u32 b_low, u32 b_high) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high));
+}
+
 // Starts a copy of 16 bytes into shared memory, or of zeros if not `valid`. Before Ampere it is done at once.
 DEVICE void copy_async(void* to, const void* from, bool valid) {
 #if __CUDA_ARCH__ >= 800

@@ -168,7 +168,7 @@ KERNEL(product_portable) {
     a.deliver(p, stage.a), b.deliver(p, stage.b);
     __syncthreads();
     a.fetch(p, p.a, depth + TILE_DEPTH, job.end_depth), b.fetch(p, p.b, depth + TILE_DEPTH, job.end_depth);
-    multiply_tiles<TILE_DEPTH>(sums, stage.a, row, stage.b, column);
+    multiply_tiles<TILE_DEPTH, ROUNDS_TO_TF32>(sums, stage.a, row, stage.b, column);
   }
   __syncthreads();
 

@@ -1,4 +1,4 @@
-// A warp's product of two tiles in shared memory, on tensor cores for 16-bit elements and by plain arithmetic
+// A warp's product of two tiles in shared memory, on tensor cores for 16-bit elements and TF32, and by plain arithmetic
 // otherwise. Either way, the sums are fragments.
 #pragma once
 #include "product/fragment.cuh"
@@ -37,7 +37,7 @@ template <class T, int LINES, int DEPTH, bool IS_TRANSPOSED> struct SharedTile {
 };
 
 // Adds to `sums` the product of a's lines from `row` on and b's from `column` on.
-template <int DEPTH, class Sum, int FRAGMENTS, int SUMS, class A, class B>
+template <int DEPTH, bool ROUNDS_TO_TF32 = false, class Sum, int FRAGMENTS, int SUMS, class A, class B>
 DEVICE void multiply_tiles(Sum (&sums)[FRAGMENTS][SUMS], A& a, int row, B& b, int column) {
   using Element = typename A::Type;
   if constexpr (Element::BITS == 16) {
@@ -49,6 +49,24 @@ DEVICE void multiply_tiles(Sum (&sums)[FRAGMENTS][SUMS], A& a, int row, B& b, in
         UNROLL for (int f = 0; f < FRAGMENTS; f++) {
           warp_mma<SAME<Element, BFloat16>>(sums[f] + 8 * block, left[f], right[0], right[1]);
           warp_mma<SAME<Element, BFloat16>>(sums[f] + 8 * block + 4, left[f], right[2], right[3]);
+        }
+      }
+    }
+  } else if constexpr (ROUNDS_TO_TF32) {
+    // Any order of the depth will do if both factors share it, so a lane takes four neighbours for two instructions.
+    auto load_rounded = [](auto& tile, int line, int depth, u32(&to)[4]) {
+      Packed<Element, 4> four = tile.load_four(line + threadIdx.x % WARP / 4, depth + threadIdx.x % 4 * 4);
+      UNROLL for (int i = 0; i < 4; i++) to[i] = round_to_tf32(four[i]);
+    };
+    UNROLL for (int depth = 0; depth < DEPTH; depth += 16) {
+      u32 left[2 * FRAGMENTS][4], right[4];
+      UNROLL for (int r = 0; r < 2 * FRAGMENTS; r++) load_rounded(a, row + 8 * r, depth, left[r]);
+      UNROLL for (int block = 0; block < SUMS / 4; block++) {
+        load_rounded(b, column + 8 * block, depth, right);
+        UNROLL for (int f = 0; f < FRAGMENTS; f++) {
+          const u32 *upper = left[2 * f], *lower = left[2 * f + 1];
+          warp_mma_tf32(sums[f] + 4 * block, {upper[0], lower[0], upper[1], lower[1]}, right[0], right[1]);
+          warp_mma_tf32(sums[f] + 4 * block, {upper[2], lower[2], upper[3], lower[3]}, right[2], right[3]);
         }
       }
     }

@@ -23,6 +23,8 @@ pub struct Preferences {
     pub tile_rank: usize,
     /// The most scratch, in bytes, that one primitive may spend on going faster.
     pub scratch_limit: Option<usize>,
+    /// Whether matrix products and convolutions of floats may round their factors to TF32.
+    pub allow_tf32: bool,
 }
 
 /// A fused program, and the launches for each of its primitives.

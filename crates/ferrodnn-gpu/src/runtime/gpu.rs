@@ -125,7 +125,11 @@ impl Device for Gpu {
         program: &Program,
         options: &CompileOptions,
     ) -> std::result::Result<Box<dyn ferrodnn_ir::Executable>, Declined> {
-        let preferences = Preferences { tile_rank: options.variant, scratch_limit: options.workspace_limit };
+        let preferences = Preferences {
+            tile_rank: options.variant,
+            scratch_limit: options.workspace_limit,
+            allow_tf32: options.allow_tf32,
+        };
         let plan = Plan::new(program, self.target, preferences)?;
         let kernels = self.load_all(&plan.launches().collect::<Vec<_>>(), &Binary::restore(options.saved));
         let kernels = kernels.map_err(|error| Declined(error.to_string()))?;

@@ -24,6 +24,12 @@ pub fn sources(target: Target, most: usize) -> BTreeMap<String, Vec<Source>> {
     families
 }
 
+fn tf32_product() -> Source {
+    let preferences = Preferences { allow_tf32: true, ..Preferences::default() };
+    let mut plans = (0..).map(|seed| Plan::new(&cases::matmul(seed).program, A100, preferences).unwrap());
+    plans.find(|plan| plan.methods()[0].contains("TF32")).unwrap().sources().next().unwrap().clone()
+}
+
 #[test]
 fn the_random_cases_reach_every_template() {
     let families = sources(Target::H100, 1);
@@ -36,6 +42,7 @@ fn the_random_cases_reach_every_template() {
 fn every_family_compiles_for_sm_75_sm_80_and_sm_90a() {
     let each = |target: Target, most| sources(target, most).into_values().flatten().map(move |source| (source, target));
     let all: Vec<_> = each(Target::H100, 2).chain(each(A100, 1)).chain(each(T4, 1)).collect();
+    let all = [all, vec![(tf32_product(), A100)]].concat();
     if let Err(missing @ Error::NoCompiler(_)) = all[0].0.compile(&all[0].1) {
         return crate::skip(&missing);
     }

@@ -42,6 +42,17 @@ fn check_random(draw: fn(u64) -> Case) {
     });
 }
 
+#[test]
+fn tf32_is_as_exact_as_half_whose_mantissa_it_shares() {
+    let Some(gpu) = gpu() else { return };
+    let products = (0..60).flat_map(|seed| [cases::matmul, cases::convolution, cases::experts].map(|draw| draw(seed)));
+    check::in_parallel(products.filter(|case| case.name.ends_with("in float")).enumerate(), |(number, case)| {
+        let options = ferrodnn_ir::CompileOptions { allow_tf32: true, variant: number % 5, ..Default::default() };
+        let tolerance = check::tolerance([ferrodnn_ir::DataType::Half]);
+        check::against_interpreter(&gpu, &Case { tolerance, ..case }, &options)
+    });
+}
+
 macro_rules! random_tests {
     ($($name:ident: $draw:path),* $(,)?) => {$(
         #[test]

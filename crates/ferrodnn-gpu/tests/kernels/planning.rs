@@ -56,6 +56,17 @@ fn each_kind_of_convolution_gets_its_own_kernel() {
 }
 
 #[test]
+fn tf32_needs_both_permission_and_ampere() {
+    let program = convolution(Direction::Fprop, Float, [32, 28, 128, 1]);
+    for (capability, allow_tf32, wanted) in [(90, true, true), (80, true, true), (90, false, false), (75, true, false)]
+    {
+        let preferences = Preferences { allow_tf32, ..Preferences::default() };
+        let plan = Plan::new(&program, Target { capability, ..Target::H100 }, preferences).unwrap();
+        assert_eq!(plan.methods()[0].contains("TF32"), wanted, "{capability}: {:?}", plan.methods());
+    }
+}
+
+#[test]
 fn every_case_has_a_plan_on_every_card_at_every_rank() {
     for (seed, draw) in (0..150).flat_map(|seed| cases::FAMILIES.map(|draw| (seed, draw))) {
         let (case, seed) = (draw(seed), seed as usize);
@@ -65,7 +76,8 @@ fn every_case_has_a_plan_on_every_card_at_every_rank() {
         } else {
             Target { capability, multiprocessors: 40, shared_bytes: 64 << 10 }
         };
-        let preferences = Preferences { tile_rank: seed % 7, scratch_limit: (seed % 3 == 0).then_some(0) };
+        let preferences =
+            Preferences { tile_rank: seed % 7, scratch_limit: (seed % 3 == 0).then_some(0), allow_tf32: seed % 2 == 0 };
         let plan = Plan::new(&case.program, target, preferences)
             .unwrap_or_else(|declined| panic!("{}: {declined}", case.name));
         assert_ne!(plan.sources().count(), 0, "{}", case.name);

@@ -66,6 +66,7 @@ impl<'a> Product<'a> {
     pub fn plan(self, planner: &mut Planner) {
         let types = self.factors.iter().map(|factor| factor.view.data_type);
         let element = planner.target.product_type(types, self.epilogue.body.precision);
+        let is_tf32 = element == DataType::Float && planner.preferences.allow_tf32 && planner.target.has_tf32();
         let readings = [A, B].map(|tensor| self.reading(planner, tensor));
         let (candidates, multiprocessors) = (self.candidates(planner, element), planner.target.multiprocessors);
         let tiling = planner.choose(candidates, |&tiling| self.cost(tiling, element, readings, multiprocessors));
@@ -75,6 +76,7 @@ impl<'a> Product<'a> {
         let splits = Splits::new(planner, self.epilogue, self.products(), tiling.splits, lines.columns.0);
         let mut kernel = self.kernel.clone();
         kernel.alias("Element", codec(element));
+        kernel.constant("ROUNDS_TO_TF32", is_tf32);
         kernel
             .constant("ROUTED", matches!(self.jobs, Jobs::Routed { .. }))
             .constant("SEGMENTED", self.jobs == Jobs::Segmented);
@@ -108,9 +110,12 @@ impl<'a> Product<'a> {
             blocks_per_sm: if is_light { 512 } else { 256 } / threads,
             shared_bytes: (2 * stage_bytes).max(tiling.warps() * staged.bytes_per_warp(&splits.map)),
         };
-        let unit = if element.bits() == 16 { "mma.sync" } else { "multiply-adds" };
-        let method =
-            format!("{unit} in {element} on {}x{} tiles{}", tiling.rows, tiling.columns, Splits::note(tiling.splits));
+        let unit = match element.bits() {
+            16 => format!("mma.sync in {element}"),
+            _ if is_tf32 => "mma.sync in TF32".into(),
+            _ => format!("multiply-adds in {element}"),
+        };
+        let method = format!("{unit} on {}x{} tiles{}", tiling.rows, tiling.columns, Splits::note(tiling.splits));
         planner.launch(kernel, grid, method);
         splits.finish(planner);
     }
