@@ -1,4 +1,4 @@
-"""Checks ferrodnn's CPU kernels against float64 PyTorch, and times them beside their rivals in the same run.
+"""Checks ferrodnn's kernels against float64 PyTorch, and times them beside their rivals in the same run.
 
 A ratio is the fastest rival's time over ferrodnn's, so above 1 ferrodnn is ahead. It needs torch, and for --chart matplotlib.
 """
@@ -13,26 +13,30 @@ os.environ["OPENBLAS_THREAD_TIMEOUT"] = "22"  # or NumPy's idle threads spin thr
 
 import report
 import suites
+import torch
 from measure import measure
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("bench/kernels", description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="the graphs to time, such as 'conv.*'")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="draw the ratios in this file")
     options = parser.parse_args()
-    chosen = [(name, case) for name, case in suites.everything() if any(fnmatch(name, it) for it in options.patterns)]
+    everything = suites.everything(options.device)
+    chosen = [(name, case) for name, case in everything if any(fnmatch(name, it) for it in options.patterns)]
     if not chosen:
         parser.error(f"no graph matches {' or '.join(options.patterns)}")
 
     # Keeps large blocks in the heap, or the rivals would pay for page faults on every output that they allocate.
     for option, value in [(-3, 1 << 30), (-1, 1 << 30), (-4, 0)]:  # M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, M_MMAP_MAX
         ctypes.CDLL(None).mallopt(option, value)
+    torch.backends.cudnn.benchmark = True
     results = []
     for name, case in chosen:
-        results.append(result := measure(name, case, options.rounds))
-        times = "  ".join(f"{who} {time * 1e6:.0f} µs" for who, time in result.seconds.items())
+        results.append(result := measure(name, case, options.device, options.rounds))
+        times = "  ".join(f"{who} {time * 1e6:.1f} µs" for who, time in result.seconds.items())
         print(f"{name:40} ratio {result.ratio:5.2f}  {times}", flush=True)
     print("\n" + report.table(results))
     if options.chart:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import ferrodnn
 
@@ -32,6 +33,8 @@ class Case:
     # oneDNN's one fused call, and what packs its second input ahead.
     onednn: Function | None = None
     pack: Function | None = None
+    # The same from cuDNN.
+    cudnn: Function | None = None
     # Whether torch.compile has anything to fuse.
     compiles: bool = True
 
@@ -106,6 +109,7 @@ def conv_bias_relu(p: Conv) -> Case:
         lambda g, x, w, b: g.pointwise("relu_fwd", g.pointwise("add", g.conv_fprop(x, w, **p.slides), b)),
         lambda x, w, b: (p.forward(x, w) + b).relu(),
         lambda x, w, b: p.fused(x, w, b.flatten(), "relu"),
+        cudnn=lambda x, w, b: torch.cudnn_convolution_relu(x, w, b.flatten(), *p.slides.values(), p.groups),
     )
 
 
@@ -256,4 +260,5 @@ def attention(q: Sequence[int], kv: Sequence[int], is_causal: bool = False, is_t
         o = F.scaled_dot_product_attention(*leaves, is_causal=is_causal, enable_gqa=q[1] != kv[1])
         return [o.detach(), *torch.autograd.grad(o, leaves, inputs[3])] if is_training else o
 
-    return Case([Input(q), Input(kv), Input(kv), Input(q)], build, eager, compiles=False)
+    cudnn = sdpa_kernel(SDPBackend.CUDNN_ATTENTION)(eager)
+    return Case([Input(q), Input(kv), Input(kv), Input(q)], build, eager, cudnn=cudnn, compiles=False)

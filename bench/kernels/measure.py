@@ -12,6 +12,8 @@ from cases import Case, Input
 import ferrodnn
 
 Call = Callable[[], Any]
+Timer = Callable[[], float]
+CAPTURED_CALLS = 10
 # Relative L2 errors, against PyTorch in float64.
 TOLERANCES = {torch.float32: 5e-5, torch.bfloat16: 1.5e-2}
 
@@ -34,8 +36,9 @@ class Result:
         return self.seconds[self.rival] / self.seconds["ferrodnn"]
 
 
-def random(spec: Input, dtype: torch.dtype) -> torch.Tensor:
-    x = torch.rand(spec.dims) + 0.5 if spec.is_statistic else torch.randn(spec.dims).to(dtype)
+def random(spec: Input, dtype: torch.dtype, device: str) -> torch.Tensor:
+    with torch.device(device):
+        x = torch.rand(spec.dims) + 0.5 if spec.is_statistic else torch.randn(spec.dims).to(dtype)
     return x if spec.innermost is None else x.movedim(spec.innermost, -1).contiguous().movedim(-1, spec.innermost)
 
 
@@ -52,7 +55,7 @@ def ours(case: Case, inputs: list[torch.Tensor], has_constant: bool) -> Call:
         is_flat = like.dim() == 1
         arrays[tensor] = torch.empty_like(like.view([1, -1] + [1] * (inputs[0].dim() - 2)) if is_flat else like)
         graph.output(tensor, data_type=like.dtype, dims=arrays[tensor].shape, strides=arrays[tensor].stride())
-    plan = graph.build(constants={tensors[1]: inputs[1]} if has_constant else None)
+    plan = graph.build(inputs[0].device, constants={tensors[1]: inputs[1]} if has_constant else None)
     arrays |= {tensor: x for tensor, x in zip(tensors, inputs) if tensor in plan.inputs}
 
     plan.execute(arrays)
@@ -65,10 +68,13 @@ def ours(case: Case, inputs: list[torch.Tensor], has_constant: bool) -> Call:
 
 def rivals(case: Case, inputs: list[torch.Tensor], has_constant: bool) -> dict[str, Call]:
     calls: dict[str, Call] = {"eager": lambda: case.eager(*inputs)}
-    if fused := case.onednn:
+    is_cpu = inputs[0].is_cpu
+    if not is_cpu and (vendors := case.cudnn):
+        calls["cuDNN"] = lambda: vendors(*inputs)
+    if is_cpu and (fused := case.onednn):
         operands = [inputs[0], case.pack(*inputs)] if has_constant and case.pack else inputs
         calls["oneDNN"] = lambda: fused(*operands)
-    if case.eager is torch.matmul and inputs[0].dtype == torch.float32:
+    if is_cpu and case.eager is torch.matmul and inputs[0].dtype == torch.float32:
         a, b = (x.numpy() for x in inputs)
         calls["NumPy"] = lambda: a @ b
     if case.compiles:
@@ -78,20 +84,45 @@ def rivals(case: Case, inputs: list[torch.Tensor], has_constant: bool) -> dict[s
     return calls
 
 
-def seconds(call: Call) -> float:
-    time.sleep(0.02)  # lets the previous contender's threads stop spinning
-    samples, end = [], time.perf_counter() + 0.04
-    while len(samples) < 3 or time.perf_counter() < end:
-        started = time.perf_counter()
+def cpu_timer(call: Call) -> Timer:
+    def seconds() -> float:
+        time.sleep(0.02)  # lets the previous contender's threads stop spinning
+        samples, end = [], time.perf_counter() + 0.04
+        while len(samples) < 3 or time.perf_counter() < end:
+            started = time.perf_counter()
+            call()
+            samples.append(time.perf_counter() - started)
+        return statistics.median(samples)
+
+    return seconds
+
+
+def gpu_timer(call: Call) -> Timer:
+    """Replays a CUDA graph, so that nobody's time on the host counts."""
+    for _ in range(3):
         call()
-        samples.append(time.perf_counter() - started)
-    return statistics.median(samples)
+    captured = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(captured):
+        for _ in range(CAPTURED_CALLS):
+            call()
+
+    def seconds() -> float:
+        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        captured.replay()
+        start.record()
+        captured.replay()
+        stop.record()
+        stop.synchronize()
+        return start.elapsed_time(stop) / 1000 / CAPTURED_CALLS
+
+    return seconds
 
 
-def measure(name: str, case: Case, rounds: int) -> Result:
+def measure(name: str, case: Case, device: str, rounds: int) -> Result:
     torch.manual_seed(0)
-    inputs = [random(spec, torch.bfloat16 if name.startswith("bf16.") else torch.float32) for spec in case.inputs]
-    has_constant = name.startswith("constant.")
+    dtype = torch.bfloat16 if name.startswith("bf16.") or device != "cpu" else torch.float32
+    inputs, has_constant = [random(spec, dtype, device) for spec in case.inputs], name.startswith("constant.")
     calls = {"ferrodnn": ours(case, inputs, has_constant), **rivals(case, inputs, has_constant)}
-    turns = [{who: seconds(call) for who, call in calls.items()} for _ in range(1 + rounds)]
+    timers = {who: (cpu_timer if device == "cpu" else gpu_timer)(call) for who, call in calls.items()}
+    turns = [{who: seconds() for who, seconds in timers.items()} for _ in range(1 + rounds)]
     return Result(name, {who: statistics.median(turn[who] for turn in turns[1:]) for who in calls})

@@ -13,46 +13,49 @@ def layer(batch: int, size: int, c: int, k: int, taps: int, stride: int = 1, **r
     return Conv(batch, (size, size), c, k, (taps, taps), stride, **rest)
 
 
-def tuned() -> Suite:
-    """Layers of ResNet-50, ResNeXt, ConvNeXt, MobileNetV2, a 3-D U-Net, BERT and Llama, on which the engine was profiled."""
+def tuned(is_gpu: bool) -> Suite:
+    """Layers of ResNet-50, ResNeXt, ConvNeXt, MobileNetV2, a 3-D U-Net, BERT and Llama, on which the engines were profiled."""
+    batch, rows = (128, 16384) if is_gpu else (8, 2048)
     layers = {
-        "stem": layer(8, 224, 3, 64, 7, 2),
-        "1x1_56": layer(8, 56, 64, 256, 1),
-        "1x1_14": layer(8, 14, 1024, 256, 1),
-        "3x3_56": layer(8, 56, 64, 64, 3),
-        "3x3_14": layer(8, 14, 256, 256, 3),
-        "3x3_strided": layer(8, 56, 128, 128, 3, 2),
-        "3x3_nchw": layer(8, 28, 128, 128, 3, channels_last=False),
-        "grouped": layer(8, 28, 256, 256, 3, groups=32),
-        "depthwise_7x7": layer(8, 56, 96, 96, 7, groups=96),
-        "depthwise_strided": layer(8, 112, 96, 96, 3, 2, groups=96),
-        "3d": Conv(1, (32, 32, 32), 32, 32, (3, 3, 3)),
+        "stem": layer(batch, 224, 3, 64, 7, 2),
+        "1x1_56": layer(batch, 56, 64, 256, 1),
+        "1x1_14": layer(batch, 14, 1024, 256, 1),
+        "3x3_56": layer(batch, 56, 64, 64, 3),
+        "3x3_14": layer(batch, 14, 256, 256, 3),
+        "3x3_strided": layer(batch, 56, 128, 128, 3, 2),
+        "3x3_nchw": layer(batch, 28, 128, 128, 3, channels_last=False),
+        "grouped": layer(batch, 28, 256, 256, 3, groups=32),
+        "depthwise_7x7": layer(batch, 56, 96, 96, 7, groups=96),
+        "depthwise_strided": layer(batch, 112, 96, 96, 3, 2, groups=96),
+        "3d": Conv(batch // 8, (32, 32, 32), 32, 32, (3, 3, 3)),
     }
     for name, p in layers.items():
         yield from (
             (f"conv.{name}_{way}", cases.conv(p, way)) for way in DIRECTIONS if (name, way) != ("stem", "dgrad")
         )
-    middle, heads = layer(8, 28, 128, 128, 3), (1, 8, 1024, 64)
+    middle, heads = layer(batch, 28, 128, 128, 3), (4, 16, 4096, 128) if is_gpu else (1, 8, 1024, 64)
     yield "fused.conv_bias_relu", cases.conv_bias_relu(middle)
     yield "fused.conv_bn_add_relu", cases.conv_bn_add_relu(layers["1x1_56"])
     yield "fused.conv_backward", cases.conv_backward(middle)
-    yield "fused.separable_conv", cases.separable_conv(layer(8, 56, 144, 144, 3, groups=144), 24)
-    yield "fused.matmul_bias_gelu", cases.matmul_bias_gelu(1024, 768, 3072)
-    yield "fused.swiglu", cases.swiglu(512, 1024, 2816)
-    yield "fused.pointwise_chain", cases.pointwise_chain(2048, 4096)
-    yield "fused.softmax", cases.softmax(2048, 4096)
-    yield "fused.add_rmsnorm", cases.add_rmsnorm(2048, 4096)
-    yield "fused.batchnorm_relu", cases.batchnorm_relu((8, 256, 56, 56))
-    yield "matmul.square", cases.matmul(1024, 1024, 1024)
-    yield "matmul.skinny", cases.matmul(16, 4096, 4096)
-    yield "matmul.batched", cases.matmul(197, 64, 197, [96])
-    yield "norm.layernorm", cases.layernorm(8192, 768)
-    yield "norm.layernorm_backward", cases.layernorm_backward(8192, 768)
-    yield "norm.batchnorm_backward", cases.batchnorm_backward((8, 256, 56, 56))
+    yield "fused.separable_conv", cases.separable_conv(layer(batch, 56, 144, 144, 3, groups=144), 24)
+    yield "fused.matmul_bias_gelu", cases.matmul_bias_gelu(rows // 2, 768, 3072)
+    yield "fused.swiglu", cases.swiglu(rows // 4, *((2048, 5632) if is_gpu else (1024, 2816)))
+    yield "fused.pointwise_chain", cases.pointwise_chain(rows, 4096)
+    yield "fused.softmax", cases.softmax(rows, 4096)
+    yield "fused.add_rmsnorm", cases.add_rmsnorm(rows, 4096)
+    yield "fused.batchnorm_relu", cases.batchnorm_relu((batch, 256, 56, 56))
+    yield "matmul.square", cases.matmul(*[4096 if is_gpu else 1024] * 3)
+    yield "matmul.skinny", cases.matmul(16, 4096, 14336 if is_gpu else 4096)
+    yield "matmul.batched", cases.matmul(197, 64, 197, [12 * batch])
+    yield "norm.layernorm", cases.layernorm(4 * rows, 768)
+    yield "norm.layernorm_backward", cases.layernorm_backward(4 * rows, 768)
+    yield "norm.batchnorm_backward", cases.batchnorm_backward((batch, 256, 56, 56))
     yield "attention.causal", cases.attention(heads, heads, is_causal=True)
     yield "attention.causal_training", cases.attention(heads, heads, is_causal=True, is_training=True)
-    yield "attention.encoder", cases.attention((2, 12, 512, 64), (2, 12, 512, 64))
-    yield "attention.decode", cases.attention((1, 32, 1, 128), (1, 8, 4096, 128))
+    yield "attention.encoder", cases.attention(*[(batch // 4, 12, 512, 64)] * 2)
+    yield "attention.decode", cases.attention((batch // 8, 32, 1, 128), (batch // 8, 8, 4096, 128))
+    if is_gpu:
+        return
     yield from ((f"bf16.3x3_{way}", cases.conv(middle, way)) for way in DIRECTIONS)
     yield "bf16.matmul_bias_gelu", cases.matmul_bias_gelu(1024, 768, 3072)
     yield "bf16.attention", cases.attention(heads, heads, is_causal=True)
@@ -121,6 +124,8 @@ def constant() -> Suite:
     yield "constant.feed_forward", cases.matmul(128, 768, 3072)
 
 
-def everything() -> Suite:
-    for suite in (tuned, unseen, constant):
-        yield from suite()
+def everything(device: str) -> Suite:
+    yield from tuned(device != "cpu")
+    yield from unseen()
+    if device == "cpu":
+        yield from constant()
