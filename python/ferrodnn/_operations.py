@@ -214,7 +214,7 @@ class Operations:
         name: str | None = None,
         compute_data_type: DataTypeLike | None = None,
     ) -> Tensor:
-        """Convolution over any number of spatial axes: `y[n,k,o] = Σ x[n, g·C/G + c, o·stride + r·dilation − pre_padding] ·
+        """Convolution over one to three spatial axes: `y[n,k,o] = Σ x[n, g·C/G + c, o·stride + r·dilation − pre_padding] ·
         w[k,c,r]` over `c` and `r`, where `g` is the group of `k`.
 
         The number of groups `G` is `x`'s channels over `w`'s.
