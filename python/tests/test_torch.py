@@ -43,6 +43,8 @@ CASES = {
     "layer_norm": (lambda x, w: F.layer_norm(x, (9, 8), w) + F.layer_norm(x, (8,)), IMAGE, (9, 8)),
     "group_norm": (lambda x, w, b: F.group_norm(x, 2, w, b), IMAGE, (4,), (4,)),
     "attention": (lambda q, k: F.scaled_dot_product_attention(q, k, k * 2, is_causal=True), IMAGE, IMAGE),
+    "plain_attention": (lambda q, k: torch._scaled_dot_product_attention_math(q, k, k, None, 0, True)[0], IMAGE, IMAGE),
+    "triangles": (lambda x: x.tril(-1) + 2 * x.triu(2) + torch.ones(9, 8, device=x.device).tril(), IMAGE),
     "pytorch_between": (
         lambda x, w: F.pad(F.conv2d(x, w).flip(1), (1, 1)).cumsum(2).relu().view(2, -1),
         IMAGE,
@@ -57,7 +59,7 @@ def compiled(function, **options):
 
 def with_gradients(function, inputs):
     output = function(*inputs)
-    weights = torch.arange(output.numel(), device=output.device).sin().view(output.shape).to(output.dtype)
+    weights = torch.arange(output.numel()).sin().view(output.shape).to(output)
     return output, *torch.autograd.grad(output, inputs, weights)
 
 
@@ -65,10 +67,14 @@ def with_gradients(function, inputs):
 def test_results_gradients_and_strides_are_eagers(name, device):
     function, *shapes = CASES[name]
     inputs = [torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True) for shape in shapes]
-    ours, eager = with_gradients(compiled(function), inputs), with_gradients(function, inputs)
-    torch.testing.assert_close(ours, eager, rtol=1e-10, atol=1e-10)
-    assert ours[0].stride() == eager[0].stride()
-    assert reports()[0].nodes and (name == "pytorch_between" or not reports()[0].left), str(reports()[0])
+    ours = with_gradients(compiled(function), inputs)
+    # Some of PyTorch's GPU kernels have constants of only float's precision.
+    eager = with_gradients(function, [x.detach().cpu().requires_grad_() for x in inputs])
+    torch.testing.assert_close(ours, eager, rtol=1e-10, atol=1e-10, check_device=False)
+    assert ours[0].stride() == function(*inputs).stride()
+    forward, backward = reports()
+    assert forward.nodes and (name == "pytorch_between" or not forward.left), str(forward)
+    assert all(reason == "ferrodnn has no such operation" for *_, reason in backward.left), str(backward)
 
 
 def small_network(device):

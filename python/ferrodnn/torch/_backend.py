@@ -25,8 +25,17 @@ def _dropout(x: Tensor, probability: float, train: bool | None) -> Any:
     return x * mask * (1 / (1 - probability)), mask
 
 
+def _batch_norm_backward(*arguments: Any) -> Any:
+    """Outside training the saved statistics are unused, and may be empty tensors, which no graph can take."""
+    *tensors, mean, _, is_training, eps, wanted = arguments
+    if is_training or mean is None:
+        return NotImplemented
+    return aten.native_batch_norm_backward(*tensors, None, None, False, eps, wanted)
+
+
 DECOMPOSITIONS: dict[Any, Any] = {
     **get_decompositions([aten.cudnn_batch_norm, aten.cudnn_batch_norm_backward]),
+    aten.native_batch_norm_backward.default: _batch_norm_backward,
     aten.native_dropout.default: _dropout,
 }
 

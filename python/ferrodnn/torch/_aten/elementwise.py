@@ -82,14 +82,26 @@ def copy(b: Builder, x: Value, **_: Any) -> Value:
     return x if x.dtype == dtype else b.map("identity", x, dtype=dtype)
 
 
-@translates("zeros_like new_zeros")
+@translates("zeros zeros_like new_zeros")
 def zeros(b: Builder, *_: Any, **__: Any) -> Value:
     return b.expand(0, b.spec().shape)
 
 
-@translates("ones_like new_ones")
+@translates("ones ones_like new_ones")
 def ones(b: Builder, *_: Any, **__: Any) -> Value:
     return b.expand(1, b.spec().shape)
+
+
+@translates("scalar_tensor")
+def scalar(b: Builder, number: float, **_: Any) -> Value:
+    return b.expand(number, ())
+
+
+@translates("tril triu")
+def triangle(b: Builder, x: Value, diagonal: int = 0) -> Value:
+    rows, columns = (b.map("gen_index", x, dtype=torch.int32, axis=len(x.shape) - back) for back in (2, 1))
+    above = b.map("sub", columns, rows, dtype=torch.int32)
+    return b.where(b.compare("le" if "tril" in b.operation else "ge", above, diagonal), x, 0)
 
 
 @translates("where.self")
