@@ -35,6 +35,7 @@ pub struct Lowered {
 
 impl ValidGraph {
     /// Lowers every node. An error means that the graph is valid but cannot be run.
+    #[doc(hidden)]
     pub fn lower(&self, custom_ops: &dyn CustomOps) -> Result<Lowered> {
         let rigid = self.nodes.iter().filter(|node| node.op.operation().needs_declared_strides());
         let rigid = rigid.flat_map(|node| node.op.ports()).map(|(_, id)| id).collect();

@@ -38,6 +38,7 @@ impl Domain {
 
 impl ValidGraph {
     /// The values that suit each input: positive variances, offsets that rise, indices in range.
+    #[doc(hidden)]
     pub fn domains(&self) -> HashMap<TensorId, Domain> {
         let mut wanted: HashMap<_, _> =
             self.nodes.iter().rev().flat_map(|node| node.op.operation().domains(self)).collect();
