@@ -8,7 +8,7 @@ use ferrodnn_ir::{
     Stream, Workspace, fuse,
 };
 
-use crate::isa::second_level_cache;
+use crate::processor::Core;
 use crate::scratch::Aligned;
 use crate::simd::Cell;
 use crate::step::{Planned, Planner, Run};
@@ -21,8 +21,7 @@ use crate::{Isa, attention, convolution, loops, pooling, product};
 pub struct Cpu {
     isa: Isa,
     threads: Arc<dyn Threads>,
-    /// The bytes of each core's second-level cache.
-    cache: usize,
+    core: Core,
 }
 
 impl Cpu {
@@ -32,7 +31,7 @@ impl Cpu {
     /// A device that uses the best instruction set up to `max_isa` that the processor has, and this many threads.
     pub fn new(max_isa: Isa, threads: usize) -> Self {
         let isa = Isa::available().take_while(|&isa| isa <= max_isa).last().unwrap_or(Isa::Portable);
-        Self { isa, threads: Arc::new(Pool(threads.clamp(1, Self::MOST_THREADS))), cache: second_level_cache() }
+        Self { isa, threads: Arc::new(Pool(threads.clamp(1, Self::MOST_THREADS))), core: Core::detect() }
     }
 
     /// The whole processor, unless `FERRODNN_MAX_ISA` or `FERRODNN_NUM_THREADS` says otherwise.
@@ -62,9 +61,10 @@ impl Cpu {
         Self { threads, ..self }
     }
 
-    /// The same device, with blocks for a second-level cache of this many bytes. A small one cuts small tensors too.
+    /// The same device, planning for a core with this many bytes of second-level cache, whatever its maker. With few,
+    /// small tensors are cut, fetched and streamed as large ones are.
     pub fn with_cache(self, bytes: usize) -> Self {
-        Self { cache: bytes.max(16 << 10), ..self }
+        Self { core: Core { cache: bytes.max(16 << 10), shares_buffers: false }, ..self }
     }
 
     /// The instruction set in use.
@@ -78,7 +78,7 @@ impl Cpu {
     }
 
     fn plan(&self, primitive: &Primitive, options: &CompileOptions) -> Vec<Planned> {
-        let mut planner = Planner::new(self.isa, self.cache, &self.threads, options);
+        let mut planner = Planner::new(self.isa, self.core, &self.threads, options);
         let takes_doubles = match primitive {
             Primitive::Loop(kernel) => needs_doubles(&kernel.dims, &kernel.body),
             Primitive::Contract(contract) => contract.epilogue.precision == Precision::Double,

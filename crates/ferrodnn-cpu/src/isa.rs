@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::LazyLock;
 
 use ferrodnn_ir::Declined;
 
@@ -74,42 +73,4 @@ impl FromStr for Isa {
             ))
         })
     }
-}
-
-/// The bytes of each core's second-level cache, or a common size where the processor does not say.
-pub(crate) fn second_level_cache() -> usize {
-    static SIZE: LazyLock<usize> = LazyLock::new(|| reported_cache().map_or(1 << 20, |size| size.min(2 << 20)));
-    *SIZE
-}
-
-#[cfg(target_arch = "x86_64")]
-fn reported_cache() -> Option<usize> {
-    use std::arch::x86_64::{__cpuid, __cpuid_count};
-    // Intel describes its caches in leaf 4. The leaf that AMD uses says 256 KiB on Xeons that have four times that.
-    let mut caches = (0..8).map(|number| __cpuid_count(4, number)).take_while(|cache| cache.eax & 31 != 0);
-    let described = caches.find(|cache| cache.eax >> 5 & 7 == 2).map(|cache| {
-        let less_one = [cache.ebx >> 22, cache.ebx >> 12 & 1023, cache.ebx & 4095, cache.ecx];
-        less_one.iter().map(|&factor| factor as usize + 1).product()
-    });
-    Some(described.unwrap_or_else(|| (__cpuid(0x8000_0006).ecx as usize >> 16) << 10)).filter(|&size| size >= 256 << 10)
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn reported_cache() -> Option<usize> {
-    None
-}
-
-#[cfg(all(test, target_arch = "x86_64"))]
-#[test]
-fn the_cache_is_one_that_linux_sees() {
-    use std::io::Write;
-    let size_of = |core: usize| {
-        let text = std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/cache/index2/size")).ok()?;
-        Some(text.trim().strip_suffix('K')?.parse::<usize>().ok()? << 10)
-    };
-    let sizes: Vec<_> = (0..).map_while(size_of).collect();
-    if sizes.is_empty() {
-        return writeln!(std::io::stderr(), "skipped a test of the cache's size: the system lists no caches").unwrap();
-    }
-    assert!(sizes.contains(&reported_cache().unwrap()), "{:?} is not among {sizes:?}", reported_cache());
 }

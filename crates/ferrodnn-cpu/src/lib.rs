@@ -16,6 +16,7 @@ mod isa;
 mod kernels;
 mod loops;
 mod pooling;
+mod processor;
 mod product;
 mod scratch;
 mod simd;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ferrodnn_ir::{CompileOptions, Memory};
 
 use crate::Isa;
+use crate::processor::Core;
 use crate::scratch::{Frame, Layout};
 use crate::surface::Formula;
 use crate::threads::{Team, Threads};
@@ -44,8 +45,9 @@ impl Resources {
 pub(crate) struct Planner<'a> {
     pub isa: Isa,
     pub options: &'a CompileOptions<'a>,
-    /// The bytes of each core's second-level cache.
+    /// The bytes of cache that each thread's blocks may fill.
     pub cache: usize,
+    pub core: Core,
     /// The scratch of the step being planned.
     pub scratch: Layout,
     threads: &'a Arc<dyn Threads>,
@@ -59,10 +61,10 @@ impl<'a> Planner<'a> {
     const SMALL_BLOCKS: usize = 2;
     pub const VARIANTS: usize = 3;
 
-    pub fn new(isa: Isa, cache: usize, threads: &'a Arc<dyn Threads>, options: &'a CompileOptions<'a>) -> Self {
-        let cache = if options.variant == Self::SMALL_BLOCKS { cache / 2 } else { cache };
+    pub fn new(isa: Isa, core: Core, threads: &'a Arc<dyn Threads>, options: &'a CompileOptions<'a>) -> Self {
+        let cache = if options.variant == Self::SMALL_BLOCKS { core.cache / 2 } else { core.cache };
         let team = Team::new(threads, 0.0);
-        Self { isa, options, cache, scratch: Layout::default(), threads, team, steps: Vec::new() }
+        Self { isa, options, cache, core, scratch: Layout::default(), threads, team, steps: Vec::new() }
     }
 
     /// Gives the step being planned as many threads as this many cycles of work keep busy, and says how many.
@@ -74,6 +76,11 @@ impl<'a> Planner<'a> {
     /// Lets go of the threads that this many jobs would leave idle, and so of their scratch.
     pub fn dismiss_beyond(&mut self, jobs: usize) {
         self.team = self.team.clone().at_most(jobs);
+    }
+
+    /// The least size of a tensor that the step being planned should store past the caches.
+    pub fn streamed_bytes(&self) -> usize {
+        self.core.streamed_bytes(self.team.size())
     }
 
     /// Whether the user has promised that a factor never changes.

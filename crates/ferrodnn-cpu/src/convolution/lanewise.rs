@@ -18,6 +18,8 @@ use crate::wishes::{Wishes, Wishlist};
 
 /// The channels that are staged at once: enough to read long runs of a pixel.
 const CHANNELS_PER_BLOCK: usize = 128;
+/// The phases that share a thread's cache.
+const MOST_PHASES: usize = 8;
 
 pub(super) fn suits<E: Cell>(planner: &Planner, geometry: &Geometry) -> bool {
     geometry.groups > 1 && geometry.channels.max(geometry.features) <= E::kernels(planner.isa).lanes() / 2
@@ -48,23 +50,25 @@ struct Lanes<E: 'static> {
     filter: Region<E>,
     /// The outputs of a box and a block.
     y: Region<E>,
-    wishlist: Wishlist,
+    fetches: bool,
     threads: usize,
 }
 
 impl<E: Cell> Lanes<E> {
-    fn new(planner: &mut Planner, geometry: &Geometry, x: &View) -> Self {
+    /// For one of this many `phases` of about the same size.
+    fn new(planner: &mut Planner, geometry: &Geometry, x: &View, phases: usize) -> Self {
         let Geometry { sweeps, groups, channels, features, .. } = *geometry;
         let kernels = E::kernels(planner.isa);
         let (lanes, terms, pixels) =
             (kernels.lanes(), channels * geometry.taps(), geometry.pixels().iter().product::<usize>());
         let groups_per_vector = lanes / channels.max(features);
-        let threads = planner.hire((pixels * groups.div_ceil(groups_per_vector)) as f64 * (terms as f64 / 2.0 + 8.0));
+        let threads =
+            planner.hire((phases * pixels * groups.div_ceil(groups_per_vector)) as f64 * (terms as f64 / 2.0 + 8.0));
 
         let blocks = Cuts::even(groups, CHANNELS_PER_BLOCK / channels.max(features), groups_per_vector);
         let pitch = staggered::<E>(blocks.size * channels);
         let per_pixel = pitch as f64 * geometry.spread() * geometry.taps() as f64 + (blocks.size * features) as f64;
-        let fitting = ((planner.cache / 3 / size_of::<E>()) as f64 / per_pixel) as usize;
+        let fitting = ((planner.cache / 3 / phases / size_of::<E>()) as f64 / per_pixel) as usize;
         let boxes =
             Cuts::boxes(&geometry.pixels(), fitting.min((pixels * blocks.count()).div_ceil(4 * threads)).max(16));
         let patch = Patch::new(planner, x, &sweeps, boxes, pitch);
@@ -85,7 +89,7 @@ impl<E: Cell> Lanes<E> {
             firsts: (channels * features > 1).then(|| (0..lanes).map(first_of_group).collect()),
             filter: planner.scratch.local(blocks.size.div_ceil(groups_per_vector) * terms * lanes),
             y: planner.scratch.local(boxes.size * blocks.size * features),
-            wishlist: Wishlist::new(planner),
+            fetches: planner.core.fetches_factors(),
             threads,
         }
     }
@@ -137,7 +141,7 @@ impl<E: Cell> Lanes<E> {
     /// Starts a new list with the inputs of a box and a block, and with what `other` touches of their outputs.
     unsafe fn wish(&self, frame: Frame, block: usize, piece: usize, other: &Surface<E>, wishes: &mut Wishes) {
         wishes.clear();
-        if piece < self.boxes.count() {
+        if self.fetches && piece < self.boxes.count() {
             let (pixels, groups, channels) =
                 (self.boxes.piece(piece), self.blocks.piece(block), self.geometry.channels);
             self.patch.wish(frame, &self.patch.box_of(&pixels), groups.start * channels..groups.end * channels, wishes);
@@ -183,54 +187,83 @@ impl<E: Cell> Lanes<E> {
     }
 }
 
-struct Convolve<E: 'static> {
+struct Phase<E: 'static> {
     lanes: Lanes<E>,
     filter: Surface<E>,
-
     epilogue: Surface<E>,
 }
 
-pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, Forward { geometry, x, filter, epilogue }: &Forward) {
-    let step = Convolve::<E> {
-        lanes: Lanes::new(planner, geometry, x),
-        filter: Surface::reader(planner, &Formula::of(filter), &filter_axes()),
-        epilogue: Surface::epilogue(
-            planner,
-            &geometry.output_dims(),
-            epilogue,
-            &image_axes(),
-            Pace::Memory { lead: 0 },
-        ),
-    };
-    planner.add(step);
+/// A convolution, or the phases of a strided gradient. Those read the same inputs and write between each other's
+/// outputs, so a job does the same box of each while that memory is in cache.
+struct Convolve<E: 'static> {
+    phases: Vec<Phase<E>>,
+    wishlist: Wishlist,
+}
+
+pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, phases: &[Forward]) {
+    for together in phases.chunks(MOST_PHASES) {
+        let phase = |Forward { geometry, x, filter, epilogue }: &Forward| Phase::<E> {
+            lanes: Lanes::new(planner, geometry, x, together.len()),
+            filter: Surface::reader(planner, &Formula::of(filter), &filter_axes()),
+            epilogue: Surface::epilogue(
+                planner,
+                &geometry.output_dims(),
+                epilogue,
+                &image_axes(),
+                Pace::Memory { lead: 0 },
+            ),
+        };
+        let step = Convolve { phases: together.iter().map(phase).collect(), wishlist: Wishlist::new(planner) };
+        planner.add(step);
+    }
+}
+
+impl<E: Cell> Phase<E> {
+    unsafe fn pack_filter(&self, frame: Frame, block: usize) {
+        let lanes = &self.lanes;
+        // SAFETY: the caller vouches for the frame, and the region is the thread's.
+        unsafe {
+            frame.clear(&lanes.filter);
+            for (groups, filter) in lanes.vectors(frame, block) {
+                self.filter.read(frame, 0, 0..lanes.terms(), lanes.features(&groups), filter);
+                lanes.reorder(filter);
+            }
+        }
+    }
+
+    unsafe fn convolve(&self, frame: Frame, block: usize, piece: usize, wishes: &mut Wishes) {
+        let lanes = &self.lanes;
+        let (pixels, features) = (lanes.boxes.piece(piece), lanes.features(&lanes.blocks.piece(block)));
+        // SAFETY: the caller vouches for the frame, and for the box's pixels and the block's channels of the output.
+        unsafe {
+            let output = self.epilogue.whole_in_place(frame, 0, &pixels, features.start);
+            let y = output.unwrap_or_else(|| frame.tile(&lanes.y, features.len()));
+            lanes.wish(frame, block, piece + 1, &self.epilogue, wishes);
+            lanes.sweep(frame, block, &pixels, y, wishes, |job| lanes.kernels.convolve_lanes(job));
+            if output.is_none() {
+                self.epilogue.write(frame, 0, pixels, features, y);
+            }
+        }
+    }
 }
 
 impl<E: Cell> Step for Convolve<E> {
     fn method(&self) -> String {
-        self.lanes.method()
+        let phases = self.phases.len();
+        self.phases[0].lanes.method() + &if phases > 1 { format!(" in each of {phases} phases") } else { String::new() }
     }
 
     unsafe fn run(&self, run: &Run) {
-        let lanes @ Lanes { blocks, boxes, .. } = &self.lanes;
+        let pieces = self.phases.iter().fold(0, |most, phase| phase.lanes.boxes.count().max(most));
         // SAFETY: each job has its own pixels and channels of the output, and the thread's own scratch.
-        run.share(blocks.count() * boxes.count(), |frame, jobs| unsafe {
-            let (mut packed, wishes) = (None, &mut lanes.wishlist.open(frame));
-            for job in jobs {
-                let (block, pixels) = (job / boxes.count(), boxes.piece(job % boxes.count()));
+        run.share(self.phases[0].lanes.blocks.count() * pieces, |frame, jobs| unsafe {
+            let (mut packed, wishes) = (None, &mut self.wishlist.open(frame));
+            for (block, piece) in jobs.map(|job| (job / pieces, job % pieces)) {
                 if packed.replace(block) != Some(block) {
-                    frame.clear(&lanes.filter);
-                    for (groups, filter) in lanes.vectors(frame, block) {
-                        self.filter.read(frame, 0, 0..lanes.terms(), lanes.features(&groups), filter);
-                        lanes.reorder(filter);
-                    }
+                    self.phases.iter().for_each(|phase| phase.pack_filter(frame, block));
                 }
-                let features = lanes.features(&blocks.piece(block));
-                let output = self.epilogue.whole_in_place(frame, 0, &pixels, features.start);
-                let y = output.unwrap_or_else(|| frame.tile(&lanes.y, features.len()));
-                lanes.wish(frame, block, job % boxes.count() + 1, &self.epilogue, wishes);
-                lanes.sweep(frame, block, &pixels, y, wishes, |job| lanes.kernels.convolve_lanes(job));
-                if output.is_none() {
-                    self.epilogue.write(frame, 0, pixels, features, y);
+                for phase in self.phases.iter().filter(|phase| piece < phase.lanes.boxes.count()) {
+                    phase.convolve(frame, block, piece, wishes);
                 }
             }
         });
@@ -243,13 +276,14 @@ struct Correlate<E: 'static> {
     splits: Cuts,
     dy: Surface<E>,
     results: Results<E>,
+    wishlist: Wishlist,
 }
 
 pub(super) fn plan_gradient<E: Cell>(
     planner: &mut Planner,
     FilterGradient { geometry, x, dy, epilogue }: &FilterGradient,
 ) {
-    let lanes = Lanes::<E>::new(planner, geometry, x);
+    let lanes = Lanes::<E>::new(planner, geometry, x, 1);
     let dims = geometry.filter_dims();
     let affordable = planner.allowance() / (size_of::<E>() * dims.iter().product::<usize>());
     let wanted = (4 * lanes.threads).div_ceil(lanes.blocks.count()).max(lanes.boxes.count() / 64);
@@ -264,6 +298,7 @@ pub(super) fn plan_gradient<E: Cell>(
             1,
             splits.count(),
         ),
+        wishlist: Wishlist::new(planner),
     };
     planner.add(step);
 }
@@ -280,7 +315,7 @@ impl<E: Cell> Step for Correlate<E> {
             let (block, split) = (job % blocks.count(), job / blocks.count());
             let features = lanes.features(&blocks.piece(block));
             frame.clear(&lanes.filter);
-            let wishes = &mut lanes.wishlist.open(frame);
+            let wishes = &mut self.wishlist.open(frame);
             for piece in self.splits.piece(split) {
                 let pixels = boxes.piece(piece);
                 let dy = frame.tile(&lanes.y, features.len());

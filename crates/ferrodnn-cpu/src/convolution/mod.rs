@@ -50,33 +50,37 @@ pub(crate) fn plan<E: Cell>(planner: &mut Planner, contract: &Contract, convolut
     let x = as_image(a);
     match convolution.direction {
         Direction::Fprop => {
-            Forward { geometry, x, filter: as_filter(b), epilogue: moved(&contract.epilogue, as_output) }
-                .plan::<E>(planner);
+            let epilogue = moved(&contract.epilogue, as_output);
+            plan_phases::<E>(planner, &[Forward { geometry, x, filter: as_filter(b), epilogue }]);
         }
         Direction::Wgrad => {
             FilterGradient { geometry, x, dy: as_image(b), epilogue: moved(&contract.epilogue, as_filter) }
                 .plan::<E>(planner);
         }
         Direction::Dgrad => {
+            let mut forwards = Vec::new();
             for phase in phases::of(&geometry) {
                 let epilogue = moved(&contract.epilogue, |view| phase.pixels_of(&as_output(view)));
                 match phase.convolution(&as_filter(b)) {
-                    Some((geometry, filter)) => Forward { geometry, x: x.clone(), filter, epilogue }.plan::<E>(planner),
+                    Some((geometry, filter)) => forwards.push(Forward { geometry, x: x.clone(), filter, epilogue }),
                     None => crate::loops::plan::<E>(planner, &of_zeros(epilogue)),
                 }
             }
+            plan_phases::<E>(planner, &forwards);
         }
     }
 }
 
-impl Forward {
-    fn plan<E: Cell>(&self, planner: &mut Planner) {
-        if lanewise::suits::<E>(planner, &self.geometry) {
-            lanewise::plan_forward::<E>(planner, self);
-        } else if winograd::suits_forward::<E>(planner, self) {
-            winograd::plan_forward::<E>(planner, self);
+/// Phases all have the same groups and channels.
+fn plan_phases<E: Cell>(planner: &mut Planner, phases: &[Forward]) {
+    if phases.iter().all(|phase| lanewise::suits::<E>(planner, &phase.geometry)) {
+        return lanewise::plan_forward::<E>(planner, phases);
+    }
+    for phase in phases {
+        if winograd::suits_forward::<E>(planner, phase) {
+            winograd::plan_forward::<E>(planner, phase);
         } else {
-            direct::plan_forward::<E>(planner, self);
+            direct::plan_forward::<E>(planner, phase);
         }
     }
 }

@@ -81,6 +81,7 @@ pub(super) struct Planes {
 pub(super) struct Patch<E: 'static> {
     kernels: &'static dyn Kernels<E>,
     x: View,
+    is_fetched: bool,
     axes: [Axis; 4],
     cells: Region<E>,
 }
@@ -100,7 +101,14 @@ impl<E: Cell> Patch<E> {
             pitch = pitch.saturating_mul(axis.slots());
         }
         let kernels = E::kernels(planner.isa);
-        Self { kernels, x: x.clone(), axes, cells: planner.scratch.local(pitch.saturating_add(kernels.lanes())) }
+        let is_fetched = planner.core.fetches_factors() && x.data_type.bytes(x.span()) >= FETCHED_BYTES;
+        Self {
+            kernels,
+            x: x.clone(),
+            is_fetched,
+            axes,
+            cells: planner.scratch.local(pitch.saturating_add(kernels.lanes())),
+        }
     }
 
     /// By axis, the cells from one output's inputs to the next one's.
@@ -162,7 +170,7 @@ impl<E: Cell> Patch<E> {
 
     /// Lists the memory that staging will read.
     pub fn wish(&self, frame: Frame, outputs: &[Range<usize>; 4], channels: Range<usize>, wishes: &mut Wishes) {
-        if self.x.data_type.bytes(self.x.span()) >= FETCHED_BYTES {
+        if self.is_fetched {
             self.for_each_stretch(frame, outputs, channels.start, |_, _, real, from| {
                 if !real.is_empty() {
                     wishes.add(from, Extent::of(&real, &channels));

@@ -2,7 +2,7 @@
 
 use super::{Kernels, Tile, vectorized};
 use crate::Isa;
-use crate::simd::{Cell, Simd, Vector, prefetch};
+use crate::simd::{Cell, Simd, Vector, opaque, prefetch};
 use crate::wishes::{Line, Wishes};
 
 /// `C = A × B` or `C += A × B`, where `B` and `C` are a few vectors wide.
@@ -175,7 +175,7 @@ unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
                                 sums[i][v] = mul_add(a, b_vectors[v], sums[i][v]);
                             }
                         }
-                        (at, b_row) = (at + step, b_row.wrapping_add(b.pitch));
+                        (at, b_row) = (opaque(at + step), b_row.wrapping_add(b.pitch));
                     },
                 );
                 let now;

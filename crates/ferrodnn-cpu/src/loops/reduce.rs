@@ -19,7 +19,7 @@ use crate::step::{Planner, Run, Step};
 use crate::surface::{Axes, Given, Output, Pace, Shape, Surface, Task};
 
 /// The points in a block of short rows.
-const POINTS_PER_BLOCK: usize = 8192;
+const POINTS_PER_BLOCK: usize = 16384;
 /// The rows in a block, when they lie down the columns of tiles.
 const COLUMNS_PER_BLOCK: usize = 256;
 /// The most tiles that are added to one sum in the precision of the cells.

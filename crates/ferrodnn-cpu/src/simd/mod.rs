@@ -196,6 +196,19 @@ pub(crate) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// The same number, which the compiler can no longer trace. Given an index that it can, it steps a pointer of its own
+/// through each row that shares it, and those additions take a sixth of a product's instructions.
+#[inline(always)]
+pub(crate) fn opaque(mut number: usize) -> usize {
+    // SAFETY: there is no instruction.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) number, options(pure, nomem, nostack, preserves_flags))
+    };
+    let _ = &mut number;
+    number
+}
+
 /// Orders this thread's [streaming stores](Simd::stream) before whatever it does next.
 #[inline]
 pub(crate) fn fence() {

@@ -7,8 +7,6 @@ use crate::kernels::{Along, Function, cell};
 use crate::simd::Cell;
 use crate::wishes::FETCHED_BYTES;
 
-const STREAMED_BYTES: usize = 16 << 20;
-
 /// Whether a value changes from row to row of a tile, and from column to column. Only what changes is computed.
 ///
 /// A value that changes one way has its cells adjacent, whichever way that is.
@@ -141,10 +139,10 @@ impl<E: Cell> Code<E> {
     }
 
     /// Stores the tensors that will have left the caches before they are read past them.
-    pub fn stream_large_stores(&mut self) {
+    pub fn stream_large_stores(&mut self, least_bytes: usize) {
         for (_, sink) in &mut self.sinks {
             if let Sink::Store(access) = sink {
-                access.is_streamed = access.bytes >= STREAMED_BYTES;
+                access.is_streamed = access.bytes >= least_bytes;
             }
         }
     }

@@ -123,7 +123,7 @@ impl<E: Cell> Surface<E> {
         let mut code = code::Code::new(&body, groups[1].end - 1, dims[dims.len() - 1], &given, &outputs);
         let mut lead = 0;
         if let Pace::Memory { lead: cells } = pace {
-            code.stream_large_stores();
+            code.stream_large_stores(planner.streamed_bytes());
             lead = cells;
         }
         Self {
@@ -145,7 +145,9 @@ impl<E: Cell> Surface<E> {
             outputs: vec![formula.output.clone()],
             pace: Pace::Arithmetic,
         };
-        Self::new(planner, task, axes)
+        let mut reader = Self::new(planner, task, axes);
+        reader.traffic.retain(|_| planner.core.fetches_factors());
+        reader
     }
 
     /// The surface that makes a body's stores, with each [`Op::Product`] from the port of that number.
