@@ -6,6 +6,7 @@ use ferrodnn_ir::View;
 
 use super::geometry::Geometry;
 use super::patch::{Patch, lines};
+use super::together::Phase;
 use super::{FilterGradient, Forward};
 use crate::cuts::{Cuts, chunks};
 use crate::kernels::{Kernels, Lanewise, RUN_LENS, Tile};
@@ -18,19 +19,17 @@ use crate::wishes::{Wishes, Wishlist};
 
 /// The channels that are staged at once: enough to read long runs of a pixel.
 const CHANNELS_PER_BLOCK: usize = 128;
-/// The phases that share a thread's cache.
-const MOST_PHASES: usize = 8;
 
 pub(super) fn suits<E: Cell>(planner: &Planner, geometry: &Geometry) -> bool {
     geometry.groups > 1 && geometry.channels.max(geometry.features) <= E::kernels(planner.isa).lanes() / 2
 }
 
-fn image_axes() -> Axes {
+pub(super) fn image_axes() -> Axes {
     Axes::new([], 0..4, [4, 5])
 }
 
 /// A row for each tap of each channel, and a column for each output channel.
-fn filter_axes() -> Axes {
+pub(super) fn filter_axes() -> Axes {
     Axes::new([], [4, 1, 2, 3], [0, 5])
 }
 
@@ -187,38 +186,34 @@ impl<E: Cell> Lanes<E> {
     }
 }
 
-struct Phase<E: 'static> {
+pub(super) struct Convolve<E: 'static> {
     lanes: Lanes<E>,
     filter: Surface<E>,
     epilogue: Surface<E>,
 }
 
-/// A convolution, or the phases of a strided gradient. Those read the same inputs and write between each other's
-/// outputs, so a job does the same box of each while that memory is in cache.
-struct Convolve<E: 'static> {
-    phases: Vec<Phase<E>>,
-    wishlist: Wishlist,
-}
-
-pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, phases: &[Forward]) {
-    for together in phases.chunks(MOST_PHASES) {
-        let phase = |Forward { geometry, x, filter, epilogue }: &Forward| Phase::<E> {
-            lanes: Lanes::new(planner, geometry, x, together.len()),
+impl<E: Cell> Phase for Convolve<E> {
+    fn new(planner: &mut Planner, Forward { geometry, x, filter, epilogue }: &Forward, phases: usize) -> Self {
+        let dims = geometry.output_dims();
+        Self {
+            lanes: Lanes::new(planner, geometry, x, phases),
             filter: Surface::reader(planner, &Formula::of(filter), &filter_axes()),
-            epilogue: Surface::epilogue(
-                planner,
-                &geometry.output_dims(),
-                epilogue,
-                &image_axes(),
-                Pace::Memory { lead: 0 },
-            ),
-        };
-        let step = Convolve { phases: together.iter().map(phase).collect(), wishlist: Wishlist::new(planner) };
-        planner.add(step);
+            epilogue: Surface::epilogue(planner, &dims, epilogue, &image_axes(), Pace::Memory { lead: 0 }),
+        }
     }
-}
 
-impl<E: Cell> Phase<E> {
+    fn method(&self) -> String {
+        self.lanes.method()
+    }
+
+    fn blocks(&self) -> usize {
+        self.lanes.blocks.count()
+    }
+
+    fn boxes(&self) -> usize {
+        self.lanes.boxes.count()
+    }
+
     unsafe fn pack_filter(&self, frame: Frame, block: usize) {
         let lanes = &self.lanes;
         // SAFETY: the caller vouches for the frame, and the region is the thread's.
@@ -244,29 +239,6 @@ impl<E: Cell> Phase<E> {
                 self.epilogue.write(frame, 0, pixels, features, y);
             }
         }
-    }
-}
-
-impl<E: Cell> Step for Convolve<E> {
-    fn method(&self) -> String {
-        let phases = self.phases.len();
-        self.phases[0].lanes.method() + &if phases > 1 { format!(" in each of {phases} phases") } else { String::new() }
-    }
-
-    unsafe fn run(&self, run: &Run) {
-        let pieces = self.phases.iter().fold(0, |most, phase| phase.lanes.boxes.count().max(most));
-        // SAFETY: each job has its own pixels and channels of the output, and the thread's own scratch.
-        run.share(self.phases[0].lanes.blocks.count() * pieces, |frame, jobs| unsafe {
-            let (mut packed, wishes) = (None, &mut self.wishlist.open(frame));
-            for (block, piece) in jobs.map(|job| (job / pieces, job % pieces)) {
-                if packed.replace(block) != Some(block) {
-                    self.phases.iter().for_each(|phase| phase.pack_filter(frame, block));
-                }
-                for phase in self.phases.iter().filter(|phase| piece < phase.lanes.boxes.count()) {
-                    phase.convolve(frame, block, piece, wishes);
-                }
-            }
-        });
     }
 }
 

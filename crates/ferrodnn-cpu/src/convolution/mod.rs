@@ -1,11 +1,13 @@
 //! Convolutions. The gradient of the input is rewritten as forward convolutions, so there are two problems, each with
-//! three algorithms: a product over patches of the input, Winograd's, and one for narrow groups.
+//! three algorithms: a product over patches of the input, Winograd's, and those for narrow groups.
 
+mod depthwise;
 mod direct;
 mod geometry;
 mod lanewise;
 mod patch;
 mod phases;
+mod together;
 mod winograd;
 
 use ferrodnn_ir::{Body, Contract, Convolution, Direction, Loop, Op, Product, Scalar, Store, View};
@@ -74,7 +76,10 @@ pub(crate) fn plan<E: Cell>(planner: &mut Planner, contract: &Contract, convolut
 /// Phases all have the same groups and channels.
 fn plan_phases<E: Cell>(planner: &mut Planner, phases: &[Forward]) {
     if phases.iter().all(|phase| lanewise::suits::<E>(planner, &phase.geometry)) {
-        return lanewise::plan_forward::<E>(planner, phases);
+        return match phases.iter().all(depthwise::suits::<E>) && planner.prefers(true) {
+            true => together::plan::<depthwise::InPlace<E>>(planner, phases),
+            false => together::plan::<lanewise::Convolve<E>>(planner, phases),
+        };
     }
     for phase in phases {
         if winograd::suits_forward::<E>(planner, phase) {

@@ -3,6 +3,7 @@
 //! They work on tiles of cells that the planners above have placed in cache, and know nothing of tensors or threads.
 
 mod chain;
+mod depthwise;
 mod fold;
 mod lanewise;
 mod map;
@@ -14,6 +15,7 @@ mod transfer;
 mod winograd;
 
 pub(crate) use chain::{Action, Chain, FIRST_LOCAL, LOCALS, Link, Then};
+pub(crate) use depthwise::{Depthwise, Tap};
 pub(crate) use fold::{Along, Fold};
 pub(crate) use lanewise::{Lanewise, RUN_LENS};
 pub(crate) use map::{Function, Operand, cell, scalar};
@@ -127,6 +129,8 @@ pub(crate) trait Kernels<E>: Send + Sync {
     unsafe fn convolve_lanes(&self, job: &Lanewise<E>);
     /// The gradient of its filter.
     unsafe fn correlate_lanes(&self, job: &Lanewise<E>);
+    /// A depthwise convolution, with a row for each pixel and a column for each channel.
+    unsafe fn convolve_depthwise(&self, job: &Depthwise<E>, extent: Extent);
     /// One pixel of a pooling.
     unsafe fn pool(&self, job: &Pool<E>);
     /// One of Winograd's transforms, for each of `count` tiles.
@@ -181,6 +185,7 @@ impl<S: Simd> Kernels<S::Cell> for S {
         multiply(panels: &Panels<S::Cell>, wishes: &mut Wishes) => product::run;
         convolve_lanes(job: &Lanewise<S::Cell>) => lanewise::convolve;
         correlate_lanes(job: &Lanewise<S::Cell>) => lanewise::correlate;
+        convolve_depthwise(job: &Depthwise<S::Cell>, extent: Extent) => depthwise::run;
         pool(job: &Pool<S::Cell>) => pool::run;
         transform(transform: Transform, from: Grid<S::Cell>, to: Grid<S::Cell>, count: usize, vectors: usize) => winograd::run;
         exponentiate(job: &Exponentials<S::Cell>) => softmax::exponentiate;

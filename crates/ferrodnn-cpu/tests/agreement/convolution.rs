@@ -49,7 +49,7 @@ fn wide_groups() {
 
 #[test]
 fn narrow_groups() {
-    check(150, &["groups to a vector"], |case| {
+    check(150, &["groups to a vector", "depthwise pass", "in each of"], |case| {
         let (channels, features) = if case.random.bool() { (1, 1) } else { (case.size(1..=8), case.size(1..=8)) };
         let sizes = [case.size(1..=3), case.size(2..=200 / channels.max(features)), channels, features];
         let axes = any_axes(case, 900);

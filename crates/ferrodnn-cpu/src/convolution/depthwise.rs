@@ -1,0 +1,202 @@
+//! Depthwise convolutions that do so little with each input that copying it to a patch would take most of the time.
+//!
+//! They read a channels-last tensor where it lies, and leave out the taps that meet padding.
+
+use std::ops::Range;
+
+use ferrodnn_ir::View;
+
+use super::Forward;
+use super::geometry::{Geometry, Sweep};
+use super::lanewise::{filter_axes, image_axes};
+use super::together::Phase;
+use crate::cuts::{Cuts, box_of};
+use crate::kernels::{Depthwise, Extent, Kernels, Strided, Tap, Tile};
+use crate::scratch::{Frame, Region};
+use crate::simd::Cell;
+use crate::step::Planner;
+use crate::surface::{Formula, Pace, Surface};
+use crate::wishes::{FETCHED_BYTES, Wishes};
+
+/// The weights of this many channels stay in the first-level cache.
+const CHANNELS_PER_BLOCK: usize = 512;
+const BOX_CELLS: usize = 16384;
+/// With more taps side by side, it pays to keep a window of inputs in registers.
+const MOST_ADJACENT_TAPS: usize = 3;
+
+pub(super) fn suits<E: Cell>(Forward { geometry, x, .. }: &Forward) -> bool {
+    let Sweep { taps, stride, dilation, .. } = geometry.sweeps[3];
+    geometry.channels * geometry.features == 1
+        && (x.data_type, x.strides[4]) == (E::TYPE, 1)
+        && (taps <= MOST_ADJACENT_TAPS || stride != dilation)
+}
+
+pub(super) struct InPlace<E: 'static> {
+    kernels: &'static dyn Kernels<E>,
+    geometry: Geometry,
+    x: View,
+    is_fetched: bool,
+    blocks: Cuts,
+    boxes: Cuts,
+    filter: Surface<E>,
+    epilogue: Surface<E>,
+    /// A row for each tap.
+    weights: Region<E>,
+    taps: Region<Tap>,
+    y: Region<E>,
+}
+
+impl Sweep {
+    /// The input that a tap of an output meets, which must not be padding.
+    fn input(&self, output: usize, tap: usize) -> usize {
+        (output * self.stride + tap * self.dilation).wrapping_add_signed(self.first)
+    }
+
+    /// The taps of an output that meet no padding.
+    fn real_taps(&self, output: usize) -> Range<usize> {
+        let start = self.first + (output * self.stride) as isize;
+        let before = |limit: isize| match (limit - start).max(0) as usize {
+            0 => 0,
+            distance if distance > (self.taps - 1) * self.dilation => self.taps,
+            distance => distance.div_ceil(self.dilation),
+        };
+        before(0)..before(self.inputs as isize)
+    }
+
+    /// Runs of outputs that have the same real taps, each with those.
+    fn stretches(self, mut outputs: Range<usize>) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+        std::iter::from_fn(move || {
+            let first = outputs.next()?;
+            let taps = self.real_taps(first);
+            if taps.len() == self.taps {
+                let more = (self.inputs - 1 - self.input(first, self.taps - 1)) / self.stride;
+                outputs.start = outputs.end.min(outputs.start + more);
+            }
+            Some((first..outputs.start, taps))
+        })
+    }
+}
+
+impl<E: Cell> InPlace<E> {
+    fn weights(&self, frame: Frame) -> Tile<E> {
+        frame.tile(&self.weights, self.blocks.size)
+    }
+
+    /// Starts a new list with the lines of inputs that the next line of outputs will be the first to need.
+    fn wish(&self, frame: Frame, [n, d, h]: [usize; 3], along: &Range<usize>, col: &Range<usize>, wishes: &mut Wishes) {
+        let [_, deep, down, across] = self.geometry.sweeps;
+        let first = (across.first + (along.start * across.stride) as isize).max(0) as usize;
+        let extent = Extent { rows: along.len() * across.stride, cols: col.len() };
+        wishes.clear();
+        for plane in deep.real_taps(d).map(|tap| deep.input(d, tap)) {
+            for line in down.real_taps(h + 1).rev().take(down.stride).map(|tap| down.input(h + 1, tap)) {
+                let start =
+                    Strided::within(frame.memory, &self.x, self.x.position(&[n, plane, line, first, col.start]));
+                wishes.add(Strided { row_stride: self.x.strides[3], col_stride: 1, ..start }, extent);
+            }
+        }
+    }
+
+    /// Computes some pixels of one line into `y`.
+    unsafe fn line(
+        &self,
+        frame: Frame,
+        [n, d, h]: [usize; 3],
+        along: &Range<usize>,
+        channels: &Range<usize>,
+        y: Tile<E>,
+        wishes: &Wishes,
+    ) {
+        let (Geometry { sweeps: [_, deep, down, across], reversed, .. }, strides) = (self.geometry, &self.x.strides);
+        let image = Strided::within(frame.memory, &self.x, self.x.position(&[n, 0, 0, 0, channels.start]));
+        let (x, weights) = (Tile::new(image.at(0, 0), across.stride * strides[3]), self.weights(frame));
+        let (planes, lines, last) = (deep.real_taps(d), down.real_taps(h), self.geometry.taps() - 1);
+        for (pixels, columns) in across.stretches(along.clone()) {
+            let tap = |plane: usize, line: usize, column: usize| {
+                let number = (plane * down.taps + line) * across.taps + column;
+                Tap {
+                    input: deep.input(d, plane) * strides[1]
+                        + down.input(h, line) * strides[2]
+                        + across.input(pixels.start, column) * strides[3],
+                    weight: weights.pitch * if reversed { last - number } else { number },
+                }
+            };
+            let rows = planes.clone().flat_map(|plane| lines.clone().map(move |line| (plane, line)));
+            let taps = rows.flat_map(|(plane, line)| columns.clone().map(move |column| tap(plane, line, column)));
+            let (y, lines) =
+                (y.from(pixels.start - along.start, 0), if pixels.len() > 1 { wishes.pending() } else { &[] });
+            // SAFETY: the taps meet only real inputs at these pixels, and the caller vouches for the frame and for `y`.
+            unsafe {
+                let job = Depthwise { x, taps: frame.list(&self.taps, taps), filter: weights.start, y, lines };
+                self.kernels.convolve_depthwise(&job, Extent::of(&pixels, channels));
+            }
+        }
+    }
+}
+
+impl<E: Cell> Phase for InPlace<E> {
+    fn new(planner: &mut Planner, Forward { geometry, x, filter, epilogue }: &Forward, phases: usize) -> Self {
+        let (kernels, taps, pixels) =
+            (E::kernels(planner.isa), geometry.taps(), geometry.pixels().iter().product::<usize>());
+        let vectors = phases * pixels * geometry.groups.div_ceil(kernels.lanes());
+        let threads = planner.hire(vectors as f64 * (taps as f64 / 2.0 + 4.0));
+        let blocks = Cuts::even(geometry.groups, CHANNELS_PER_BLOCK, kernels.lanes());
+        let cells = BOX_CELLS.min(planner.cache / 4 / size_of::<E>()) / phases;
+        let most = (cells / blocks.size).min((pixels * blocks.count()).div_ceil(4 * threads));
+        let boxes = Cuts::boxes(&geometry.pixels(), most.max(32));
+        let dims = geometry.output_dims();
+        Self {
+            kernels,
+            geometry: *geometry,
+            x: x.clone(),
+            is_fetched: planner.core.fetches_factors() && x.data_type.bytes(x.span()) >= FETCHED_BYTES,
+            blocks,
+            boxes,
+            filter: Surface::reader(planner, &Formula::of(filter), &filter_axes()),
+            epilogue: Surface::epilogue(planner, &dims, epilogue, &image_axes(), Pace::Memory { lead: 0 }),
+            weights: planner.scratch.local(taps * blocks.size),
+            taps: planner.scratch.local(taps),
+            y: planner.scratch.local(boxes.size * blocks.size),
+        }
+    }
+
+    fn method(&self) -> String {
+        format!("a depthwise pass in {}, boxes of {} pixels", E::TYPE, self.boxes.size)
+    }
+
+    fn blocks(&self) -> usize {
+        self.blocks.count()
+    }
+
+    fn boxes(&self) -> usize {
+        self.boxes.count()
+    }
+
+    unsafe fn pack_filter(&self, frame: Frame, block: usize) {
+        // SAFETY: the caller vouches for the frame, and the region has room for any block.
+        unsafe { self.filter.read(frame, 0, 0..self.geometry.taps(), self.blocks.piece(block), self.weights(frame)) }
+    }
+
+    unsafe fn convolve(&self, frame: Frame, block: usize, piece: usize, wishes: &mut Wishes) {
+        let (pixels, channels) = (self.boxes.piece(piece), self.blocks.piece(block));
+        let ([images, planes, lines, along], spare) =
+            (box_of(&pixels, self.geometry.pixels()), frame.tile(&self.y, channels.len()));
+        let lines = images
+            .flat_map(|n| planes.clone().map(move |d| (n, d)))
+            .flat_map(|(n, d)| lines.clone().map(move |h| [n, d, h]));
+        // SAFETY: the caller vouches for the frame and the box. The pixels of a line are evenly spaced in any output.
+        unsafe {
+            for (line, first) in lines.zip(pixels.clone().step_by(along.len())) {
+                if self.is_fetched {
+                    self.wish(frame, line, &along, &channels, wishes);
+                }
+                let output = self.epilogue.in_place(frame, 0, first, channels.start);
+                let y = output.map_or(spare.from(first - pixels.start, 0), |(y, _)| y);
+                self.line(frame, line, &along, &channels, y, wishes);
+            }
+            if !self.epilogue.is_direct() {
+                self.epilogue.write(frame, 0, pixels, channels, spare);
+            }
+        }
+    }
+}
