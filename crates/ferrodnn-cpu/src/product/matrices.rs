@@ -118,6 +118,8 @@ impl Matrices<'_> {
             _ => moving_cost(a, &left.axes.cols, &left.axes.rows),
         };
         let (packing, deepest) = Right::<E>::terms(planner, b, &right.axes.transposed(), rows);
+        // A strip that fits the first-level cache leaves more to copy, which only pays if that is fetched ahead.
+        let deepest_strip = if planner.core.fetches_factors() { 256 } else { 512 };
         let stored = Formula::of(&epilogue.body.stores[0].view);
         Problem {
             batch,
@@ -126,7 +128,7 @@ impl Matrices<'_> {
             depth: Line::Plain(depth),
             products: left.formulas.len(),
             tallest: if Matrix::<E>::is_column_major(a, &left.axes) { 48 } else { 96 },
-            deepest: deepest.or(Matrix::<E>::is_column_major(a, &left.axes).then_some(256)),
+            deepest: deepest.or(Matrix::<E>::is_column_major(a, &left.axes).then_some(deepest_strip)),
             spread: 1.0,
             staging,
             packing,
