@@ -24,9 +24,14 @@ thread_local! {
 }
 
 /// The body of every function that returns a status. A failure or a panic is logged and becomes the last error.
+#[inline]
 pub fn report(body: impl FnOnce() -> Result<()>) -> Status {
     install_log(severity::OFF);
-    let Err(error) = contained(ErrorKind::Backend(status::INTERNAL_ERROR), body) else { return status::SUCCESS };
+    contained(ErrorKind::Backend(status::INTERNAL_ERROR), body).map_or_else(fail, |()| status::SUCCESS)
+}
+
+#[cold]
+fn fail(error: Error) -> Status {
     log_message(severity::ERROR, &error.to_string());
     set_last_error(&error);
     match error.kind() {

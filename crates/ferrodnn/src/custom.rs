@@ -171,6 +171,7 @@ impl<'a> Call<'a> {
 
 /// Runs code, and turns its panic into an error of this kind.
 #[doc(hidden)]
+#[inline]
 pub fn contained<T>(kind: ErrorKind, code: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());

@@ -30,6 +30,7 @@ impl<'a> Given<'a> {
     }
 
     /// The elements as `T`, which is the Rust type for `tag`, or `u8` for their bytes.
+    #[inline]
     pub fn list<T>(self, tag: i32) -> Result<&'a [T]> {
         check_tag(self.tag, tag)?;
         let count = usize::try_from(self.count).unwrap_or_default().saturating_mul(element_size(tag) / size_of::<T>());

@@ -29,6 +29,7 @@ struct Port {
     layout: Layout,
     /// The bytes that it is known to occupy. How far a ragged tensor reaches is in its offsets.
     extent: usize,
+    /// A power of two, which a mask checks much faster than a division would.
     alignment: usize,
     is_output: bool,
     /// The bytes of a run-time scalar that is given no address.
@@ -60,7 +61,7 @@ impl Ports {
                 label: tensor.label(),
                 buffer,
                 extent: if tensor.ragged_offset.is_some() { element } else { layout.bytes() },
-                alignment: if is_on_host { element } else { element.max(tensor.alignment as usize) },
+                alignment: if is_on_host { element } else { element.max(1 << tensor.alignment.trailing_zeros()) },
                 is_output: number >= graph.inputs().len(),
                 default: tensor.value.map(|value| value.encode(layout.data_type).to_le()),
                 layout,
@@ -103,7 +104,7 @@ impl Ports {
                 let default = default.as_ref().ok_or_else(|| error!(NotSet, "{label} has no buffer"))?;
                 *address = ptr::from_ref(default).cast_mut().cast();
             }
-            ensure!(address.addr().is_multiple_of(*alignment), "{label} is not aligned to {alignment} bytes");
+            ensure!(address.addr() & (alignment - 1) == 0, "{label} is not aligned to {alignment} bytes");
         }
         Ok(())
     }
