@@ -29,7 +29,6 @@ struct Port {
     layout: Layout,
     /// The bytes that it is known to occupy. How far a ragged tensor reaches is in its offsets.
     extent: usize,
-    /// A power of two, which a mask checks much faster than a division would.
     alignment: usize,
     is_output: bool,
     /// The bytes of a run-time scalar that is given no address.
@@ -61,7 +60,7 @@ impl Ports {
                 label: tensor.label(),
                 buffer,
                 extent: if tensor.ragged_offset.is_some() { element } else { layout.bytes() },
-                alignment: if is_on_host { element } else { element.max(1 << tensor.alignment.trailing_zeros()) },
+                alignment: if is_on_host { element } else { element.max(tensor.alignment as usize) },
                 is_output: number >= graph.inputs().len(),
                 default: tensor.value.map(|value| value.encode(layout.data_type).to_le()),
                 layout,
@@ -104,7 +103,7 @@ impl Ports {
                 let default = default.as_ref().ok_or_else(|| error!(NotSet, "{label} has no buffer"))?;
                 *address = ptr::from_ref(default).cast_mut().cast();
             }
-            ensure!(address.addr() & (alignment - 1) == 0, "{label} is not aligned to {alignment} bytes");
+            ensure!(is_aligned(*address, *alignment), "{label} is not aligned to {alignment} bytes");
         }
         Ok(())
     }
@@ -143,5 +142,23 @@ impl Ports {
         !(a.is_output || b.is_output)
             || (distance == 0 && (self.in_place.contains(&(i, j)) || self.in_place.contains(&(j, i))))
             || are_interleaved(&a.layout, &b.layout, distance)
+    }
+}
+
+/// A mask is much faster than a division, and nearly every alignment allows one.
+fn is_aligned(address: *mut u8, alignment: usize) -> bool {
+    if alignment.is_power_of_two() {
+        address.addr() & (alignment - 1) == 0
+    } else {
+        address.addr().is_multiple_of(alignment)
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn an_alignment_need_not_be_a_power_of_two() {
+    for (address, alignment, wanted) in [(48, 16, true), (40, 16, false), (48, 24, true), (32, 24, false), (7, 1, true)]
+    {
+        assert_eq!(is_aligned(ptr::without_provenance_mut(address), alignment), wanted, "{address}, {alignment}");
     }
 }
