@@ -62,7 +62,7 @@ impl Cpu {
     }
 
     /// The same device, planning for a core with this many bytes of second-level cache, whatever its maker. With few,
-    /// small tensors are cut, fetched and streamed as large ones are.
+    /// small tensors are cut and streamed as large ones are.
     pub fn with_cache(self, bytes: usize) -> Self {
         Self { core: Core { cache: bytes.max(16 << 10), shares_buffers: false }, ..self }
     }

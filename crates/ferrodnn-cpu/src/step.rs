@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use ferrodnn_ir::{CompileOptions, Memory};
+use ferrodnn_ir::{CompileOptions, Memory, View};
 
 use crate::Isa;
 use crate::processor::Core;
 use crate::scratch::{Frame, Layout};
 use crate::surface::Formula;
 use crate::threads::{Team, Threads};
+use crate::wishes::FETCHED_BYTES;
 
 /// Work on tensors that was planned for given shapes, kernels and threads. A primitive takes one or a few in turn.
 ///
@@ -76,6 +77,11 @@ impl<'a> Planner<'a> {
     /// Lets go of the threads that this many jobs would leave idle, and so of their scratch.
     pub fn dismiss_beyond(&mut self, jobs: usize) {
         self.team = self.team.clone().at_most(jobs);
+    }
+
+    /// Whether kernels should fetch this factor ahead as they multiply.
+    pub fn fetches(&self, factor: &View) -> bool {
+        self.core.fetches_factors() && factor.data_type.bytes(factor.span()) >= FETCHED_BYTES
     }
 
     /// The least size of a tensor that the step being planned should store past the caches.

@@ -16,7 +16,7 @@ use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::Planner;
 use crate::surface::{Formula, Pace, Surface};
-use crate::wishes::{FETCHED_BYTES, Wishes};
+use crate::wishes::Wishes;
 
 /// The weights of this many channels stay in the first-level cache.
 const CHANNELS_PER_BLOCK: usize = 512;
@@ -44,37 +44,6 @@ pub(super) struct InPlace<E: 'static> {
     weights: Region<E>,
     taps: Region<Tap>,
     y: Region<E>,
-}
-
-impl Sweep {
-    /// The input that a tap of an output meets, which must not be padding.
-    fn input(&self, output: usize, tap: usize) -> usize {
-        (output * self.stride + tap * self.dilation).wrapping_add_signed(self.first)
-    }
-
-    /// The taps of an output that meet no padding.
-    fn real_taps(&self, output: usize) -> Range<usize> {
-        let start = self.first + (output * self.stride) as isize;
-        let before = |limit: isize| match (limit - start).max(0) as usize {
-            0 => 0,
-            distance if distance > (self.taps - 1) * self.dilation => self.taps,
-            distance => distance.div_ceil(self.dilation),
-        };
-        before(0)..before(self.inputs as isize)
-    }
-
-    /// Runs of outputs that have the same real taps, each with those.
-    fn stretches(self, mut outputs: Range<usize>) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
-        std::iter::from_fn(move || {
-            let first = outputs.next()?;
-            let taps = self.real_taps(first);
-            if taps.len() == self.taps {
-                let more = (self.inputs - 1 - self.input(first, self.taps - 1)) / self.stride;
-                outputs.start = outputs.end.min(outputs.start + more);
-            }
-            Some((first..outputs.start, taps))
-        })
-    }
 }
 
 impl<E: Cell> InPlace<E> {
@@ -107,10 +76,10 @@ impl<E: Cell> InPlace<E> {
         y: Tile<E>,
         wishes: &Wishes,
     ) {
-        let (Geometry { sweeps: [_, deep, down, across], reversed, .. }, strides) = (self.geometry, &self.x.strides);
+        let ([_, deep, down, across], strides) = (self.geometry.sweeps, &self.x.strides);
         let image = Strided::within(frame.memory, &self.x, self.x.position(&[n, 0, 0, 0, channels.start]));
         let (x, weights) = (Tile::new(image.at(0, 0), across.stride * strides[3]), self.weights(frame));
-        let (planes, lines, last) = (deep.real_taps(d), down.real_taps(h), self.geometry.taps() - 1);
+        let (planes, lines) = (deep.real_taps(d), down.real_taps(h));
         for (pixels, columns) in across.stretches(along.clone()) {
             let tap = |plane: usize, line: usize, column: usize| {
                 let number = (plane * down.taps + line) * across.taps + column;
@@ -118,7 +87,7 @@ impl<E: Cell> InPlace<E> {
                     input: deep.input(d, plane) * strides[1]
                         + down.input(h, line) * strides[2]
                         + across.input(pixels.start, column) * strides[3],
-                    weight: weights.pitch * if reversed { last - number } else { number },
+                    weight: weights.pitch * self.geometry.filter_rows(number, &(0..1)).start,
                 }
             };
             let rows = planes.clone().flat_map(|plane| lines.clone().map(move |line| (plane, line)));
@@ -149,7 +118,7 @@ impl<E: Cell> Phase for InPlace<E> {
             kernels,
             geometry: *geometry,
             x: x.clone(),
-            is_fetched: planner.core.fetches_factors() && x.data_type.bytes(x.span()) >= FETCHED_BYTES,
+            is_fetched: planner.fetches(x),
             blocks,
             boxes,
             filter: Surface::reader(planner, &Formula::of(filter), &filter_axes()),

@@ -27,6 +27,41 @@ impl Sweep {
     pub fn only_picks(&self) -> bool {
         self.taps == 1 && self.first >= 0 && self.first as usize + (self.outputs - 1) * self.stride < self.inputs
     }
+
+    /// Which of `len` inputs, `step` apart from `start` on, are not padding.
+    #[inline]
+    pub fn real(&self, start: isize, step: usize, len: usize) -> Range<usize> {
+        // Only a run that crosses a border pays for a division.
+        let before = |limit: isize| match (limit - start).max(0) as usize {
+            0 => 0,
+            distance if distance > (len - 1) * step => len,
+            distance => distance.div_ceil(step),
+        };
+        before(0)..before(self.inputs as isize)
+    }
+
+    /// The input that a tap of an output meets, which must not be padding.
+    pub fn input(&self, output: usize, tap: usize) -> usize {
+        (output * self.stride + tap * self.dilation).wrapping_add_signed(self.first)
+    }
+
+    /// The taps of an output that meet no padding.
+    pub fn real_taps(&self, output: usize) -> Range<usize> {
+        self.real(self.first + (output * self.stride) as isize, self.dilation, self.taps)
+    }
+
+    /// Runs of outputs that have the same real taps, each with those.
+    pub fn stretches(self, mut outputs: Range<usize>) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+        std::iter::from_fn(move || {
+            let first = outputs.next()?;
+            let taps = self.real_taps(first);
+            if taps.len() == self.taps {
+                let more = (self.inputs - 1 - self.input(first, self.taps - 1)) / self.stride;
+                outputs.start = outputs.end.min(outputs.start + more);
+            }
+            Some((first..outputs.start, taps))
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -13,7 +13,7 @@ use crate::kernels::{Extent, Kernels, Strided, Tile};
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::Planner;
-use crate::wishes::{FETCHED_BYTES, Wishes};
+use crate::wishes::Wishes;
 
 /// How one axis of the inputs is laid out in slots.
 #[derive(Clone, Copy)]
@@ -101,11 +101,10 @@ impl<E: Cell> Patch<E> {
             pitch = pitch.saturating_mul(axis.slots());
         }
         let kernels = E::kernels(planner.isa);
-        let is_fetched = planner.core.fetches_factors() && x.data_type.bytes(x.span()) >= FETCHED_BYTES;
         Self {
             kernels,
             x: x.clone(),
-            is_fetched,
+            is_fetched: planner.fetches(x),
             axes,
             cells: planner.scratch.local(pitch.saturating_add(kernels.lanes())),
         }
@@ -191,8 +190,7 @@ impl<E: Cell> Patch<E> {
     ) {
         let ([n, d, h, w], strides) = (self.axes, &self.x.strides);
         for Stretch { slot, input, step, len } in w.stretches(&outputs[3]) {
-            let before = |limit: isize| ((limit - input).max(0) as usize).div_ceil(step).min(len);
-            let real = before(0)..before(w.sweep.inputs as isize);
+            let real = w.sweep.real(input, step, len);
             let column = if real.is_empty() { 0 } else { (input + (real.start * step) as isize) as usize };
             let first = Strided::within(frame.memory, &self.x, self.x.position(&[0, 0, 0, column, channel]));
             let first = Strided { row_stride: step * strides[3], col_stride: strides[4], ..first };

@@ -41,8 +41,8 @@ fn the_random_cases_reach_every_template() {
 #[test]
 fn every_family_compiles_for_sm_75_sm_80_and_sm_90a() {
     let each = |target: Target, most| sources(target, most).into_values().flatten().map(move |source| (source, target));
-    let all: Vec<_> = each(Target::H100, 2).chain(each(A100, 1)).chain(each(T4, 1)).collect();
-    let all = [all, vec![(tf32_product(), A100)]].concat();
+    let all: Vec<_> =
+        each(Target::H100, 2).chain(each(A100, 1)).chain(each(T4, 1)).chain([(tf32_product(), A100)]).collect();
     if let Err(missing @ Error::NoCompiler(_)) = all[0].0.compile(&all[0].1) {
         return crate::skip(&missing);
     }
