@@ -7,11 +7,14 @@ the backward pass. It needs torch, timm and transformers, and for --onnx also on
 
 import argparse
 import ctypes
+import itertools
+import multiprocessing
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +75,44 @@ def seconds(call: Call, device: str) -> float:
     return (time.perf_counter() - started) / repeats
 
 
+def prepare(mode: str, name: str, options: argparse.Namespace) -> dict[str, Call]:
+    """The contenders, compiled and warm."""
+    # Keeps large blocks in the heap, or everyone would mostly pay for page faults.
+    for option, value in [(-3, 1 << 30), (-1, 1 << 30), (-4, 0)]:  # M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, M_MMAP_MAX
+        ctypes.CDLL(None).mallopt(option, value)
+    torch.backends.cudnn.benchmark = True
+    calls = contenders(name, mode == "training", options)
+    for call in [*calls.values()] * 2:
+        call()
+    return calls
+
+
+def measure(mode: str, name: str, calls: dict[str, Call], options: argparse.Namespace) -> float:
+    rounds = [{who: seconds(call, options.device) for who, call in calls.items()} for _ in range(options.rounds)]
+    times = {who: statistics.median(each[who] for each in rounds) for who in calls}
+    ratio = min(times["eager"], times.get("inductor", times["eager"])) / times["ferrodnn"]
+    cells = "  ".join(f"{who} {time * 1e3:7.2f} ms" for who, time in times.items())
+    print(f"{mode:9} {name:13} ratio {ratio:.2f}  {cells}", flush=True)
+    return ratio
+
+
+def measure_in_turn(mode: str, name: str, options: argparse.Namespace, all_ready: Any, turn: Any) -> float:
+    try:
+        calls = prepare(mode, name, options)
+    finally:
+        all_ready.wait()
+    with turn:
+        return measure(mode, name, calls, options)
+
+
+def measure_together(cases: list[tuple[str, str]], options: argparse.Namespace) -> list[float]:
+    """Compiles each case in a process of its own, and times them one at a time once all are ready."""
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(len(cases), context) as pool:
+        shared = options, manager.Barrier(len(cases)), manager.Lock()
+        return [job.result() for job in [pool.submit(measure_in_turn, *case, *shared) for case in cases]]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=models.NAMES, help=f"of {', '.join(models.NAMES)}")
@@ -82,27 +123,20 @@ def main() -> None:
     parser.add_argument("--autocast", action="store_true", help="compute in bfloat16")
     parser.add_argument("--contiguous", action="store_true", help="keep images NCHW, and not channels-last")
     parser.add_argument("--onnx", action="store_true", help="add ONNX Runtime for ResNet-50 and BERT inference")
+    parser.add_argument("--together", action="store_true", help="compile all models at once, given cores and memory")
     parser.add_argument(
         "--without", nargs="+", default=[], choices=["inductor"], help="quicker, but no result to report"
     )
     options = parser.parse_args()
 
-    # Keeps large blocks in the heap, or everyone would mostly pay for page faults.
-    for option, value in [(-3, 1 << 30), (-1, 1 << 30), (-4, 0)]:  # M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, M_MMAP_MAX
-        ctypes.CDLL(None).mallopt(option, value)
-    torch.backends.cudnn.benchmark = True
+    cases = list(itertools.product(options.modes, options.models))
+    if options.together:
+        ratios = measure_together(cases, options)
+    else:
+        ratios = [measure(*case, prepare(*case, options), options) for case in cases]
     for mode in options.modes:
-        ratios = []
-        for name in options.models:
-            calls = contenders(name, mode == "training", options)
-            rounds = [
-                {who: seconds(it, options.device) for who, it in calls.items()} for _ in range(2 + options.rounds)
-            ]
-            times = {who: statistics.median(each[who] for each in rounds[2:]) for who in calls}
-            ratios.append(min(times["eager"], times.get("inductor", times["eager"])) / times["ferrodnn"])
-            cells = "  ".join(f"{who} {time * 1e3:7.1f} ms" for who, time in times.items())
-            print(f"{mode:9} {name:13} ratio {ratios[-1]:.2f}  {cells}", flush=True)
-        print(f"{mode}: geometric mean {statistics.geometric_mean(ratios):.2f}", flush=True)
+        mean = statistics.geometric_mean(ratio for case, ratio in zip(cases, ratios) if case[0] == mode)
+        print(f"{mode}: geometric mean {mean:.2f}")
 
 
 if __name__ == "__main__":
