@@ -156,6 +156,8 @@ int nvrtcCreateProgram(Program** program, const char* text, const char* name, in
   return SUCCESS;
 }
 
+int nvrtcVersion(int*, int*) { return 0; }
+
 int nvrtcCompileProgram(Program* program, int, const char**) {
   std::string command = "cd '" + program->directory.string() +
                         "' && rm */ptx.cuh && env -u LD_PRELOAD g++ -std=c++20 -Og -w -shared -fPIC "

@@ -1,7 +1,7 @@
 //! NVRTC, which turns a kernel's source into a binary for one architecture.
 
 use std::ffi::{CStr, CString, OsString, c_char, c_int, c_void};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use super::library;
@@ -11,6 +11,7 @@ type Program = *mut c_void;
 
 library! {
     struct Nvrtc {
+        fn nvrtcVersion(*mut c_int, *mut c_int);
         fn nvrtcCreateProgram(
             *mut Program, *const c_char, *const c_char, c_int, *const *const c_char, *const *const c_char
         );
@@ -39,7 +40,7 @@ impl Nvrtc {
         static COMPILER: OnceLock<std::result::Result<Nvrtc, String>> = OnceLock::new();
         let compiler = COMPILER.get_or_init(|| {
             // SAFETY: the library is NVRTC, and the table repeats the signatures of nvrtc.h.
-            let load = |path: OsString| unsafe { Self::load(&path) };
+            let load = |path: OsString| unsafe { Self::load(&path).inspect(|it| it.load_builtins(path.as_ref())) };
             let toolkit = PathBuf::from(std::env::var_os("CUDA_HOME").unwrap_or("/usr/local/cuda".into()));
             let loaded = match std::env::var_os("FERRODNN_NVRTC") {
                 Some(path) => load(path),
@@ -49,6 +50,17 @@ impl Nvrtc {
             loaded.map_err(|error| error.to_string())
         });
         compiler.as_ref().map_err(|cause| Error::NoCompiler(cause.clone()))
+    }
+
+    /// NVRTC opens its second half by name alone, which fails outside the loader's path unless that is loaded already.
+    fn load_builtins(&self, own_path: &Path) {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the call writes two integers, and the file beside NVRTC is the one that it would load itself.
+        let builtins = unsafe {
+            (self.nvrtcVersion)(&mut major, &mut minor);
+            libloading::Library::new(own_path.with_file_name(format!("libnvrtc-builtins.so.{major}.{minor}")))
+        };
+        std::mem::forget(builtins);
     }
 
     fn compile(&self, source: &Source, options: &[&str]) -> Result<Vec<u8>> {
