@@ -1,8 +1,11 @@
 """What the host pays for a convolution on a GPU: its first build, a cached one, a new size, and an execution."""
 
 import os
+import statistics
 import tempfile
 import time
+import timeit
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -35,9 +38,13 @@ with tempfile.TemporaryDirectory() as cache:
     build("new batch", 160, 56)
     build("new image size", 128, 112)
     plan, arrays = build("cached build", 128, 56)
-    plan.execute(arrays)
-    started = time.perf_counter()
-    for _ in range(LAUNCHES):
-        plan.execute(arrays)
-    print(f"execute, from Python: {(time.perf_counter() - started) / LAUNCHES * 1e6:.1f} us")
+    addresses = [arrays[tensor].data_ptr() for tensor in plan.inputs + plan.outputs]
+    workspace = torch.empty(plan.workspace_size, dtype=torch.uint8, device="cuda")
+    executions = {
+        "on addresses, as from C or Rust": partial(plan._native.execute_addresses, addresses, workspace.data_ptr(), 0),
+        "on PyTorch's tensors": partial(plan.execute, arrays),
+    }
+    for case, execute in executions.items():
+        seconds = timeit.repeat(execute, torch.cuda.synchronize, number=LAUNCHES, repeat=9)
+        print(f"execute {case}: {statistics.median(seconds) / LAUNCHES * 1e6:.1f} us")
     torch.cuda.synchronize()

@@ -23,7 +23,9 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="draw the ratios in this file")
+    parser.add_argument("--allow", action="append", default=[], choices=["tf32", "unordered_sums"], help="set a knob")
     options = parser.parse_args()
+    knobs = {f"ferrodnn.{name}": 1 for name in options.allow}
     everything = suites.everything(options.device)
     chosen = [(name, case) for name, case in everything if any(fnmatch(name, it) for it in options.patterns)]
     if not chosen:
@@ -35,7 +37,7 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     results = []
     for name, case in chosen:
-        results.append(result := measure(name, case, options.device, options.rounds))
+        results.append(result := measure(name, case, options.device, options.rounds, knobs))
         times = "  ".join(f"{who} {time * 1e6:.1f} µs" for who, time in result.seconds.items())
         print(f"{name:40} ratio {result.ratio:5.2f}  {times}", flush=True)
     print("\n" + report.table(results))

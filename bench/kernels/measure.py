@@ -46,7 +46,7 @@ def listed(results: Any) -> list[Any]:
     return list(results) if isinstance(results, list | tuple) else [results]
 
 
-def ours(case: Case, inputs: list[torch.Tensor], has_constant: bool) -> Call:
+def ours(case: Case, inputs: list[torch.Tensor], has_constant: bool, knobs: dict[str, int]) -> Call:
     """An execution into outputs that are laid out as PyTorch's, after checking what it gives."""
     graph = ferrodnn.Graph(inputs[0].dtype)
     tensors = [graph.tensor_like(x) for x in inputs]
@@ -55,7 +55,7 @@ def ours(case: Case, inputs: list[torch.Tensor], has_constant: bool) -> Call:
         is_flat = like.dim() == 1
         arrays[tensor] = torch.empty_like(like.view([1, -1] + [1] * (inputs[0].dim() - 2)) if is_flat else like)
         graph.output(tensor, data_type=like.dtype, dims=arrays[tensor].shape, strides=arrays[tensor].stride())
-    plan = graph.build(inputs[0].device, constants={tensors[1]: inputs[1]} if has_constant else None)
+    plan = graph.build(inputs[0].device, constants={tensors[1]: inputs[1]} if has_constant else None, knobs=knobs)
     arrays |= {tensor: x for tensor, x in zip(tensors, inputs) if tensor in plan.inputs}
 
     plan.execute(arrays)
@@ -118,11 +118,11 @@ def gpu_timer(call: Call) -> Timer:
     return seconds
 
 
-def measure(name: str, case: Case, device: str, rounds: int) -> Result:
+def measure(name: str, case: Case, device: str, rounds: int, knobs: dict[str, int]) -> Result:
     torch.manual_seed(0)
     dtype = torch.bfloat16 if name.startswith("bf16.") or device != "cpu" else torch.float32
     inputs, has_constant = [random(spec, dtype, device) for spec in case.inputs], name.startswith("constant.")
-    calls = {"ferrodnn": ours(case, inputs, has_constant), **rivals(case, inputs, has_constant)}
+    calls = {"ferrodnn": ours(case, inputs, has_constant, knobs), **rivals(case, inputs, has_constant)}
     timers = {who: (cpu_timer if device == "cpu" else gpu_timer)(call) for who, call in calls.items()}
     turns = [{who: seconds() for who, seconds in timers.items()} for _ in range(1 + rounds)]
     return Result(name, {who: statistics.median(turn[who] for turn in turns[1:]) for who in calls})

@@ -48,12 +48,17 @@ class Graph(Operations):
         given = (io_data_type, intermediate_data_type, compute_data_type)
         types = [wide if data_type is None else data_type_name(data_type) for data_type in given]
         self._native = _native.Graph(name, types, is_override_shape_enabled)
+        self._tensors: dict[int, Tensor] = {}
 
     @classmethod
     def _of(cls, native: _native.Graph) -> Graph:
         graph = cls.__new__(cls)
-        graph._native = native
+        graph._native, graph._tensors = native, {}
         return graph
+
+    def _tensor(self, number: int) -> Tensor:
+        """Always the same object, so that looking a tensor up by identity runs no Python."""
+        return self._tensors.get(number) or self._tensors.setdefault(number, Tensor(self, number))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Graph:
@@ -81,7 +86,7 @@ class Graph(Operations):
         **properties: Any,
     ) -> Tensor:
         """Adds a tensor, row-major and of the io type unless it says otherwise, with any properties of a `Tensor`."""
-        tensor = Tensor(self, self._native.new_tensor())
+        tensor = self._tensor(self._native.new_tensor())
         for name, value in dict(properties, dims=dims, strides=strides, data_type=data_type).items():
             setattr(tensor, name, value)
         return tensor
@@ -105,7 +110,7 @@ class Graph(Operations):
     @property
     def tensors(self) -> list[Tensor]:
         """The tensors that nodes use, in the order of their first use."""
-        return [Tensor(self, number) for number in self._native.tensors()]
+        return [self._tensor(number) for number in self._native.tensors()]
 
     @property
     def nodes(self) -> list[Node]:
@@ -125,7 +130,7 @@ class Graph(Operations):
         found = [number for number in source.tensors() if source.get(number, field) == key]
         if len(found) != 1:
             raise KeyError(f"{len(found)} tensors have {field} {key!r}")
-        return Tensor(self, found[0])
+        return self._tensor(found[0])
 
     def validate(self) -> None:
         """Raises `InvalidError` if the graph breaks a rule."""
@@ -207,5 +212,5 @@ class Graph(Operations):
 
     def _tensors_at(self, numbers: int | list[int] | None) -> Any:
         if isinstance(numbers, list):
-            return [Tensor(self, number) for number in numbers]
-        return None if numbers is None else Tensor(self, numbers)
+            return [self._tensor(number) for number in numbers]
+        return None if numbers is None else self._tensor(numbers)

@@ -48,8 +48,8 @@ class Plan:
         self.graph = graph or resolved
         """The graph that it was built from."""
         ports = native.ports()
-        self._resolved = [Tensor(resolved, number) for number, _ in ports]
-        self._tensors = [Tensor(self.graph, number) for number, _ in ports]
+        self._resolved = [resolved._tensor(number) for number, _ in ports]
+        self._tensors = [self.graph._tensor(number) for number, _ in ports]
         self._output_slots = [slot for slot, (_, is_output) in enumerate(ports) if is_output]
         self._uids = [tensor.uid for tensor in self._resolved]
         self._slots: dict[Any, int] = {}

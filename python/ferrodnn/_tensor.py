@@ -49,7 +49,7 @@ class _Property(Generic[T]):
         if self._is_inferred and value in (None, []):
             value = tensor._graph._native.resolved().get(tensor._number, self._name)
         if self._name == "ragged_offset" and value is not None:
-            value = Tensor(tensor._graph, value)
+            value = tensor._graph._tensor(value)
         return cast(T, tuple(value) if isinstance(value, list) else value)
 
     def __set__(self, tensor: Tensor, value: Any) -> None:
@@ -78,12 +78,6 @@ class Tensor:
 
     def __init__(self, graph: Graph, number: int) -> None:
         self._graph, self._number = graph, number
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Tensor) and other._graph is self._graph and other._number == self._number
-
-    def __hash__(self) -> int:
-        return self._number
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._graph.__getitem__, (self.uid,)

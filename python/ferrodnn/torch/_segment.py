@@ -11,7 +11,6 @@ from torch import fx
 
 from .._graph import Graph
 from .._native import InvalidError
-from .._tensor import Tensor
 from ._aten import translate
 from ._builder import Builder, Value, nested, significant
 from ._cache import Recent
@@ -76,7 +75,7 @@ class Runner:
         resolved = Graph._of(plan._native.graph())
         self._outputs: list[Spec] = []
         for (node, is_exact), result in zip(segment.outputs.items(), results):
-            spec, strides = node.meta["spec"], Tensor(resolved, result.tensor._number).strides
+            spec, strides = node.meta["spec"], resolved._tensor(result.tensor._number).strides
             self._outputs.append(spec if is_exact else _with_strides_of(spec, result.shape, strides))
 
     def __call__(self, addresses: list[int]) -> list[torch.Tensor]:

@@ -75,6 +75,10 @@ inline void store_box(const TensorMap& map, const void* from, int c0, int c1, in
   });
 }
 
+inline void add_floats(void* to, const void* from, int bytes) {
+  for (int i = 0; i < bytes / 4; i++) static_cast<float*>(to)[i] += static_cast<const float*>(from)[i];
+}
+
 inline void commit_stores() {}
 template <int PENDING> void await_stores() {}
 

@@ -4,10 +4,19 @@
 
 constexpr int TEAM = 8, RUN = 8;
 
+template <class P> DEVICE void clear_dq_sums(const P& p, Index row) {
+  if constexpr (requires { p.dq_sums; }) {
+    for (Index column = threadIdx.x % TEAM * 4; column < p.dq_columns; column += TEAM * 4) {
+      store(p.dq_sums.base, row * p.dq_columns + column, Packed<Float, 4>{});
+    }
+  }
+}
+
 KERNEL(attention_delta) {
   await_previous_kernel();
   // The rows are padded to whole blocks.
   const Index number = Index(blockIdx.x) * (THREADS / TEAM) + threadIdx.x / TEAM;
+  clear_dq_sums(p, number);
   Index batch = number;
   const Index query = p.padded_queries.take_digit(batch), head = p.heads.take_digit(batch);
   const bool counts = query < counted_queries(p, batch);

@@ -1,7 +1,7 @@
 // What the backward pass does between its products.
 //
 // Owning queries, it multiplies (q, dO) by (k, v) and sums dq. Owning keys, it multiplies (k, v) by (q, dO) and sums dk
-// if WANTS_FIRST and dv if WANTS_SECOND. Each gradient has one owner, so nothing depends on the order of the blocks.
+// if WANTS_FIRST and dv if WANTS_SECOND. Each has one owner, so nothing depends on the order of the blocks.
 #pragma once
 #include "attention/scores.cuh"
 

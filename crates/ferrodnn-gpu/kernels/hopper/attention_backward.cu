@@ -1,6 +1,6 @@
-// Attention's backward pass on Hopper: the gradient of the queries, or those of the keys and values.
+// Attention's backward pass on Hopper: the gradient of the queries, or those of the keys and values, or all three.
 #include "attention/gradients.cuh"
-#include "hopper/attention.cuh"
+#include "hopper/attention_dq.cuh"
 
 // When queries stream, their pairs travel with them.
 constexpr int PAIR_BYTES = OWNS_KEYS ? STEP * sizeof(Pair) : 0;
@@ -15,7 +15,9 @@ DEVICE void produce(const Params& p, const Job& job, StreamRing& ring) {
   }
 }
 
-DEVICE void consume(const Params& p, OwnedRing& owned, StreamRing& streamed, int consumer, int first_row) {
+template <class P> DEVICE void consume(const P& p, OwnedRing& owned, StreamRing& streamed, int consumer, int first_row) {
+  constexpr bool ADDS_DQ = requires { p.dq_sums; };
+  QueryGradient dq(first_row);
   for_each_job(p, [&](const Job& job) {
     float first[DEPTH / 2] = {}, second[WIDTH / 2] = {};
     if (job.steps > 0) {
@@ -37,7 +39,10 @@ DEVICE void consume(const Params& p, OwnedRing& owned, StreamRing& streamed, int
 
           u32 first_weights[STEP / 4], second_weights[STEP / 4];
           if constexpr (WANTS_SECOND) round_weights(second_weights, probabilities), issue_weighted(second, second_weights, stream1);
-          if constexpr (WANTS_FIRST) round_weights(first_weights, gradients), issue_weighted(first, first_weights, stream0);
+          if constexpr (WANTS_FIRST) round_weights(first_weights, gradients);
+          auto issue_first = [&] { issue_weighted(first, first_weights, stream0); };
+          if constexpr (ADDS_DQ) dq.exchange(first_weights), dq.add(p, own, job.batch, head, start, issue_first);
+          else if constexpr (WANTS_FIRST) issue_first();
           await_products<0>();
           if constexpr (WANTS_FIRST) pin(first);
           if constexpr (WANTS_SECOND) pin(second), streamed.release();
@@ -48,6 +53,7 @@ DEVICE void consume(const Params& p, OwnedRing& owned, StreamRing& streamed, int
     }
     write_gradients(p, job, Rows(p, job, job.first_head, first_row), first, second);
   });
+  if constexpr (ADDS_DQ) await_stores<0>();
 }
 
 KERNEL(hopper_attention_backward) {

@@ -72,7 +72,13 @@ DEVICE void store_box(const TensorMap& map, const void* from, int c0, int c1, in
                :: "l"(&map), "r"(shared_address(from)), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4) : "memory");
 }
 
-// Closes a batch of this thread's `store_box`.
+// Starts adding a multiple of 16 bytes of floats from shared memory to global memory, each atomically.
+DEVICE void add_floats(void* to, const void* from, int bytes) {
+  asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;"
+               :: "l"(to), "r"(shared_address(from)), "r"(bytes) : "memory");
+}
+
+// Closes a batch of this thread's `store_box` and `add_floats`.
 DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 // Waits until at most the latest PENDING batches still read shared memory.

@@ -25,6 +25,8 @@ pub struct Preferences {
     pub scratch_limit: Option<usize>,
     /// Whether matrix products and convolutions of floats may round their factors to TF32.
     pub allow_tf32: bool,
+    /// Whether blocks may add to one sum in the order in which they happen to finish.
+    pub allow_unordered_sums: bool,
 }
 
 /// A fused program, and the launches for each of its primitives.

@@ -129,6 +129,7 @@ impl Device for Gpu {
             tile_rank: options.variant,
             scratch_limit: options.workspace_limit,
             allow_tf32: options.allow_tf32,
+            allow_unordered_sums: options.allow_unordered_sums,
         };
         let plan = Plan::new(program, self.target, preferences)?;
         let kernels = self.load_all(&plan.launches().collect::<Vec<_>>(), &Binary::restore(options.saved));

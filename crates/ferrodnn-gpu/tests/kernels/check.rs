@@ -33,7 +33,7 @@ pub fn against_interpreter(gpu: &Gpu, case: &Case, options: &CompileOptions) -> 
 
     let initial = initial_bytes(case);
     let got = run_on_gpu(gpu, &*executable, &initial).map_err(context)?;
-    if run_on_gpu(gpu, &*executable, &initial).map_err(context)? != got {
+    if !options.allow_unordered_sums && run_on_gpu(gpu, &*executable, &initial).map_err(context)? != got {
         return Err(context("two runs differ".into()));
     }
     let wanted = interpret(case, initial);

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use ferrodnn_gpu::{Error, Plan, Preferences, Source, TEMPLATES, Target};
 
-use crate::{cases, check};
+use crate::cases::{self, Case};
+use crate::check;
 
 const A100: Target = Target { capability: 80, multiprocessors: 108, shared_bytes: 163 << 10 };
 const T4: Target = Target { capability: 75, multiprocessors: 40, shared_bytes: 64 << 10 };
@@ -12,8 +13,9 @@ const T4: Target = Target { capability: 75, multiprocessors: 40, shared_bytes: 6
 /// Up to `most` different sources of each template that the random cases get on a card.
 pub fn sources(target: Target, most: usize) -> BTreeMap<String, Vec<Source>> {
     let mut families = BTreeMap::<_, Vec<_>>::new();
-    for case in cases::FAMILIES.iter().flat_map(|draw| (0..100).map(draw)) {
-        let Ok(plan) = Plan::new(&case.program, target, Preferences::default()) else { continue };
+    for (seed, case) in cases::FAMILIES.iter().flat_map(|draw| (0..100).map(draw).enumerate()) {
+        let preferences = Preferences { allow_unordered_sums: seed % 2 == 0, ..Preferences::default() };
+        let Ok(plan) = Plan::new(&case.program, target, preferences) else { continue };
         for source in plan.sources() {
             let family = families.entry(source.name.clone()).or_default();
             if family.len() < most && !family.contains(source) {
@@ -24,10 +26,12 @@ pub fn sources(target: Target, most: usize) -> BTreeMap<String, Vec<Source>> {
     families
 }
 
-fn tf32_product() -> Source {
-    let preferences = Preferences { allow_tf32: true, ..Preferences::default() };
-    let mut plans = (0..).map(|seed| Plan::new(&cases::matmul(seed).program, A100, preferences).unwrap());
-    plans.find(|plan| plan.methods()[0].contains("TF32")).unwrap().sources().next().unwrap().clone()
+/// The sources of the first case that uses a method which has to be allowed.
+fn opted_in(draw: fn(u64) -> Case, target: Target, method: &str) -> Vec<(Source, Target)> {
+    let preferences = Preferences { allow_tf32: true, allow_unordered_sums: true, ..Preferences::default() };
+    let mut plans = (0..).map(|seed| Plan::new(&draw(seed).program, target, preferences).unwrap());
+    let plan = plans.find(|plan| plan.methods().concat().contains(method)).unwrap();
+    plan.sources().map(|source| (source.clone(), target)).collect()
 }
 
 #[test]
@@ -41,8 +45,9 @@ fn the_random_cases_reach_every_template() {
 #[test]
 fn every_family_compiles_for_sm_75_sm_80_and_sm_90a() {
     let each = |target: Target, most| sources(target, most).into_values().flatten().map(move |source| (source, target));
-    let all: Vec<_> =
-        each(Target::H100, 2).chain(each(A100, 1)).chain(each(T4, 1)).chain([(tf32_product(), A100)]).collect();
+    let mut all: Vec<_> = each(Target::H100, 2).chain(each(A100, 1)).chain(each(T4, 1)).collect();
+    all.extend(opted_in(cases::matmul, A100, "TF32"));
+    all.extend(opted_in(cases::attention, Target::H100, "unordered"));
     if let Err(missing @ Error::NoCompiler(_)) = all[0].0.compile(&all[0].1) {
         return crate::skip(&missing);
     }

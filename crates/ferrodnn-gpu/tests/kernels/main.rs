@@ -10,7 +10,7 @@ mod planning;
 mod runtime;
 
 use cases::Case;
-use ferrodnn_gpu::Gpu;
+use ferrodnn_gpu::{Gpu, Plan, Preferences, Target};
 
 /// The first GPU. Without one the test says that it was skipped, or fails if `FERRODNN_DEVICE` asks for one.
 fn gpu() -> Option<Gpu> {
@@ -51,6 +51,29 @@ fn tf32_is_as_exact_as_half_whose_mantissa_it_shares() {
         let tolerance = check::tolerance([ferrodnn_ir::DataType::Half]);
         check::against_interpreter(&gpu, &Case { tolerance, ..case }, &options)
     });
+}
+
+#[test]
+fn unordered_sums_keep_the_gradients_of_attention() {
+    let Some(gpu) = gpu() else { return };
+    let cases = (0..200).map(cases::attention).filter(|case| has_unordered_sum(case, true));
+    check::in_parallel(cases.enumerate(), |(number, case)| {
+        let options =
+            ferrodnn_ir::CompileOptions { allow_unordered_sums: true, variant: number % 4, ..Default::default() };
+        check::against_interpreter(&gpu, &case, &options)
+    });
+}
+
+#[test]
+fn no_sum_is_unordered_unless_that_is_allowed() {
+    let count = |is_allowed| (0..200).filter(|&seed| has_unordered_sum(&cases::attention(seed), is_allowed)).count();
+    assert_eq!(count(false), 0);
+    assert!(count(true) >= 20);
+}
+
+fn has_unordered_sum(case: &Case, allow_unordered_sums: bool) -> bool {
+    let plan = Plan::new(&case.program, Target::H100, Preferences { allow_unordered_sums, ..Default::default() });
+    plan.unwrap().methods().iter().any(|method| method.contains("unordered"))
 }
 
 macro_rules! random_tests {

@@ -76,8 +76,12 @@ fn every_case_has_a_plan_on_every_card_at_every_rank() {
         } else {
             Target { capability, multiprocessors: 40, shared_bytes: 64 << 10 }
         };
-        let preferences =
-            Preferences { tile_rank: seed % 7, scratch_limit: (seed % 3 == 0).then_some(0), allow_tf32: seed % 2 == 0 };
+        let preferences = Preferences {
+            tile_rank: seed % 7,
+            scratch_limit: (seed % 3 == 0).then_some(0),
+            allow_tf32: seed % 2 == 0,
+            allow_unordered_sums: seed % 5 < 2,
+        };
         let plan = Plan::new(&case.program, target, preferences)
             .unwrap_or_else(|declined| panic!("{}: {declined}", case.name));
         assert_ne!(plan.sources().count(), 0, "{}", case.name);

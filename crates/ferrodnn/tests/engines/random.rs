@@ -3,6 +3,7 @@
 //! `FERRODNN_TEST_SEEDS=START..END` draws others. The graph of a failure is saved for `ferrodnn check` and `explain`.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
 use ferrodnn::internal::random_inputs;
 use ferrodnn::ops::SCHEMAS;
@@ -28,17 +29,25 @@ fn named(function: &str) -> &'static OpSchema {
     SCHEMAS.iter().find(|schema| schema.function == function).unwrap()
 }
 
+fn fault_of((name, graph): (String, Graph)) -> Option<String> {
+    let valid = graph.validate().unwrap_or_else(|why| panic!("{name}: {why}"));
+    let fault = disagreements(&valid, &random_inputs(&valid, 0).unwrap()).into_iter().next()?;
+    let path = format!("{}/{name}.json", env!("CARGO_TARGET_TMPDIR"));
+    let saved = std::fs::write(&path, graph.to_json_pretty().unwrap()).map_or(name, |()| path);
+    Some(format!("{saved} on {fault}"))
+}
+
+/// On a GPU most of the time goes to compiling, so every core takes graphs.
 #[track_caller]
-fn check_all(graphs: impl Iterator<Item = (String, Graph)>) {
-    let mut faults = Vec::new();
-    for (name, graph) in graphs.filter(|(_, graph)| runs_here(graph)) {
-        let valid = graph.validate().unwrap_or_else(|why| panic!("{name}: {why}"));
-        if let Some(fault) = disagreements(&valid, &random_inputs(&valid, 0).unwrap()).first() {
-            let path = format!("{}/{name}.json", env!("CARGO_TARGET_TMPDIR"));
-            let saved = std::fs::write(&path, graph.to_json_pretty().unwrap()).map_or(name, |()| path);
-            faults.push(format!("{saved} on {fault}"));
-        }
-    }
+fn check_all(graphs: impl Iterator<Item = (String, Graph)> + Send) {
+    let is_cpu = Device::from_env().unwrap() == Device::Cpu;
+    let threads = if is_cpu { 1 } else { std::thread::available_parallelism().unwrap().get() };
+    let graphs = Mutex::new(graphs.filter(|(_, graph)| runs_here(graph)));
+    let check = || std::iter::from_fn(|| graphs.lock().unwrap().next()).filter_map(fault_of).collect::<Vec<_>>();
+    let faults: Vec<_> = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(check)).collect();
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
     assert!(faults.is_empty(), "{} graphs fail:\n{}", faults.len(), faults.join("\n"));
 }
 

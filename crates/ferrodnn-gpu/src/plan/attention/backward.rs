@@ -1,9 +1,10 @@
 //! The backward pass: a sweep for the queries' gradient and one for the keys' and values', so that no sum is shared.
+//! Where sums may be unordered, Hopper needs only the second.
 
 use ferrodnn_ir::{Attention, AttentionPass, Sequence, View, packed_strides};
 
 use super::sweep::{Factors, Goal, Sweep, plain_scale};
-use super::{HEAD, ROW, add_sequence, hopper, new_kernel};
+use super::{COLUMN, HEAD, ROW, add_sequence, hopper, new_kernel};
 use crate::kernel::{Divisor, Grid, Kernel, Value};
 use crate::plan::{Planner, loops};
 
@@ -14,10 +15,15 @@ pub(super) fn plan(planner: &mut Planner, attention: &Attention) {
     let AttentionPass::Backward { o, d_o, stats, dq, dk, dv, d_mask } = &attention.pass else {
         unreachable!("this is the backward pass")
     };
-    let pairs = plan_pairs(planner, attention, [o, d_o, stats]);
     let factors = Factors::new(planner, attention, Some(d_o));
     let shares_heads = dk.view.dims[HEAD] == dv.view.dims[HEAD];
-    let goals: &[_] = match shares_heads && (!factors.is_for_hopper || hopper::holds_both_gradients(&factors)) {
+    let sums_both = shares_heads && (!factors.is_for_hopper || hopper::holds_both_gradients(&factors));
+    let may_share = planner.preferences.allow_unordered_sums && !planner.is_frugal;
+    let dq_sums = (may_share && sums_both && factors.is_for_hopper)
+        .then(|| per_query(planner, attention, hopper::padded_widths(&factors)[0]));
+    let pairs = plan_pairs(planner, attention, [o, d_o, stats], dq_sums.as_ref());
+    let goals: &[_] = match sums_both {
+        _ if dq_sums.is_some() => &[(Goal::AllGradients, Some(dk), Some(dv))],
         true => &[(Goal::Dq, Some(dq), None), (Goal::DkAndDv, Some(dk), Some(dv))],
         false => &[(Goal::Dq, Some(dq), None), (Goal::Dk, Some(dk), None), (Goal::Dv, None, Some(dv))],
     };
@@ -28,7 +34,15 @@ pub(super) fn plan(planner: &mut Planner, attention: &Attention) {
         let (mut kernel, grid, method) =
             Sweep::new(planner, attention, factors, goal, 1).describe(planner, "attention/backward");
         add_gradients(planner, &mut kernel, &pairs, [first, second]);
+        add_dq_sums(&mut kernel, dq_sums.as_ref());
         planner.launch(kernel, grid, method);
+    }
+    if dq_sums.is_some() {
+        let (mut kernel, grid, _) =
+            Sweep::new(planner, attention, &portable, Goal::Dq, 1).describe(planner, "attention/finish_dq");
+        add_gradients(planner, &mut kernel, &pairs, [Some(dq), None]);
+        add_dq_sums(&mut kernel, dq_sums.as_ref());
+        planner.launch(kernel, Grid { shared_bytes: 0, ..grid }, "rounding dq");
     }
     if let Some(d_mask) = d_mask {
         let sweep = Sweep::new(planner, attention, &portable, Goal::DMask, 1);
@@ -36,20 +50,37 @@ pub(super) fn plan(planner: &mut Planner, attention: &Attention) {
     }
 }
 
-/// Plans `attention/delta.cu`, and gives its `[B, H, padded queries, 2]` result.
-fn plan_pairs(planner: &mut Planner, attention: &Attention, [o, d_o, stats]: [&Sequence; 3]) -> View {
-    const THREADS_PER_ROW: usize = 8;
+/// A scratch tensor of `[B, H, padded queries, columns]`.
+fn per_query(planner: &mut Planner, attention: &Attention, columns: usize) -> View {
     let q = &attention.q.view.dims;
-    let dims = [q[0], q[HEAD], q[ROW].next_multiple_of(QUERY_UNIT), 2];
-    let pairs = planner.buffers.scratch(attention.precision.data_type(), &dims, &packed_strides(&dims));
+    let dims = [q[0], q[HEAD], q[ROW].next_multiple_of(QUERY_UNIT), columns];
+    planner.buffers.scratch(attention.precision.data_type(), &dims, &packed_strides(&dims))
+}
+
+/// Plans `attention/delta.cu`, which also clears the sums, and gives its result.
+fn plan_pairs(
+    planner: &mut Planner,
+    attention: &Attention,
+    [o, d_o, stats]: [&Sequence; 3],
+    dq_sums: Option<&View>,
+) -> View {
+    const THREADS_PER_ROW: usize = 8;
+    let pairs = per_query(planner, attention, 2);
     let mut kernel = new_kernel("attention/delta", attention);
+    add_dq_sums(&mut kernel, dq_sums);
     add_sequence(planner, &mut kernel, "o", o);
     add_sequence(planner, &mut kernel, "d_o", d_o);
-    kernel.field("forward_stats", stats).field("pairs", &pairs).field("heads", Divisor(dims[HEAD]));
-    kernel.field("padded_queries", Divisor(dims[ROW]));
+    kernel.field("forward_stats", stats).field("pairs", &pairs).field("heads", Divisor(pairs.dims[HEAD]));
+    kernel.field("padded_queries", Divisor(pairs.dims[ROW]));
     kernel.field("inverse_unit", Value::real(plain_scale(attention).map_or(1.0, f64::recip), attention.precision));
     planner.launch(kernel, Grid::covering(pairs.volume() / 2 * THREADS_PER_ROW, 256), "the rows' dot products");
     pairs
+}
+
+fn add_dq_sums(kernel: &mut Kernel, sums: Option<&View>) {
+    if let Some(sums) = sums {
+        kernel.field("dq_sums", sums).field("dq_columns", sums.dims[COLUMN]);
+    }
 }
 
 fn add_gradients(planner: &Planner, kernel: &mut Kernel, pairs: &View, gradients: [Option<&Sequence>; 2]) {

@@ -12,7 +12,8 @@ use crate::plan::repack::Boxed;
 const PANEL: usize = 64;
 const MOST_COLUMNS: usize = 256;
 const MOST_STAGES: usize = 8;
-const BARRIER_BYTES: usize = 256;
+/// Enough to keep the tiles after them aligned.
+const BARRIER_BYTES: usize = 1024;
 
 /// Marks the factors as Hopper's if its kernels can take them, after copying dense ones that need it.
 pub(super) fn prepare(planner: &mut Planner, factors: &mut Factors) {
@@ -35,7 +36,7 @@ pub(super) fn prepare(planner: &mut Planner, factors: &mut Factors) {
     }
 }
 
-fn padded_widths(factors: &Factors) -> [usize; 2] {
+pub(super) fn padded_widths(factors: &Factors) -> [usize; 2] {
     factors.widths().map(|width| width.next_multiple_of(PANEL))
 }
 
@@ -44,18 +45,23 @@ pub(super) fn holds_both_gradients(factors: &Factors) -> bool {
     padded_widths(factors).iter().sum::<usize>() <= MOST_COLUMNS
 }
 
+/// The two tiles and the fragments of `hopper/attention_dq.cuh`.
+fn exchange_bytes(goal: Goal, rows: usize, step: usize) -> usize {
+    if goal == Goal::AllGradients { 2 * 2 * rows * step + 4 * rows * PANEL } else { 0 }
+}
+
 /// The tiles whose sums fit the registers, and whose rings fit shared memory.
 pub(super) fn tiles(factors: &Factors, goal: Goal) -> Vec<Tile> {
     let [depth, width] = padded_widths(factors);
     let registers = |step: usize| match goal {
         Goal::Output | Goal::Dv => width / 2 + step * 3 / 4,
         Goal::Dq | Goal::Dk | Goal::DMask => depth / 2 + step,
-        Goal::DkAndDv => (depth + width) / 2 + step * 5 / 4 - 16,
+        Goal::DkAndDv | Goal::AllGradients => (depth + width) / 2 + step * 5 / 4 - 16,
     };
     let fits = |&(consumers, step): &(usize, usize)| {
         let owned = consumers * MMA_ROWS * if goal == Goal::Output { depth } else { depth + width };
         registers(step) <= if consumers == 3 { 128 } else { 192 }
-            && 2 * (owned + 3 * step * depth.max(width)) <= 208 << 10
+            && 2 * (owned + 3 * step * depth.max(width)) + exchange_bytes(goal, consumers * MMA_ROWS, step) <= 208 << 10
     };
     let shapes = [(3, 128), (2, 128), (3, 64), (2, 64), (1, 128), (1, 64)].into_iter().filter(fits);
     let shapes = shapes.filter(|&(consumers, _)| goal == Goal::Output || consumers < 3);
@@ -83,8 +89,9 @@ pub(super) fn define(planner: &Planner, kernel: &mut Kernel, sweep: &Sweep, unit
 
     let owned_bytes = 2 * tile.rows * if sides[0].len() == 1 { depth } else { depth + width };
     let stage_bytes = 2 * tile.step * depth.max(width) + if goal.owns_keys() { 1024 } else { 0 };
+    let other_bytes = BARRIER_BYTES + exchange_bytes(*goal, tile.rows, tile.step);
     let stages = |owned_stages| {
-        (planner.target.shared_bytes - BARRIER_BYTES).saturating_sub(owned_stages * owned_bytes) / stage_bytes
+        (planner.target.shared_bytes - other_bytes).saturating_sub(owned_stages * owned_bytes) / stage_bytes
     };
     let owned_stages = if stages(2) >= 4 { 2 } else { 1 };
     let (stages, consumers) = (stages(owned_stages).min(MOST_STAGES), tile.rows / MMA_ROWS);
@@ -105,6 +112,6 @@ pub(super) fn define(planner: &Planner, kernel: &mut Kernel, sweep: &Sweep, unit
         blocks: units.min(planner.target.multiprocessors),
         threads: (1 + consumers) * WARPGROUP,
         blocks_per_sm: 1,
-        shared_bytes: owned_stages * owned_bytes + stages * stage_bytes + BARRIER_BYTES,
+        shared_bytes: owned_stages * owned_bytes + stages * stage_bytes + other_bytes,
     }
 }

@@ -14,12 +14,14 @@ pub(super) enum Goal {
     Dk,
     Dv,
     DkAndDv,
+    /// With dq too, which all jobs add to.
+    AllGradients,
     DMask,
 }
 
 impl Goal {
     pub fn owns_keys(self) -> bool {
-        matches!(self, Self::Dk | Self::Dv | Self::DkAndDv)
+        matches!(self, Self::Dk | Self::Dv | Self::DkAndDv | Self::AllGradients)
     }
 }
 
@@ -115,7 +117,7 @@ impl<'a> Sweep<'a> {
     fn heads_per_job(&self) -> usize {
         match self.goal {
             Goal::Output | Goal::Dq | Goal::DMask => self.tile.pack,
-            Goal::Dk | Goal::DkAndDv => self.factors.group(&self.factors.k),
+            Goal::Dk | Goal::DkAndDv | Goal::AllGradients => self.factors.group(&self.factors.k),
             Goal::Dv => self.factors.group(&self.factors.v),
         }
     }
@@ -127,7 +129,7 @@ impl<'a> Sweep<'a> {
             Goal::DMask => 1,
             Goal::Output | Goal::Dv => width,
             Goal::Dq | Goal::Dk => depth,
-            Goal::DkAndDv => depth.max(width),
+            Goal::DkAndDv | Goal::AllGradients => depth.max(width),
         };
         columns.div_ceil(self.tile.width)
     }
@@ -188,7 +190,8 @@ impl<'a> Sweep<'a> {
         };
         let packing = if tile.pack > 1 { format!(", {} heads to a tile", tile.pack) } else { String::new() };
         let splitting = if tile.splits > 1 { format!(", the keys in {} parts", tile.splits) } else { String::new() };
-        let result = ["o", "dq", "dk", "dv", "dk and dv", "the mask's gradient"][*goal as usize];
+        let result =
+            ["o", "dq", "dk", "dv", "dk and dv", "dk, dv and an unordered dq", "the mask's gradient"][*goal as usize];
         (kernel, grid, format!("{result} by {unit} on {}x{} tiles{packing}{splitting}", tile.rows, tile.step))
     }
 
