@@ -60,10 +60,12 @@ impl<'a> Planner<'a> {
     /// The variants after the first, and their number.
     const CONTRARY: usize = 1;
     const SMALL_BLOCKS: usize = 2;
-    pub const VARIANTS: usize = 3;
+    const OTHER_FETCHING: usize = 3;
+    pub const VARIANTS: usize = 4;
 
     pub fn new(isa: Isa, core: Core, threads: &'a Arc<dyn Threads>, options: &'a CompileOptions<'a>) -> Self {
         let cache = if options.variant == Self::SMALL_BLOCKS { core.cache / 2 } else { core.cache };
+        let core = Core { shares_buffers: core.shares_buffers != (options.variant == Self::OTHER_FETCHING), ..core };
         let team = Team::new(threads, 0.0);
         Self { isa, options, cache, core, scratch: Layout::default(), threads, team, steps: Vec::new() }
     }

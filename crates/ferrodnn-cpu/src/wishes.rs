@@ -76,14 +76,9 @@ impl Wishes<'_> {
         let mut row = tile.buffer.wrapping_add(offset).cast_const();
         let per_row = (len + (row.addr() | if rows > 1 { pitch } else { 0 }) % CACHE_LINE).div_ceil(CACHE_LINE);
         let end = self.lines.len().min(self.end + rows * per_row);
-        // Rows are often a few lines long, which one flat loop suits best.
-        let mut along = 0;
-        for line in &mut self.lines[self.end..end] {
-            *line = row.wrapping_add(along * CACHE_LINE);
-            along += 1;
-            if along == per_row {
-                (row, along) = (row.wrapping_add(pitch), 0);
-            }
+        for lines in self.lines[self.end..end].chunks_mut(per_row) {
+            lines.iter_mut().enumerate().for_each(|(along, line)| *line = row.wrapping_add(along * CACHE_LINE));
+            row = row.wrapping_add(pitch);
         }
         self.end = end;
     }

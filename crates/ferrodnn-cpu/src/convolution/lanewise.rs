@@ -20,8 +20,11 @@ use crate::wishes::{Wishes, Wishlist};
 /// The channels that are staged at once: enough to read long runs of a pixel.
 const CHANNELS_PER_BLOCK: usize = 128;
 
+/// Taken one at a time, groups this narrow would use only half of each cache line.
+const WIDEST_GROUP: usize = 8;
+
 pub(super) fn suits<E: Cell>(planner: &Planner, geometry: &Geometry) -> bool {
-    geometry.groups > 1 && geometry.channels.max(geometry.features) <= E::kernels(planner.isa).lanes() / 2
+    geometry.groups > 1 && geometry.channels.max(geometry.features) <= WIDEST_GROUP.min(E::kernels(planner.isa).lanes())
 }
 
 pub(super) fn image_axes() -> Axes {

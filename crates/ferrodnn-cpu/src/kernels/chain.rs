@@ -10,7 +10,8 @@ use ferrodnn_ir::{Binary, Unary};
 
 use super::map::binary;
 use super::{Extent, Operand, vectorized};
-use crate::simd::{Simd, Vector, math, prefetch};
+use crate::scratch::CACHE_LINE;
+use crate::simd::{Four, InFours, Simd, Vector, math, prefetch};
 
 /// What a link does to the accumulator `a`, with its operands `x` and `y`. Booleans are 0 and 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -220,12 +221,19 @@ unsafe fn follow_block<S: Simd, const N: usize, const ROWS: usize>(
         update!(|_, x = first| x);
         for &operand in chain.upcoming {
             let (at, _) = locate!(operand);
-            unrolled!(|v| prefetch(at(v)));
+            unrolled!(|v| if (v % per_row * size_of::<S::Vector>()).is_multiple_of(CACHE_LINE) {
+                prefetch(at(v))
+            });
         }
         for &Link { action, operands: [i, j], then } in chain.links {
             match action {
                 Action::Keep => {}
                 Action::Load => update!(|_, x = i| x),
+                Action::Unary(function) if const { N == 1 } => {
+                    let mut vectors = [a[0]; 4];
+                    apply(s, function, &mut vectors);
+                    a[0] = vectors[0];
+                }
                 Action::Unary(function) => {
                     let mut vectors = [zero; N];
                     unrolled!(|v| vectors[v] = a[v]);
@@ -289,13 +297,15 @@ unsafe fn follow_block<S: Simd, const N: usize, const ROWS: usize>(
     }
 }
 
-/// These are too long to unroll in every shape of block, and long enough to hide the trip through memory.
+/// Takes a multiple of four vectors. The functions are too long to unroll in every shape of block, and long enough to hide the trip through memory.
 #[inline(never)]
 fn apply<S: Simd>(s: S, function: Unary, vectors: &mut [S::Vector]) {
     macro_rules! one_loop_each {
         ($($name:ident)*) => {
             match function {
-                $(Unary::$name => vectorized!(s, for vector in vectors { *vector = math::unary(s, Unary::$name, *vector) }),)*
+                $(Unary::$name => vectorized!(s, for four in vectors.as_chunks_mut().0 {
+                    *four = math::unary(InFours(s), Unary::$name, Four(*four)).0
+                }),)*
             }
         };
     }

@@ -5,7 +5,7 @@
 //! taps on adjacent pixels; where that is more than 1 the convolution's stride is 1, and a load serves several taps.
 
 use super::{Tile, vectorized};
-use crate::simd::{Simd, Vector, prefetch};
+use crate::simd::{Shuffle, Simd, Vector, prefetch};
 use crate::wishes::Line;
 
 /// The lengths of run that there are kernels for.

@@ -4,6 +4,7 @@
 
 mod chain;
 mod depthwise;
+mod dots;
 mod fold;
 mod lanewise;
 mod map;
@@ -16,6 +17,7 @@ mod winograd;
 
 pub(crate) use chain::{Action, Chain, FIRST_LOCAL, LOCALS, Link, Then};
 pub(crate) use depthwise::{Depthwise, Tap};
+pub(crate) use dots::Dots;
 pub(crate) use fold::{Along, Fold};
 pub(crate) use lanewise::{Lanewise, RUN_LENS};
 pub(crate) use map::{Function, Operand, cell, scalar};
@@ -125,6 +127,8 @@ pub(crate) trait Kernels<E>: Send + Sync {
     unsafe fn fold(&self, fold: &Fold<E>, terms: Operand<E>, extent: Extent);
     /// A matrix product.
     unsafe fn multiply(&self, panels: &Panels<E>, wishes: &mut Wishes);
+    /// A matrix product of a few rows, whose right factor is transposed.
+    unsafe fn add_dots(&self, job: &Dots<E>, extent: Extent);
     /// A convolution in which every lane is a channel of its own.
     unsafe fn convolve_lanes(&self, job: &Lanewise<E>);
     /// The gradient of its filter.
@@ -183,6 +187,7 @@ impl<S: Simd> Kernels<S::Cell> for S {
         follow(chain: &Chain<S::Cell>, extent: Extent) => chain::run;
         fold(fold: &Fold<S::Cell>, terms: Operand<S::Cell>, extent: Extent) => fold::run;
         multiply(panels: &Panels<S::Cell>, wishes: &mut Wishes) => product::run;
+        add_dots(job: &Dots<S::Cell>, extent: Extent) => dots::run;
         convolve_lanes(job: &Lanewise<S::Cell>) => lanewise::convolve;
         correlate_lanes(job: &Lanewise<S::Cell>) => lanewise::correlate;
         convolve_depthwise(job: &Depthwise<S::Cell>, extent: Extent) => depthwise::run;

@@ -3,7 +3,8 @@
 //! With queries on the lanes, nothing is ever combined across a vector. Every tile here is whole vectors wide.
 
 use super::{Tile, vectorized};
-use crate::simd::{Simd, Vector, math};
+use crate::simd::math::flushed_exp;
+use crate::simd::{InFours, Simd, Vector, four};
 
 /// Turns more scores into `exp(score − max)`, and brings what was summed under the old maximum to the new one.
 #[derive(Clone, Copy)]
@@ -29,13 +30,6 @@ pub(crate) struct ScoreGradients<E> {
     pub state: Tile<E>,
 }
 
-/// `exp(x)`, but 0 where that is under 2⁻¹⁰⁰: products with subnormal numbers are slow on many processors.
-#[inline(always)]
-fn weight<S: Simd>(s: S, x: S::Vector) -> S::Vector {
-    let least = s.constant(-69.0);
-    S::Vector::select(x.lt(least), s.constant(0.0), math::exp(s, least.max_or(x)))
-}
-
 /// What to subtract from the scores of a query, which may have seen nothing but −∞.
 #[inline(always)]
 fn shift<S: Simd>(s: S, max: S::Vector) -> S::Vector {
@@ -56,12 +50,17 @@ pub(super) unsafe fn exponentiate<S: Simd>(s: S, job: &Exponentials<S::Cell>) {
             }
             let max = maxima[0].max_or(maxima[1]);
             let (shift, mut sum) = (shift(s, max), s.constant(0.0));
-            for key in 0..keys {
-                let weight = weight(s, s.load(scores.at(key, col)) - shift);
+            for key in (0..keys / 4).map(|four| 4 * four) {
+                let [a, b, c, d] = flushed_exp(InFours(s), four!(|i| s.load(scores.at(key + i, col)) - shift)).0;
+                four!(|i| s.store(scores.at(key + i, col), [a, b, c, d][i]));
+                sum = sum + ((a + b) + (c + d));
+            }
+            for key in keys / 4 * 4..keys {
+                let weight = flushed_exp(s, s.load(scores.at(key, col)) - shift);
                 s.store(scores.at(key, col), weight);
                 sum = sum + weight;
             }
-            let rescale = weight(s, old_max - shift);
+            let rescale = flushed_exp(s, old_max - shift);
             s.store(state.at(0, col), max);
             s.store(state.at(1, col), s.load(state.at(1, col)).mul_add(rescale, sum));
             for feature in 0..features {
@@ -77,10 +76,13 @@ pub(super) unsafe fn differentiate<S: Simd>(s: S, job: &ScoreGradients<S::Cell>)
     vectorized!(s, unsafe {
         for col in (0..vectors).map(|vector| vector * S::LANES) {
             let (shift, delta) = (shift(s, s.load(state.at(0, col))), s.load(state.at(1, col)));
-            for key in 0..keys {
-                let probability = weight(s, s.load(scores.at(key, col)) - shift);
-                s.store(scores.at(key, col), probability);
-                s.store(gradients.at(key, col), probability * (s.load(gradients.at(key, col)) - delta));
+            for first in (0..keys).step_by(4) {
+                // The last key stands in for those that are missing, and gets the same results again.
+                let key = four!(|i| (first + i).min(keys - 1)).0;
+                let probabilities = flushed_exp(InFours(s), four!(|i| s.load(scores.at(key[i], col)) - shift));
+                let results = probabilities * four!(|i| s.load(gradients.at(key[i], col)) - delta);
+                four!(|i| s.store(scores.at(key[i], col), probabilities.0[i]));
+                four!(|i| s.store(gradients.at(key[i], col), results.0[i]));
             }
         }
     })

@@ -36,7 +36,7 @@ pub(crate) trait Left<E>: Send + Sync + 'static {
     unsafe fn wish(&self, frame: Frame, batch: usize, rows: Range<usize>, depth: Range<usize>, wishes: &mut Wishes);
 }
 
-/// A matrix. Unless its rows can be used where they are, it is copied in the order in which it lies.
+/// A matrix, which is copied unless its rows can be used where they are.
 pub(super) struct Matrix<E: 'static> {
     reader: Surface<E>,
     is_column_major: bool,
@@ -47,7 +47,7 @@ pub(super) struct Matrix<E: 'static> {
 
 impl<E: Cell> Matrix<E> {
     pub fn new(planner: &mut Planner, formula: &Formula, axes: &Axes, blocking: &Blocking) -> Self {
-        let is_column_major = Self::is_column_major(formula, axes);
+        let is_column_major = Self::is_column_major(planner, formula, axes);
         let reader = Surface::reader(planner, formula, &if is_column_major { axes.transposed() } else { axes.clone() });
         let (rows, depth) = (blocking.rows.size, blocking.depth.size);
         let (lines, pitch) = match is_column_major {
@@ -63,8 +63,13 @@ impl<E: Cell> Matrix<E> {
         }
     }
 
-    pub fn is_column_major(formula: &Formula, axes: &Axes) -> bool {
-        formula.step(&axes.rows) == Some(1) && formula.step(&axes.cols).is_some_and(|step| step != 1)
+    /// Such strips must be shallow to fit the first-level cache, which only pays if they are fetched ahead. Otherwise
+    /// rows are transposed as they are copied, unless they are too few for that.
+    pub fn is_column_major(planner: &Planner, formula: &Formula, axes: &Axes) -> bool {
+        let [_, rows, _] = axes.sizes(&formula.dims);
+        (planner.core.fetches_factors() || rows < 16)
+            && formula.step(&axes.rows) == Some(1)
+            && formula.step(&axes.cols).is_some_and(|step| step != 1)
     }
 }
 

@@ -3,6 +3,7 @@
 use ferrodnn_ir::View;
 
 use super::left::Matrix;
+use super::thin::Thin;
 use super::{Blocking, Epilogue, Line, Nest, Problem, Right};
 use crate::kernels::Multiplier;
 use crate::simd::Cell;
@@ -35,6 +36,11 @@ pub(crate) fn moving_cost(formula: &Formula, cols: &[usize], rows: &[usize]) -> 
 }
 
 impl Side {
+    /// The numbers of matrices, of their rows, and of terms.
+    pub(super) fn sizes(&self) -> [usize; 3] {
+        self.axes.sizes(&self.formulas[0].dims)
+    }
+
     fn paired(&self) -> Option<Self> {
         let axis = *self.axes.cols.iter().rfind(|&&axis| self.formulas[0].dims[axis] > 1)?;
         let formulas = self.formulas.iter().map(|formula| formula.paired(axis)).collect::<Option<_>>()?;
@@ -44,6 +50,10 @@ impl Side {
 
 impl Matrices<'_> {
     pub fn plan<E: Cell>(mut self, planner: &mut Planner) {
+        let mut ways = [self.clone(), self.clone().transposed()].map(Self::folded).into_iter();
+        if let Some(way) = ways.find(|way| Thin::<E>::suits(planner, way)) {
+            return Thin::<E>::plan(planner, &way);
+        }
         let mut multiplier = Multiplier::<E>::new(planner.isa);
         if let Some(of_pairs) = Multiplier::of_pairs(planner.isa)
             && let Some(sides) = self.left.paired().zip(self.right.paired())
@@ -111,15 +121,14 @@ impl Matrices<'_> {
     fn problem<E: Cell>(&self, planner: &Planner) -> Problem {
         let Self { left, right, epilogue } = self;
         let (a, b) = (&left.formulas[0], &right.formulas[0]);
-        let ([batch, rows, depth], [_, cols, _]) = (left.axes.sizes(&a.dims), right.axes.sizes(&b.dims));
+        let ([batch, rows, depth], [_, cols, _]) = (left.sizes(), right.sizes());
+        let is_column_major = Matrix::<E>::is_column_major(planner, a, &left.axes);
         let staging = match a.as_view() {
             Some(view) if view.data_type == E::TYPE && a.step(&left.axes.cols) == Some(1) => 0.1,
-            _ if Matrix::<E>::is_column_major(a, &left.axes) => 0.1 + moving_cost(a, &left.axes.rows, &left.axes.cols),
+            _ if is_column_major => 0.1 + moving_cost(a, &left.axes.rows, &left.axes.cols),
             _ => moving_cost(a, &left.axes.cols, &left.axes.rows),
         };
         let (packing, deepest) = Right::<E>::terms(planner, b, &right.axes.transposed(), rows);
-        // A strip that fits the first-level cache leaves more to copy, which only pays if that is fetched ahead.
-        let deepest_strip = if planner.core.fetches_factors() { 256 } else { 512 };
         let stored = Formula::of(&epilogue.body.stores[0].view);
         Problem {
             batch,
@@ -127,8 +136,8 @@ impl Matrices<'_> {
             cols,
             depth: Line::Plain(depth),
             products: left.formulas.len(),
-            tallest: if Matrix::<E>::is_column_major(a, &left.axes) { 48 } else { 96 },
-            deepest: deepest.or(Matrix::<E>::is_column_major(a, &left.axes).then_some(deepest_strip)),
+            tallest: if is_column_major { 48 } else { 96 },
+            deepest: deepest.or(is_column_major.then_some(256)),
             spread: 1.0,
             staging,
             packing,

@@ -11,6 +11,7 @@ mod nest;
 mod results;
 mod right;
 mod routed;
+mod thin;
 
 use ferrodnn_ir::{Contract, Factor, Product, View};
 

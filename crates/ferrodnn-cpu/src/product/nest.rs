@@ -15,8 +15,8 @@ use crate::wishes::{Wishes, Wishlist};
 
 /// The sums in a strip: the epilogue should find them in the first-level cache.
 const STRIP_CELLS: usize = 4096;
-/// A multiple of the height of every whole register tile.
-const STRIP_UNIT: usize = 24;
+/// A multiple of the height of every whole register tile, and enough of those to pay for starting on a panel.
+const STRIP_UNIT: usize = 48;
 
 pub(crate) struct Nest<E: 'static, L> {
     title: &'static str,

@@ -42,6 +42,7 @@ pub(crate) struct Right<E: 'static> {
     lanes: usize,
     /// The rows that are copied to one panel before going on to the next.
     rows_at_once: usize,
+    is_fetched: bool,
     home: Home<E>,
 }
 
@@ -65,10 +66,13 @@ impl<E: Cell> Right<E> {
     /// The pitch of the tensor, if it is best used where it is.
     fn pitch_in_place(planner: &Planner, formula: &Formula, axes: &Axes, left_rows: usize) -> Option<usize> {
         let [.., cols] = axes.sizes(&formula.dims);
-        let holds_vectors = formula.as_view()?.data_type == E::TYPE
-            && formula.step(&axes.cols) == Some(1)
-            && cols % E::kernels(planner.isa).lanes() == 0;
-        formula.step(&axes.rows).filter(|&pitch| holds_vectors && (pitch <= COMPACT_PITCH || left_rows <= FEW_ROWS))
+        let holds_cells = formula.as_view()?.data_type == E::TYPE && formula.step(&axes.cols) == Some(1);
+        let suits = |&pitch: &usize| match cols % E::kernels(planner.isa).lanes() {
+            0 => pitch <= COMPACT_PITCH || left_rows <= FEW_ROWS,
+            // The last vector of a row then ends in the next one.
+            _ => pitch == cols && pitch > COMPACT_PITCH && left_rows <= FEW_ROWS,
+        };
+        formula.step(&axes.rows).filter(|pitch| holds_cells && suits(pitch))
     }
 
     pub fn new(planner: &mut Planner, formula: &Formula, axes: &Axes, blocking: &Blocking) -> Self {
@@ -84,7 +88,17 @@ impl<E: Cell> Right<E> {
         let rows_at_once =
             if formula.step(&axes.cols) == Some(1) && cols.size > panel { 2 * STREAMS } else { depth.most() };
         let (reader, lanes) = (Surface::reader(planner, formula, axes), E::kernels(planner.isa).lanes());
-        Self { reader, batch, cols, depth, panel, lanes, rows_at_once, home }
+        Self {
+            reader,
+            batch,
+            cols,
+            depth,
+            panel,
+            lanes,
+            rows_at_once,
+            is_fetched: planner.core.fetches_factors(),
+            home,
+        }
     }
 
     /// # Safety
@@ -123,10 +137,12 @@ impl<E: Cell> Right<E> {
             Home::Scratch { block, may_stay } => {
                 let cols = self.cols.piece(cols);
                 let whole = if depth.len() == self.depth.len { 0..self.depth.total() } else { depth.clone() };
-                let can_stay = *may_stay && whole.len() == depth.len() * self.depth.repeats;
+                let read = whole.start..whole.end + usize::from(!cols.len().is_multiple_of(self.lanes));
+                let can_stay =
+                    *may_stay && whole.len() == depth.len() * self.depth.repeats && read.end <= self.depth.total();
                 // SAFETY: the region is this thread's, and has room for any block.
                 unsafe {
-                    match can_stay.then(|| self.reader.whole_in_place(frame, batch, &whole, cols.start)).flatten() {
+                    match can_stay.then(|| self.reader.whole_in_place(frame, batch, &read, cols.start)).flatten() {
                         Some(first) => Block { first, spacing: self.panel },
                         None => self.pack(frame, batch, cols, depth, frame.at(block)),
                     }
@@ -144,6 +160,9 @@ impl<E: Cell> Right<E> {
         depth: Range<usize>,
         wishes: &mut Wishes,
     ) {
+        if !self.is_fetched {
+            return;
+        }
         let rows = depth.len() * self.depth.repeats;
         // SAFETY: the caller's promise is passed on.
         unsafe {

@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Simd, Vector, intrinsics, operators};
+use super::{Shuffle, Simd, Vector, intrinsics, operators};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2(());
@@ -116,8 +116,8 @@ operators!(F32x8: Add::add = _mm256_add_ps, Sub::sub = _mm256_sub_ps, Mul::mul =
 
 impl F32x8 {
     intrinsics! {
-        fn times_power_of_two(self, power: __m256i) -> Self {
-            self * Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_add_epi32(power, _mm256_set1_epi32(127)))))
+        fn two_to_the(power: __m256i) -> Self {
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_add_epi32(power, _mm256_set1_epi32(127)))))
         }
     }
 }
@@ -139,17 +139,23 @@ impl Vector for F32x8 {
         fn le(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0) }
         fn eq(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0) }
         fn select(mask: __m256, then: Self, otherwise: Self) -> Self { Self(_mm256_blendv_ps(otherwise.0, then.0, mask)) }
-        fn permute(self, lanes: Self) -> Self { Self(_mm256_permutevar8x32_ps(self.0, _mm256_cvtps_epi32(lanes.0))) }
         fn scale(self, power: Self) -> Self {{
             // In two steps, because the result may be subnormal or infinite although each factor is normal.
             let power = _mm256_cvtps_epi32(power.0);
             let half = _mm256_srai_epi32::<1>(power);
-            self.times_power_of_two(half).times_power_of_two(_mm256_sub_epi32(power, half))
+            self * Self::two_to_the(half) * Self::two_to_the(_mm256_sub_epi32(power, half))
         }}
+        fn power_of_two(self) -> Self { Self::two_to_the(_mm256_cvtps_epi32(self.0)) }
         fn exponent(self) -> Self {{
             let biased = _mm256_srli_epi32::<23>(_mm256_castps_si256(self.0));
             Self(_mm256_cvtepi32_ps(_mm256_sub_epi32(biased, _mm256_set1_epi32(127))))
         }}
+    }
+}
+
+impl Shuffle for F32x8 {
+    intrinsics! {
+        fn permute(self, lanes: Self) -> Self { Self(_mm256_permutevar8x32_ps(self.0, _mm256_cvtps_epi32(lanes.0))) }
         fn interleave(self, other: Self) -> (Self, Self) {{
             let (low, high) = (_mm256_unpacklo_ps(self.0, other.0), _mm256_unpackhi_ps(self.0, other.0));
             (Self(_mm256_permute2f128_ps::<0x20>(low, high)), Self(_mm256_permute2f128_ps::<0x31>(low, high)))

@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Simd, Vector, intrinsics, operators};
+use super::{Shuffle, Simd, Vector, intrinsics, operators};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx512(());
@@ -125,11 +125,17 @@ impl Vector for F32x16 {
         fn abs(self) -> Self { Self(_mm512_abs_ps(self.0)) }
         fn flip_sign(self, sign: Self) -> Self { Self(_mm512_xor_ps(self.0, _mm512_and_ps(sign.0, _mm512_set1_ps(-0.0)))) }
         fn scale(self, power: Self) -> Self { Self(_mm512_scalef_ps(self.0, power.0)) }
+        fn power_of_two(self) -> Self { Self(_mm512_scalef_ps(_mm512_set1_ps(1.0), self.0)) }
         fn exponent(self) -> Self { Self(_mm512_getexp_ps(self.0)) }
         fn lt(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }
         fn le(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0) }
         fn eq(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) }
         fn select(mask: __mmask16, then: Self, otherwise: Self) -> Self { Self(_mm512_mask_blend_ps(mask, otherwise.0, then.0)) }
+    }
+}
+
+impl Shuffle for F32x16 {
+    intrinsics! {
         fn permute(self, lanes: Self) -> Self { Self(_mm512_permutexvar_ps(_mm512_cvtps_epi32(lanes.0), self.0)) }
         fn interleave(self, other: Self) -> (Self, Self) {{
             let [low, high] = transmute::<[[i32; 16]; 2], [__m512i; 2]>(INTERLEAVED);

@@ -9,6 +9,34 @@ use ferrodnn_ir::{Scalar, Unary};
 
 use super::{Cell, Simd, Vector};
 
+/// What the functions need besides their argument: that of an instruction set's vectors, or of [several](super::InFours).
+pub(crate) trait Arithmetic: Copy {
+    type Cell: Cell;
+    type Vector: Vector;
+
+    fn constant(self, value: f64) -> Self::Vector;
+    /// A scalar function of each lane.
+    fn each_lane(self, value: Self::Vector, function: impl Fn(Self::Cell) -> Self::Cell) -> Self::Vector;
+}
+
+impl<S: Simd> Arithmetic for S {
+    type Cell = S::Cell;
+    type Vector = S::Vector;
+
+    #[inline(always)]
+    fn constant(self, value: f64) -> S::Vector {
+        Simd::constant(self, value)
+    }
+
+    #[inline(always)]
+    fn each_lane(self, value: S::Vector, function: impl Fn(S::Cell) -> S::Cell) -> S::Vector {
+        let mut lanes = self.lanes(value);
+        lanes[..S::LANES].iter_mut().for_each(|lane| *lane = function(*lane));
+        // SAFETY: the array has room for any vector.
+        unsafe { self.load(lanes.as_ptr()) }
+    }
+}
+
 /// The greatest relative error of a function in `f32`, in units of 2⁻²³.
 #[cfg(test)]
 pub(crate) fn error_bound(function: Unary) -> f64 {
@@ -22,7 +50,7 @@ pub(crate) fn error_bound(function: Unary) -> f64 {
 
 /// Any function of the vocabulary; booleans are 0 and 1.
 #[inline(always)]
-pub(crate) fn unary<S: Simd>(s: S, function: Unary, x: S::Vector) -> S::Vector {
+pub(crate) fn unary<S: Arithmetic>(s: S, function: Unary, x: S::Vector) -> S::Vector {
     let one = s.constant(1.0);
     match function {
         Unary::Not => one - x,
@@ -73,7 +101,7 @@ pub(crate) fn unary<S: Simd>(s: S, function: Unary, x: S::Vector) -> S::Vector {
 }
 
 #[inline(always)]
-pub(crate) fn exp<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+fn exp<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
     if S::Cell::IS_DOUBLE {
         return by_library(s, Unary::Exp, x);
     }
@@ -81,20 +109,33 @@ pub(crate) fn exp<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     (s.constant(1.0) + exp_m1_near_zero(s, rest)).scale(power)
 }
 
+/// `exp(x)`, but 0 where that is under 2⁻¹⁰⁰: products with subnormal numbers are slow on many processors.
 #[inline(always)]
-fn by_library<S: Simd>(s: S, function: Unary, x: S::Vector) -> S::Vector {
+pub(crate) fn flushed_exp<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
+    let value = if S::Cell::IS_DOUBLE {
+        exp(s, x)
+    } else {
+        // Half the power is always normal, and doubling overflows where it should.
+        let (power, rest) = split_at_powers_of_two(s, clamp(s, x, -69.0, 88.9));
+        exp_m1_near_zero(s, rest).mul_add(s.constant(2.0), s.constant(2.0)) * (power - s.constant(1.0)).power_of_two()
+    };
+    S::Vector::select(x.lt(s.constant(-69.0)), s.constant(0.0), value)
+}
+
+#[inline(always)]
+fn by_library<S: Arithmetic>(s: S, function: Unary, x: S::Vector) -> S::Vector {
     s.each_lane(x, |x| S::Cell::from_f64(function.apply(Scalar::Float(x.to_f64())).as_f64()))
 }
 
 /// Keeps NaN.
 #[inline(always)]
-fn clamp<S: Simd>(s: S, x: S::Vector, least: f64, greatest: f64) -> S::Vector {
+fn clamp<S: Arithmetic>(s: S, x: S::Vector, least: f64, greatest: f64) -> S::Vector {
     s.constant(greatest).min_or(s.constant(least).max_or(x))
 }
 
 /// The highest coefficient comes first.
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(s: S, x: S::Vector, coefficients: [f64; N]) -> S::Vector {
+fn polynomial<S: Arithmetic, const N: usize>(s: S, x: S::Vector, coefficients: [f64; N]) -> S::Vector {
     let mut sum = s.constant(coefficients[0]);
     for &coefficient in &coefficients[1..] {
         sum = sum.mul_add(x, s.constant(coefficient));
@@ -107,7 +148,7 @@ const LN_2_HIGH: f64 = 355.0 / 512.0;
 
 /// `(n, r)` with `x = n ln 2 + r` and `|r| ≤ ½ ln 2`.
 #[inline(always)]
-fn split_at_powers_of_two<S: Simd>(s: S, x: S::Vector) -> (S::Vector, S::Vector) {
+fn split_at_powers_of_two<S: Arithmetic>(s: S, x: S::Vector) -> (S::Vector, S::Vector) {
     // Adding this leaves no room for a fraction.
     let rounder = s.constant(1.5 * 8_388_608.0);
     let power = x.mul_add(s.constant(LOG2_E), rounder) - rounder;
@@ -116,20 +157,20 @@ fn split_at_powers_of_two<S: Simd>(s: S, x: S::Vector) -> (S::Vector, S::Vector)
 
 /// A minimax fit for `|x| ≤ ½ ln 2`.
 #[inline(always)]
-fn exp_m1_near_zero<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+fn exp_m1_near_zero<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
     polynomial(s, x, [0.0013882532, 0.008366523, 0.0416672, 0.16666543, 0.49999997]).mul_add(x * x, x)
 }
 
 /// For `|x| ≤ 20`.
 #[inline(always)]
-fn exp_m1<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+fn exp_m1<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
     let (power, rest) = split_at_powers_of_two(s, x);
-    let scale = s.constant(1.0).scale(power);
+    let scale = power.power_of_two();
     exp_m1_near_zero(s, rest).mul_add(scale, scale - s.constant(1.0))
 }
 
 #[inline(always)]
-fn log<S: Simd>(s: S, x: S::Vector) -> S::Vector {
+fn log<S: Arithmetic>(s: S, x: S::Vector) -> S::Vector {
     let (zero, one) = (s.constant(0.0), s.constant(1.0));
     let lift = S::Vector::select(x.lt(s.constant(f32::MIN_POSITIVE.into())), s.constant(24.0), zero);
     let normal = x.scale(lift);

@@ -8,6 +8,7 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod cell;
+mod four;
 pub(crate) mod math;
 mod portable;
 
@@ -18,7 +19,11 @@ pub(crate) use {
     avx2::Avx2,
     avx512::{Avx512, Bfloat16Products},
 };
-pub(crate) use {cell::Cell, portable::Portable};
+pub(crate) use {
+    cell::Cell,
+    four::{Four, InFours, four},
+    portable::Portable,
+};
 
 /// The most lanes in any vector.
 pub(crate) const MOST_LANES: usize = 16;
@@ -29,7 +34,7 @@ pub(crate) const MOST_LANES: usize = 16;
 /// unsafe because that many elements must be there; no alignment is needed.
 pub(crate) trait Simd: Copy + Send + Sync + 'static {
     type Cell: Cell;
-    type Vector: Vector;
+    type Vector: Vector + Shuffle;
     const LANES: usize;
     const REGISTERS: usize;
 
@@ -76,15 +81,6 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
         // SAFETY: the array has room for any vector.
         unsafe { self.store(lanes.as_mut_ptr(), value) };
         lanes
-    }
-
-    /// A scalar function of each lane.
-    #[inline(always)]
-    fn each_lane(self, value: Self::Vector, function: impl Fn(Self::Cell) -> Self::Cell) -> Self::Vector {
-        let mut lanes = self.lanes(value);
-        lanes[..Self::LANES].iter_mut().for_each(|lane| *lane = function(*lane));
-        // SAFETY: the array has room for any vector.
-        unsafe { self.load(lanes.as_ptr()) }
     }
 
     /// Transposes the square in the first [`LANES`](Self::LANES) vectors, by perfect shuffles.
@@ -136,16 +132,14 @@ pub(crate) trait Vector:
     fn flip_sign(self, sign: Self) -> Self;
     /// `self × 2^power`, for an integral power from −252 to 252.
     fn scale(self, power: Self) -> Self;
+    /// `2^self`, for an integral value from −126 to 127.
+    fn power_of_two(self) -> Self;
     /// `floor(log₂ self)` of a positive normal number.
     fn exponent(self) -> Self;
     fn lt(self, other: Self) -> Self::Mask;
     fn le(self, other: Self) -> Self::Mask;
     fn eq(self, other: Self) -> Self::Mask;
     fn select(mask: Self::Mask, then: Self, otherwise: Self) -> Self;
-    /// The first halves of the two, lane by lane in turn, and the second halves.
-    fn interleave(self, other: Self) -> (Self, Self);
-    /// The lanes that the integral values in `lanes` name.
-    fn permute(self, lanes: Self) -> Self;
 
     /// The lesser, or NaN if either is.
     #[inline(always)]
@@ -158,6 +152,14 @@ pub(crate) trait Vector:
     fn max(self, other: Self) -> Self {
         Self::select(self.eq(self), self.max_or(other), self)
     }
+}
+
+/// Moving lanes.
+pub(crate) trait Shuffle: Sized {
+    /// The first halves of the two, lane by lane in turn, and the second halves.
+    fn interleave(self, other: Self) -> (Self, Self);
+    /// The lanes that the integral values in `lanes` name.
+    fn permute(self, lanes: Self) -> Self;
 }
 
 /// Defines methods that are one expression of intrinsics, on a type whose values prove that the processor has them.

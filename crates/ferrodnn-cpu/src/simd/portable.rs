@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use ferrodnn_ir::{DataType, Scalar};
 use half::{bf16, f16};
 
-use super::{Cell, Simd, Vector};
+use super::{Cell, Shuffle, Simd, Vector};
 
 const LANES: usize = 4;
 
@@ -137,11 +137,11 @@ impl<E: Cell> Vector for Array<E> {
         fn ceil(self) -> Self { self.in_f64(f64::ceil) }
         fn round(self) -> Self { self.in_f64(f64::round_ties_even) }
         fn abs(self) -> Self { self.in_f64(f64::abs) }
+        fn power_of_two(self) -> Self { Self([E::from_f64(1.0); LANES]).scale(self) }
         fn exponent(self) -> Self { self.in_f64(|x| f64::from((x.to_bits() >> 52) as i32 - 1023)) }
         fn lt(self, other: Self) -> Self::Mask { self.zip(other, |a, b| a < b) }
         fn le(self, other: Self) -> Self::Mask { self.zip(other, |a, b| a <= b) }
         fn eq(self, other: Self) -> Self::Mask { self.zip(other, |a, b| a == b) }
-        fn permute(self, lanes: Self) -> Self { Self(lanes.0.map(|lane| self.0[lane.to_f64() as usize % LANES])) }
         fn flip_sign(self, sign: Self) -> Self {
             Self(self.zip(sign, |x, sign| E::from_bits(x.to_bits() ^ (sign.to_bits() & E::from_f64(-0.0).to_bits()))))
         }
@@ -152,6 +152,12 @@ impl<E: Cell> Vector for Array<E> {
         fn select(mask: Self::Mask, then: Self, otherwise: Self) -> Self {
             Self(from_fn(|i| if mask[i] { then.0[i] } else { otherwise.0[i] }))
         }
+    }
+}
+
+impl<E: Cell> Shuffle for Array<E> {
+    inlined! {
+        fn permute(self, lanes: Self) -> Self { Self(lanes.0.map(|lane| self.0[lane.to_f64() as usize % LANES])) }
         fn interleave(self, other: Self) -> (Self, Self) {
             let ([a0, a1, a2, a3], [b0, b1, b2, b3]) = (self.0, other.0);
             (Self([a0, b0, a1, b1]), Self([a2, b2, a3, b3]))

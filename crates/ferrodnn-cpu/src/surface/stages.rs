@@ -8,6 +8,9 @@ use crate::kernels::{Action, Along, Function, Link, Then};
 use crate::simd::Cell;
 use crate::wishes::FETCHED_BYTES;
 
+/// The most cells that a store is fetched ahead.
+const STORE_LEAD: usize = 1024;
+
 /// Where a value is.
 pub(super) enum Home<E> {
     Port(usize),
@@ -63,7 +66,7 @@ pub(super) struct Stages<E> {
 }
 
 impl<E: Cell> Stages<E> {
-    /// The tensors that are read at every point are fetched `lead` cells ahead, unless that is 0.
+    /// The tensors that are touched at every point are fetched `lead` cells ahead, unless that is 0.
     pub fn new(Code { instructions, mut sinks, is_wide, .. }: Code<E>, lead: usize) -> Self {
         let slots = instructions.iter().map(|&Instruction { shape, .. }| Slot { home: Home::Register(0), shape });
         let mut this = Self { slots: slots.collect(), stages: Vec::new(), registers: 0, accumulator: None };
@@ -72,13 +75,13 @@ impl<E: Cell> Stages<E> {
         order.sort_by_key(|(_, Instruction { source, shape })| {
             (shape.by_row, shape.by_col, matches!(source, Source::Map(..)))
         });
+        let ahead = |access: &Access, lead| {
+            (lead > 0 && access.bytes >= FETCHED_BYTES).then(|| Home::Tensor(access.clone(), lead))
+        };
         let (mut upcoming, mut leaves, mut endings) = (Vec::new(), Vec::new(), Vec::new());
         for (slot, Instruction { source, shape }) in order {
-            if let Source::Tensor(access) = &source {
-                upcoming.extend(
-                    (shape == Shape::FULL && lead > 0 && access.bytes >= FETCHED_BYTES)
-                        .then(|| Home::Tensor(access.clone(), lead)),
-                );
+            if let (Source::Tensor(access), Shape::FULL) = (&source, shape) {
+                upcoming.extend(ahead(access, lead));
             }
             // Short rows have too few vectors to sum lane by lane, and a tensor's columns are summed faster in tiles.
             let is_computed = matches!(source, Source::Map(..));
@@ -100,6 +103,13 @@ impl<E: Cell> Stages<E> {
             Sink::Store(access) if access.holds_tiles::<E>() => 1,
             _ => 2,
         });
+        // A store that is not streamed has to read its line first.
+        upcoming.extend(sinks.iter().filter_map(|(_, sink)| match sink {
+            Sink::Store(access) if access.holds_tiles::<E>() && !access.is_streamed => {
+                ahead(access, lead.min(STORE_LEAD))
+            }
+            _ => None,
+        }));
         sinks.into_iter().for_each(|(value, sink)| this.deliver(value, sink));
         this.stages.extend(endings);
         let slots: Vec<_> = upcoming.into_iter().map(|home| this.add_slot(home)).collect();

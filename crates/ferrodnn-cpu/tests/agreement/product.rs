@@ -35,12 +35,34 @@ fn matrices() {
 }
 
 #[test]
+fn few_rows() {
+    check(120, &["matrix product", "dot products"], |case| {
+        let ([mut m, mut n], k) = ([case.size(1..=9), case.size(1..=300)], side(case, 2500));
+        if case.one_in(3) {
+            (m, n) = (n, m);
+        }
+        let batch = case.pick(&[1, 1, 3]);
+        let [a, b] = [[m, k], [k, n]].map(|[rows, cols]| {
+            let own = case.pick(&[1, batch]);
+            factor(case, &[own, rows, cols])
+        });
+        let dims = [a.dims[0].max(b.dims[0]), m, n];
+        case.with_epilogue(&dims, 2, |program, sums| program.push_matmul(&a, &b, sums));
+    });
+}
+
+#[test]
 fn gated_pairs() {
-    check(40, &["matrix product"], |case| {
-        let [m, n, k] = [100, 200, 600].map(|most| side(case, most));
+    check(60, &["matrix product", "dot products"], |case| {
+        let is_one_token = case.one_in(3);
+        let [m, n, k] = match is_one_token {
+            true => [1, case.size(30..=200), case.size(60..=1500)],
+            false => [100, 200, 600].map(|most| side(case, most)),
+        };
         let (x, output) = (case.input(&[m, k]), case.output(&[m, n]));
         let [gate, up] = [(); 2].map(|()| {
-            let (weights, sums) = (case.input(&[k, n]), case.temporary(&[m, n]));
+            let weights = if is_one_token { case.input(&[n, k]).permuted(&[1, 0]) } else { case.input(&[k, n]) };
+            let sums = case.temporary(&[m, n]);
             case.program.push_matmul(&x, &weights, &sums);
             sums
         });

@@ -188,6 +188,19 @@ fn a_broadcast_left_operand_meets_each_batch() {
 }
 
 #[test]
+fn a_few_rows_read_nothing_past_weights_whose_rows_end_inside_a_vector() {
+    let (terms, columns) = (67, 203);
+    for (rows, strides) in [(1, [columns, 1]), (3, [columns, 1]), (1, [1, terms]), (3, [1, terms])] {
+        let mut graph = Graph::new(Float);
+        let (a, b) = (graph.input("a", [rows, terms]), strided(&mut graph, [terms, columns], strides));
+        let c = graph.add(matmul(a, b)).c;
+        graph.output(c);
+        let sums: Vec<_> = counting(columns).map(|column| column * terms as f64).collect();
+        expect(&graph, &[(a, ONES), (b, &Vec::from_iter(counting(columns)))], &[(c, &sums)], 0.0);
+    }
+}
+
+#[test]
 fn variance_survives_a_large_mean() {
     for length in [4, 1000] {
         let mut graph = Graph::new(Float);

@@ -1,0 +1,56 @@
+//! Dot products of rows, with the terms on the lanes.
+
+use super::{Extent, Tile, for_each_vector, vectorized};
+use crate::simd::{Simd, Vector};
+
+/// The rows of `B` that are read at once.
+const STREAMS: usize = 4;
+
+/// `C += A × Bᵀ`, where the rows of `A` and `B` are `len` cells long.
+#[derive(Clone, Copy)]
+pub(crate) struct Dots<E> {
+    pub a: Tile<E>,
+    pub b: Tile<E>,
+    pub len: usize,
+    pub c: Tile<E>,
+}
+
+pub(super) unsafe fn run<S: Simd>(s: S, job: &Dots<S::Cell>, Extent { rows, cols }: Extent) {
+    // SAFETY: each tile lies within the extent, for which the caller vouches.
+    vectorized!(s, unsafe {
+        for col in (0..cols).step_by(STREAMS) {
+            let width = STREAMS.min(cols - col);
+            for row in (0..rows).step_by(2) {
+                let tile = Dots { a: job.a.from(row, 0), b: job.b.from(col, 0), c: job.c.from(row, col), ..*job };
+                if row + 1 < rows { add_tile::<S, 2>(s, tile, width) } else { add_tile::<S, 1>(s, tile, width) }
+            }
+        }
+    })
+}
+
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
+unsafe fn add_tile<S: Simd, const ROWS: usize>(s: S, Dots { a, b, len, c }: Dots<S::Cell>, width: usize) {
+    let mut sums = [[s.constant(0.0); STREAMS]; ROWS];
+    // SAFETY: the caller vouches for `ROWS` rows of `A` and `width` of `B`, whose last stands in for those missing.
+    unsafe {
+        for_each_vector!(S::LANES, len, |at, count| for col in 0..STREAMS {
+            let terms = s.load_first(b.at(col.min(width - 1), at), count);
+            for row in 0..ROWS {
+                sums[row][col] = terms.mul_add(s.load_first(a.at(row, at), count), sums[row][col]);
+            }
+        });
+        for row in 0..ROWS {
+            for col in 0..STREAMS {
+                let total = s.across(
+                    sums[row][col],
+                    #[inline(always)]
+                    |x, y| x + y,
+                );
+                if col < width {
+                    *c.at(row, col) = *c.at(row, col) + s.lanes(total)[0];
+                }
+            }
+        }
+    }
+}
