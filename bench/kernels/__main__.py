@@ -14,7 +14,7 @@ os.environ["OPENBLAS_THREAD_TIMEOUT"] = "22"  # or NumPy's idle threads spin thr
 import report
 import suites
 import torch
-from measure import measure
+from measure import measure, speedups
 
 
 def main() -> None:
@@ -24,6 +24,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="draw the ratios in this file")
     parser.add_argument("--allow", action="append", default=[], choices=["tf32", "unordered_sums"], help="set a knob")
+    parser.add_argument("--scaling", action="store_true", help="time ferrodnn alone, on more and more threads")
     options = parser.parse_args()
     knobs = {f"ferrodnn.{name}": 1 for name in options.allow}
     everything = suites.everything(options.device)
@@ -35,6 +36,8 @@ def main() -> None:
     for option, value in [(-3, 1 << 30), (-1, 1 << 30), (-4, 0)]:  # M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, M_MMAP_MAX
         ctypes.CDLL(None).mallopt(option, value)
     torch.backends.cudnn.benchmark = True
+    if options.scaling:
+        return print(report.scaling({name: speedups(name, case, options.rounds) for name, case in chosen}))
     results = []
     for name, case in chosen:
         results.append(result := measure(name, case, options.device, options.rounds, knobs))

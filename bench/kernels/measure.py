@@ -47,7 +47,7 @@ def listed(results: Any) -> list[Any]:
 
 
 def ours(case: Case, inputs: list[torch.Tensor], has_constant: bool, knobs: dict[str, int]) -> Call:
-    """An execution into outputs that are laid out as PyTorch's, after checking what it gives."""
+    """An execution into outputs that are laid out as PyTorch's. It gives those."""
     graph = ferrodnn.Graph(inputs[0].dtype)
     tensors = [graph.tensor_like(x) for x in inputs]
     outputs, arrays = listed(case.build(graph, *tensors)), {}
@@ -56,14 +56,21 @@ def ours(case: Case, inputs: list[torch.Tensor], has_constant: bool, knobs: dict
         arrays[tensor] = torch.empty_like(like.view([1, -1] + [1] * (inputs[0].dim() - 2)) if is_flat else like)
         graph.output(tensor, data_type=like.dtype, dims=arrays[tensor].shape, strides=arrays[tensor].stride())
     plan = graph.build(inputs[0].device, constants={tensors[1]: inputs[1]} if has_constant else None, knobs=knobs)
+    results = list(arrays.values())
     arrays |= {tensor: x for tensor, x in zip(tensors, inputs) if tensor in plan.inputs}
 
-    plan.execute(arrays)
-    for tensor, want in zip(outputs, listed(case.eager(*(x.double() for x in inputs)))):
-        error = (arrays[tensor].double().reshape(want.shape) - want).norm() / want.norm()
+    def execute() -> list[torch.Tensor]:
+        plan.execute(arrays)
+        return results
+
+    return execute
+
+
+def check(name: str, case: Case, inputs: list[torch.Tensor], results: list[torch.Tensor]) -> None:
+    for number, (got, want) in enumerate(zip(results, listed(case.eager(*(x.double() for x in inputs))), strict=True)):
+        error = (got.double().reshape(want.shape) - want).norm() / want.norm()
         if not error <= TOLERANCES[inputs[0].dtype]:
-            raise AssertionError(f"{tensor} is off by {error:.1e}")
-    return lambda: plan.execute(arrays)
+            raise AssertionError(f"output {number} of {name} is off by {error:.1e}")
 
 
 def rivals(case: Case, inputs: list[torch.Tensor], has_constant: bool) -> dict[str, Call]:
@@ -118,11 +125,30 @@ def gpu_timer(call: Call) -> Timer:
     return seconds
 
 
-def measure(name: str, case: Case, device: str, rounds: int, knobs: dict[str, int]) -> Result:
+def draw_inputs(name: str, case: Case, device: str) -> tuple[list[torch.Tensor], bool]:
+    """The inputs, and whether the second is a constant."""
     torch.manual_seed(0)
     dtype = torch.bfloat16 if name.startswith("bf16.") or device != "cpu" else torch.float32
-    inputs, has_constant = [random(spec, dtype, device) for spec in case.inputs], name.startswith("constant.")
-    calls = {"ferrodnn": ours(case, inputs, has_constant, knobs), **rivals(case, inputs, has_constant)}
-    timers = {who: (cpu_timer if device == "cpu" else gpu_timer)(call) for who, call in calls.items()}
+    return [random(spec, dtype, device) for spec in case.inputs], name.startswith("constant.")
+
+
+def medians(timers: dict[Any, Timer], rounds: int) -> dict[Any, float]:
     turns = [{who: seconds() for who, seconds in timers.items()} for _ in range(1 + rounds)]
-    return Result(name, {who: statistics.median(turn[who] for turn in turns[1:]) for who in calls})
+    return {who: statistics.median(turn[who] for turn in turns[1:]) for who in timers}
+
+
+def measure(name: str, case: Case, device: str, rounds: int, knobs: dict[str, int]) -> Result:
+    inputs, has_constant = draw_inputs(name, case, device)
+    calls = {"ferrodnn": ours(case, inputs, has_constant, knobs), **rivals(case, inputs, has_constant)}
+    check(name, case, inputs, calls["ferrodnn"]())
+    timer = cpu_timer if device == "cpu" else gpu_timer
+    return Result(name, medians({who: timer(call) for who, call in calls.items()}, rounds))
+
+
+def speedups(name: str, case: Case, rounds: int) -> dict[int, float]:
+    """How much faster ferrodnn is on 2, 4 and more threads than on one."""
+    (inputs, has_constant), most, seconds = draw_inputs(name, case, "cpu"), torch.get_num_threads(), {}
+    for threads in sorted({most, *(1 << power for power in range(most.bit_length()))}):
+        torch.set_num_threads(threads)
+        seconds |= medians({threads: cpu_timer(ours(case, inputs, has_constant, {}))}, rounds)
+    return {threads: seconds[1] / time for threads, time in seconds.items()}

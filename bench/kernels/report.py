@@ -36,6 +36,16 @@ def table(results: list[Result]) -> str:
     return "\n".join(lines) + f"\n\nSlower than a rival: {losses or 'none'}.\n"
 
 
+def scaling(speedups: dict[str, dict[int, float]]) -> str:
+    counts = list(next(iter(speedups.values())))
+    lines = [f"| Threads | {' | '.join(map(str, counts))} |", "|---" * (1 + len(counts)) + "|"]
+    for group, title in TITLES.items():
+        if members := [each for name, each in speedups.items() if name.startswith(f"{group}.")]:
+            means = (statistics.geometric_mean(each[count] for each in members) for count in counts)
+            lines.append(f"| {title} | {' | '.join(f'{mean:.1f}' for mean in means)} |")
+    return "\n".join(lines)
+
+
 def chart(results: list[Result], path: Path) -> None:
     from matplotlib import pyplot
 

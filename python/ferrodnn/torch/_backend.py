@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, fx
 from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.compile_utils import fx_graph_cse
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 
@@ -55,6 +56,8 @@ def backend(
         return min_cut_rematerialization_partition(*arguments, **keywords)
 
     def for_inference(graph: fx.GraphModule, _: Any) -> Program:
+        # Autocast converts a tensor anew for each use. In training the partitioner removes such repeats.
+        graph.graph = fx_graph_cse(graph.graph)
         metadata = TracingContext.get().fw_metadata
         is_frozen = options.get("freeze") and metadata is not None
         return Program(graph, Role("inference", frozen=frozenset(_weights(metadata) if is_frozen else ())))
