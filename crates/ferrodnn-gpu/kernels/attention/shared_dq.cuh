@@ -5,9 +5,9 @@
 #pragma once
 #include "product/fragment.cuh"
 
-template <class P> DEVICE Float* shared_dq(const P& p, Index batch, Index head, Index first_query, Index column) {
+template <class P> DEVICE float* shared_dq(const P& p, Index batch, Index head, Index first_query, Index column) {
   const Index row = (batch * p.heads + head) * p.padded_queries + first_query;
-  return p.dq_sums.base + row * p.dq_columns + column * FRAGMENT_ROWS;
+  return reinterpret_cast<float*>(p.dq_sums.base) + row * p.dq_columns + column * FRAGMENT_ROWS;
 }
 
 // The place of a lane's sums from number `sum` on.

@@ -16,7 +16,7 @@ class QueryGradient {
 
   DEVICE u8* tile() const { return shared_memory() + SHARED_BYTES - (1 + turn) * TILE_BYTES; }
 
-  DEVICE void send(Float* to, const float (&sums)[PANEL / 2]) const {
+  DEVICE void send(float* to, const float (&sums)[PANEL / 2]) const {
     u8* fragment = shared_memory() + SHARED_BYTES - 2 * TILE_BYTES - (1 + first_row / FRAGMENT_ROWS) * FRAGMENT_BYTES;
     await_stores<0>(), sync_warp();
     UNROLL for (int i = 0; i < PANEL / 2; i += 4) {
