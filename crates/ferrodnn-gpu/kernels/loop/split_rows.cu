@@ -38,5 +38,6 @@ KERNEL(loop_split_rows) {
   for_each_reducer<THIS_PASS>(reducers, [&]<class Reducer>(Reducer(&slots)[SLOTS], int reducer) {
     UNROLL for (int slot = 0; slot < SLOTS; slot++) cell<Reducer>(p, reducer, MERGES ? p.parts : part, number)[slot] = slots[slot];
   });
-  if constexpr (FINISHES_ROWS) finish_row(p, row.at, row_operands, reducers);
+  // Only one block may, since running statistics can be updated in place.
+  if (FINISHES_ROWS && part == 0) finish_row(p, row.at, row_operands, reducers);
 }

@@ -59,7 +59,7 @@ impl Teams {
             Self { vector, rows, row_vectors, threads: team.max(128), team, items, is_resident, parts: 1 }
         } else {
             let (rows, row_vectors, threads) = (kernel.rows() / vector, kernel.row_len(), RESIDENT_THREADS / 2);
-            let side_by_side = rows.next_power_of_two().min(if row_vectors > 4096 { WARP } else { 8 });
+            let side_by_side = rows.next_power_of_two().min(if row_vectors > 4096 { WARP / 2 } else { 8 });
             let useful = machine_threads.div_ceil(rows).min(row_vectors.div_ceil(4));
             let team = useful.next_power_of_two().min(threads / side_by_side);
             Self { vector, rows, row_vectors, threads, team, items, is_resident: false, parts: 1 }
