@@ -74,7 +74,7 @@ class Tensor:
     value = _Property[float | None]("The value of a constant, or the default of a run-time scalar.")
     is_runtime_scalar = _Property[bool]("Whether it is a number that is given at each execution.")
     ragged_offset = _Property["Tensor | None"]("For a ragged batch, the tensor of each entry's element offset.")
-    alignment = _Property[int]("What its address is a multiple of, in bytes. Only GPUs rely on it.")
+    alignment = _Property[int]("What its address is a multiple of, in bytes. A CPU input may state as little as 1.")
 
     def __init__(self, graph: Graph, number: int) -> None:
         self._graph, self._number = graph, number

@@ -117,6 +117,15 @@ def test_weights_are_never_stale_unless_frozen(device):
     assert not torch.allclose(model(x), before)
 
 
+@pytest.mark.parametrize("freeze", [False, True])
+def test_weights_may_lie_at_any_byte_as_in_a_mapped_file(freeze):
+    model, x = nn.Linear(70, 40, bias=False).requires_grad_(False), torch.randn(3, 70)
+    wanted, file = model(x), bytearray(b"odd" + model.weight.numpy().tobytes())
+    model.weight.data = torch.frombuffer(file, dtype=torch.float32, offset=3).view(40, 70)
+    assert model.weight.data_ptr() % 2
+    torch.testing.assert_close(compiled(model, options={"freeze": freeze})(x), wanted)
+
+
 def test_autocast(device):
     model, x = small_network(device), torch.randn(8, 3, 16, 16, device=device)
     eager = copy.deepcopy(model)

@@ -48,7 +48,8 @@ pub struct Tensor {
     pub is_runtime_scalar: bool,
     /// For a ragged batch, the tensor that holds the element offset of each of its entries.
     pub ragged_offset: Option<TensorId>,
-    /// What the address of its buffer is a multiple of, in bytes. Only GPUs rely on it.
+    /// What the address of its buffer is a multiple of, in bytes. A GPU relies on it. The CPU needs only that of an
+    /// element, and for an input not even that if less is stated here.
     pub alignment: i64,
 }
 

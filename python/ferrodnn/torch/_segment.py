@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,7 +37,7 @@ class Segment:
         addresses = [tensor.data_ptr() for tensor in tensors]
         # Another instance of the model may come with other weights.
         weights = tuple(addresses[position] for position in self.frozen)
-        misaligned = tuple(position for position, address in enumerate(addresses) if address % ALIGNMENT)
+        misaligned = tuple((at, address % ALIGNMENT) for at, address in enumerate(addresses) if address % ALIGNMENT)
         key = (*map(torch.Tensor.stride, tensors), weights, misaligned)
         return self._plans.get(key, lambda: Runner(self, tensors))(addresses)
 
@@ -48,7 +49,7 @@ class Runner:
         builder, self._device = Builder(), next(iter(segment.outputs)).meta["spec"].device
         values: dict[fx.Node, Any] = {}
         for node, tensor in zip(segment.inputs, tensors):
-            alignment = tensor.element_size() if tensor.data_ptr() % ALIGNMENT else ALIGNMENT
+            alignment = math.gcd(tensor.data_ptr(), ALIGNMENT)
             spec = node.meta["spec"]._replace(strides=tensor.stride())
             if (tensor.shape, tensor.dtype, tensor.device) != (spec.shape, spec.dtype, spec.device):
                 raise InvalidError(f"{node.target} gave a tensor other than the {spec} that it was traced with")

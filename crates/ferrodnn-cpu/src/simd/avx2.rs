@@ -28,7 +28,7 @@ unsafe fn load_words(from: *const u16, count: usize) -> __m128i {
     let mut words = [0u16; 8];
     // SAFETY: the caller vouches for `count` words, which is at most 8; any bits are a vector.
     unsafe {
-        from.copy_to_nonoverlapping(words.as_mut_ptr(), count);
+        from.cast::<u8>().copy_to_nonoverlapping(words.as_mut_ptr().cast(), 2 * count);
         transmute(words)
     }
 }

@@ -130,24 +130,26 @@ impl Case {
         self.program.push_loop(space);
     }
 
-    /// The bytes of every buffer after a run.
-    fn run(&self, executable: &dyn Executable) -> Vec<Vec<u8>> {
+    /// The bytes of every buffer after a run, during which the inputs lie `skew` bytes from an aligned address.
+    fn run(&self, executable: &dyn Executable, skew: usize) -> Vec<Vec<u8>> {
         let mut bytes = vec![Vec::new(); self.program.buffers().len()];
-        self.inputs.iter().for_each(|(id, input)| bytes[id.index()] = input.clone());
+        self.inputs.iter().for_each(|(id, input)| bytes[id.index()] = [&vec![0; skew], &input[..]].concat());
         for (bytes, buffer) in
             bytes.iter_mut().zip(self.program.buffers()).filter(|(_, buffer)| buffer.role == Role::Output)
         {
             *bytes = vec![UNTOUCHED; buffer.data_type.bytes(buffer.len)];
         }
-        let addresses: Vec<_> = bytes.iter_mut().map(|bytes| bytes.as_mut_ptr()).collect();
+        let mut addresses: Vec<_> = bytes.iter_mut().map(|bytes| bytes.as_mut_ptr()).collect();
+        self.inputs.keys().for_each(|id| addresses[id.index()] = addresses[id.index()].wrapping_add(skew));
         let mut workspace = vec![0xff; executable.workspace_size()];
-        // SAFETY: every buffer is whole, apart from the others, and aligned by the allocator.
+        // SAFETY: every buffer is whole, apart from the others, and aligned by the allocator if it is written.
         unsafe { executable.run(&addresses, workspace.as_mut_ptr(), std::ptr::null_mut()) }.unwrap();
+        self.inputs.keys().for_each(|id| drop(bytes[id.index()].drain(..skew)));
         bytes
     }
 
     fn compare(&mut self, seed: u64) -> Vec<String> {
-        let expected = self.run(&*Interpreter.compile(&self.program, &CompileOptions::default()).unwrap());
+        let expected = self.run(&*Interpreter.compile(&self.program, &CompileOptions::default()).unwrap(), 1);
         let mut methods = Vec::new();
         for isa in Isa::available() {
             let (threads, cache) = (self.pick(&[1, 2, 3, 7]), self.pick(&[16 << 10, 64 << 10, 1 << 20]));
@@ -158,8 +160,8 @@ impl Case {
             let executable = Cpu::new(isa, threads).with_cache(cache).compile(&self.program, &options).unwrap();
             let reports: Vec<_> =
                 (0..executable.program().kernels().len()).map(|at| executable.report(at).method).collect();
-            let got = self.run(&*executable);
-            assert!(got == self.run(&*executable), "seed {seed}: two runs differ with {reports:?}");
+            let got = self.run(&*executable, 0);
+            assert!(got == self.run(&*executable, 1), "seed {seed}: two runs differ with {reports:?}");
             for view in &self.outputs {
                 if let Err(difference) = agree(view, &got[view.buffer.index()], &expected[view.buffer.index()]) {
                     panic!("seed {seed}: {difference} of {view:?} with {reports:?}\n{:?}", self.program.kernels());

@@ -67,8 +67,9 @@ pub trait Executable: Send + Sync {
     /// Runs the program, or on a GPU queues it on `stream`.
     ///
     /// # Safety
-    /// `addresses` has an entry per buffer. That of an external one must point to all its elements, be aligned to an
-    /// element, and live where its role says; the others are ignored. `workspace` must hold `workspace_size` bytes.
+    /// `addresses` has an entry per buffer. That of an external one must point to all its elements, live where its role
+    /// says, and be aligned to an element unless the CPU only reads it; the others are ignored. `workspace` must hold
+    /// `workspace_size` bytes.
     /// Nothing else may write any of this memory, or read the outputs or the workspace, until the run ends. The elements
     /// of an output may not overlap those of another buffer, except exactly so for [`in_place_pairs`].
     unsafe fn run(&self, addresses: &[*mut u8], workspace: *mut u8, stream: Stream) -> Result<(), Failure>;

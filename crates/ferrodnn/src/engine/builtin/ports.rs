@@ -53,15 +53,21 @@ impl Ports {
         let port = |(number, (id, &buffer)): (usize, (TensorId, &BufferId))| {
             let (tensor, layout) = (&graph[id], graph.layout(id));
             let element = layout.data_type.bytes(1);
-            let is_on_host = device == Device::Cpu || tensor.is_runtime_scalar;
+            let (declared, is_output) = (tensor.alignment as usize, number >= graph.inputs().len());
+            let alignment = match device {
+                // Weights in a mapped file may lie anywhere.
+                Device::Cpu if !is_output && declared < element => declared.max(1),
+                _ if device == Device::Cpu || tensor.is_runtime_scalar => element,
+                _ => element.max(declared),
+            };
             Port {
                 uid: graph.uid(id),
                 id,
                 label: tensor.label(),
                 buffer,
                 extent: if tensor.ragged_offset.is_some() { element } else { layout.bytes() },
-                alignment: if is_on_host { element } else { element.max(tensor.alignment as usize) },
-                is_output: number >= graph.inputs().len(),
+                alignment,
+                is_output,
                 default: tensor.value.map(|value| value.encode(layout.data_type).to_le()),
                 layout,
             }
