@@ -67,6 +67,13 @@ fn scatter(layout: &Layout, mut values: impl Iterator<Item = Scalar>, bytes: &mu
     layout.for_each_position(|position| values.next().unwrap().write(layout.data_type, bytes, position));
 }
 
+/// Whether every byte belongs to one element, which spares visiting those of a large tensor.
+fn is_dense(layout: &Layout) -> bool {
+    layout.data_type.bits() >= 8
+        && layout.bytes() == layout.data_type.bytes(layout.volume())
+        && !layout.strides.contains(&0)
+}
+
 /// Executes with poison in the outputs, the workspace and every gap, and checks that only outputs' elements change.
 /// `shapes` is the plan's graph, or that with the shapes of `launch`'s overrides.
 pub fn run_resized(
@@ -81,7 +88,11 @@ pub fn run_resized(
     for id in shapes.operands().filter(|id| shapes.is_output(*id) || inputs.contains_key(id)) {
         let layout = shapes.layout(id);
         let mut bytes = vec![POISON; layout.bytes()];
-        inputs.get(&id).into_iter().for_each(|array| scatter(&layout, array.values(), &mut bytes));
+        match inputs.get(&id) {
+            Some(array) if is_dense(&layout) && *array.layout() == layout => bytes.copy_from_slice(array.bytes()),
+            Some(array) => scatter(&layout, array.values(), &mut bytes),
+            None => {}
+        }
         let device = if shapes[id].is_runtime_scalar { Device::Cpu } else { handle.device() };
         blocks.insert(id, (Block::new(handle, device, &bytes, fence, shapes.is_output(id)), bytes));
     }
@@ -97,7 +108,7 @@ pub fn run_resized(
         if shapes.is_output(id) {
             outputs.entry(id).or_insert(Array::zeros(layout.clone()).unwrap()).bytes_mut().copy_from_slice(&after);
             let size = layout.data_type.bytes(1);
-            match layout.data_type.bits() < 8 || shapes[id].ragged_offset.is_some() {
+            match is_dense(&layout) || layout.data_type.bits() < 8 || shapes[id].ragged_offset.is_some() {
                 true => after.fill(POISON),
                 false => layout.for_each_position(|position| after[position * size..][..size].fill(POISON)),
             }
@@ -117,7 +128,8 @@ pub fn build(engine: &Engine, graph: &ValidGraph) -> Plan {
 
 /// Where the outputs differ from the expected ones by more than a few roundings, if anywhere.
 pub fn mismatch(graph: &ValidGraph, outputs: &Arrays, expected: &Arrays) -> Option<String> {
-    let errors = expected.iter().map(|(id, expected)| (id, outputs[id].error_from(expected)));
+    let differing = expected.iter().filter(|(id, expected)| outputs[id].bytes() != expected.bytes());
+    let errors = differing.map(|(id, expected)| (id, outputs[id].error_from(expected)));
     let (&id, error) = errors.max_by(|a, b| a.1.total_cmp(&b.1))?;
     (error > tolerance(graph)).then(|| format!("{} is off by {error:.1e}", graph[id].label()))
 }
