@@ -297,7 +297,8 @@ unsafe fn follow_block<S: Simd, const N: usize, const ROWS: usize>(
     }
 }
 
-/// Takes a multiple of four vectors. The functions are too long to unroll in every shape of block, and long enough to hide the trip through memory.
+/// Takes a multiple of four vectors. The functions are too long to unroll in every shape of block, and long enough to
+/// hide the trip through memory.
 #[inline(never)]
 fn apply<S: Simd>(s: S, function: Unary, vectors: &mut [S::Vector]) {
     macro_rules! one_loop_each {
