@@ -27,6 +27,7 @@ KERNEL(product_depthwise) {
       const bool is_owned = strip.owns(p, x, y);
       operands[i] = fetch(p, strip.pixel(is_owned ? x : 0, is_owned ? y : 0).at);
     }
+    strip.prefetch(p);
     Strip::link(lines, [&](int place, int x, int tap_y, int tap_x, const Real(&values)[VECTOR]) {
       UNROLL for (int i = 0; i < VECTOR; i++) sums[place][x][i] += values[i] * weights[tap_y][tap_x][i];
     });

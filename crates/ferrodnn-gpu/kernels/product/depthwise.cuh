@@ -11,6 +11,8 @@ constexpr int ROW_STEP = STRIDE[1] == 1 ? DILATION[1] : 1, TAP_STEP = DILATION[1
 // The rows of the source that a step reads, and the rows of the strip that it completes.
 constexpr int READ = DGRAD ? 1 : STRIDE[1], COMPLETED = DGRAD ? STRIDE[1] : 1;
 constexpr int LIVE = DGRAD ? greater(REACH + 1, COMPLETED) : REACH / STRIDE[1] + 1;
+// With few taps to a pixel, one step's work does not cover the latency of the next one's loads.
+constexpr bool WAITS_FOR_MEMORY = CHANNELS_LAST && FILTER[0] * FILTER[1] <= 25 * STRIDE[0] * STRIDE[1];
 
 // The distinct columns of the source that a strip is linked to, counted from its anchor.
 struct Footprint {
@@ -77,6 +79,16 @@ struct Strip {
         bool is_inside = within(y, p.source_size[1]) & within(left + X, p.source_size[0]);
         lines[line][SLOT] = read_pixel(p.source, start + X * p.source.strides[1], is_inside);
       });
+    }
+  }
+
+  // Asks the second-level cache for the rows of the step after next, but not for the columns of other strips.
+  DEVICE void prefetch(const Params& p) const {
+    const Index left = DGRAD ? column / STRIDE[0] : column * STRIDE[0], own = step + 2 * ROW_STEP;
+    constexpr int COLUMNS = !WAITS_FOR_MEMORY ? 0 : DGRAD ? WIDTH / STRIDE[0] : WIDTH * STRIDE[0];
+    UNROLL for (int i = 0; i < READ * COLUMNS; i++) {
+      const Index x = left + i / READ, y = DGRAD ? own : own * STRIDE[1] + i % READ - PADDING[1];
+      if (within(y, p.source_size[1]) & within(x, p.source_size[0])) p.source.prefetch({channel, x, y, image});
     }
   }
 

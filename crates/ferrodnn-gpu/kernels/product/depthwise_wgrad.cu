@@ -24,6 +24,7 @@ KERNEL(product_depthwise_wgrad) {
       UNROLL for (int i = 0; i < READ * FOOTPRINT.count; i++) lines[i % READ][i / READ] = next[i % READ][i / READ];
       UNROLL for (int i = 0; i < WIDTH * VECTOR; i++) window[LIVE - 1][i / VECTOR][i % VECTOR] = gradients[i / VECTOR][i % VECTOR];
       strip.fetch(p, next, 1), fetch_gradients(p, strip, gradients, 1);
+      strip.prefetch(p);
       Strip::link(lines, [&](int place, int x, int tap_y, int tap_x, const Real(&values)[VECTOR]) {
         UNROLL for (int i = 0; i < VECTOR; i++) sums[tap_y][tap_x][i] += values[i] * window[place][x][i];
       });
