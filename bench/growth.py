@@ -14,7 +14,7 @@ import ferrodnn
 
 def measure(width: int, nodes: int) -> str:
     before, graph = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, ferrodnn.Graph()
-    row = [graph.tensor([64, 64])] * width
+    row = [graph.tensor([64, 64]) for _ in range(width)]
     for _ in range(nodes // width):
         row = [graph.pointwise("add", row[at], row[at - 1]) for at in range(width)]
     for tensor in row:

@@ -37,6 +37,9 @@ __all__ = [
     "register",
 ]
 
+# Pickles name these classes, and must not depend on the files that they are in.
+Graph.__module__ = Plan.__module__ = __name__
+
 
 def get_include() -> str:
     """The directory of `hipdnn_backend.h`."""

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from . import _native
 from ._drawing import draw
-from ._handle import handle_for
+from ._handle import handle_for, listed
 from ._operations import Operations
 from ._plan import Plan
 from ._tensor import DataTypeLike, Tensor, data_type_name
 
 
-class Node(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Node:
     """One operation of a graph."""
 
     name: str
@@ -34,6 +36,8 @@ class Graph(Operations):
         compute_data_type: The least precision of the arithmetic, with the same default.
         is_override_shape_enabled: Whether a plan is to accept smaller arrays than the graph's tensors.
     """
+
+    __slots__ = ("__weakref__", "_native", "_tensors")
 
     def __init__(
         self,
@@ -60,6 +64,11 @@ class Graph(Operations):
         """Always the same object, so that looking a tensor up by identity runs no Python."""
         return self._tensors.get(number) or self._tensors.setdefault(number, Tensor(self, number))
 
+    @property
+    def name(self) -> str:
+        """Any text."""
+        return self._native.name()
+
     @classmethod
     def from_json(cls, text: str | bytes) -> Graph:
         """Reads hipDNN's JSON format."""
@@ -68,7 +77,7 @@ class Graph(Operations):
     @classmethod
     def from_binary(cls, data: bytes) -> Graph:
         """Reads hipDNN's FlatBuffers format: a graph, or a container of a graph and a plan."""
-        return cls._of(_native.Graph.from_binary(bytes(data)))
+        return cls._of(_native.Graph.from_binary(memoryview(data).tobytes()))
 
     def to_json(self) -> str:
         """Writes hipDNN's JSON format."""
@@ -92,9 +101,10 @@ class Graph(Operations):
         return tensor
 
     def tensor_like(self, array: Any, **properties: Any) -> Tensor:
-        """Adds a tensor with the type, dims and strides of any DLPack array."""
+        """Adds a tensor with the type, dims and strides of any DLPack array, unless the properties say otherwise."""
         data_type, dims, strides = _native.describe(array)
-        return self.tensor(dims or [1], strides or [1], data_type, **properties)
+        like = {"dims": dims or [1], "strides": strides or [1], "data_type": data_type}
+        return self.tensor(**(like | properties))
 
     def scalar(self, default: float | None = None, data_type: DataTypeLike = "float", **properties: Any) -> Tensor:
         """Adds a number that is given at each execution."""
@@ -120,17 +130,26 @@ class Graph(Operations):
             return {port: self._tensors_at(at) for port, at in ports.items() if at not in (None, [])}
 
         return [
-            Node(name, operation, connected(inputs), connected(outputs), attributes)
-            for name, operation, (inputs, outputs, attributes) in self._native.nodes()
+            Node(name=name, operation=operation, inputs=connected(inputs), outputs=connected(outputs), attributes=rest)
+            for name, operation, (inputs, outputs, rest) in self._native.nodes()
         ]
 
     def __getitem__(self, key: int | str) -> Tensor:
         """The tensor with this uid, or the only one with this name."""
-        source, field = (self._native, "name") if isinstance(key, str) else (self._native.resolved(), "uid")
-        found = [number for number in source.tensors() if source.get(number, field) == key]
+        found = self._numbers_with(key)
         if len(found) != 1:
-            raise KeyError(f"{len(found)} tensors have {field} {key!r}")
+            raise KeyError(f"{len(found)} tensors have {'name' if isinstance(key, str) else 'uid'} {key!r}")
         return self._tensor(found[0])
+
+    def __iter__(self) -> Iterator[Tensor]:
+        """Its `tensors`."""
+        return iter(self.tensors)
+
+    def __contains__(self, key: Tensor | int | str) -> bool:
+        """Whether a node uses this tensor, or one with this uid or name."""
+        if isinstance(key, Tensor):
+            return key in self.tensors
+        return bool(self._numbers_with(key))
 
     def validate(self) -> None:
         """Raises `InvalidError` if the graph breaks a rule."""
@@ -156,14 +175,17 @@ class Graph(Operations):
             knobs: Settings of the engine's knobs, which `Handle.knobs` lists.
             max_workspace: The most bytes of workspace.
         """
-        choices = {"engine": engine, "deselect": deselect, "knobs": dict(knobs or {}), "max_workspace": max_workspace}
+        if max_workspace is not None and max_workspace < 0:
+            raise _native.InvalidError(f"max_workspace is {max_workspace}, but must not be negative")
+        knobs, deselect = dict(knobs or {}), listed(deselect)
+        choices = {"engine": engine, "deselect": deselect, "knobs": knobs, "max_workspace": max_workspace}
         bound = [
             (self._number_of(key if isinstance(key, Tensor) else self[key]), array)
             for key, array in (constants or {}).items()
         ]
         return Plan(handle_for(device)._native.build(self._native, choices, bound), self)
 
-    def autotune(self, device: Any = "cpu", progress: Callable[[int, int], object] | None = None) -> Plan:
+    def autotune(self, device: Any = "cpu", *, progress: Callable[[int, int], object] | None = None) -> Plan:
         """Times the ways to run the graph, stores the fastest for later builds, and returns its plan.
 
         `progress` is told how many candidates are done, and how many there are.
@@ -194,18 +216,27 @@ class Graph(Operations):
         return [self._tensors_at(results[port]) for port in outputs.split()]
 
     def _port(self, port: str, given: Any, is_output: bool) -> Any:
-        if isinstance(given, list | tuple):
+        if isinstance(given, list | tuple) and not hasattr(given, "_fields"):
             return [self._port(port, each, is_output) for each in given]
         if is_output and given is True:
             return -1
         if isinstance(given, numbers.Real) and not is_output:
             data_type = "int64" if isinstance(given, numbers.Integral) else "double"
             given = self.tensor([1], [1], data_type, value=given)
-        if not isinstance(given, Tensor):
-            raise TypeError(f"{port} must be a Tensor, not a {type(given).__name__}: see Graph.tensor_like")
-        return self._number_of(given)
+        try:
+            return self._number_of(given)
+        except TypeError as cause:
+            raise TypeError(f"{port}: {cause}") from None
+
+    def _numbers_with(self, key: int | str) -> list[int]:
+        source, field = (self._native, "name") if isinstance(key, str) else (self._native.resolved(), "uid")
+        return [number for number in source.tensors() if source.get(number, field) == key]
 
     def _number_of(self, tensor: Tensor) -> int:
+        if not isinstance(tensor, Tensor):
+            fields = getattr(tensor, "_fields", None)
+            advice = f"take one of its fields, such as .{fields[0]}" if fields else "see Graph.tensor_like"
+            raise TypeError(f"a {type(tensor).__name__} is no Tensor: {advice}")
         if tensor._graph is not self:
             raise _native.InvalidError(f"{tensor} is from another graph")
         return tensor._number

@@ -7,8 +7,9 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
@@ -18,16 +19,17 @@ from ._arrays import Layout, view
 if TYPE_CHECKING:
     from ._graph import Graph
 
-CustomOperation = Callable[[list[Any], list[Any], bytes], object]
+CustomOperation = Callable[[Sequence[Any], Sequence[Any], bytes], None]
 Operand = tuple[int, str, list[int], list[int]]
 
 
-class Knob(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Knob:
     """A setting of an engine."""
 
     name: str
     description: str
-    default: str
+    default: int | float | str
 
 
 class Handle:
@@ -40,10 +42,10 @@ class Handle:
         plugins: Engine plugins, or directories of them, beside those in `HIPDNN_PLUGIN_DIR`.
     """
 
-    def __init__(self, device: Any = "cpu", plugins: Sequence[str | os.PathLike[str]] = ()) -> None:
+    def __init__(self, device: Any = "cpu", *, plugins: Sequence[str | os.PathLike[str]] = ()) -> None:
         if str(device).startswith("cuda"):
             find_nvrtc()
-        self._native = _native.Handle(str(device), [Path(path).absolute() for path in plugins], _openmp())
+        self._native = _native.Handle(str(device), [Path(path) for path in listed(plugins)], _openmp())
 
     @property
     def device(self) -> str:
@@ -57,12 +59,13 @@ class Handle:
 
     def knobs(self, graph: Graph, engine: str) -> list[Knob]:
         """What `Graph.build` can set on an engine. It raises `UnsupportedError` if that declines the graph."""
-        return [Knob(*knob) for knob in self._native.knobs(graph._native, engine)]
+        knobs = self._native.knobs(graph._native, engine)
+        return [Knob(name=name, description=description, default=default) for name, description, default in knobs]
 
     def register(self, custom_op_id: str, function: CustomOperation) -> None:
         """Makes `function(inputs, outputs, payload)` the code behind custom operations with this id.
 
-        It fills the outputs. On the CPU the operands are NumPy arrays. On a GPU they have a
+        It fills the outputs, and returns nothing. On the CPU the operands are NumPy arrays. On a GPU they have a
         `__cuda_array_interface__` that names the stream to work on, and are only valid during the call.
         """
         device = self.device
@@ -71,7 +74,9 @@ class Handle:
             views = [[view(it[0], Layout(*it[1:]), device, stream) for it in each] for each in (inputs, outputs)]
             # Copies stay valid if the function, or the traceback of its exception, keeps them.
             copies = [[numpy.copy(array) for array in each] for each in views] if device == "cpu" else views
-            function(list(copies[0]), list(copies[1]), payload)
+            result: object = function(tuple(copies[0]), tuple(copies[1]), payload)
+            if result is not None:
+                raise TypeError("a custom operation returns nothing: it fills its outputs, as in outputs[0][...] = y")
             for target, result in zip(views[1], copies[1]):
                 if result is not target:
                     target[...] = result
@@ -105,6 +110,11 @@ def handle_for(device: Any) -> Handle:
             for custom_op_id, function in _registered.items():
                 _shared[key].register(custom_op_id, function)
         return _shared[key]
+
+
+def listed(items: Any) -> list[Any]:
+    """A lone name or path is a list of one, and not of its characters."""
+    return [items] if isinstance(items, str | os.PathLike) else list(items)
 
 
 def _openmp() -> tuple[str, int] | None:

@@ -196,6 +196,8 @@ class BlockScaleQuantizeOutputs(NamedTuple):
 class Operations:
     """A number in place of an input is a constant. `True` in place of an optional output asks for it."""
 
+    __slots__ = ()
+
     def _add(self, function: str, ports: str, outputs: str, arguments: dict[str, Any]) -> Any:
         raise NotImplementedError
 
@@ -398,12 +400,12 @@ class Operations:
         scale: Tensor | float,
         bias: Tensor | float,
         epsilon: Tensor | float,
-        prev_running_mean: Tensor | float | None = None,
-        prev_running_variance: Tensor | float | None = None,
-        momentum: Tensor | float | None = None,
         peer_stats: Sequence[Tensor] | None = None,
         *,
         y: Tensor | None = None,
+        prev_running_mean: Tensor | float | None = None,
+        prev_running_variance: Tensor | float | None = None,
+        momentum: Tensor | float | None = None,
         mean: Tensor | Literal[True] | None = None,
         inv_variance: Tensor | Literal[True] | None = None,
         next_running_mean: Tensor | Literal[True] | None = None,
@@ -421,11 +423,11 @@ class Operations:
             scale: The factor of each channel.
             bias: The term of each channel.
             epsilon: A scalar.
+            peer_stats: Statistics of other devices. They are stored, but no engine accepts any.
+            y: The result, laid out as `x`.
             prev_running_mean: The running mean so far.
             prev_running_variance: The running variance so far.
             momentum: A scalar: the weight of this batch in the running statistics.
-            peer_stats: Statistics of other devices. They are stored, but no engine accepts any.
-            y: The result, laid out as `x`.
             mean: The mean of this batch.
             inv_variance: `1 / √(variance + epsilon)` of this batch.
             next_running_mean: The running mean with this batch. It may take the place of the previous one.
@@ -440,13 +442,13 @@ class Operations:
         dy: Tensor | float,
         x: Tensor | float,
         scale: Tensor | float,
-        mean: Tensor | float | None = None,
-        inv_variance: Tensor | float | None = None,
         peer_stats: Sequence[Tensor] | None = None,
         *,
         dx: Tensor | None = None,
         dscale: Tensor | None = None,
         dbias: Tensor | None = None,
+        mean: Tensor | float | None = None,
+        inv_variance: Tensor | float | None = None,
         name: str | None = None,
         compute_data_type: DataTypeLike | None = None,
     ) -> BatchnormBackwardOutputs:
@@ -458,12 +460,12 @@ class Operations:
             dy: The gradient of the result.
             x: The forward input `[N, C, ..]`, with more than one value in each channel.
             scale: The forward factor.
-            mean: The saved mean.
-            inv_variance: The saved `1 / √(variance + epsilon)`.
             peer_stats: Statistics of other devices. They are stored, but no engine accepts any.
             dx: The gradient of `x`, laid out as `x`.
             dscale: The gradient of the factor.
             dbias: The gradient of the term.
+            mean: The saved mean.
+            inv_variance: The saved `1 / √(variance + epsilon)`.
             name: Any text.
             compute_data_type: The least precision of the arithmetic, if not the graph's.
         """
@@ -565,10 +567,10 @@ class Operations:
         dy: Tensor | float,
         x: Tensor | float,
         scale: Tensor | float,
+        *,
         mean: Tensor | float | None = None,
         inv_variance: Tensor | float | None = None,
         epsilon: Tensor | float | None = None,
-        *,
         dx: Tensor | None = None,
         dscale: Tensor | None = None,
         dbias: Tensor | None = None,
@@ -599,9 +601,9 @@ class Operations:
         x: Tensor | float,
         scale: Tensor | float,
         epsilon: Tensor | float,
-        bias: Tensor | float | None = None,
         *,
         y: Tensor | None = None,
+        bias: Tensor | float | None = None,
         inv_rms: Tensor | Literal[True] | None = None,
         forward_phase: NormFwdPhase | None = None,
         name: str | None = None,
@@ -615,8 +617,8 @@ class Operations:
             x: The input, of rank 2 or more.
             scale: The factor, with the normalized dims after any number of 1s.
             epsilon: A scalar.
-            bias: The term, with the normalized dims after any number of 1s.
             y: The result, laid out as `x`.
+            bias: The term, with the normalized dims after any number of 1s.
             inv_rms: `1 / √(mean(x²) + epsilon)`, with 1 on the normalized axes or without them.
             forward_phase: Whether the builder creates `inv_rms`.
             name: Any text.
@@ -657,6 +659,8 @@ class Operations:
         q: Tensor | float,
         k: Tensor | float,
         v: Tensor | float,
+        *,
+        o: Tensor | None = None,
         attn_mask: Tensor | float | None = None,
         scale: Tensor | float | None = None,
         seq_len_q: Tensor | float | None = None,
@@ -675,8 +679,6 @@ class Operations:
         descale_s: Tensor | float | None = None,
         scale_s: Tensor | float | None = None,
         scale_o: Tensor | float | None = None,
-        *,
-        o: Tensor | None = None,
         stats: Tensor | Literal[True] | None = None,
         max: Tensor | Literal[True] | None = None,
         sum_exp: Tensor | Literal[True] | None = None,
@@ -708,6 +710,7 @@ class Operations:
             q: The queries, `[B, H, Sq, D]`.
             k: The keys, `[B, Hk, Skv, D]`, or `[pages, Hk, page size, D]` with a page table.
             v: The values, `[B, Hv, Skv, Dv]`, or `[pages, Hv, page size, Dv]` with a page table.
+            o: The result, `[B, H, Sq, Dv]`, row-major.
             attn_mask: Added to the scores; it broadcasts to `[B, H, Sq, Skv]`.
             scale: A scalar, in place of `attn_scale_value`.
             seq_len_q: Integers `[B, 1, 1, 1]`: how many queries of each batch count. The others see nothing.
@@ -726,7 +729,6 @@ class Operations:
             descale_s: A scalar that undoes `scale_s`.
             scale_s: A scalar that multiplies the probabilities.
             scale_o: A scalar that multiplies the result.
-            o: The result, `[B, H, Sq, Dv]`, row-major.
             stats: `[B, H, Sq, 1]`: the logarithm of each softmax's denominator, for the backward pass.
             max: `[B, H, Sq, 1]`: each query's greatest score.
             sum_exp: `[B, H, Sq, 1]`: the sum of `exp(score − max)`.
@@ -759,6 +761,10 @@ class Operations:
         o: Tensor | float,
         d_o: Tensor | float,
         stats: Tensor | float,
+        *,
+        dq: Tensor | None = None,
+        dk: Tensor | None = None,
+        dv: Tensor | None = None,
         scale: Tensor | float | None = None,
         attn_mask: Tensor | float | None = None,
         seq_len_q: Tensor | float | None = None,
@@ -768,10 +774,6 @@ class Operations:
         dropout_mask: Tensor | float | None = None,
         dropout_scale: Tensor | float | None = None,
         dropout_scale_inv: Tensor | float | None = None,
-        *,
-        dq: Tensor | None = None,
-        dk: Tensor | None = None,
-        dv: Tensor | None = None,
         dbias: Tensor | Literal[True] | None = None,
         alibi_mask: bool | None = None,
         padding_mask: bool | None = None,
@@ -797,6 +799,9 @@ class Operations:
             o: The forward result, `[B, H, Sq, Dv]`.
             d_o: The gradient of the result.
             stats: The forward statistics, `[B, H, Sq, 1]`.
+            dq: The gradient of the queries, laid out like them.
+            dk: The gradient of the keys, summed over the heads that share them and laid out like them.
+            dv: The gradient of the values, summed over the heads that share them and laid out like them.
             scale: A scalar, in place of `attn_scale_value`.
             attn_mask: Added to the scores.
             seq_len_q: How many queries of each batch count.
@@ -806,9 +811,6 @@ class Operations:
             dropout_mask: Multiplies the probabilities, in place of a random stream.
             dropout_scale: A scalar that multiplies `dropout_mask`.
             dropout_scale_inv: The reciprocal of `dropout_scale`, which stands in for it if that is absent.
-            dq: The gradient of the queries, laid out like them.
-            dk: The gradient of the keys, summed over the heads that share them and laid out like them.
-            dv: The gradient of the values, summed over the heads that share them and laid out like them.
             dbias: The gradient of `attn_mask`, summed over the axes along which that broadcasts.
             alibi_mask: Adds ALiBi's slopes to the scores.
             padding_mask: Demands the lengths.
@@ -863,9 +865,9 @@ class Operations:
     def resample_bwd(
         self,
         dy: Tensor | float,
-        index: Tensor | float | None = None,
         *,
         dx: Tensor | None = None,
+        index: Tensor | float | None = None,
         pre_padding: Sequence[int] | None = None,
         post_padding: Sequence[int] | None = None,
         stride: Sequence[int] | None = None,
@@ -880,8 +882,8 @@ class Operations:
 
         Args:
             dy: The gradient of the result, `[N, C, O..]`.
-            index: The forward index, which a maximum needs. A position outside its own window goes nowhere.
             dx: `[N, C, I..]`, laid out like `dy`. Without dims it gets the smallest that give those of `dy`.
+            index: The forward index, which a maximum needs. A position outside its own window goes nowhere.
             pre_padding: Padding before the first element of `x`.
             post_padding: Padding after the last element of `x`.
             stride: The step between windows.
@@ -954,9 +956,9 @@ class Operations:
         token: Tensor | float,
         weight: Tensor | float,
         first_token_offset: Tensor | float,
+        *,
         token_index: Tensor | float | None = None,
         token_ks: Tensor | float | None = None,
-        *,
         output: Tensor | None = None,
         mode: MoeGroupedMatmulMode | None = None,
         top_k: int | None = None,

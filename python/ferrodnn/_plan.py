@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._arrays import Layout, allocator, library_of
@@ -14,13 +15,17 @@ if TYPE_CHECKING:
     from ._graph import Graph
 
 
-class Kernel(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Kernel:
     """One step of a plan."""
 
     kind: str
     method: str
     nodes: list[str]
     """The names of the nodes that it does some or all of the work of."""
+    reads: list[str]
+    writes: list[str]
+    """The tensors that it writes to memory."""
     flops: float
 
 
@@ -32,6 +37,13 @@ class Outputs(dict[int, Any]):
 
     def __getitem__(self, key: Tensor | int | str) -> Any:
         return super().__getitem__(self._plan._uids[self._plan._slots[key]])
+
+    def __contains__(self, key: object) -> bool:
+        return self._plan._slots.get(key) in self._plan._output_slots
+
+    def get(self, key: Tensor | int | str, default: Any = None, /) -> Any:
+        """The array, or `default` if there is no such output."""
+        return self[key] if key in self else default  # noqa: SIM401
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
@@ -45,24 +57,33 @@ class Plan:
 
         self._native, resolved = native, Graph._of(native.graph())
         self._device, self._workspace_size = native.device(), native.workspace_size()
-        self.graph = graph or resolved
-        """The graph that it was built from."""
         ports = native.ports()
-        self._resolved = [resolved._tensor(number) for number, _ in ports]
-        self._tensors = [self.graph._tensor(number) for number, _ in ports]
-        self._output_slots = [slot for slot, (_, is_output) in enumerate(ports) if is_output]
+        numbers, self._roles = [number for number, _ in ports], [role for _, role in ports]
+        self._resolved = [resolved._tensor(number) for number in numbers]
+        self._output_slots = [slot for slot, role in enumerate(self._roles) if role == "output"]
         self._uids = [tensor.uid for tensor in self._resolved]
-        self._slots: dict[Any, int] = {}
+        self._allocators: dict[tuple[type, int], Callable[[], Any]] = {}
+        graph = graph or resolved
+        self.__setstate__((graph, {uid: graph._tensor(number) for uid, number in zip(self._uids, numbers)}))
+
+    def __setstate__(self, state: tuple[Graph, dict[int, Tensor]]) -> None:
+        """Takes the caller's graph, and its tensors by uid, which serve as keys."""
+        self._graph, self._tensors = state[0], [state[1][uid] for uid in self._uids]
+        slots: dict[Any, int] = {}
         for slot, (tensor, known) in enumerate(zip(self._tensors, self._resolved)):
             # A name that several tensors have finds none of them.
-            self._slots |= {tensor: slot, known.uid: slot, known.name: -1 if known.name in self._slots else slot}
-        self._slots = {key: slot for key, slot in self._slots.items() if slot >= 0}
-        self._allocators: dict[tuple[type, int], Callable[[], Any]] = {}
+            slots |= {tensor: slot, known.uid: slot, known.name: -1 if known.name in slots else slot}
+        self._slots = {key: slot for key, slot in slots.items() if slot >= 0 and self._roles[slot] != "constant"}
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that it was built from."""
+        return self._graph
 
     @property
     def inputs(self) -> list[Tensor]:
-        """The tensors that it reads."""
-        return self._tensors[: len(self._tensors) - len(self._output_slots)]
+        """The tensors that it reads, constants aside."""
+        return [tensor for tensor, role in zip(self._tensors, self._roles) if role == "input"]
 
     @property
     def outputs(self) -> list[Tensor]:
@@ -82,7 +103,10 @@ class Plan:
     @property
     def kernels(self) -> list[Kernel]:
         """What it runs, in order."""
-        return [Kernel(*kernel) for kernel in self._native.kernels()]
+        return [
+            Kernel(kind=kind, method=method, nodes=nodes, reads=reads, writes=writes, flops=flops)
+            for kind, method, (nodes, reads, writes), flops in self._native.kernels()
+        ]
 
     def execute(self, arrays: Mapping[Any, Any], *, stream: int | None = None) -> Outputs:
         """Runs the plan, or on a GPU queues it, and returns every output.
@@ -95,9 +119,13 @@ class Plan:
         values: list[Any] = [None] * len(self._uids)
         try:
             for key, array in arrays.items():
-                values[self._slots[key]] = array
+                slot = self._slots[key]
+                if values[slot] is not None:
+                    raise _native.InvalidError(f"{self._tensors[slot]} is given twice")
+                values[slot] = array
         except KeyError:
-            raise _native.InvalidError(f"{key!r} is not exactly one of the plan's inputs and outputs") from None
+            note = ", and constants take no array" if "constant" in self._roles else ""
+            raise _native.InvalidError(f"{key!r} is not exactly one of the plan's inputs and outputs{note}") from None
         outputs = Outputs()
         outputs._plan = self
         for slot in self._output_slots:
@@ -129,10 +157,12 @@ class Plan:
     @classmethod
     def from_bytes(cls, data: bytes, device: Any = "cpu") -> Plan:
         """Restores a saved plan. It may hold machine code, so it deserves the trust of a program."""
-        return cls(handle_for(device)._native.restore(bytes(data)))
+        return cls(handle_for(device)._native.restore(memoryview(data).tobytes()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan.from_bytes, (self.to_bytes(), self._device)
+        if "constant" in self._roles:
+            raise TypeError("a plan with constants cannot be pickled: pickle its graph and the arrays, and build again")
+        return Plan.from_bytes, (self.to_bytes(), self._device), (self._graph, dict(zip(self._uids, self._tensors)))
 
     def __str__(self) -> str:
         return str(self._native)

@@ -29,6 +29,8 @@ _HIPDNN_NAMES = {theirs: ours for ours, theirs in DTYPE_NAMES.items()}
 
 
 def data_type_name(data_type: DataTypeLike) -> str:
+    if data_type is float:
+        raise TypeError('Python\'s float has 64 bits and hipDNN\'s has 32: write "float32" or "float64"')
     name = getattr(data_type, "__name__", None) or str(data_type).removeprefix("torch.")
     return _HIPDNN_NAMES.get(name, name)
 
@@ -61,7 +63,7 @@ class _Property(Generic[T]):
 
 
 class Tensor:
-    """A tensor of one graph: a description, without elements. Every property can be set."""
+    """The description of a tensor, from `Graph.tensor` or an operation. Every property can be set."""
 
     __slots__ = ("_graph", "_number")
 

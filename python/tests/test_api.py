@@ -2,6 +2,7 @@
 
 import ctypes
 import doctest
+import operator
 import pickle
 import re
 import subprocess
@@ -43,6 +44,7 @@ def test_arrays_are_found_by_tensor_uid_or_name_and_never_copied():
     outputs = plan.execute({"a": A, 7: B})
     assert outputs[c] is outputs["c"] is outputs[c.uid] and list(outputs) == [c.uid]
     assert plan.execute({a: A, 7: B, c: given})[c] is given
+    assert c in outputs and "c" in outputs and a not in outputs and outputs.get(c) is outputs[c]
     assert numpy.array_equal(outputs[c], A - B) and numpy.array_equal(given, A - B)
     assert (plan.inputs[0], plan.outputs, plan.engine, plan.kernels[0].nodes) == (a, [c], "cpu", ["<minus>"])
 
@@ -72,6 +74,7 @@ def read_only(array):
         ({"a": A.tolist()}, '"a": a list is no DLPack array'),
         ({"a": None}, '"a" has no buffer'),
         ({"c": read_only(A)}, '"c": .*read-?only'),
+        ({0: A}, "name='a'.* is given twice"),
         ({"d": A}, "'d' is not exactly one of"),
     ],
 )
@@ -92,6 +95,18 @@ def test_mistakes_in_a_graph():
         graph.resample_fwd(a, window="wide")
     with pytest.raises(AttributeError):
         graph.tensor([1], colour="red")
+    with pytest.raises(AttributeError):
+        graph.is_override_shape_enabled = True
+    with pytest.raises(TypeError, match="float32"):
+        graph.tensor([1], data_type=float)
+    with pytest.raises(TypeError, match="positional"):
+        graph.sdpa(a, a, a, 0.125)
+    with pytest.raises(TypeError, match=r"such as \.y"):
+        graph.output(ferrodnn._operations.ResampleFwdOutputs(a, None))
+    with pytest.raises(ferrodnn.DeviceError, match="the plugin x.so cannot be loaded"):
+        ferrodnn.Handle(plugins="x.so")
+    assert graph.build(deselect="cpu").engine == "reference"
+    assert "a" in graph and 7 in graph and a in graph and "z" not in graph and len(list(graph)) == 3
     graph.matmul(a, a)
     with pytest.raises(InvalidError, match="b needs a row for each column of a"):
         graph.build()
@@ -105,7 +120,13 @@ def test_scalars_and_constants():
     weights[:] = 0
     assert numpy.array_equal(plan.execute({x: A})[y], 2 * A)
     assert numpy.array_equal(plan.execute({factor: -1, x: A})[y], -A)
-    assert "ferrodnn.winograd" in [knob.name for knob in ferrodnn.Handle().knobs(graph, "cpu")]
+    assert plan.inputs == [x, factor]
+    with pytest.raises(InvalidError, match="constants take no array"):
+        plan.execute({x: A, w: weights})
+    with pytest.raises(TypeError, match="with constants"):
+        pickle.dumps(plan)
+    defaults = {knob.name: knob.default for knob in ferrodnn.Handle().knobs(graph, "cpu")}
+    assert defaults["ferrodnn.winograd"] == 1 and graph.build(knobs=defaults).engine == "cpu"
 
 
 def test_graphs_and_plans_are_saved_and_pickled():
@@ -116,6 +137,15 @@ def test_graphs_and_plans_are_saved_and_pickled():
         assert numpy.array_equal(plan.execute({"a": A, 7: B})["c"], A - B)
     copy, tensor = pickle.loads(pickle.dumps((graph, a)))
     assert tensor == copy["a"]
+
+
+def test_a_pickled_plan_keeps_its_tensors():
+    graph = Graph()
+    b, a = graph.tensor_like(B), graph.tensor_like(A)
+    c = graph.output(graph.pointwise("sub", a, b))
+    saved = pickle.dumps((graph.build(), a, b, c))
+    plan, a, b, c = pickle.loads(saved)
+    assert numpy.array_equal(plan.execute({a: A, b: B})[c], A - B) and b"ferrodnn._" not in saved
 
 
 def test_smaller_arrays_override_the_shapes():
@@ -151,6 +181,33 @@ def test_a_python_function_as_a_custom_operation():
         run(b"\0")
     assert isinstance(failure.value.__cause__, ZeroDivisionError)
     assert numpy.array_equal(run(b"\2"), 5 * (A - B) + A)
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(
+    "function, failure",
+    [
+        (lambda inputs, outputs, payload: inputs[0] * 2, ferrodnn.DeviceError),
+        (lambda inputs, outputs, payload: operator.setitem(outputs, 0, inputs[0]), ferrodnn.DeviceError),
+        (interrupt, KeyboardInterrupt),
+    ],
+)
+def test_a_custom_operation_that_leaves_its_output_unfilled(function, failure):
+    graph, handle = Graph(), ferrodnn.Handle()
+    x = graph.tensor_like(A)
+    graph.custom_op("test.unfilled", [x], outputs=[graph.tensor_like(A)])
+    handle.register("test.unfilled", function)
+    with pytest.raises(failure):
+        graph.build(handle).execute({x: A})
+
+
+def test_a_lazily_negated_tensor_is_refused():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(BufferError, match="resolve_neg"):
+        Graph().tensor_like(torch.tensor([1 + 2j]).conj().imag)
 
 
 def test_execution_releases_the_gil():

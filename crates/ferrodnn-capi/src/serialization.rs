@@ -51,8 +51,8 @@ unsafe extern "C" fn hipdnnBackendCreateAndDeserializeExecutionPlan_ext(
     data: *const u8,
     size: usize,
 ) -> Status {
-    // SAFETY: the data has this size.
-    let restore = || required(handle, "handle")?.inner.restore(unsafe { input(data, size) }?);
+    // SAFETY: the data has this size, and the client asks for the plan in it to be run.
+    let restore = || unsafe { required(handle, "handle")?.inner.restore(input(data, size)?) };
     report(|| put(plan, "plan", || restore().map(restored_plan)))
 }
 

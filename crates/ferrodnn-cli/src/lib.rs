@@ -14,7 +14,7 @@ mod source;
 mod tensors;
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Write};
 
 use clap::Parser;
 use ferrodnn_graph::abi::severity;
@@ -59,7 +59,12 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     let Err(error) = outcome else { return 0 };
     if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-        eprintln!("ferrodnn: {error:#}");
+        complain(&error);
     }
     1
+}
+
+fn complain(error: &anyhow::Error) {
+    // The exit status still tells, if the message cannot be written.
+    let _ = writeln!(io::stderr(), "ferrodnn: {error:#}");
 }

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ferrodnn::ops::{self, Convolution};
 use ferrodnn::{DataType, Graph, Tensor, TensorId};
 
-/// The most commands in one file.
+/// The most commands in one file, and the most bytes of one.
 const MOST_LINES: usize = 1 << 16;
+const MOST_LINE_BYTES: usize = 1 << 12;
 
 /// Each flag's long name, after its letter if it has one.
 const SHARED_FLAGS: &str = "n:batchsize c:in_channels H:in_h W:in_w F:forw m:mode t:time V:verify i:iter w:wall";
@@ -25,7 +26,7 @@ pub fn is_command(text: &str) -> bool {
 
 /// The graphs of every line that is neither blank nor a comment.
 pub fn read(text: &str) -> Result<Vec<Graph>> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
     ensure!(lines.clone().count() <= MOST_LINES, "it has more than {MOST_LINES} commands");
     let mut graphs = Vec::new();
@@ -36,9 +37,9 @@ pub fn read(text: &str) -> Result<Vec<Graph>> {
     Ok(graphs)
 }
 
-/// The words after a count, the driver's path, or whatever MIOpen's log puts before that.
+/// The words after a count, the driver's path, or whatever MIOpen's log puts before that, up to a comment.
 fn command_words(line: &str) -> Vec<&str> {
-    let words: Vec<_> = line.split_whitespace().collect();
+    let words: Vec<_> = line.split_whitespace().take_while(|word| !word.starts_with('#')).collect();
     let after_count = words.first().is_some_and(|word| word.parse::<u64>().is_ok()).into();
     let start = words.iter().position(|word| word.ends_with("MIOpenDriver")).map_or(after_count, |at| at + 1);
     words[start..].to_vec()
@@ -46,6 +47,7 @@ fn command_words(line: &str) -> Vec<&str> {
 
 fn read_line(line: &str) -> Result<Vec<Graph>> {
     use DataType::{BFloat16, Float, Half};
+    ensure!(line.len() <= MOST_LINE_BYTES, "it is longer than the limit of {MOST_LINE_BYTES} bytes");
     let words = command_words(line);
     let (operation, arguments) = words.split_first().context("there is no operation")?;
     let convolutions = |data_type| Flags::new(arguments, CONV_FLAGS)?.convolutions(data_type);
@@ -124,6 +126,7 @@ impl<'a> Flags<'a> {
         self.expect("pad_mode", "default")?;
         let (axes, directions) = (self.number("spatial_dim", 2)? as usize, self.number("forw", 1)?);
         ensure!(matches!(axes, 2 | 3), "--spatial_dim is {axes}, but must be 2 or 3");
+        ensure!(axes == 3 || self.number("in_d", 1)? <= 1, "--in_d needs --spatial_dim 3");
         ensure!(directions < 8, "--forw is {directions}, but must be 1, 2, 4, a sum of them, or 0 for all");
         let (x, filters, groups) = (self.image(axes)?, self.number("out_channels", 1)?, self.number("group_count", 1)?);
         ensure!(groups > 0 && x[1] % groups == 0, "{groups} groups do not divide {} channels", x[1]);

@@ -1,6 +1,6 @@
 //! The flags that say where and how a graph is planned.
 
-use std::path::{self, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -12,7 +12,7 @@ use crate::source::Source;
 #[derive(Args)]
 #[command(next_help_heading = "Device")]
 pub struct Target {
-    /// cpu, cuda or cuda:N
+    /// cpu, cuda, cuda:N, or hip for plugins alone
     #[arg(long, env = "FERRODNN_DEVICE", default_value = "cpu")]
     pub device: Device,
     /// An engine plugin, or a directory of them, beside those in HIPDNN_PLUGIN_DIR
@@ -22,10 +22,8 @@ pub struct Target {
 
 impl Target {
     pub fn plugins(&self) -> Result<Plugins> {
-        let mut engines = self.plugin.iter().map(path::absolute).collect::<Result<Vec<_>, _>>()?;
-        engines.push(Plugins::engine_directory());
         // SAFETY: the user has asked for these files to be run.
-        Ok(unsafe { Plugins::load(&engines, &[Plugins::heuristic_directory()]) })
+        Ok(unsafe { Plugins::demand(&self.plugin) }?)
     }
 
     pub fn open(&self) -> Result<Handle> {
@@ -59,7 +57,8 @@ impl Planning {
     pub fn plan(&self, handle: &Handle, source: &Source) -> Result<Plan> {
         if self.restore {
             ensure!(source.bytes.get(4..8) == Some(b"HDGP"), "it holds no saved plan");
-            return Ok(handle.restore(&source.bytes)?);
+            // SAFETY: the user has asked for the plan in this file to be run.
+            return Ok(unsafe { handle.restore(&source.bytes) }?);
         }
         let mut options = self.engine.iter().fold(BuildOptions::default(), BuildOptions::engine);
         options = self.deselect.iter().fold(options, BuildOptions::deselect_engine);

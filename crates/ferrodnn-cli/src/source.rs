@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ferrodnn::{Graph, limits};
@@ -41,12 +41,12 @@ fn load(argument: &Path) -> Result<Vec<Source>> {
     }
     let from_file = || {
         let bytes = read(argument)?;
-        match str::from_utf8(&bytes).map(|text| text.trim_start_matches('\u{feff}')) {
-            Ok(text) if !text.trim_start().starts_with(['{', '[']) && !text.contains('\0') && !text.is_empty() => {
-                lines(text)
-            }
-            _ => Ok(vec![Source { name: name.clone(), graph: Graph::from_bytes(&bytes)?, bytes }]),
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii_start();
+        // A binary graph starts with a small offset, and UTF-16 has zeros too.
+        if text.is_empty() || text.starts_with(b"{") || bytes.iter().take(4).any(|&byte| byte == 0) {
+            return Ok(vec![Source { name: name.clone(), graph: Graph::from_bytes(&bytes)?, bytes }]);
         }
+        lines(&String::from_utf8_lossy(&bytes))
     };
     from_file().with_context(|| name.clone())
 }
@@ -59,8 +59,20 @@ fn lines(text: &str) -> Result<Vec<Source>> {
 fn read(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(limits::FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    check_size(&bytes).map(|()| bytes)
+}
+
+pub fn check_size(bytes: &[u8]) -> Result<()> {
     ensure!(bytes.len() <= limits::FILE_BYTES, "it is larger than the limit of {} MiB", limits::FILE_BYTES >> 20);
-    Ok(bytes)
+    Ok(())
+}
+
+/// Refuses to write over a file that the command reads.
+pub fn check_distinct<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    let Some(file) = output.canonicalize().ok().filter(|file| file.is_file()) else { return Ok(()) };
+    let is_input = inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == file));
+    ensure!(!is_input, "{} is also an input, which would be lost: name another file", output.display());
+    Ok(())
 }
 
 /// Replaces a file in one step.

@@ -153,6 +153,41 @@ fn a_process_that_is_killed_while_it_writes_loses_nothing() {
 }
 
 #[test]
+fn no_input_and_no_log_is_written_over() {
+    let desk = Desk::new();
+    desk.write("graph.json", difference(["a", "b", "c"]));
+    for command in
+        ["run graph.json --output ./graph.json", "build graph.json graph.json", "convert graph.json graph.json"]
+    {
+        desk.refuses(&Vec::from_iter(command.split(' ')), "is also an input");
+    }
+    assert_eq!(desk.read("graph.json"), difference(["a", "b", "c"]).as_bytes());
+    desk.write("log", "earlier");
+    assert_eq!(desk.run_limited("exec >> log;", &["build", "graph.json", "/dev/stdout"]).0, Some(0));
+    assert!(desk.read("log").starts_with(b"earlier") && desk.read("log").len() > 100);
+}
+
+#[test]
+fn what_cannot_fit_in_a_gibibyte_is_refused_without_an_abort() {
+    let desk = Desk::new();
+    desk.write("numbers.json", format!("{{\"extra\": [{}0]}}", "0,".repeat(20 << 20)));
+    desk.write("line.txt", "conv ".repeat(1 << 20));
+    let cases = [
+        ("run", "numbers.json", "no array \"tensors\""),
+        ("run", "line.txt", "longer than the limit"),
+        ("run", "conv -H 80000000", "there is no memory for"),
+        ("tune", "conv -H 55000000", "there is no memory for"),
+        ("check", "conv -H 45000000", "there is no memory for"),
+        ("explain", "conv -H 100000000 -y 100000000", "100000000 taps"),
+        ("explain", "conv -H 1000000 -u 1000000 -F 2", "1000000 phases"),
+    ];
+    for (command, graph, cause) in cases {
+        let (status, text) = desk.run_limited("ulimit -v 1048576; export FERRODNN_NUM_THREADS=1;", &[command, graph]);
+        assert!(status == Some(1) && text.contains(cause), "{command} {graph}: {text}");
+    }
+}
+
+#[test]
 fn bad_input_gives_one_message() {
     let desk = Desk::new();
     desk.refuses(&["run", "missing.json"], "missing.json: No such file");
@@ -168,6 +203,7 @@ fn bad_input_gives_one_message() {
     desk.refuses(&["run", "conv -c 3 -g 2"], "2 groups do not divide 3 channels");
     desk.refuses(&["run", "conv -H 2 -y 3"], "conv_fprop");
     desk.refuses(&["run", "conv -n -1"], "--batchsize is \"-1\"");
+    desk.refuses(&["run", "conv -! 4"], "needs --spatial_dim 3");
     desk.refuses(&["run", "conv -m trans"], "only conv is supported");
     desk.refuses(&["run", "bnorm -k 1"], "there is no flag \"-k\"");
 }
@@ -187,9 +223,9 @@ fn driver_lines_become_graphs() {
         "",
         "3 ./bin/MIOpenDriver conv -_ 3 -! 4 -@ 2 -# 2 -F 0",
         "MIOpen(HIP): Command [LogCmdBNorm] ./bin/MIOpenDriver bnorm -n 2 -c 3 -H 5 -D 2 -m 1 --forw 0 -b 1 -s 1",
-        "bnormfp16fp32 -c 8 -F 2 -L nhwc",
+        "bnormfp16fp32 -c 8 -F 2 -L nhwc  # the last layer",
     ];
-    desk.write("lines.sh", lines.join("\r\n"));
+    desk.write("lines.sh", [lines.join("\r\n").as_bytes(), b"\n# caf\xe9"].concat());
     assert_eq!(desk.says(&["check", "lines.sh"], "(dgrad): ok").lines().count(), 5);
     desk.refuses(&["convert", "lines.sh", "graph.json"], "it holds 5 graphs");
 }
@@ -211,6 +247,8 @@ fn tuning_is_stored_under_the_structure_and_survives_damage() {
     desk.says(&["tune", "graph.json", "renamed.json"], "(stored)");
     let entries: Vec<_> = fs::read_dir(desk.path("cache/tuning")).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert_eq!(entries.len(), 1);
+    // Results of earlier releases are only found if the structure's hash stays what it was.
+    assert_eq!(entries[0].to_str().unwrap().rsplit('-').next(), Some("27370b2e62fa043d.json"));
 
     // A result of the first release, in which the reference engine won.
     fs::write(&entries[0], include_bytes!("tuning.json")).unwrap();
@@ -222,6 +260,7 @@ fn tuning_is_stored_under_the_structure_and_survives_damage() {
     desk.write("cache", "not a directory");
     desk.says(&["run", "graph.json"], "on cpu");
     desk.refuses(&["tune", "graph.json"], "the result cannot be stored");
+    assert!(desk.run_limited("", &["tune", "graph.json"]).1.contains("(fastest)"));
 }
 
 #[test]
@@ -231,6 +270,8 @@ fn plugins_in_c_and_in_rust_take_just_the_custom_op() {
     compiler.current_dir(ROOT).args("-shared -fPIC -Wall -Werror -Iinclude examples/plugin/rope.c -lm -o".split(' '));
     assert!(compiler.arg(desk.path("librope.so")).status().unwrap().success());
     desk.refuses(&["run", &graph], "nothing implements custom op \"example.rope\"");
+    desk.refuses(&["engines", "--plugin", "nope.so"], "nope.so cannot be loaded: there is no such file");
+    desk.refuses(&["engines", "--plugin", &graph], "invalid ELF header");
     desk.says(&["engines", "--plugin", "librope.so"], "from rope_in_c 1.0.0");
 
     // With the identity for w, each pair is (4, 0) before it is turned by its position times its frequency.

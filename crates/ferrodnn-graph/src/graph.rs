@@ -6,12 +6,15 @@ use std::ops::{Index, IndexMut};
 use ferrodnn_ir::DataType;
 
 use crate::schema::{Record, Role, Value};
+use crate::tensor::Origin;
 use crate::{Op, Tensor, TensorId};
 
 /// Operations, and the tensors between them.
 ///
 /// Building a graph cannot fail: mistakes are reported when it is validated, planned or saved. Two graphs are equal if
 /// their settings and nodes are, and the tensors that those use.
+///
+/// Indexing gives a tensor, and panics if the id is from another graph.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     /// Any text.
@@ -30,6 +33,7 @@ pub struct Graph {
     pub min_required_engine_api_version: Option<[u32; 3]>,
     /// The UUID that the C API gives a graph when it is finalized. Equality ignores it.
     pub id: Option<u128>,
+    pub(crate) origin: Origin,
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) nodes: Vec<Node>,
 }
@@ -82,7 +86,7 @@ impl Graph {
     /// Adds a tensor.
     pub fn tensor(&mut self, tensor: Tensor) -> TensorId {
         self.tensors.push(tensor);
-        TensorId(self.tensors.len() - 1)
+        self.origin.id(self.tensors.len() - 1)
     }
 
     /// Adds a row-major tensor of the graph's io type.
@@ -91,6 +95,9 @@ impl Graph {
     }
 
     /// Makes a virtual tensor an output of the graph, for which the caller supplies a buffer.
+    ///
+    /// # Panics
+    /// If the id is from another graph.
     pub fn output(&mut self, tensor: TensorId) -> &mut Tensor {
         self[tensor].is_virtual = false;
         &mut self[tensor]
@@ -104,8 +111,8 @@ impl Graph {
         let values = op.schema().fields().zip(op.values()).map(|(field, value)| match field.role {
             Role::Output => value.map(|id| {
                 let id = if id == TensorId::NEW { self.tensor(Tensor::intermediate()) } else { id };
-                if let Some(tensor) = self.tensors.get_mut(id.0).filter(|new| new.is_virtual && new.name.is_empty()) {
-                    tensor.name = format!("{name}::{}", field.name.to_uppercase());
+                if self.get(id).is_some_and(|new| new.is_virtual && new.name.is_empty()) {
+                    self[id].name = format!("{name}::{}", field.name.to_uppercase());
                 }
                 id
             }),
@@ -131,7 +138,7 @@ impl Graph {
         let (mut seen, mut order) = (HashSet::new(), Vec::new());
         for (_, id) in self.nodes.iter().flat_map(|node| node.op.ports()) {
             let mut next = Some(id);
-            while let Some(id) = next.filter(|&id| id.0 < self.tensors.len() && seen.insert(id)) {
+            while let Some(id) = next.filter(|&id| self.get(id).is_some() && seen.insert(id)) {
                 order.push(id);
                 next = self[id].ragged_offset;
             }
@@ -141,30 +148,35 @@ impl Graph {
 
     /// The tensor with this id, unless the id is from another graph.
     pub fn get(&self, id: TensorId) -> Option<&Tensor> {
-        self.tensors.get(id.0)
+        self.position(id).map(|index| &self.tensors[index])
+    }
+
+    fn position(&self, id: TensorId) -> Option<usize> {
+        (id.origin == self.origin && id.index < self.tensors.len()).then_some(id.index)
     }
 
     /// The inverse of [`TensorId::index`].
     #[doc(hidden)]
     pub fn tensor_at(&self, index: usize) -> Option<TensorId> {
-        (index < self.tensors.len()).then_some(TensorId(index))
+        (index < self.tensors.len()).then_some(self.origin.id(index))
     }
 
     /// The tensor with this uid.
     pub fn tensor_by_uid(&self, uid: i64) -> Option<TensorId> {
-        self.tensors.iter().position(|tensor| tensor.uid == Some(uid)).map(TensorId)
+        self.tensors.iter().position(|tensor| tensor.uid == Some(uid)).map(|index| self.origin.id(index))
     }
 
     /// The tensor with this name, if there is exactly one.
     pub fn tensor_by_name(&self, name: &str) -> Option<TensorId> {
-        let mut named = (0..self.tensors.len()).map(TensorId).filter(|&id| self[id].name == name);
+        let mut named = (0..self.tensors.len()).map(|index| self.origin.id(index)).filter(|&id| self[id].name == name);
         named.next().filter(|_| named.next().is_none())
     }
 
     /// The structure alone: without names, uids, an identity, or a preference among engines.
     #[doc(hidden)]
     pub fn anonymous(&self) -> Self {
-        let mut graph = Self { tensors: self.tensors.clone(), nodes: self.nodes.clone(), ..Self::default() };
+        let Self { origin, tensors, nodes, .. } = self.clone();
+        let mut graph = Self { origin, tensors, nodes, ..Self::default() };
         graph.tensors.iter_mut().for_each(|tensor| (tensor.uid, tensor.name) = (None, String::new()));
         graph.nodes.iter_mut().for_each(|node| node.name.clear());
         graph
@@ -175,11 +187,11 @@ impl Graph {
         let order = self.tensors();
         let mut positions = vec![None; self.tensors.len()];
         for (position, id) in order.iter().enumerate() {
-            positions[id.0] = Some(position);
+            positions[id.index] = Some(position);
         }
         let renumber = |values: Vec<Value>| -> Vec<_> {
             let values = values.into_iter().map(|value| if value.is_empty() { Value::Absent } else { value });
-            values.map(|value| value.map(|id| positions.get(id.0).copied())).collect()
+            values.map(|value| value.map(|id| self.position(id).map(|index| positions[index]))).collect()
         };
         let tensors: Vec<_> = order.iter().map(|&id| (renumber(self[id].values()), self[id].value_bits())).collect();
         let nodes: Vec<_> = (self.nodes.iter())
@@ -195,16 +207,19 @@ impl PartialEq for Graph {
     }
 }
 
+const FOREIGN: &str = "the tensor is from another graph";
+
 impl Index<TensorId> for Graph {
     type Output = Tensor;
 
     fn index(&self, id: TensorId) -> &Tensor {
-        &self.tensors[id.0]
+        &self.tensors[self.position(id).expect(FOREIGN)]
     }
 }
 
 impl IndexMut<TensorId> for Graph {
     fn index_mut(&mut self, id: TensorId) -> &mut Tensor {
-        &mut self.tensors[id.0]
+        let index = self.position(id).expect(FOREIGN);
+        &mut self.tensors[index]
     }
 }

@@ -1,22 +1,46 @@
 //! What a graph says about a tensor.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use ferrodnn_ir::{DataType, Scalar};
 
 use crate::schema::Presence;
 use crate::{Result, ensure};
 
-/// A tensor of one [`Graph`](crate::Graph). The default refers to none.
+/// A tensor of one [`Graph`](crate::Graph), and of its clones and plans. The default refers to none.
+///
+/// A graph that is read from a file or from descriptors has ids of its own: find its tensors by uid or by name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct TensorId(pub(crate) usize);
+pub struct TensorId {
+    pub(crate) origin: Origin,
+    pub(crate) index: usize,
+}
+
+/// What tells the ids of one graph from another's. Each default is new.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Origin(u64);
+
+impl Default for Origin {
+    fn default() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+impl Origin {
+    pub fn id(self, index: usize) -> TensorId {
+        TensorId { origin: self, index }
+    }
+}
 
 impl TensorId {
     /// As an output port, asks [`Graph::add`](crate::Graph::add) for a new virtual tensor.
-    pub const NEW: Self = Self(usize::MAX);
+    pub const NEW: Self = Self { origin: Origin(0), index: usize::MAX };
 
     /// How many tensors were added to its graph before it.
     #[doc(hidden)]
     pub fn index(self) -> usize {
-        self.0
+        self.index
     }
 }
 

@@ -117,7 +117,7 @@ impl Graph {
             require(node.op.schema().fields(), &node.op.values()).at(|| node.label())?;
             for (field, id) in node.op.ports() {
                 ensure!(
-                    id.0 < self.tensors.len(),
+                    self.get(id).is_some(),
                     NotSet,
                     "{}: {} is no tensor of this graph",
                     node.label(),
@@ -133,6 +133,12 @@ impl Graph {
             );
         }
         let (used, mut uids) = (self.tensors(), HashSet::new());
+        ensure!(
+            used.len() <= limits::TENSORS,
+            "the graph has {} tensors; the limit is {}",
+            used.len(),
+            limits::TENSORS
+        );
         for uid in used.iter().filter_map(|&id| self[id].uid) {
             ensure!(uids.insert(uid), "two tensors have uid {uid}");
         }
@@ -164,7 +170,7 @@ impl Graph {
             *value = value.rounded(data_type);
         }
         if let Some(offsets) = tensor.ragged_offset {
-            let is_plain = self.tensors.get(offsets.0).is_some_and(|it| !it.is_virtual && it.ragged_offset.is_none());
+            let is_plain = self.get(offsets).is_some_and(|it| !it.is_virtual && it.ragged_offset.is_none());
             ensure!(is_plain, "its ragged offsets must be a tensor of this graph that is neither virtual nor ragged");
         }
         Ok(())
@@ -175,7 +181,7 @@ impl Graph {
         let mut producers = vec![None; self.tensors.len()];
         for (position, node) in self.nodes.iter().enumerate() {
             for id in node.op.tensors(Role::Output) {
-                if let Some(other) = producers[id.0].replace(position) {
+                if let Some(other) = producers[id.index].replace(position) {
                     let (tensor, other) = (self[id].label(), self.nodes[other].label());
                     return Err(error!(Invalid, "{tensor} is written by both {other} and {}", node.label()));
                 }
@@ -184,7 +190,8 @@ impl Graph {
         let (mut consumers, mut waiting) = (vec![Vec::new(); self.nodes.len()], vec![0_usize; self.nodes.len()]);
         for (position, node) in self.nodes.iter().enumerate() {
             let offsets = node.op.ports().into_iter().filter_map(|(_, id)| self[id].ragged_offset);
-            for producer in node.op.tensors(Role::Input).into_iter().chain(offsets).filter_map(|id| producers[id.0]) {
+            for producer in node.op.tensors(Role::Input).into_iter().chain(offsets).filter_map(|id| producers[id.index])
+            {
                 consumers[producer].push(position);
                 waiting[position] += 1;
             }

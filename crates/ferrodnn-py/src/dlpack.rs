@@ -54,17 +54,31 @@ struct Exchange {
 
 impl Exchange {
     fn of(kind: &Bound<'_, PyType>) -> PyResult<Option<&'static Self>> {
-        /// Each type's capsule or `None`, since asking for an attribute that is missing costs an exception.
-        static KNOWN: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-        let py = kind.py();
-        let known = KNOWN.get_or_init(py, || PyDict::new(py).unbind()).bind(py);
-        if !known.contains(kind)? {
-            known.set_item(kind, kind.getattr_opt("__dlpack_c_exchange_api__")?)?;
-        }
-        let capsule = known.get_item(kind)?.filter(|capsule| !capsule.is_none());
-        let table = capsule.and_then(|capsule| pointer(&capsule, c"dlpack_exchange_api"));
+        static CAPSULE: TypeAttribute = TypeAttribute::new("__dlpack_c_exchange_api__");
+        let table = CAPSULE.of(kind)?.and_then(|capsule| pointer(&capsule, c"dlpack_exchange_api"));
         // SAFETY: a capsule of this name holds a table that lasts as long as the process, with its version first.
         Ok(table.map(|table| unsafe { table.cast::<Self>().as_ref() }).filter(|exchange| exchange.version[0] == 1))
+    }
+}
+
+/// An attribute that few types have. Each is asked once, since asking for one that is missing costs an exception.
+struct TypeAttribute {
+    name: &'static str,
+    known: PyOnceLock<Py<PyDict>>,
+}
+
+impl TypeAttribute {
+    const fn new(name: &'static str) -> Self {
+        Self { name, known: PyOnceLock::new() }
+    }
+
+    fn of<'py>(&self, kind: &Bound<'py, PyType>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let py = kind.py();
+        let known = self.known.get_or_init(py, || PyDict::new(py).unbind()).bind(py);
+        if !known.contains(kind)? {
+            known.set_item(kind, kind.getattr_opt(self.name)?)?;
+        }
+        Ok(known.get_item(kind)?.filter(|attribute| !attribute.is_none()))
     }
 }
 
@@ -86,6 +100,11 @@ impl Borrowed {
     pub fn new(array: &Bound<'_, PyAny>, stream: Option<usize>) -> PyResult<Self> {
         let py = array.py();
         let kind = array.get_type();
+        // PyTorch negates some views by a flag, which DLPack drops.
+        static IS_NEGATED: TypeAttribute = TypeAttribute::new("is_neg");
+        if IS_NEGATED.of(&kind)?.map_or(Ok(false), |is_negated| is_negated.call1((array,))?.is_truthy())? {
+            return Err(PyBufferError::new_err("the array is negated lazily: call resolve_neg() on it"));
+        }
         if let Some(exchange) = Exchange::of(&kind)? {
             return Self::exchanged(array, exchange);
         }

@@ -4,7 +4,7 @@ use ferrodnn::ErrorKind;
 use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::{PyErr, PyResult, create_exception};
 
-create_exception!(ferrodnn, Error, PyException, "Any failure of ferrodnn.");
+create_exception!(ferrodnn, Error, PyException, "Any failure of ferrodnn, but for a `MemoryError`.");
 create_exception!(ferrodnn, InvalidError, Error, "A graph, a file or an array contradicts itself or a rule.");
 create_exception!(ferrodnn, UnsupportedError, Error, "The graph is valid, but nothing here can run it.");
 create_exception!(ferrodnn, DeviceError, Error, "A device, a plugin or a custom operation failed.");

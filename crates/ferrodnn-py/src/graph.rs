@@ -37,6 +37,10 @@ impl Graph {
         Ok(graph.into())
     }
 
+    fn name(&self) -> &str {
+        &self.inner.name
+    }
+
     #[staticmethod]
     fn from_json(text: &str) -> PyResult<Self> {
         ferrodnn::Graph::from_json(text).map(Self::from).or_raise()

@@ -20,11 +20,32 @@ use crate::plan::Plan;
 #[pyclass(frozen, module = "ferrodnn._native")]
 pub struct Handle(ferrodnn::Handle);
 
-#[derive(FromPyObject)]
+/// A knob's value.
+#[derive(FromPyObject, IntoPyObject)]
 enum Setting {
     Int(i64),
     Float(f64),
     Text(String),
+}
+
+impl From<Setting> for KnobValue {
+    fn from(setting: Setting) -> Self {
+        match setting {
+            Setting::Int(number) => Self::Int(number),
+            Setting::Float(number) => Self::Float(number),
+            Setting::Text(text) => Self::Text(text),
+        }
+    }
+}
+
+impl From<KnobValue> for Setting {
+    fn from(value: KnobValue) -> Self {
+        match value {
+            KnobValue::Int(number) => Self::Int(number),
+            KnobValue::Float(number) => Self::Float(number),
+            KnobValue::Text(text) => Self::Text(text),
+        }
+    }
 }
 
 /// The keyword arguments of `Graph.build`.
@@ -41,11 +62,10 @@ struct Choices {
 impl Handle {
     /// `openmp` is a library that is loaded, and how many threads of its OpenMP runtime the CPU is to work on.
     #[new]
-    fn new(device: &str, mut plugins: Vec<PathBuf>, openmp: Option<(PathBuf, usize)>) -> PyResult<Self> {
+    fn new(device: &str, plugins: Vec<PathBuf>, openmp: Option<(PathBuf, usize)>) -> PyResult<Self> {
         let device = device.parse().or_raise()?;
-        plugins.push(Plugins::engine_directory());
         // SAFETY: the program has asked for these files to be run.
-        let plugins = unsafe { Plugins::load(&plugins, &[Plugins::heuristic_directory()]) };
+        let plugins = unsafe { Plugins::demand(&plugins) }.or_raise()?;
         // SAFETY: the library is loaded already.
         let team = openmp.and_then(|(library, size)| unsafe { Team::of(&library, size) });
         let handle = match (device, team) {
@@ -67,9 +87,9 @@ impl Handle {
     }
 
     /// Each knob's name, description and default, for an engine and a graph.
-    fn knobs(&self, graph: &Graph, engine: &str) -> PyResult<Vec<[String; 3]>> {
+    fn knobs(&self, graph: &Graph, engine: &str) -> PyResult<Vec<(String, String, Setting)>> {
         let details = self.0.engine(engine).and_then(|engine| engine.details(&graph.inner.validate()?)).or_raise()?;
-        Ok(details.knobs.into_iter().map(|knob| [knob.name, knob.description, knob.default.to_string()]).collect())
+        Ok(details.knobs.into_iter().map(|knob| (knob.name, knob.description, knob.default.into())).collect())
     }
 
     fn register(&self, id: String, function: Py<PyAny>) {
@@ -86,14 +106,7 @@ impl Handle {
         let mut options = choices.engine.into_iter().fold(BuildOptions::default(), BuildOptions::engine);
         options = choices.deselect.into_iter().fold(options, BuildOptions::deselect_engine);
         options = choices.max_workspace.into_iter().fold(options, BuildOptions::max_workspace);
-        for (name, setting) in choices.knobs {
-            let value = match setting {
-                Setting::Int(number) => KnobValue::Int(number),
-                Setting::Float(number) => KnobValue::Float(number),
-                Setting::Text(text) => KnobValue::Text(text),
-            };
-            options = options.knob(name, value);
-        }
+        options = choices.knobs.into_iter().fold(options, |options, (name, setting)| options.knob(name, setting));
         let constants = crate::plan::borrow_constants(graph, constants)?;
         for constant in &constants {
             options = options.constant(constant.id, constant.bytes());
@@ -113,7 +126,8 @@ impl Handle {
     }
 
     fn restore(&self, bytes: &[u8]) -> PyResult<Plan> {
-        Plan::new(self.0.restore(bytes).or_raise()?)
+        // SAFETY: the program has asked for the plan in these bytes to be run.
+        Plan::new(unsafe { self.0.restore(bytes) }.or_raise()?)
     }
 }
 

@@ -5,6 +5,7 @@ use std::ptr;
 
 use ferrodnn::{Array, Device, Launch, Layout, Scalar, ShapeOverride, Tensor, TensorId, ValidGraph};
 use ferrodnn_graph::{Context, ensure, error};
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyInt};
 
@@ -40,9 +41,14 @@ impl Plan {
         Ok(ferrodnn::Graph::clone(self.inner.graph().or_raise()?).into())
     }
 
-    /// The number in the graph of each input and output, and whether it is an output.
-    fn ports(&self) -> Vec<(usize, bool)> {
-        self.ports.iter().map(|port| (port.id.index(), port.is_output)).collect()
+    /// The number in the graph of each input and output, and which it is.
+    fn ports(&self) -> Vec<(usize, &str)> {
+        let role = |port: &Port| match port.is_output {
+            true => "output",
+            false if self.inner.is_constant(port.uid) => "constant",
+            false => "input",
+        };
+        self.ports.iter().map(|port| (port.id.index(), role(port))).collect()
     }
 
     fn engine(&self) -> &str {
@@ -57,8 +63,9 @@ impl Plan {
         self.inner.workspace_size()
     }
 
-    fn kernels(&self) -> Vec<(String, String, Vec<String>, f64)> {
-        self.inner.kernels().into_iter().map(|it| (it.kind, it.method, it.nodes, it.flops)).collect()
+    fn kernels(&self) -> Vec<(String, String, [Vec<String>; 3], f64)> {
+        let kernels = self.inner.kernels().into_iter();
+        kernels.map(|it| (it.kind, it.method, [it.nodes, it.reads, it.writes], it.flops)).collect()
     }
 
     fn to_bytes(&self) -> PyResult<Vec<u8>> {
@@ -160,10 +167,13 @@ impl Plan {
             WORKSPACE.set(host);
             outcome
         });
-        outcome.map_err(|error| {
-            let raised = exception(error);
-            raised.set_cause(py, RAISED.take());
-            raised
+        outcome.map_err(|error| match RAISED.take() {
+            Some(interruption) if !interruption.is_instance_of::<PyException>(py) => interruption,
+            cause => {
+                let raised = exception(error);
+                raised.set_cause(py, cause);
+                raised
+            }
         })
     }
 }

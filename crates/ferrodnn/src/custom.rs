@@ -14,7 +14,7 @@
 //!
 //! let mut graph = Graph::new(DataType::Float);
 //! let (x, y) = (graph.input("x", [3]), graph.tensor(Tensor::new([3])));
-//! graph.add(custom_op("example.reverse".into()).inputs([x]).outputs([y]));
+//! graph.add(custom_op("example.reverse").inputs([x]).outputs([y]));
 //!
 //! let (plan, mut result) = (handle.build(&graph)?, [0.0_f32; 3]);
 //! plan.execute(&[Binding::input(x, &[1.0_f32, 2.0, 3.0]), Binding::output(y, &mut result)], &mut plan.workspace()?)?;

@@ -1,7 +1,7 @@
-//! Graphs as hipDNN backend descriptors: [`pack`] and [`unpack`], in [`Memory`] or through a C [`Library`].
+//! Graphs as hipDNN backend descriptors: [`pack`] and [`unpack`], [`InMemory`] or through a C [`Library`].
 //!
 //! ```
-//! use ferrodnn::descriptor::{Memory, pack, unpack};
+//! use ferrodnn::descriptor::{InMemory, pack, unpack};
 //! use ferrodnn::ops::PointwiseMode;
 //! use ferrodnn::{DataType, Graph};
 //!
@@ -10,8 +10,8 @@
 //! let square = graph.pointwise(PointwiseMode::Mul, [x, x]);
 //! graph.output(square);
 //!
-//! let descriptor = pack(&Memory, &graph)?;
-//! assert_eq!(unpack(&Memory, &descriptor)?, graph.resolved()?);
+//! let descriptor = pack(&InMemory, &graph)?;
+//! assert_eq!(unpack(&InMemory, &descriptor)?, graph.resolved()?);
 //! # Ok::<(), ferrodnn::Error>(())
 //! ```
 
@@ -21,7 +21,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use ferrodnn_graph::abi::{element_size, status, tag};
-pub use ferrodnn_graph::descriptor::{Backend, Descriptor, Elements, Memory, pack, unpack};
+pub use ferrodnn_graph::descriptor::{Backend, Descriptor, Elements, InMemory, pack, unpack};
 use ferrodnn_graph::error;
 
 use crate::Result;

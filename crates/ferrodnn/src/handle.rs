@@ -100,6 +100,10 @@ impl Handle {
         if let Some(name) = &options.engine {
             return self.engine(name)?.build(&graph, options).at(|| format!("engine {name}"));
         }
+        for unknown in options.deselected.iter().filter_map(|name| self.engine(name).err()) {
+            // It may be a plugin's that other machines have.
+            tracing::warn!("nothing is deselected: {unknown}");
+        }
         self.rank(&graph)?.build_first(&graph, options)
     }
 

@@ -53,7 +53,7 @@ pub mod internal {
     pub use crate::plugin::abi::{Data, text};
     pub use crate::ranking::default_policy_order;
     pub use crate::support::engine_support;
-    pub use crate::trial::{Trial, random_inputs, tolerance};
+    pub use crate::trial::{Trial, check_room, random_inputs, tolerance};
 }
 
 /// The version of this library.

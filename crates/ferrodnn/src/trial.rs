@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use ferrodnn_graph::Context as _;
+use ferrodnn_graph::{Context as _, ensure};
 
-use crate::{Array, Binding, Buffer, DataType, Plan, Result, TensorId, ValidGraph};
+use crate::buffer::HostAllocation;
+use crate::plan::foreign_tensor;
+use crate::{Array, Binding, Buffer, DataType, Device, Plan, Result, TensorId, ValidGraph};
 
 /// A plan with a buffer on its device for each operand.
 pub struct Trial<'a> {
@@ -23,7 +25,9 @@ impl<'a> Trial<'a> {
         let buffer = |id| handle.buffer(graph.layout(id).bytes()).at(|| graph[id].label());
         let outputs = graph.outputs().iter().map(|&id| Ok((id, buffer(id)?))).collect::<Result<_>>()?;
         let mut trial = Self { plan, scalars: Vec::new(), inputs: Vec::new(), outputs, workspace: plan.workspace()? };
-        for (&id, array) in graph.inputs().iter().filter_map(|id| given.get_key_value(id)) {
+        for (&id, array) in given {
+            let tensor = graph.get(id).ok_or_else(foreign_tensor)?;
+            ensure!(graph.is_input(id), "{} is no input", tensor.label());
             let converted = || array.converted(graph.layout(id)).at(|| graph[id].label());
             if graph[id].is_runtime_scalar {
                 trial.scalars.push((id, converted()?));
@@ -77,11 +81,22 @@ impl<'a> Trial<'a> {
     }
 }
 
+/// Checks that there is memory for a trial and for this many more copies of its outputs, before any is slowly filled.
+pub fn check_room(plan: &Plan, output_copies: usize) -> Result<()> {
+    let graph = plan.graph()?;
+    // The trial's own buffers and workspace are in the host's memory only on the CPU.
+    let own = usize::from(plan.engine().handle.device() == Device::Cpu);
+    let copies = |id| own + if graph.is_output(id) { output_copies } else { 1 };
+    let sizes = graph.operands().map(|id| graph.layout(id).bytes().saturating_mul(copies(id)));
+    let bytes = sizes.fold(own * plan.workspace_size(), usize::saturating_add);
+    let largest = graph.operands().max_by_key(|&id| graph.layout(id).bytes()).map(|id| graph[id].label());
+    HostAllocation::zeros(bytes)
+        .map(drop)
+        .at(|| format!("the tensors do not fit, with {} the largest", largest.unwrap_or_default()))
+}
+
 /// Seeded values for every input, on which the graph computes something meaningful.
 pub fn random_inputs(graph: &ValidGraph, seed: u64) -> Result<BTreeMap<TensorId, Array>> {
-    // All are allocated first, so that a graph that cannot fit is refused before any is filled.
-    let blanks = graph.operands().map(|id| Array::zeros(graph.layout(id)).at(|| graph[id].label()));
-    drop(blanks.collect::<Result<Vec<_>>>()?);
     let fill = |(id, domain): (TensorId, ferrodnn_graph::Domain)| {
         let seed = crate::engine::fnv1a(&[seed.to_le_bytes(), graph.uid(id).to_le_bytes()].concat());
         Ok((id, Array::from_values(graph.layout(id), domain.values(seed))?))

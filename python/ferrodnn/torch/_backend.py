@@ -42,9 +42,15 @@ DECOMPOSITIONS: dict[Any, Any] = {
 
 
 def backend(
-    module: fx.GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str = "default",
+    options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """What `torch.compile` calls for `backend="ferrodnn"`."""
+    if mode != "default":
+        raise ValueError(f"ferrodnn has no mode {mode!r}, which is Inductor's: leave it out")
     options = options or {}
     if unknown := options.keys() - {"freeze"}:
         raise ValueError(f"ferrodnn has no option {min(unknown)!r}; its only one is 'freeze'")

@@ -45,7 +45,7 @@ class _Split:
     """Which nodes are ferrodnn's, and the stage of each."""
 
     def __init__(self, graph: fx.Graph, role: Role) -> None:
-        self.report = Report(role.kind)
+        self.report = Report(kind=role.kind)
         self.placeholders, self.output = graph.find_nodes(op="placeholder"), graph.output_node()
         self.roots: dict[fx.Node, fx.Node] = {}
         """For a view, the nearest node before it that is none."""
@@ -91,7 +91,7 @@ class _Split:
         try:
             check(node, self._device)
         except (Declined, Error) as reason:
-            self.report.leave(node, str(reason))
+            self.report._leave(node, str(reason))
             return False
         return True
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from torch import fx
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Report:
     """How one graph of ATen operations was split, for one set of sizes. Printing it gives a summary."""
 
@@ -33,7 +33,7 @@ class Report:
         lines = [f"  in PyTorch: {count} x {operation}: {reason}" for (operation, reason), count in counts.items()]
         return "\n".join([f"{self.kind}: {self.nodes} nodes in {self.subgraphs} ferrodnn graphs{share}", *lines])
 
-    def leave(self, node: fx.Node, reason: str) -> None:
+    def _leave(self, node: fx.Node, reason: str) -> None:
         self.left.append((node.name, str(node.target), reason))
         self.left_flops += flops(node)
 

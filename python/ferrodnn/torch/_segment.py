@@ -72,7 +72,7 @@ class Runner:
         plan = builder.graph.build(self._device, constants={it: constants[it] for it in constants if it in used})
         self.plan, self._workspace_size = plan, plan.workspace_size
         positions = {tensor: at for at, tensor in enumerate(operands + [result.tensor for result in results])}
-        self._order = [positions[tensor] for tensor in plan.inputs + plan.outputs]
+        self._order = [positions[tensor] for tensor in plan._tensors]
         resolved = Graph._of(plan._native.graph())
         self._outputs: list[Spec] = []
         for (node, is_exact), result in zip(segment.outputs.items(), results):

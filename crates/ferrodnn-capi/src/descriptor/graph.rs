@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use ferrodnn::descriptor::{Memory, pack, unpack};
+use ferrodnn::descriptor::{InMemory, pack, unpack};
 use ferrodnn::internal::dump_graph;
 use ferrodnn::{Graph, Handle, Result, ValidGraph};
 use ferrodnn_graph::abi::attribute;
@@ -32,12 +32,12 @@ impl Default for GraphDraft {
 
 impl GraphDraft {
     pub fn load(graph: Graph) -> Result<Box<Descriptor>> {
-        let draft = Self { declared: pack(&Memory, &graph)?, handle: None, loaded: Some(graph) };
+        let draft = Self { declared: pack(&InMemory, &graph)?, handle: None, loaded: Some(graph) };
         Ok(Descriptor::new(Staged::editable(draft)))
     }
 
     fn graph(&self) -> Result<Graph> {
-        self.loaded.clone().map_or_else(|| unpack(&Memory, &self.declared), Ok)
+        self.loaded.clone().map_or_else(|| unpack(&InMemory, &self.declared), Ok)
     }
 }
 

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ferrodnn::internal::{Trial, random_inputs};
+use ferrodnn::internal::{Trial, check_room, random_inputs};
 use indicatif::BinaryBytes;
 
 use crate::setup::Planning;
@@ -33,6 +33,7 @@ impl Bench {
             let started = Instant::now();
             let plan = self.planning.plan(&handle, source)?;
             let (build, graph, workspace) = (started.elapsed(), plan.graph()?, plan.workspace_size());
+            check_room(&plan, 0)?;
             let samples = Trial::new(&plan, &random_inputs(graph, 0)?)?.time(self.seconds)?;
             let [low, median, high] = [1, 5, 9].map(|tenths| samples[samples.len() * tenths / 10]);
             let flops = plan.kernels().iter().fold(0.0, |sum, kernel| sum + kernel.flops);

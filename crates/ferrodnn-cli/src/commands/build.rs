@@ -18,8 +18,11 @@ pub struct Build {
 
 impl Build {
     pub fn execute(self) -> Result<()> {
+        source::check_distinct(&self.output, [&self.graph])?;
         let source = source::load_one(&self.graph)?;
         let plan = self.planning.plan(&self.planning.target.open()?, &source).context(source.name.clone())?;
-        source::save(&self.output, &plan.to_bytes()?)
+        let bytes = plan.to_bytes()?;
+        source::check_size(&bytes).context("the graph with its plan")?;
+        source::save(&self.output, &bytes)
     }
 }

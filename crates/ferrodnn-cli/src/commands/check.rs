@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use ferrodnn::internal::{random_inputs, tolerance};
+use ferrodnn::internal::{check_room, random_inputs, tolerance};
 use ferrodnn::{BuildOptions, Device, Handle};
 
 use crate::setup::Planning;
@@ -16,7 +16,7 @@ pub struct Check {
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// The greatest relative error that passes [default: a few roundings of the graph's narrowest float]
-    #[arg(long, value_name = "ERROR")]
+    #[arg(long, value_name = "ERROR", value_parser = parse_tolerance)]
     tolerance: Option<f64>,
     #[command(flatten)]
     planning: Planning,
@@ -29,8 +29,10 @@ impl Check {
         super::for_each_graph(&self.graphs, |source, _| {
             let plan = self.planning.plan(&handle, source)?;
             let graph = plan.graph()?;
+            let interpreted = reference.build(graph, &BuildOptions::default())?;
+            check_room(&interpreted, 1).and_then(|()| check_room(&plan, 2))?;
             let inputs = random_inputs(graph, self.seed)?;
-            let expected = reference.build(graph, &BuildOptions::default())?.run(&inputs)?;
+            let expected = interpreted.run(&inputs)?;
             let (limit, mut worst) = (self.tolerance.unwrap_or_else(|| tolerance(graph)), 0.0_f64);
             for (id, output) in plan.run(&inputs)? {
                 let error = output.error_from(&expected[&id]);
@@ -44,4 +46,10 @@ impl Check {
             )))
         })
     }
+}
+
+fn parse_tolerance(text: &str) -> Result<f64> {
+    let tolerance: f64 = text.parse()?;
+    ensure!(tolerance >= 0.0, "it must be 0 or more");
+    Ok(tolerance)
 }

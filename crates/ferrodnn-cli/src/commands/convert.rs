@@ -15,6 +15,7 @@ pub struct Convert {
 
 impl Convert {
     pub fn execute(self) -> Result<()> {
+        source::check_distinct(&self.output, [&self.input])?;
         let source = source::load_one(&self.input)?;
         let contents = match self.output.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("json") => source.graph.to_json_pretty().map(String::into_bytes),

@@ -40,7 +40,7 @@ fn for_each_graph(
             Ok(report) => report.map_or(Ok(()), |report| bar.suspend(|| say!("{report}")))?,
             Err(error) if sources.len() == 1 => return Err(error),
             Err(error) => {
-                bar.suspend(|| eprintln!("ferrodnn: {error:#}"));
+                bar.suspend(|| crate::complain(&error));
                 failures += 1;
             }
         }

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use ferrodnn::Array;
-use ferrodnn::internal::random_inputs;
+use ferrodnn::internal::{check_room, random_inputs};
 
 use crate::setup::Planning;
 use crate::source::{self, Source};
@@ -31,11 +31,12 @@ pub struct Run {
 impl Run {
     pub fn execute(self) -> Result<()> {
         let handle = self.planning.target.open()?;
-        if self.output.is_none() {
+        let Some(output) = &self.output else {
             return super::for_each_graph(std::slice::from_ref(&self.graph), |source, _| {
                 self.run(&handle, source).map(Some)
             });
-        }
+        };
+        source::check_distinct(output, [&self.graph].into_iter().chain(&self.inputs))?;
         let source = source::load_one(&self.graph)?;
         Ok(say!("{}", self.run(&handle, &source).context(source.name.clone())?)?)
     }
@@ -43,6 +44,8 @@ impl Run {
     fn run(&self, handle: &ferrodnn::Handle, source: &Source) -> Result<String> {
         let plan = self.planning.plan(handle, source)?;
         let graph = plan.graph()?;
+        // Writing the outputs converts them, and then joins them.
+        check_room(&plan, if self.output.is_some() { 2 } else { 1 })?;
         let inputs = match &self.inputs {
             Some(path) => (fs::read(path).map_err(Into::into).and_then(|bytes| tensors::read(graph, &bytes)))
                 .with_context(|| path.display().to_string())?,

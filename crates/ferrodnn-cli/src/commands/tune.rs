@@ -8,7 +8,7 @@ use crate::setup::Target;
 /// Time the ways to run each graph, and store the fastest for later builds
 ///
 /// A candidate whose results differ from the default's is left out. Results are kept in FERRODNN_CACHE_DIR, or else
-/// ~/.cache/ferrodnn, under the graph's structure, the device and the version of ferrodnn.
+/// ~/.cache/ferrodnn, under the graph's structure and the device.
 #[derive(clap::Args)]
 pub struct Tune {
     /// Graph files, MIOpenDriver lines, or files of such lines
@@ -24,15 +24,16 @@ impl Tune {
         super::for_each_graph(&self.graphs, |source, bar| {
             let progress = |done, total| bar.set_message(format!("{done} of {total} candidates for {}", source.name));
             let tuning = handle.autotune(&source.graph, progress)?;
-            tuning.stored.context("the result cannot be stored")?;
+            let winner = if tuning.stored.is_ok() { " (stored)" } else { " (fastest)" };
             let mut report = source.name.clone();
             for (position, timing) in tuning.timings.iter().enumerate() {
                 let knobs: String = timing.knobs.iter().map(|(name, value)| format!(" {name}={value}")).collect();
                 let time = timing.time.as_ref().map_or_else(ToString::to_string, |time| format!("{time:.2?}"));
-                let mark = if position == tuning.winner { " (stored)" } else { "" };
+                let mark = if position == tuning.winner { winner } else { "" };
                 write!(report, "\n  {}{knobs}: {time}{mark}", timing.engine.name())?;
             }
-            Ok(Some(report))
+            bar.suspend(|| say!("{report}"))?;
+            tuning.stored.map(|()| None).context("the result cannot be stored")
         })
     }
 }

@@ -4,9 +4,9 @@ use super::{Extent, Tile, for_each_vector, vectorized};
 use crate::simd::{Simd, Vector};
 
 /// The rows of `B` that are read at once.
-const STREAMS: usize = 4;
+pub(crate) const STREAMS: usize = 4;
 
-/// `C += A × Bᵀ`, where the rows of `A` and `B` are `len` cells long.
+/// `C += A × Bᵀ`, where the rows of `A` and `B` are `len` cells long, and `B` has at most [`STREAMS`].
 #[derive(Clone, Copy)]
 pub(crate) struct Dots<E> {
     pub a: Tile<E>,
@@ -18,12 +18,9 @@ pub(crate) struct Dots<E> {
 pub(super) unsafe fn run<S: Simd>(s: S, job: &Dots<S::Cell>, Extent { rows, cols }: Extent) {
     // SAFETY: each tile lies within the extent, for which the caller vouches.
     vectorized!(s, unsafe {
-        for col in (0..cols).step_by(STREAMS) {
-            let width = STREAMS.min(cols - col);
-            for row in (0..rows).step_by(2) {
-                let tile = Dots { a: job.a.from(row, 0), b: job.b.from(col, 0), c: job.c.from(row, col), ..*job };
-                if row + 1 < rows { add_tile::<S, 2>(s, tile, width) } else { add_tile::<S, 1>(s, tile, width) }
-            }
+        for row in (0..rows).step_by(2) {
+            let tile = Dots { a: job.a.from(row, 0), c: job.c.from(row, 0), ..*job };
+            if row + 1 < rows { add_tile::<S, 2>(s, tile, cols) } else { add_tile::<S, 1>(s, tile, cols) }
         }
     })
 }

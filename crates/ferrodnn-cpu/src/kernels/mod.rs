@@ -17,7 +17,7 @@ mod winograd;
 
 pub(crate) use chain::{Action, Chain, FIRST_LOCAL, LOCALS, Link, Then};
 pub(crate) use depthwise::{Depthwise, Tap};
-pub(crate) use dots::Dots;
+pub(crate) use dots::{Dots, STREAMS};
 pub(crate) use fold::{Along, Fold};
 pub(crate) use lanewise::{Lanewise, RUN_LENS};
 pub(crate) use map::{Function, Operand, cell, scalar};

@@ -4,15 +4,14 @@
 
 use super::{Matrices, Results, Side};
 use crate::cuts::{Cuts, chunks, unflatten};
-use crate::kernels::{Dots, Extent, Kernels};
+use crate::kernels::{Dots, Extent, Kernels, STREAMS};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Planner, Run, Step};
 use crate::surface::{Formula, Surface};
 
-/// The terms, and the columns of the result, that are taken at once. Converted, they fit the first-level cache.
+/// The terms that are taken at once. Converted, they fit the first-level cache.
 const TERMS: usize = 1024;
-const STRIP: usize = 4;
 const MOST_COLUMNS_PER_JOB: usize = 64;
 /// With fewer terms, adding up the lanes takes longer than the products. With fewer sums, threads had better share each.
 const LEAST_TERMS: usize = 64;
@@ -45,7 +44,7 @@ impl<E: Cell> Thin<E> {
         let (sizes @ [batch, rows, depth], [_, cols, _]) = (left.sizes(), right.sizes());
         let products = left.formulas.len();
         let threads = planner.hire(0.2 * (products * batch) as f64 * (cols * depth) as f64);
-        let cols = Cuts::even(cols, (batch * cols / (4 * threads)).clamp(STRIP, MOST_COLUMNS_PER_JOB), STRIP);
+        let cols = Cuts::even(cols, (batch * cols / (4 * threads)).clamp(STREAMS, MOST_COLUMNS_PER_JOB), STREAMS);
         let mut reader = |side: &Side, product: usize| Surface::reader(planner, &side.formulas[product], &side.axes);
         let factors = (0..products).map(|product| [reader(left, product), reader(right, product)]).collect();
         let step = Self {
@@ -53,7 +52,7 @@ impl<E: Cell> Thin<E> {
             factors,
             sizes,
             cols,
-            spare: [rows, STRIP].map(|rows| planner.scratch.local(rows * staggered::<E>(TERMS))),
+            spare: [rows, STREAMS].map(|rows| planner.scratch.local(rows * staggered::<E>(TERMS))),
             sums: planner.scratch.local(products * rows * cols.size),
             results: Results::new(planner, epilogue, products, 1),
         };
@@ -72,7 +71,7 @@ impl<E: Cell> Thin<E> {
                 sums(product).fill(Extent { rows, cols: cols.len() }, E::default());
                 for terms in chunks(0..depth, TERMS) {
                     let a = left.fetch(frame, batch, 0..rows, terms.clone(), spare_a);
-                    for strip in chunks(cols.clone(), STRIP) {
+                    for strip in chunks(cols.clone(), STREAMS) {
                         let b = right.fetch(frame, batch, strip.clone(), terms.clone(), spare_b);
                         let dots = Dots { a, b, len: terms.len(), c: sums(product).from(0, strip.start - cols.start) };
                         self.kernels.add_dots(&dots, Extent { rows, cols: strip.len() });

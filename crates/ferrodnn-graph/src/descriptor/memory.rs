@@ -43,7 +43,7 @@ pub struct Reply {
     pub must_fit: bool,
 }
 
-#[doc(hidden)] // The way to it is through `Memory`; these are for the C library.
+#[doc(hidden)] // The way to it is through `InMemory`; these are for the C library.
 impl Descriptor {
     /// An empty descriptor of this `hipdnnBackendDescriptorType_t`.
     pub fn new(descriptor_type: i32) -> Result<Self> {
@@ -228,9 +228,9 @@ fn ensure_value(attribute: i32, has_value: bool) -> Result<()> {
 
 /// The backend whose descriptors live in this process's memory, without a C library in between.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Memory;
+pub struct InMemory;
 
-impl Backend for Memory {
+impl Backend for InMemory {
     type Descriptor = Descriptor;
 
     fn create(&self, kind: i32) -> Result<Descriptor> {

@@ -1,6 +1,6 @@
 //! Graphs as hipDNN backend descriptors.
 //!
-//! [`pack`] and [`unpack`] make the calls that hipDNN's frontend makes, on any [`Backend`]. [`Memory`] is the backend
+//! [`pack`] and [`unpack`] make the calls that hipDNN's frontend makes, on any [`Backend`]. [`InMemory`] is the backend
 //! behind our own C library.
 
 mod elements;
@@ -8,7 +8,7 @@ mod memory;
 mod pack;
 
 pub use elements::Elements;
-pub use memory::{Descriptor, Memory, Reply};
+pub use memory::{Descriptor, InMemory, Reply};
 pub use pack::{pack, unpack};
 
 use crate::abi::{Constant, attribute};

@@ -6,9 +6,9 @@ use uuid::Uuid;
 
 use super::flat::{Position, Reader, entry};
 use super::literal::{Literal, MEMBERS};
-use super::{Stored, StoredNode, StoredTensor, Values};
+use super::{Stored, StoredNode, StoredTensor, Values, check_length};
 use crate::schema::{Field, FieldType, Kind, Mode, Presence, Record, Value};
-use crate::{Context, Graph, Result, Tensor, error, ops};
+use crate::{Context, Graph, Result, Tensor, error, limits, ops};
 
 type Offset = WIPOffset<UnionWIPOffset>;
 type Indirect = ForwardsUOffset<Position>;
@@ -149,10 +149,15 @@ pub(super) fn read(bytes: &[u8]) -> Result<Stored> {
         if let Some(start) = reader.field::<Position>(root, slot::GRAPH_ID)? {
             graph.id = Uuid::from_slice(reader.structure(start, 16)?).ok();
         }
-        for (position, table) in reader.list::<Indirect>(root, slot::GRAPH_TENSORS)?.into_iter().enumerate() {
+        let mut tables = |name, slot, most| {
+            check_length(reader.len(root, slot)?, most).at(|| name).and_then(|()| reader.list::<Indirect>(root, slot))
+        };
+        let tensors = tables("tensors", slot::GRAPH_TENSORS, limits::TENSORS)?;
+        let nodes = tables("nodes", slot::GRAPH_NODES, limits::NODES)?;
+        for (position, table) in tensors.into_iter().enumerate() {
             graph.tensors.push(read_tensor(reader, table).at(|| format!("tensors[{position}]"))?);
         }
-        for (position, table) in reader.list::<Indirect>(root, slot::GRAPH_NODES)?.into_iter().enumerate() {
+        for (position, table) in nodes.into_iter().enumerate() {
             graph.nodes.push(read_node(reader, table).at(|| format!("nodes[{position}]"))?);
         }
         Ok(graph)

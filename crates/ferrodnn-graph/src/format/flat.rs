@@ -4,7 +4,7 @@ use flatbuffers::{
     Follow, ForwardsUOffset, InvalidFlatbuffer, Table, VOffsetT, Vector, Verifiable, Verifier, VerifierOptions,
 };
 
-use crate::{Error, Result, error};
+use crate::{Error, Result, ensure, error, limits};
 
 /// The vtable entry of a slot.
 pub const fn entry(slot: u16) -> VOffsetT {
@@ -33,6 +33,8 @@ impl Verifiable for Position {
 pub struct Reader<'o, 'b> {
     bytes: &'b [u8],
     verifier: Verifier<'o, 'b>,
+    /// The elements of all the strings and vectors so far.
+    elements: usize,
 }
 
 impl<'b> Reader<'_, 'b> {
@@ -42,7 +44,7 @@ impl<'b> Reader<'_, 'b> {
         // the vtables, which count once for every field that is read.
         let max_apparent_size = bytes.len().saturating_mul(256).min(1 << 30);
         let options = VerifierOptions { max_tables: usize::MAX, max_apparent_size, ..Default::default() };
-        let mut reader = Reader { bytes, verifier: Verifier::new(&options, bytes) };
+        let mut reader = Reader { bytes, verifier: Verifier::new(&options, bytes), elements: 0 };
         let root = reader.verifier.get_uoffset(0).map_err(damaged)?;
         read(&mut reader, Position(root as usize))
     }
@@ -57,12 +59,22 @@ impl<'b> Reader<'_, 'b> {
 
     /// A string; empty if absent.
     pub fn text(&mut self, table: Position, slot: u16) -> Result<String> {
+        self.bytes(table, slot)?;
         Ok(self.field::<ForwardsUOffset<&str>>(table, slot)?.unwrap_or_default().to_owned())
     }
 
     /// A vector of bytes; empty if absent.
     pub fn bytes(&mut self, table: Position, slot: u16) -> Result<&'b [u8]> {
-        Ok(self.field::<ForwardsUOffset<Vector<u8>>>(table, slot)?.map_or(&[], |vector| vector.bytes()))
+        let bytes = self.field::<ForwardsUOffset<Vector<u8>>>(table, slot)?.map_or(&[][..], |vector| vector.bytes());
+        self.elements += bytes.len();
+        let most = self.bytes.len().max(limits::FILE_BYTES / 4);
+        ensure!(self.elements <= most, "its shared parts stand for more than the limit of {most} elements");
+        Ok(bytes)
+    }
+
+    /// The number of a vector's elements.
+    pub fn len(&mut self, table: Position, slot: u16) -> Result<usize> {
+        Ok(self.field::<ForwardsUOffset<Vector<u8>>>(table, slot)?.map_or(0, |vector| vector.len()))
     }
 
     /// A vector; empty if absent.

@@ -14,8 +14,9 @@ pub(crate) use json::{read_attributes, write_attributes};
 pub(crate) use literal::MEMBERS as LITERAL_MEMBERS;
 use uuid::Uuid;
 
-use crate::schema::{OpSchema, Record, Table, Value};
-use crate::{Context, DataType, Graph, Node, Result, Tensor, TensorId, ensure, error, limits};
+use crate::schema::{Field, OpSchema, Record, Table, Value};
+use crate::tensor::Origin;
+use crate::{Context, DataType, Graph, Node, Result, Tensor, ensure, error, limits};
 
 /// The content of each field of a record, with uids for tensors.
 pub(crate) type Values = Vec<Value<i64>>;
@@ -72,6 +73,23 @@ impl Stored {
         }
     }
 
+    fn check_lengths(&self) -> Result<()> {
+        let check = |fields: &mut dyn Iterator<Item = &Field>, values: &Values| {
+            let mut entries = fields.zip(values);
+            entries
+                .try_for_each(|(field, value)| check_length(value.len(), field.kind.most_entries()).at(|| field.name))
+        };
+        check(&mut Graph::FIELDS.iter(), &self.settings)?;
+        for (position, tensor) in self.tensors.iter().enumerate() {
+            check(&mut Tensor::FIELDS.iter(), &tensor.values).at(|| format!("tensors[{position}]"))?;
+        }
+        for (position, node) in self.nodes.iter().enumerate() {
+            let name = check_length(node.name.len(), limits::ENTRIES).at(|| "name");
+            name.and(check(&mut node.schema.fields(), &node.values)).at(|| format!("nodes[{position}]"))?;
+        }
+        Ok(())
+    }
+
     /// Links the nodes to their tensors.
     pub fn into_graph(self) -> Result<Graph> {
         if let Some([major, minor, patch]) = self.version.filter(|&version| version > limits::ENGINE_API_VERSION) {
@@ -80,16 +98,16 @@ impl Stored {
                 "the graph needs engine API {major}.{minor}.{patch}; 1.3.0 is the newest known"
             ));
         }
-        let mut ids = HashMap::new();
+        let (origin, mut ids) = (Origin::default(), HashMap::new());
         for (position, tensor) in self.tensors.iter().enumerate() {
             let uid = tensor.unlinked().uid.unwrap_or_default();
-            ensure!(ids.insert(uid, TensorId(position)).is_none(), "two tensors have uid {uid}");
+            ensure!(ids.insert(uid, origin.id(position)).is_none(), "two tensors have uid {uid}");
         }
         let link = |value: Value<i64>| {
             value.try_map(|uid| ids.get(&uid).copied().ok_or_else(|| error!(UnknownTensor, "no tensor has uid {uid}")))
         };
         let link_all = |values: Values| values.into_iter().map(link).collect::<Result<Vec<_>>>();
-        let mut graph = Graph::from_values(&mut link_all(self.settings)?.into_iter());
+        let mut graph = Graph { origin, ..Graph::from_values(&mut link_all(self.settings)?.into_iter()) };
         (graph.min_required_engine_api_version, graph.id) = (self.version, self.id.map(|id| id.as_u128()));
         for tensor in self.tensors {
             let values = link_all(tensor.values).at(|| "ragged offset")?;
@@ -116,7 +134,9 @@ impl Graph {
     pub fn from_binary(bytes: &[u8]) -> Result<Self> {
         check_size(bytes.len())?;
         let bytes = Container::read(bytes)?.map_or(bytes, |container| container.graph);
-        binary::read(bytes).at(|| "not a binary hipDNN graph")?.into_graph()
+        let stored = binary::read(bytes).at(|| "the binary graph cannot be read")?;
+        stored.check_lengths()?;
+        stored.into_graph()
     }
 
     /// Reads either format.
@@ -124,27 +144,40 @@ impl Graph {
         ensure!(!bytes.is_empty(), "the file is empty");
         // A FlatBuffer starts with an offset that is a multiple of four, which none of these first bytes is.
         match bytes.trim_ascii_start() {
-            [b'{' | b'[' | 0xef | 0xfe | 0xff, ..] => {
-                Self::from_json(str::from_utf8(bytes).map_err(|cause| error!(Invalid, "JSON must be UTF-8: {cause}"))?)
-            }
+            [b'{' | b'[' | 0xef | 0xfe | 0xff, ..] => Self::from_json(
+                str::from_utf8(bytes).map_err(|cause| error!(Invalid, "text must be saved as UTF-8: {cause}"))?,
+            ),
             _ => Self::from_binary(bytes),
         }
     }
 
     /// Writes hipDNN's JSON format, after [resolving the defaults](Self::resolved).
     pub fn to_json(&self) -> Result<String> {
-        Ok(json::write(&Stored::new(&self.resolved()?)).to_string())
+        self.write(|stored| json::write(stored, false))
     }
 
     /// The same, indented for people to read.
     pub fn to_json_pretty(&self) -> Result<String> {
-        Ok(format!("{:#}\n", json::write(&Stored::new(&self.resolved()?))))
+        self.write(|stored| json::write(stored, true))
     }
 
     /// Writes hipDNN's FlatBuffers format, after [resolving the defaults](Self::resolved).
     pub fn to_binary(&self) -> Result<Vec<u8>> {
-        Ok(binary::write(&Stored::new(&self.resolved()?)))
+        self.write(binary::write)
     }
+
+    /// Writes no file that could not be read back.
+    fn write<T: AsRef<[u8]>>(&self, format: impl FnOnce(&Stored) -> T) -> Result<T> {
+        let stored = Stored::new(&self.resolved()?);
+        stored.check_lengths()?;
+        let file = format(&stored);
+        check_size(file.as_ref().len()).map(|()| file)
+    }
+}
+
+fn check_length(length: usize, most: usize) -> Result<()> {
+    ensure!(length <= most, "its length is {length}; the limit is {most}");
+    Ok(())
 }
 
 fn check_size(bytes: usize) -> Result<()> {

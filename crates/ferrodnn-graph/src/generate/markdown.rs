@@ -7,7 +7,11 @@ const INTRODUCTION: &str = "\
 # Operations
 
 Generated from the declarations by `ferrodnn schema markdown`. Dims are in logical order whatever the layout, and a
-scalar is a tensor of one element. The names are the same in Rust and Python.
+scalar is a tensor of one element. Operations and fields have the same names in Rust and Python. A mode that files spell
+`CROSS_CORRELATION` is `CrossCorrelation` in Rust and `\"cross_correlation\"` in Python.
+
+In the builders, `padding` sets both `pre_padding` and `post_padding`. Padding defaults to none and other steps to 1,
+except that a pooling's stride defaults to its window.
 ";
 
 /// A Markdown page of every operation and enum. `support` says what the engines make of an operation.

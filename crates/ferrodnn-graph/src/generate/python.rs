@@ -17,6 +17,8 @@ const CLASS: &str = r#"
 class Operations:
     """A number in place of an input is a constant. `True` in place of an optional output asks for it."""
 
+    __slots__ = ()
+
     def _add(self, function: str, ports: str, outputs: str, arguments: dict[str, Any]) -> Any:
         raise NotImplementedError
 "#;
@@ -74,7 +76,11 @@ fn method(schema: &OpSchema) -> String {
     let required: Vec<_> =
         schema.arguments.iter().flat_map(|&name| schema.fields().find(|it| it.name == name)).collect();
     let others = schema.fields().filter(|field| !schema.arguments.contains(&field.name));
-    let (inputs, keywords): (Vec<_>, Vec<_>) = others.partition(|field| field.role == Role::Input);
+    // Optional inputs are easy to mix up, so only those that are numbered or a list may be given by position.
+    let is_positional = |field: &&Field| {
+        field.role == Role::Input && (matches!(field.kind, Kind::Tensors) || field.name.starts_with("in_"))
+    };
+    let (inputs, keywords): (Vec<_>, Vec<_>) = others.partition(is_positional);
     let [required, inputs, mut keywords] =
         [required, inputs, keywords].map(|it| Vec::from_iter(it.into_iter().map(described)));
     if schema.fields().any(|field| field.name == "pre_padding") {

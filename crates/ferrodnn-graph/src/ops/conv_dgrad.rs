@@ -4,7 +4,7 @@ use super::{Convolution, Operation};
 use crate::lower::Lowering;
 use crate::schema::Json;
 use crate::shape::{Shapes, Strides};
-use crate::{Domain, Graph, Result, Sampler, TensorId};
+use crate::{Domain, Graph, Result, Sampler, TensorId, ensure, limits};
 
 operation! {
     /// The gradient of a convolution with respect to its image, which is also a transposed convolution.
@@ -36,6 +36,9 @@ impl Operation for ConvDgrad {
     fn infer(&self, node: &mut Shapes) -> Result<()> {
         let dims = node.given(self.dx)?;
         node.expect(self.dy, &self.convolution.output_dims(node, self.dx, self.w)?)?;
+        let phases: i64 =
+            self.convolution.stride.iter().zip(&dims[2..]).map(|(stride, size)| stride.min(size)).product();
+        ensure!(phases <= limits::PHASES, "its strides cut dx into {phases} phases; the limit is {}", limits::PHASES);
         node.output(self.dx, &dims, Strides::Like(self.dy))
     }
 

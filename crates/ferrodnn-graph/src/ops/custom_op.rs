@@ -5,13 +5,13 @@ use crate::format::{read_attributes, write_attributes};
 use crate::lower::Lowering;
 use crate::schema::{Json, Presence, Role, Storage, Value};
 use crate::shape::{Shapes, Strides};
-use crate::{Context, Graph, Result, Sampler, TensorId, ensure, error, limits};
+use crate::{Context, Graph, Result, Sampler, TensorId, ensure, limits};
 
 operation! {
     /// An operation whose code the user registers on the handle under an id.
     ///
     /// It is never fused or dropped, and its operands arrive in the types and strides that they declare.
-    pub fn custom_op(custom_op_id: String) -> CustomOp {
+    pub fn custom_op(custom_op_id: impl Into<String>) -> CustomOp {
         /// What it reads.
         Input inputs: Vec<TensorId> = (1, HIPDNN_ATTR_OPERATION_CUSTOM_OP_INPUTS_EXT = 3000)
             .stored_as("input_tensor_uids"),
@@ -59,7 +59,7 @@ impl Operation for CustomOp {
         let inputs: Vec<_> = [x].into_iter().chain(draw.maybe(|draw| draw.input(&dims))).collect();
         let outputs: Vec<_> = (0..draw.between(1..=2)).map(|_| draw.result(&dims)).collect();
         let data = draw.pick(&[&b""[..], b"\0", b"\xff\0\x80 not text\0"]);
-        draw.add(custom_op("sample.sum".into()).inputs(inputs).outputs(outputs).data(data));
+        draw.add(custom_op("sample.sum").inputs(inputs).outputs(outputs).data(data));
     }
 
     fn declined(&self) -> &'static [&'static str] {
@@ -80,8 +80,7 @@ impl CustomOp {
             .zip(op.values())
             .filter(|(field, value)| field.role == Role::Attribute && !value.is_empty());
         let (fields, values): (Vec<_>, Vec<_>) = attributes.map(|(field, value)| (field, value.map(|_| 0))).unzip();
-        let payload = serde_json::Value::from(write_attributes(fields, &values)).to_string();
-        custom_op(id.into()).inputs(op.inputs()).outputs(op.outputs()).data(payload)
+        custom_op(id).inputs(op.inputs()).outputs(op.outputs()).data(write_attributes(fields, &values))
     }
 
     /// The operation that this one carries, if the id is that of one of ours.
@@ -89,10 +88,8 @@ impl CustomOp {
         let schema =
             SCHEMAS.iter().find(|schema| matches!(schema.storage, Storage::Custom(id) if id == self.custom_op_id))?;
         let unwrap = || {
-            let payload: serde_json::Map<_, _> = serde_json::from_slice(&self.data)
-                .map_err(|cause| error!(Invalid, "data is no JSON object: {cause}"))?;
             let (mut inputs, mut outputs) = (self.inputs.iter(), self.outputs.iter());
-            let attributes = read_attributes(schema.fields(), &payload.into())?;
+            let attributes = read_attributes(schema.fields(), &String::from_utf8_lossy(&self.data)).at(|| "data")?;
             let values = schema.fields().zip(attributes).map(|(field, attribute)| match field.role {
                 Role::Input => inputs.next().map_or(Value::Absent, |&id| Value::Tensor(id)),
                 Role::Output => outputs.next().map_or(Value::Absent, |&id| Value::Tensor(id)),

@@ -34,7 +34,7 @@ operation! {
 impl Operation for View {
     fn prepare(&mut self, graph: &mut Graph) {
         if self.y == TensorId::NEW {
-            let data_type = graph.tensors.get(self.x.0).and_then(|x| x.data_type);
+            let data_type = graph.get(self.x).and_then(|x| x.data_type);
             self.y = graph.tensor(Tensor { data_type, ..Tensor::intermediate() });
         }
     }

@@ -89,7 +89,7 @@ macro_rules! operation {
         #[doc = concat!("Starts a [`", stringify!($name), "`], for [`Graph::add`](crate::Graph::add).")]
         #[must_use]
         pub fn $function($($argument: $argument_type),* $(, $group: $group_type)?) -> $name {
-            $name { $($argument,)* $($group,)? ..Default::default() }
+            $name { $($argument: $argument.into(),)* $($group,)? ..Default::default() }
         }
 
         pub(super) static SCHEMA: $crate::schema::OpSchema = $crate::schema::OpSchema {

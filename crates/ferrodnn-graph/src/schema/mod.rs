@@ -13,7 +13,7 @@ use std::borrow::Cow;
 pub use value::{FieldType, Mode, Record, Value};
 
 use crate::abi::{Constant, tag};
-use crate::{Graph, Op, Result, Sampler, ensure};
+use crate::{Graph, Op, Result, Sampler, ensure, limits};
 
 /// Everything that is declared about one operation.
 #[derive(Debug)]
@@ -299,6 +299,11 @@ impl Kind {
             Self::Text | Self::Bytes => tag::CHAR,
             Self::Mode(mode) => mode.tag.value,
         }
+    }
+
+    /// The most elements that a file may give it.
+    pub(crate) fn most_entries(self) -> usize {
+        if matches!(self, Self::Bytes) { limits::PAYLOAD_BYTES } else { limits::ENTRIES }
     }
 
     /// Whether it holds any number of elements, and not just one.

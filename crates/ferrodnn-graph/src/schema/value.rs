@@ -33,13 +33,18 @@ pub enum Value<T = TensorId> {
 impl<T> Value<T> {
     /// Whether it is absent or an empty list, which hipDNN does not tell apart.
     pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The number of its elements, or of a text's bytes.
+    pub fn len(&self) -> usize {
         match self {
-            Self::Absent => true,
-            Self::Tensors(list) => list.is_empty(),
-            Self::Ints(list) => list.is_empty(),
-            Self::Text(text) => text.is_empty(),
-            Self::Bytes(bytes) => bytes.is_empty(),
-            _ => false,
+            Self::Absent => 0,
+            Self::Tensors(list) => list.len(),
+            Self::Ints(list) => list.len(),
+            Self::Text(text) => text.len(),
+            Self::Bytes(bytes) => bytes.len(),
+            _ => 1,
         }
     }
 

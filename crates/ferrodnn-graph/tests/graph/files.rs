@@ -81,6 +81,7 @@ fn json_as_people_save_it_gives_the_same_graph() {
         clean.replace("\"float\"", "\"FLOAT\"").replace("\"mul\"", "\"Mul\""),
         clean.replace("\"relu_lower_clip\": null,", ""),
         clean.replace('é', "\\u00e9"),
+        clean.replace("\"uid\"", "\"_comment\": [{\"dims\": 1}], \"id\": 3, \"uid\""),
         clean.replace("io_data_type", "io_type"),
     ];
     for variant in variants {

@@ -30,13 +30,21 @@ fn bad_json() {
         ("[2,3]", "[2,\"3\"]", "dims"),
         ("[2,3]", "[2,99999999999999999999]", "dims"),
         ("\"nodes\":[", "\"nodes\":[,", "line 1"),
+        ("\"uid\":1", "\"uid\":1,\"uid\":9", "\"uid\" is given twice"),
+        ("\"virtual\"", "\"virtaul\"", "is \"virtual\" meant?"),
+        ("\"strides\"", "\"Strides\"", "is \"strides\" meant?"),
+        ("\"relu_upper_clip\":null", "\"relu_uper_clip\":1", "is \"relu_upper_clip\" meant?"),
+        ("\"relu_upper_clip\":null", "\"gate_tensor_uid\":1", "no port \"gate_tensor_uid\""),
+        ("[2,3]", &format!("{:?}", vec![1; limits::ENTRIES + 1]), "dims: it has more than the limit of 65536"),
+        ("größe", &"x".repeat(limits::ENTRIES + 1), "name: its length is 65537"),
+        ("\"nodes\":[", &format!("\"nodes\":[{}", "{},".repeat(limits::NODES)), "nodes: it has more than the limit"),
     ];
     for (old, new, cause) in edits {
         assert_says(Graph::from_json(&clean.replace(old, new)), cause);
     }
     assert_says(Graph::from_bytes(b""), "empty");
     assert_says(Graph::from_bytes(b"\xff\xfe{\0}\0"), "UTF-8");
-    assert_says(Graph::from_json(&"[".repeat(100_000)), "recursion limit");
+    assert_says(Graph::from_json(&"[".repeat(100_000)), "not valid JSON");
     assert_says(Graph::from_binary(&vec![0; limits::FILE_BYTES + 1]), "the limit is");
 }
 
@@ -108,8 +116,20 @@ fn limits_are_named() {
     let image = deep.input("image", [2; 6]);
     deep.add(ops::conv_fprop(image, image, Convolution::default()));
     assert_says(deep.validate(), "4 spatial axes; the limit is 3");
+    let sliding = |add: &dyn Fn(&mut Graph, TensorId, TensorId)| {
+        let mut graph = graph.clone();
+        let (long, one) = (graph.input("long", [1, 1, limits::TAPS + 1]), graph.input("one", [1; 3]));
+        add(&mut graph, long, one);
+        graph.validate()
+    };
+    let (plain, leap) = (Convolution::default, || Convolution::default().stride([limits::TAPS + 1]));
+    assert_says(sliding(&|graph, long, _| _ = graph.add(ops::conv_fprop(long, long, plain()))), "4194305 taps");
+    assert_says(sliding(&|graph, dx, one| _ = graph.add(ops::conv_dgrad(one, one, leap()).dx(dx))), "4194305 phases");
+    let mut named = graph.clone();
+    named[x].name = "x".repeat(limits::ENTRIES + 1);
+    assert_says(named.to_binary(), "tensors[0]: name: its length is 65537");
     (0..limits::NODES).for_each(|_| _ = long.pointwise(PointwiseMode::Abs, [x]));
     assert_says(long.validate(), "nodes; the limit is 131072");
-    graph.add(ops::custom_op("big".into()).data(vec![0; limits::PAYLOAD_BYTES + 1]));
+    graph.add(ops::custom_op("big").data(vec![0; limits::PAYLOAD_BYTES + 1]));
     assert_says(graph.validate(), "the limit is 16777216");
 }

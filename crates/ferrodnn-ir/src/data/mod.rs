@@ -12,6 +12,7 @@ pub use scalar::Scalar;
 ///
 /// Types narrower than a byte are packed: element `i` starts at bit `i × bits`, least significant bit first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum DataType {
     /// IEEE 754 binary32.
     Float,

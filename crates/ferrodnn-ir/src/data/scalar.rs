@@ -31,12 +31,14 @@ impl Scalar {
     }
 
     /// Whether the value is other than zero, as NaN is.
+    #[doc(hidden)]
     #[inline]
     pub fn is_true(self) -> bool {
         self.as_f64() != 0.0
     }
 
     /// The value of an element whose bits are the low ones of `code`.
+    #[doc(hidden)]
     #[inline]
     pub fn decode(data_type: DataType, code: u64) -> Self {
         let unused = 64 - data_type.bits();
@@ -51,6 +53,7 @@ impl Scalar {
     }
 
     /// The bits of the type's nearest value, with ties to even. Integer types saturate.
+    #[doc(hidden)]
     #[inline]
     pub fn encode(self, data_type: DataType) -> u64 {
         match (data_type, MiniFloat::of(data_type), data_type.integer_range()) {
@@ -68,6 +71,7 @@ impl Scalar {
     }
 
     /// The least value of `data_type` that is no less than this one, which is not negative; at most the greatest.
+    #[doc(hidden)]
     pub fn rounded_up(self, data_type: DataType) -> Self {
         let value = self.as_f64().clamp(0.0, data_type.max_finite());
         match (data_type, MiniFloat::of(data_type)) {
@@ -100,6 +104,7 @@ impl Scalar {
     ///
     /// # Safety
     /// The bytes that the element touches must be readable, and nobody may be writing them.
+    #[doc(hidden)]
     #[inline]
     pub unsafe fn load(data_type: DataType, array: *const u8, index: usize) -> Self {
         let (range, shift) = place(data_type, index);
@@ -111,6 +116,7 @@ impl Scalar {
     ///
     /// # Safety
     /// The bytes that the element touches must be writable, and nobody may be using them.
+    #[doc(hidden)]
     #[inline]
     pub unsafe fn store(self, data_type: DataType, array: *mut u8, index: usize) {
         let (range, shift) = place(data_type, index);

@@ -30,7 +30,7 @@ struct Array<'a> {
 
 impl<'a> Array<'a> {
     fn of(factor: &'a Factor, cells: &Cells) -> Self {
-        let (mut values, mut scratch) = (Vec::new(), Vec::new());
+        let (mut values, mut scratch) = (Vec::with_capacity(factor.view.volume()), Vec::new());
         for_each_index(&factor.view.dims, |index| match &factor.prologue {
             Some(body) => {
                 evaluate(body, index, &[], cells, &mut scratch);
@@ -98,6 +98,24 @@ fn convolve(convolution: &Convolution, a: &Array, b: &Array, result: &mut Array)
     let [x, w, y] = convolution.direction.as_xwy(a.dims, b.dims, result.dims);
     let [x_plane, w_plane, y_plane] = [x, w, y].map(|dims| dims[2..].iter().product::<usize>());
 
+    let mut add = |meetings: &[[usize; 3]]| {
+        for_each_index(&[x[0], w[0], w[1]], |index| {
+            let (n, k, c) = (index[0], index[1], index[2]);
+            let group = k / (w[0] / convolution.groups);
+            let planes = [(n * x[1] + group * w[1] + c) * x_plane, (k * w[1] + c) * w_plane, (n * y[1] + k) * y_plane];
+            for meeting in meetings {
+                let [x, w, y] = [0, 1, 2].map(|tensor| planes[tensor] + meeting[tensor]);
+                match convolution.direction {
+                    Direction::Fprop => result.values[y] += a.values[x] * b.values[w],
+                    Direction::Dgrad => result.values[x] += a.values[y] * b.values[w],
+                    Direction::Wgrad => result.values[w] += a.values[x] * b.values[y],
+                }
+            }
+        });
+    };
+
+    // The triples within a plane are the same for all planes, so they are listed, a batch at a time.
+    const BATCH: usize = 1 << 16;
     let mut meetings = Vec::new();
     for_each_index(&y[2..], |output| {
         for_each_index(&w[2..], |tap| {
@@ -108,20 +126,10 @@ fn convolve(convolution: &Convolution, a: &Array, b: &Array, result: &mut Array)
                 let tap = if convolution.flipped { w_plane - 1 - tap } else { tap };
                 meetings.push([flatten(input, &x[2..]), tap, flatten(output.iter().copied(), &y[2..])]);
             }
+            if meetings.len() == BATCH {
+                add(&std::mem::take(&mut meetings));
+            }
         });
     });
-
-    for_each_index(&[x[0], w[0], w[1]], |index| {
-        let (n, k, c) = (index[0], index[1], index[2]);
-        let group = k / (w[0] / convolution.groups);
-        let planes = [(n * x[1] + group * w[1] + c) * x_plane, (k * w[1] + c) * w_plane, (n * y[1] + k) * y_plane];
-        for meeting in &meetings {
-            let [x, w, y] = [0, 1, 2].map(|tensor| planes[tensor] + meeting[tensor]);
-            match convolution.direction {
-                Direction::Fprop => result.values[y] += a.values[x] * b.values[w],
-                Direction::Dgrad => result.values[x] += a.values[y] * b.values[w],
-                Direction::Wgrad => result.values[w] += a.values[x] * b.values[y],
-            }
-        }
-    });
+    add(&meetings);
 }

@@ -43,7 +43,7 @@ pub(super) fn run(kernel: &Loop, cells: &Cells) {
 
     for_each_index(&kept_dims, |row| {
         for pass in &passes {
-            let mut terms = vec![Vec::new(); pass.reductions.len()];
+            let mut terms = Vec::from_iter(pass.reductions.iter().map(|_| Vec::with_capacity(kernel.row_len())));
             for_each_index(&row_dims, |along| {
                 index.iter_mut().zip(row.iter().zip(along)).for_each(|(i, (row, along))| *i = row + along);
                 evaluate(body, &index, &[], cells, &mut values);

@@ -43,6 +43,10 @@ impl Executable for Interpreted {
     }
 
     unsafe fn run(&self, addresses: &[*mut u8], workspace: *mut u8, stream: Stream) -> Result<(), Failure> {
+        let bytes = self.program.kernels().iter().map(|kernel| working_bytes(&kernel.primitive)).max().unwrap_or(0);
+        if Vec::<u8>::new().try_reserve_exact(bytes).is_err() {
+            return Err(Failure(format!("there is no memory for the {bytes} bytes that interpreting takes")));
+        }
         let memory = self.workspace.memory(addresses, workspace);
         let cells = Cells { program: &self.program, memory };
         for (at, kernel) in self.program.kernels().iter().enumerate() {
@@ -57,6 +61,21 @@ impl Executable for Interpreted {
         }
         Ok(())
     }
+}
+
+/// About what interpreting a primitive allocates, so that a want of memory is an error and not an abort.
+fn working_bytes(primitive: &Primitive) -> usize {
+    let elements = |views: Vec<&View>| views.iter().fold(0, |sum: usize, view| sum.saturating_add(view.volume()));
+    let values = match primitive {
+        Primitive::Loop(kernel) => {
+            let reductions = kernel.passes().iter().map(|pass| pass.reductions.len()).max().unwrap_or(0);
+            return kernel.row_len().saturating_mul(reductions * size_of::<Scalar>());
+        }
+        Primitive::Contract(_) => elements(primitive.reads()).saturating_add(elements(primitive.writes())),
+        Primitive::Window(_) | Primitive::Attention(_) => elements(primitive.writes()),
+        Primitive::Opaque(_) => 0,
+    };
+    values.saturating_mul(size_of::<f64>())
 }
 
 /// Checked access to the buffers of a run. Only [`Interpreted::run`] makes one, from memory that its caller vouches for.

@@ -10,13 +10,13 @@ pub(super) fn run(window: &Window, cells: &Cells) {
 
     for_each_index(&y.dims, |output| {
         // The index in x of each of the window's elements; `None` for padding.
-        let mut members: Vec<Option<Vec<usize>>> = Vec::new();
-        for_each_index(&window.size, |tap| {
+        let members = (0..window.size.iter().product()).map(|number: usize| -> Option<Vec<usize>> {
+            let tap = |i: usize| number / window.size[i + 1..].iter().product::<usize>() % window.size[i];
             let spatial =
-                window.slides.iter().enumerate().map(|(i, slide)| slide.input(output[2 + i], tap[i], x.dims[2 + i]));
-            members.push(output[..2].iter().copied().map(Some).chain(spatial).collect());
+                window.slides.iter().enumerate().map(|(i, slide)| slide.input(output[2 + i], tap(i), x.dims[2 + i]));
+            output[..2].iter().copied().map(Some).chain(spatial).collect()
         });
-        let real = || members.iter().flatten();
+        let real = || members.clone().flatten();
         let divisor = match window.pooling {
             Pooling::Average { counts_padding: true } => members.len(),
             Pooling::Average { counts_padding: false } => real().count().max(1),
@@ -30,8 +30,8 @@ pub(super) fn run(window: &Window, cells: &Cells) {
                 dx[flatten(input.iter().copied(), &x.dims)] += cells.float(y, output) / divisor;
             }
         } else if let Pooling::Max { zero_padding } = window.pooling {
-            let candidates = members.iter().filter_map(|input| match input {
-                Some(input) => Some((cells.float(x, input), place_in_plane(input))),
+            let candidates = members.filter_map(|input| match input {
+                Some(input) => Some((cells.float(x, &input), place_in_plane(&input))),
                 None => zero_padding.then_some((0.0, -1)),
             });
             let beats = |new: f64, best: f64| new > best || (new.is_nan() && !best.is_nan());
@@ -42,7 +42,7 @@ pub(super) fn run(window: &Window, cells: &Cells) {
                 cells.write(index, index.position(output), Scalar::Int(place));
             }
         } else {
-            let sum: f64 = real().map(|input| cells.float(x, input)).sum();
+            let sum: f64 = real().map(|input| cells.float(x, &input)).sum();
             cells.write(y, y.position(output), Scalar::Float(sum / divisor));
         }
     });

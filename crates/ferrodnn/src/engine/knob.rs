@@ -47,6 +47,7 @@ pub struct Knob {
 
 impl Knob {
     /// A knob that takes any value of its default's kind.
+    #[doc(hidden)]
     pub fn new(name: impl Into<String>, description: impl Into<String>, default: impl Into<KnobValue>) -> Self {
         let (name, description, default) = (name.into(), description.into(), default.into());
         let choices = Vec::new();

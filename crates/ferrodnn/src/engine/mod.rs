@@ -7,7 +7,7 @@ pub mod wire;
 
 use std::sync::Arc;
 
-pub(crate) use builtin::{Builtin, is_ours};
+pub(crate) use builtin::{Builtin, is_ours, lasting};
 use ferrodnn_graph::ensure;
 pub(crate) use knob::Knobs;
 pub use knob::{Knob, KnobValue};

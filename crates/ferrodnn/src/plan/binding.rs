@@ -6,7 +6,7 @@ use ferrodnn_graph::{ensure, error};
 
 use super::{Launch, Plan};
 use crate::buffer::Region;
-use crate::{DataType, Device, Memory, Result, ShapeOverride, Tensor, TensorId, ValidGraph};
+use crate::{DataType, Device, Error, Memory, Result, ShapeOverride, Tensor, TensorId, ValidGraph};
 
 /// A tensor of a graph, and the memory that holds it during one execution.
 ///
@@ -41,14 +41,15 @@ impl<'a> Binding<'a> {
 impl Plan {
     /// Executes the plan, or on a GPU queues it on the default stream.
     ///
-    /// Every input and output needs a binding, except constants and run-time scalars that have a default. The
+    /// Every input and output needs a binding, except run-time scalars that have a default. Constants take none.
+    /// The
     /// [workspace](Self::workspace) may hold anything, and can be used again.
     pub fn execute(&self, bindings: &[Binding], workspace: &mut (impl Memory + ?Sized)) -> Result<()> {
         self.execute_resized(bindings, workspace, &[])
     }
 
     /// Executes with other shapes for some tensors, none larger than the graph's. The graph must have
-    /// `is_override_shape_enabled` set. The first execution with new shapes plans for them.
+    /// `is_override_shape_enabled` set. Each call validates the shapes, and the first with new ones plans for them.
     pub fn execute_resized(
         &self,
         bindings: &[Binding],
@@ -69,11 +70,13 @@ impl Plan {
 
     fn check_bindings(&self, graph: &ValidGraph, bindings: &[Binding]) -> Result<()> {
         for binding in bindings {
-            let tensor = graph.get(binding.tensor).ok_or_else(|| error!(Invalid, "a tensor is from another graph"))?;
+            let tensor = graph.get(binding.tensor).ok_or_else(foreign_tensor)?;
             let is_output = graph.is_output(binding.tensor);
             let is_operand = is_output || graph.is_input(binding.tensor);
             ensure!(is_operand, "{} is neither an input nor an output, so it takes no memory", tensor.label());
             ensure!(binding.is_writable || !is_output, "{} is an output, but is bound as an input", tensor.label());
+            let is_constant = self.is_constant(graph.uid(binding.tensor));
+            ensure!(!is_constant, "{} was fixed as a constant when the plan was built", tensor.label());
             binding.check(graph, self.engine.handle.device())?;
         }
         // Our engines find what is missing as they sort the addresses, but a plugin takes them on trust.
@@ -85,6 +88,10 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+pub(crate) fn foreign_tensor() -> Error {
+    error!(Invalid, "a tensor is from another graph: find it in the plan's own by uid or by name")
 }
 
 /// Checks that this many bytes of this type of element can hold a tensor of a valid graph.

@@ -6,7 +6,7 @@ mod saved;
 use std::collections::BTreeMap;
 
 pub use binding::Binding;
-pub(crate) use binding::check_holds;
+pub(crate) use binding::{check_holds, foreign_tensor};
 use ferrodnn_graph::{ensure, error};
 
 use crate::engine::Runner;
@@ -114,6 +114,7 @@ impl Plan {
     }
 
     /// The uid of every tensor of the graph, virtual ones included.
+    #[doc(hidden)]
     pub fn tensor_uids(&self) -> &[i64] {
         &self.tensor_uids
     }
@@ -151,7 +152,8 @@ impl Plan {
         trial.outputs()
     }
 
-    /// Executes on addresses by uid, or on a GPU queues the work. Uids that the plan has no use for are ignored.
+    /// Executes on addresses by uid, or on a GPU queues the work. Uids that the plan has no use for are ignored,
+    /// those of constants too.
     ///
     /// Our engines refuse an address that is missing or misaligned, and an output that overlaps anything except as
     /// [`in_place_pairs`](Self::in_place_pairs) allow.
@@ -175,7 +177,8 @@ impl Plan {
         unsafe { self.runner.run(&mut given.chain(constants), launch) }
     }
 
-    pub(crate) fn is_constant(&self, uid: i64) -> bool {
+    /// Whether the input with this uid was bound as a [constant](BuildOptions::constant).
+    pub fn is_constant(&self, uid: i64) -> bool {
         self.constants.contains_key(&uid)
     }
 

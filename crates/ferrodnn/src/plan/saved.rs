@@ -17,6 +17,7 @@ impl Plan {
     }
 
     /// hipDNN's `SerializedExecutionPlan`, without a container.
+    #[doc(hidden)]
     pub fn to_bare_bytes(&self) -> Result<Vec<u8>> {
         let saved = SavedPlan {
             engine_id: self.engine.id(),
@@ -33,8 +34,12 @@ impl Handle {
     /// Restores a saved plan, bare or in a container. One of ours that was saved on another device or by another release
     /// is built again from the graph that it carries, so ask it for its workspace size.
     ///
-    /// A saved plan may hold machine code, so it deserves the trust of a program. A graph does not.
-    pub fn restore(&self, bytes: &[u8]) -> Result<Plan> {
+    /// Its graph has ids of its own, so find the tensors in [`Plan::graph`] by uid or by name.
+    ///
+    /// # Safety
+    /// A saved plan may hold machine code, which is run. Damage is noticed, but the bytes deserve the trust of a
+    /// program. Of any others, read the graph with [`Graph::from_binary`], and build that.
+    pub unsafe fn restore(&self, bytes: &[u8]) -> Result<Plan> {
         let saved = SavedPlan::read(bytes)?;
         let engine = self.heir_of(saved.engine_id)?;
         let (runner, graph) =

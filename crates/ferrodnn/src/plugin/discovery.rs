@@ -1,9 +1,12 @@
 //! Finding plugins and loading them.
 
 use std::env::consts::{DLL_EXTENSION, DLL_PREFIX};
+use std::fmt::Display;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, LazyLock};
+
+use ferrodnn_graph::error;
 
 use super::engine::EnginePlugin;
 use super::heuristic::HeuristicPlugin;
@@ -42,6 +45,33 @@ impl Plugins {
         }
     }
 
+    /// The engine plugins that a user has named, each of which must load, beside those [`from_env`](Self::from_env).
+    /// A relative path starts at the working directory.
+    ///
+    /// # Safety
+    /// As for [`load`](Self::load).
+    #[doc(hidden)]
+    pub unsafe fn demand(named: &[PathBuf]) -> Result<Self> {
+        let mut plugins = Self::from_env();
+        for given in named {
+            let refusal = |why: &dyn Display| error!(Plugin, "the plugin {} cannot be loaded: {why}", given.display());
+            let files = files_at(&path::absolute(given).map_err(|why| refusal(&why))?);
+            // SAFETY: the caller vouches for the files.
+            let open = |file: &PathBuf| unsafe { EnginePlugin::open(file) };
+            let is_loaded = |plugins: &Self, file: &PathBuf| plugins.engine_paths().contains(&file.as_path());
+            let mut failure = error!(Plugin, "there is no such file");
+            for file in &files {
+                if !is_loaded(&plugins, file) {
+                    open(file).map_or_else(|why| failure = why, |plugin| plugins.engines.push(Arc::new(plugin)));
+                }
+            }
+            if !files.iter().any(|file| is_loaded(&plugins, file)) {
+                return Err(refusal(&failure));
+            }
+        }
+        Ok(plugins)
+    }
+
     /// Where [`from_env`](Self::from_env) looks for engine plugins.
     pub fn engine_directory() -> PathBuf {
         directory("HIPDNN_PLUGIN_DIR", "engines")
@@ -74,7 +104,14 @@ fn directory(name: &str, kind: &str) -> PathBuf {
 }
 
 fn open_all<P>(paths: &[PathBuf], open: impl Fn(&Path) -> Result<P>) -> Vec<Arc<P>> {
-    let mut files: Vec<_> = paths.iter().flat_map(|path| files_at(path)).collect();
+    let mut files = Vec::new();
+    for path in paths {
+        let found = files_at(path);
+        if found.is_empty() && !path.starts_with(DEFAULT_ROOT) {
+            tracing::warn!("there is no plugin at {}", HOME.join(path).display());
+        }
+        files.extend(found);
+    }
     files.sort();
     files.dedup();
     let try_file = |file: &PathBuf| {
@@ -94,10 +131,8 @@ fn files_at(given: &Path) -> Vec<PathBuf> {
         Err(_) if path.is_file() => vec![path.clone()],
         Err(_) => vec![path.with_file_name(format!("{DLL_PREFIX}{name}.{DLL_EXTENSION}"))],
     };
-    let files: Vec<_> = candidates.iter().flat_map(fs::canonicalize).filter(|file| file.is_file()).collect();
-    if files.is_empty() && !given.starts_with(DEFAULT_ROOT) {
-        tracing::warn!("there is no plugin at {}", path.display());
-    }
+    let mut files: Vec<_> = candidates.iter().flat_map(fs::canonicalize).filter(|file| file.is_file()).collect();
+    files.sort();
     files
 }
 

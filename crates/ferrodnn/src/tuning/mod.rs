@@ -4,11 +4,11 @@ mod store;
 
 use std::time::Duration;
 
-use ferrodnn_graph::{ensure, error};
+use ferrodnn_graph::ensure;
 pub(crate) use store::Stored;
 
 use crate::engine::{Builtin, Knobs};
-use crate::trial::{Trial, random_inputs, tolerance};
+use crate::trial::{Trial, check_room, random_inputs, tolerance};
 use crate::{BuildOptions, Engine, Graph, Handle, KnobValue, Plan, Result};
 
 /// How long each candidate is timed for.
@@ -63,8 +63,10 @@ impl Handle {
             candidates.extend([Knobs::new()].into_iter().chain(alternatives).map(|knobs| (engine.clone(), knobs)));
         }
 
+        let default = build(&candidates[0].0, &candidates[0].1)?;
+        check_room(&default, 2)?;
         let inputs = random_inputs(graph, 0)?;
-        let expected = build(&candidates[0].0, &candidates[0].1)?.run(&inputs)?;
+        let expected = default.run(&inputs)?;
         let measure = |plan: Plan| {
             let mut trial = Trial::new(&plan, &inputs)?;
             let samples = trial.time(BUDGET)?;
@@ -87,7 +89,7 @@ impl Handle {
         progress(total, total);
 
         let order = fastest_first(&timings);
-        let &winner = order.first().ok_or_else(|| error!(Device, "no candidate gives the same result twice"))?;
+        let &winner = order.first().ok_or_else(|| timings[0].time.clone().expect_err("the default has no time"))?;
         let Timing { engine, knobs, .. } = &timings[winner];
         let engines: Vec<_> = order.iter().map(|&at| timings[at].engine.id()).collect();
         let stored = self.store_tuning(graph, &Stored::new(&engines, knobs.clone())).map(drop);

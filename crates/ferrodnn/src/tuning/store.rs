@@ -1,7 +1,7 @@
 //! Tuning results on disk.
 //!
-//! Each is a JSON file named after a hash of the graph's structure, the device's model and the library's version. A
-//! file appears by an atomic rename, so processes need no lock.
+//! Each is a JSON file named after hashes of the device's model and of the graph's structure. A file appears by an
+//! atomic rename, so processes need no lock.
 
 use std::fs;
 use std::io;
@@ -11,7 +11,7 @@ use ferrodnn_graph::error;
 use serde::{Deserialize, Serialize};
 
 use crate::device::variable;
-use crate::engine::{Knobs, fnv1a};
+use crate::engine::{Knobs, fnv1a, is_ours, lasting};
 use crate::file::write_atomically;
 use crate::{Handle, Result, VERSION, ValidGraph};
 
@@ -23,6 +23,8 @@ const MOST_ENTRIES: usize = 4096;
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stored {
     format: u32,
+    /// The release that measured it.
+    version: String,
     /// The ids of engines, the fastest first.
     pub engines: Vec<i64>,
     /// The settings of the first.
@@ -34,15 +36,24 @@ impl Stored {
     pub fn new(order: &[i64], knobs: Knobs) -> Self {
         let first_mentions = order.iter().enumerate().filter(|&(at, id)| !order[..at].contains(id));
         let engines: Vec<_> = first_mentions.map(|(_, &id)| id).collect();
-        let checksum = fnv1a(serde_json::json!([engines, knobs]).to_string().as_bytes());
-        Self { format: FORMAT, engines, knobs, checksum }
+        Self { format: FORMAT, version: VERSION.into(), checksum: checksum(&engines, &knobs), engines, knobs }
+    }
+
+    /// What still holds in this release.
+    fn current(self) -> Self {
+        let is_stale = self.version != VERSION && self.engines.first().is_some_and(|&winner| is_ours(winner));
+        if is_stale { Self::new(&self.engines, lasting(self.knobs)) } else { self }
     }
 
     fn read(path: &Path) -> io::Result<Self> {
         let stored: Self = serde_json::from_reader(io::BufReader::new(fs::File::open(path)?))?;
-        let is_sound = stored == Self::new(&stored.engines, stored.knobs.clone());
+        let is_sound = stored.format == FORMAT && stored.checksum == checksum(&stored.engines, &stored.knobs);
         if is_sound { Ok(stored) } else { Err(io::Error::other("its format or checksum is wrong")) }
     }
+}
+
+fn checksum(engines: &[i64], knobs: &Knobs) -> u64 {
+    fnv1a(serde_json::json!([engines, knobs]).to_string().as_bytes())
 }
 
 impl Handle {
@@ -54,7 +65,7 @@ impl Handle {
                 tracing::warn!("the tuning result {} is passed over: {error}", path.display());
             }
         };
-        Stored::read(&path).inspect_err(report).ok()
+        Stored::read(&path).inspect_err(report).ok().map(Stored::current)
     }
 
     /// Says whether that changed anything.
@@ -80,8 +91,8 @@ impl Handle {
     }
 
     fn file_name(&self, graph: &ValidGraph) -> Result<String> {
-        let platform = fnv1a(format!("{VERSION} {}", self.model()).as_bytes());
-        Ok(format!("{platform:016x}-{:016x}.json", fnv1a(&graph.anonymous().to_binary()?)))
+        let (device, structure) = (fnv1a(self.model().as_bytes()), fnv1a(&graph.anonymous().to_binary()?));
+        Ok(format!("{device:016x}-{structure:016x}.json"))
     }
 }
 
@@ -114,6 +125,18 @@ mod tests {
     use std::time::{Duration, SystemTime};
 
     use super::*;
+    use crate::engine::id_of;
+
+    #[test]
+    fn only_the_variant_is_tied_to_its_release() {
+        let knobs = |names: &[&str]| names.iter().map(|&name| (name.to_owned(), 1.into())).collect::<Knobs>();
+        let both = knobs(&["ferrodnn.variant", "ferrodnn.winograd"]);
+        let carried = |engine, version: &str| {
+            Stored { version: version.into(), ..Stored::new(&[id_of(engine)], both.clone()) }.current().knobs
+        };
+        assert_eq!(carried("cpu", "0.0.1"), knobs(&["ferrodnn.winograd"]));
+        assert_eq!([carried("cpu", VERSION), carried("a plugin's", "0.0.1")], [both.clone(), both]);
+    }
 
     #[test]
     fn the_oldest_results_are_evicted() {

@@ -11,7 +11,7 @@ fn run(handle: &Handle, id: &str) -> Result<[f32; 4]> {
     let negated = graph.pointwise(PointwiseMode::Neg, [x]);
     graph[negated].strides = vec![1, 2];
     let custom = graph.tensor(Tensor::intermediate().dims([2, 2]));
-    graph.add(custom_op(id.into()).inputs([negated]).outputs([custom]).data([10, 0]));
+    graph.add(custom_op(id).inputs([negated]).outputs([custom]).data([10, 0]));
     let y = graph.pointwise(PointwiseMode::Abs, [custom]);
     graph.output(y);
     let (plan, mut result) = (handle.build(&graph)?, [0.0; 4]);

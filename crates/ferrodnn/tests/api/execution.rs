@@ -47,6 +47,7 @@ fn a_constant_is_copied_when_the_plan_is_built() {
     let bindings = [Binding::input(x, &[1.0_f32, 10.0]), Binding::output(y, &mut result)];
     plan.execute(&bindings, &mut plan.workspace().unwrap()).unwrap();
     assert_eq!(result, [31.0, 42.0]);
+    assert_says(plan.execute(&[Binding::input(w, &weights)], &mut plan.workspace().unwrap()), "\"w\" was fixed");
 }
 
 #[test]

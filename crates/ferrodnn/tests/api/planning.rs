@@ -53,6 +53,16 @@ fn a_missed_workspace_limit_is_an_error_and_no_reason_to_interpret() {
 }
 
 #[test]
+fn a_convolution_of_two_virtual_tensors_has_its_defaults() {
+    let mut graph = Graph::new(DataType::Float);
+    let inputs = [graph.input("x", [1, 2, 5, 6]), graph.input("w", [3, 2, 2, 2])];
+    let [x, w] = inputs.map(|input| graph.pointwise(PointwiseMode::Neg, [input]));
+    let y = graph.add(ops::conv_fprop(x, w, ops::Convolution::default())).y;
+    graph.output(y);
+    assert_eq!(graph.validate().unwrap()[y].dims, [1, 3, 4, 5]);
+}
+
+#[test]
 fn a_refusal_names_the_node_the_rule_and_the_remedy() {
     let mut graph = Graph::new(DataType::Float);
     let [q, mask] = [(); 2].map(|()| graph.input("", [1, 1, 4, 4]));

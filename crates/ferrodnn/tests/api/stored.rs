@@ -1,8 +1,13 @@
 //! Saved plans, and files of this release that every later one must open.
 
-use ferrodnn::{Array, Graph, Plan, Scalar};
+use ferrodnn::{Array, Binding, Graph, Plan, Result, Scalar};
 
 use crate::{assert_says, cpu, difference};
+
+fn restore(bytes: &[u8]) -> Result<Plan> {
+    // SAFETY: a plan for the CPU holds no machine code.
+    unsafe { cpu().restore(bytes) }
+}
 
 /// The result of a plan for `a − b` on 5 and 3.
 fn result_of(plan: &Plan) -> Vec<f64> {
@@ -19,26 +24,41 @@ fn result_of(plan: &Plan) -> Vec<f64> {
 fn a_plan_is_restored_bare_or_from_its_container() {
     let plan = cpu().build(&difference().0).unwrap();
     for bytes in [plan.to_bytes().unwrap(), plan.to_bare_bytes().unwrap()] {
-        let restored = cpu().restore(&bytes).unwrap();
+        let restored = restore(&bytes).unwrap();
         assert_eq!((restored.kernels(), result_of(&restored)), (plan.kernels(), vec![2.0; 4]));
     }
     assert_eq!(Graph::from_binary(&plan.to_bytes().unwrap()), difference().0.resolved());
 }
 
 #[test]
+fn the_ids_of_a_graph_are_refused_by_its_saved_copies() {
+    let (graph, [a, b, c]) = difference();
+    let (plan, mut result) = (restore(&cpu().build(&graph).unwrap().to_bytes().unwrap()).unwrap(), [0.0_f32; 4]);
+    let bindings =
+        [Binding::input(a, &[5.0_f32; 4]), Binding::input(b, &[3.0_f32; 4]), Binding::output(c, &mut result)];
+    assert_says(plan.execute(&bindings, &mut plan.workspace().unwrap()), "from another graph");
+    let input = Array::zeros(graph.validate().unwrap().layout(a)).unwrap();
+    assert_says(plan.run(&[(a, input)].into()), "from another graph");
+    let mut copy = Graph::from_json(&graph.to_json().unwrap()).unwrap();
+    copy.pointwise(ferrodnn::ops::PointwiseMode::Neg, [a]);
+    assert_says(copy.validate(), "is no tensor of this graph");
+    assert_eq!((graph.clone().get(a).is_some(), copy.get(a).is_some()), (true, false));
+}
+
+#[test]
 fn a_damaged_plan_is_refused_or_still_right() {
-    let (handle, bytes) = (cpu(), cpu().build(&difference().0).unwrap().to_bare_bytes().unwrap());
+    let bytes = cpu().build(&difference().0).unwrap().to_bare_bytes().unwrap();
     let mut refused = 0;
     for at in 0..bytes.len() {
         let mut damaged = bytes.clone();
         damaged[at] ^= 0x10;
-        match handle.restore(&damaged) {
+        match restore(&damaged) {
             Ok(plan) => assert_eq!(result_of(&plan), [2.0; 4]),
             Err(_) => refused += 1,
         }
     }
     assert!(refused > bytes.len() * 9 / 10);
-    assert_says(handle.restore(&bytes[..bytes.len() / 2]), "the saved plan cannot be read");
+    assert_says(restore(&bytes[..bytes.len() / 2]), "the saved plan cannot be read");
 }
 
 #[test]
@@ -47,6 +67,6 @@ fn the_files_of_the_first_release_open() {
         assert_eq!(Graph::from_bytes(file), difference().0.resolved());
     }
     // It was saved for a model of processor that no machine has, so it is built again from its graph.
-    let plan = cpu().restore(include_bytes!("../stored/difference.plan")).unwrap();
+    let plan = restore(include_bytes!("../stored/difference.plan")).unwrap();
     assert_eq!((plan.engine().name(), result_of(&plan)), ("cpu", vec![2.0; 4]));
 }

@@ -107,7 +107,8 @@ fn constants_variants_workspace_limits_and_saving_keep_the_results() {
         for ((name, engine), options) in TUNED.iter().flat_map(|engine| all_options.iter().map(move |it| (engine, it)))
         {
             let plan = engine.build(&graph, options).unwrap();
-            for plan in [engine.handle().restore(&plan.to_bytes().unwrap()).unwrap(), plan] {
+            // SAFETY: the bytes were saved just now.
+            for plan in [unsafe { engine.handle().restore(&plan.to_bytes().unwrap()) }.unwrap(), plan] {
                 // A restored graph numbers its tensors anew.
                 let own = plan.graph().unwrap();
                 let renumber = |from: &Graph, to: &Graph, id| to.tensor_by_uid(from[id].uid.unwrap()).unwrap();

@@ -4,7 +4,7 @@ use ferrodnn_ir::{Direction, Form, Slide};
 
 use crate::lower::Lowering;
 use crate::shape::{Shapes, check_spatial};
-use crate::{Graph, Result, Sampler, TensorId, ensure};
+use crate::{Graph, Result, Sampler, TensorId, ensure, limits};
 
 mode! {
     /// Which way the filter faces.
@@ -51,9 +51,10 @@ impl Convolution {
     pub(crate) fn fill_defaults(&mut self, graph: &Graph, tensors: [TensorId; 3]) {
         let lists =
             [(&mut self.pre_padding, 0), (&mut self.post_padding, 0), (&mut self.stride, 1), (&mut self.dilation, 1)];
-        let ranks =
-            tensors.iter().filter_map(|id| graph.tensors.get(id.0)).map(|tensor| tensor.dims.len().saturating_sub(2));
-        let axes = lists.iter().map(|(list, _)| list.len()).chain(ranks).max().unwrap_or(0);
+        let axes_in = |graph: &Graph| tensors.iter().filter_map(|&id| graph.get(id)?.dims.len().checked_sub(2)).max();
+        let stated = lists.iter().map(|(list, _)| list.len()).max().max(axes_in(graph)).filter(|&axes| axes > 0);
+        // Between virtual tensors, only inference tells the rank.
+        let axes = stated.or_else(|| axes_in(&graph.resolved().ok()?)).unwrap_or(0);
         lists.into_iter().filter(|(list, _)| list.is_empty()).for_each(|(list, default)| list.resize(axes, default));
     }
 
@@ -73,6 +74,8 @@ impl Convolution {
         check_spatial("post_padding", &self.post_padding, axes, 0)?;
         check_spatial("stride", &self.stride, axes, 1)?;
         check_spatial("dilation", &self.dilation, axes, 1)?;
+        let taps: i64 = filter[2..].iter().product();
+        node.require(w, taps <= limits::TAPS, format_args!("has {taps} taps; the limit is {}", limits::TAPS))?;
         let mut dims = vec![image[0], filter[0]];
         for axis in 0..axes {
             let padded = image[2 + axis] + self.pre_padding[axis] + self.post_padding[axis];

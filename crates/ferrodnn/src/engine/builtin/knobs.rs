@@ -3,6 +3,7 @@
 use ferrodnn_graph::error;
 use ferrodnn_ir::CompileOptions;
 
+use crate::engine::Knobs;
 use crate::engine::options::WORKSPACE_LIMIT;
 use crate::{BuildOptions, Knob, KnobValue, Result};
 
@@ -24,6 +25,13 @@ pub(super) fn all() -> Vec<Knob> {
         knob(TF32, 0, 1, "Whether products of floats may round their factors to TF32"),
         knob(UNORDERED_SUMS, 0, 1, "Whether sums may be added in an order that varies between runs"),
     ]
+}
+
+/// The settings that mean the same on another device or in another release, where variants are numbered otherwise.
+pub(crate) fn lasting(mut knobs: Knobs) -> Knobs {
+    let known = all();
+    knobs.retain(|name, _| name != VARIANT && known.iter().any(|knob| knob.name == *name));
+    knobs
 }
 
 /// Checks the knobs, and puts them as devices take them.

@@ -10,6 +10,7 @@ mod saved;
 use std::sync::Arc;
 
 use compiled::Compiled;
+pub(crate) use knobs::lasting;
 use resizable::Resizable;
 use saved::Saved;
 

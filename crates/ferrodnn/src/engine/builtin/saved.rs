@@ -55,14 +55,12 @@ impl<'a> Saved<'a> {
     /// The options and kernels to build with. On another device or release, only what the user may rely on carries over.
     pub fn for_device(&self, model: &str) -> (BuildOptions<'static>, &'a [u8]) {
         let Header { version, model: saved_model, knobs } = &self.header;
-        let mut options = BuildOptions { knobs: knobs.clone(), ..BuildOptions::default() };
+        let options = |knobs| BuildOptions { knobs, ..BuildOptions::default() };
         if version == VERSION && saved_model == model {
-            return (options, self.kernels);
+            return (options(knobs.clone()), self.kernels);
         }
         tracing::info!("a plan saved by ferrodnn {version} on {saved_model} is built again for {model}");
-        let known = knobs::all();
-        options.knobs.retain(|name, _| name != knobs::VARIANT && known.iter().any(|knob| knob.name == *name));
-        (options, &[])
+        (options(knobs::lasting(knobs.clone())), &[])
     }
 }
 
