@@ -222,7 +222,7 @@ def layernorm(rows: int, n: int) -> Case:
 def layernorm_backward(rows: int, n: int) -> Case:
     return Case(
         [Input([rows, n]), Input([rows, n]), Input([1, n])] + [Input([rows, 1], is_statistic=True)] * 2,
-        lambda g, *t: g.layernorm_backward(*t),
+        lambda g, *t: g.layernorm_backward(*t[:3], mean=t[3], inv_variance=t[4]),
         lambda dy, x, scale, *stats: aten.native_layer_norm_backward(
             dy, x, [n], *stats, scale[0], scale[0], [True] * 3
         ),
@@ -247,7 +247,7 @@ def batchnorm_backward(dims: Sequence[int]) -> Case:
         return aten.native_batch_norm_backward(dy, x, scale, None, None, *stats, True, EPSILON, [True] * 3)
 
     inputs = [Input(dims, 1)] * 2 + [Input([1, dims[1], 1, 1], is_statistic=True)] * 3
-    return Case(inputs, lambda g, *t: g.batchnorm_backward(*t), eager)
+    return Case(inputs, lambda g, *t: g.batchnorm_backward(*t[:3], mean=t[3], inv_variance=t[4]), eager)
 
 
 def attention(q: Sequence[int], kv: Sequence[int], is_causal: bool = False, is_training: bool = False) -> Case:

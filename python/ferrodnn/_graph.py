@@ -103,7 +103,7 @@ class Graph(Operations):
     def tensor_like(self, array: Any, **properties: Any) -> Tensor:
         """Adds a tensor with the type, dims and strides of any DLPack array, unless the properties say otherwise."""
         data_type, dims, strides = _native.describe(array)
-        like = {"dims": dims or [1], "strides": strides or [1], "data_type": data_type}
+        like: dict[str, Any] = {"dims": dims or [1], "strides": strides or [1], "data_type": data_type}
         return self.tensor(**(like | properties))
 
     def scalar(self, default: float | None = None, data_type: DataTypeLike = "float", **properties: Any) -> Tensor:

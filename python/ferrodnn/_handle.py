@@ -19,7 +19,7 @@ from ._arrays import Layout, view
 if TYPE_CHECKING:
     from ._graph import Graph
 
-CustomOperation = Callable[[Sequence[Any], Sequence[Any], bytes], None]
+CustomOperation = Callable[[Sequence[Any], Sequence[Any], bytes], object]
 Operand = tuple[int, str, list[int], list[int]]
 
 
@@ -74,8 +74,7 @@ class Handle:
             views = [[view(it[0], Layout(*it[1:]), device, stream) for it in each] for each in (inputs, outputs)]
             # Copies stay valid if the function, or the traceback of its exception, keeps them.
             copies = [[numpy.copy(array) for array in each] for each in views] if device == "cpu" else views
-            result: object = function(tuple(copies[0]), tuple(copies[1]), payload)
-            if result is not None:
+            if function(tuple(copies[0]), tuple(copies[1]), payload) is not None:
                 raise TypeError("a custom operation returns nothing: it fills its outputs, as in outputs[0][...] = y")
             for target, result in zip(views[1], copies[1]):
                 if result is not target:

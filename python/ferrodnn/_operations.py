@@ -400,7 +400,6 @@ class Operations:
         scale: Tensor | float,
         bias: Tensor | float,
         epsilon: Tensor | float,
-        peer_stats: Sequence[Tensor] | None = None,
         *,
         y: Tensor | None = None,
         prev_running_mean: Tensor | float | None = None,
@@ -410,6 +409,7 @@ class Operations:
         inv_variance: Tensor | Literal[True] | None = None,
         next_running_mean: Tensor | Literal[True] | None = None,
         next_running_variance: Tensor | Literal[True] | None = None,
+        peer_stats: Sequence[Tensor] | None = None,
         name: str | None = None,
         compute_data_type: DataTypeLike | None = None,
     ) -> BatchnormOutputs:
@@ -423,7 +423,6 @@ class Operations:
             scale: The factor of each channel.
             bias: The term of each channel.
             epsilon: A scalar.
-            peer_stats: Statistics of other devices. They are stored, but no engine accepts any.
             y: The result, laid out as `x`.
             prev_running_mean: The running mean so far.
             prev_running_variance: The running variance so far.
@@ -432,6 +431,7 @@ class Operations:
             inv_variance: `1 / √(variance + epsilon)` of this batch.
             next_running_mean: The running mean with this batch. It may take the place of the previous one.
             next_running_variance: The running variance with the unbiased variance of this batch. It may take the place of the previous one.
+            peer_stats: Statistics of other devices. They are stored, but no engine accepts any.
             name: Any text.
             compute_data_type: The least precision of the arithmetic, if not the graph's.
         """
@@ -442,13 +442,13 @@ class Operations:
         dy: Tensor | float,
         x: Tensor | float,
         scale: Tensor | float,
-        peer_stats: Sequence[Tensor] | None = None,
         *,
         dx: Tensor | None = None,
         dscale: Tensor | None = None,
         dbias: Tensor | None = None,
         mean: Tensor | float | None = None,
         inv_variance: Tensor | float | None = None,
+        peer_stats: Sequence[Tensor] | None = None,
         name: str | None = None,
         compute_data_type: DataTypeLike | None = None,
     ) -> BatchnormBackwardOutputs:
@@ -460,12 +460,12 @@ class Operations:
             dy: The gradient of the result.
             x: The forward input `[N, C, ..]`, with more than one value in each channel.
             scale: The forward factor.
-            peer_stats: Statistics of other devices. They are stored, but no engine accepts any.
             dx: The gradient of `x`, laid out as `x`.
             dscale: The gradient of the factor.
             dbias: The gradient of the term.
             mean: The saved mean.
             inv_variance: The saved `1 / √(variance + epsilon)`.
+            peer_stats: Statistics of other devices. They are stored, but no engine accepts any.
             name: Any text.
             compute_data_type: The least precision of the arithmetic, if not the graph's.
         """

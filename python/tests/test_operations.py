@@ -124,7 +124,7 @@ def test_attention_forward_and_backward_against_autograd(device):
     mask = torch.randn(1, 4, 40, 40, dtype=torch.float64, device=device)
     graph = ferrodnn.Graph("double")
     tensors = [graph.tensor_like(x) for x in (q, k, v, mask, d_o)]
-    forward = graph.sdpa(*tensors[:4], generate_stats=True)
+    forward = graph.sdpa(*tensors[:3], attn_mask=tensors[3], generate_stats=True)
     backward = graph.sdpa_backward(*tensors[:3], forward.o, tensors[4], forward.stats, attn_mask=tensors[3], dbias=True)
     wanted = [graph.output(tensor) for tensor in backward]
     outputs = graph.build(device).execute(dict(zip(tensors, (q, k, v, mask, d_o))))

@@ -90,7 +90,8 @@ pub fn check_room(plan: &Plan, output_copies: usize) -> Result<()> {
     let sizes = graph.operands().map(|id| graph.layout(id).bytes().saturating_mul(copies(id)));
     let bytes = sizes.fold(own * plan.workspace_size(), usize::saturating_add);
     let largest = graph.operands().max_by_key(|&id| graph.layout(id).bytes()).map(|id| graph[id].label());
-    HostAllocation::zeros(bytes)
+    // Threads and their heaps, which come later, take address space too.
+    HostAllocation::zeros(bytes.saturating_add(bytes / 8))
         .map(drop)
         .at(|| format!("the tensors do not fit, with {} the largest", largest.unwrap_or_default()))
 }

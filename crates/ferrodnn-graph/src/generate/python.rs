@@ -76,10 +76,9 @@ fn method(schema: &OpSchema) -> String {
     let required: Vec<_> =
         schema.arguments.iter().flat_map(|&name| schema.fields().find(|it| it.name == name)).collect();
     let others = schema.fields().filter(|field| !schema.arguments.contains(&field.name));
-    // Optional inputs are easy to mix up, so only those that are numbered or a list may be given by position.
-    let is_positional = |field: &&Field| {
-        field.role == Role::Input && (matches!(field.kind, Kind::Tensors) || field.name.starts_with("in_"))
-    };
+    // Optional inputs are easy to mix up, so only those that have no better name than their place may go by position.
+    let is_positional =
+        |field: &&Field| field.role == Role::Input && (field.name == "inputs" || field.name.starts_with("in_"));
     let (inputs, keywords): (Vec<_>, Vec<_>) = others.partition(is_positional);
     let [required, inputs, mut keywords] =
         [required, inputs, keywords].map(|it| Vec::from_iter(it.into_iter().map(described)));
