@@ -259,8 +259,9 @@ fn tuning_is_stored_under_the_structure_and_survives_damage() {
     fs::remove_dir_all(desk.path("cache")).unwrap();
     desk.write("cache", "not a directory");
     desk.says(&["run", "graph.json"], "on cpu");
-    desk.refuses(&["tune", "graph.json"], "the result cannot be stored");
-    assert!(desk.run_limited("", &["tune", "graph.json"]).1.contains("(fastest)"));
+    let (status, text) = desk.run_limited("", &["tune", "graph.json"]);
+    let (timings, error) = text.trim_end().rsplit_once('\n').unwrap();
+    assert!(status == Some(1) && timings.contains("(fastest)") && error.contains("cannot be stored"), "{text}");
 }
 
 #[test]
