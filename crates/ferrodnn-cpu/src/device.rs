@@ -81,7 +81,7 @@ impl Cpu {
         let mut planner = Planner::new(self.isa, self.core, &self.threads, options);
         let takes_doubles = match primitive {
             Primitive::Loop(kernel) => needs_doubles(&kernel.dims, &kernel.body),
-            Primitive::Contract(contract) => contract.epilogue.precision == Precision::Double,
+            Primitive::Contract(contract) => contract.accumulator() == Precision::Double,
             Primitive::Window(window) => pooling::needs_doubles(window),
             Primitive::Attention(attention) => attention.precision == Precision::Double,
             Primitive::Opaque(_) => false,
@@ -115,7 +115,7 @@ fn accepts(primitive: &Primitive) -> bool {
     let fits_its_sums = |contract: &Contract| {
         let mut prologues =
             contract.factors().filter_map(|factor| Some((&factor.view.dims, factor.prologue.as_ref()?)));
-        contract.epilogue.precision == Precision::Double
+        contract.accumulator() == Precision::Double
             || !(needs_doubles(&contract.dims, &contract.epilogue)
                 || prologues.any(|(dims, body)| needs_doubles(dims, body)))
     };

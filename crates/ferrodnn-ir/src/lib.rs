@@ -33,12 +33,13 @@ mod body;
 mod data;
 mod device;
 mod fuse;
+mod integer_contract;
 mod interpret;
 mod primitive;
 mod program;
 mod view;
 
-pub use body::{Binary, Body, Expr, Kind, Op, Precision, Reduction, Space, Store, Term, Unary, ValueId, uniform};
+pub use body::{Binary, Body, Expr, Kind, Op, Precision, Reduction, Space, Store, Term, Type, Unary, ValueId, uniform};
 pub use data::{DataType, MiniFloat, Scalar, Specials};
 pub use device::{
     CompileOptions, Declined, Device, Executable, Failure, KernelReport, Memory, Stream, Workspace, in_place_pairs,

@@ -1,6 +1,6 @@
 //! Buffers, and the kernels that read and write them.
 
-use crate::{Contract, DataType, Factor, Form, Op, Precision, Primitive, Product, Scalar, Space, View};
+use crate::{Contract, DataType, Factor, Form, Precision, Primitive, Product, Scalar, Space, View};
 
 /// Names a buffer of a [`Program`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -116,7 +116,7 @@ impl Program {
         let view = self.add_buffer(name, data_type, dims, &vec![0; dims.len()], Role::Constant(value));
         let space = Space::new(&[]);
         space.store(&view.with_axes([]), space.constant(value));
-        let primitive = Primitive::Loop(space.finish(Precision::Single));
+        let primitive = Primitive::Loop(space.finish(Precision::Single, |_| None));
         self.kernels.push(Kernel { primitive, nodes: vec![name.to_owned()] });
         view
     }
@@ -151,23 +151,24 @@ impl Program {
 
     /// Appends the maps and reductions written in `space`.
     pub fn push_loop(&mut self, space: Space) {
-        let mut kernel = space.finish(self.precision);
-        for op in &mut kernel.body.ops {
-            if let Op::Load(view) = op
-                && view.data_type != DataType::Boolean // There are no boolean literals.
-                && let Role::Constant(value) = self.buffer(view.buffer).role
-            {
-                *op = Op::Constant(value);
-            }
-        }
+        let constant = |view: &View| if let Role::Constant(value) = self.buffer(view.buffer).role { Some(value) } else { None };
+        let kernel = space.finish(self.precision, constant);
         self.push(Primitive::Loop(kernel));
     }
 
-    /// Appends `output = a × b`, in the sense that `form` gives.
+    /// Appends `output = a × b`, in the sense that `form` gives. For integers it is exact, and wraps at 64 bits.
     pub fn push_contract(&mut self, form: Form, a: &View, b: &View, output: &View) {
+        if a.data_type.is_float() || b.data_type.is_float() {
+            self.push_float_contract(form, [a, b], output, self.precision([a, b, output]));
+        } else {
+            crate::integer_contract::push(self, &form, [a, b], output);
+        }
+    }
+
+    /// The same with sums in floats, whatever the factors.
+    pub(crate) fn push_float_contract(&mut self, form: Form, [a, b]: [&View; 2], output: &View, sums: Precision) {
         let product = Product { a: Factor::stored(a), b: Factor::stored(b) };
-        let contract = Contract::new(form, product, output, self.precision([a, b, output]));
-        self.push(Primitive::Contract(contract));
+        self.push(Primitive::Contract(Contract::new(form, product, output, sums)));
     }
 
     /// Appends a matrix product. On a batch axis, a smaller operand repeats each of its matrices consecutively.

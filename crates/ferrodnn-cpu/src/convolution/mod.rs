@@ -106,12 +106,16 @@ impl FilterGradient {
 fn moved(body: &Body, new: impl Fn(&View) -> View) -> Body {
     let ops = body.ops.iter().map(|op| if let Op::Load(view) = op { Op::Load(new(view)) } else { op.clone() });
     let stores = body.stores.iter().map(|store| Store { view: new(&store.view), ..*store });
-    Body { precision: body.precision, ops: ops.collect(), stores: stores.collect() }
+    Body { ops: ops.collect(), stores: stores.collect() }
 }
 
 /// An epilogue, at pixels that no term reaches.
 fn of_zeros(mut body: Body) -> Loop {
-    body.ops.iter_mut().filter(|op| matches!(op, Op::Product(_))).for_each(|op| *op = Op::Constant(Scalar::Float(0.0)));
+    for op in &mut body.ops {
+        if let Op::Product(accumulator, _) = *op {
+            *op = Op::Constant(accumulator, Scalar::Float(0.0));
+        }
+    }
     let dims = body.stores[0].view.dims.clone();
     Loop { reduced: vec![false; dims.len()], dims, body }.simplified()
 }

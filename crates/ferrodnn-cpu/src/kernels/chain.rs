@@ -24,6 +24,8 @@ pub(crate) enum Action {
     /// The nearest integer, or 0 for NaN.
     ToInteger,
     ToBoolean,
+    ToHalf,
+    ToBFloat16,
     Add,
     Sub,
     /// `x − a`.
@@ -243,6 +245,8 @@ unsafe fn follow_block<S: Simd, const N: usize, const ROWS: usize>(
                 // Adding zero turns −0 into the 0 that an integer would have.
                 Action::ToInteger => update!(|a| S::Vector::select(a.eq(a), a.round() + zero, zero)),
                 Action::ToBoolean => update!(|a| binary(s, Binary::Ne, a, zero)),
+                Action::ToHalf => update!(|a| s.round_to_half(a)),
+                Action::ToBFloat16 => update!(|a| s.round_to_bfloat(a)),
                 Action::Add => update!(|a, x = i| a + x),
                 Action::Sub => update!(|a, x = i| a - x),
                 Action::SubFrom => update!(|a, x = i| x - a),

@@ -2,7 +2,7 @@
 //!
 //! Booleans are the cells 0 and 1. Integers are held by value in `f32` cells, and as the bits of an `i64` in `f64` cells.
 
-use ferrodnn_ir::{Binary, DataType, Kind, Scalar, Unary, uniform};
+use ferrodnn_ir::{Binary, DataType, Kind, Scalar, Type, Unary, uniform};
 
 use super::{Action, Chain, Extent, Link, Then, Tile, chain, narrow, vectorized};
 use crate::simd::{Cell, MOST_LANES, Simd, Vector};
@@ -57,10 +57,11 @@ pub(crate) enum Function {
     Select,
     Cast {
         from: Kind,
-        to: Kind,
+        to: Type,
     },
     Round(DataType),
     RoundUp(DataType),
+    Wrap(DataType),
     Uniform,
     /// The upper halves of two `f32` cells in one, the first lower.
     Pair,
@@ -74,11 +75,14 @@ impl Function {
         let holds_bits = |kind| E::IS_DOUBLE && kind == Kind::Int;
         let (first, action, operands) = match self {
             Self::Unary(_, kind) | Self::Binary(_, kind) if holds_bits(kind) => return None,
-            Self::Cast { from, to } if holds_bits(from) || holds_bits(to) => return None,
-            Self::Round(_) | Self::RoundUp(_) | Self::Uniform | Self::Pair => return None,
-            Self::Copy | Self::Cast { to: Kind::Float, .. } => (a, Action::Keep, [spare; 2]),
-            Self::Cast { to: Kind::Int, .. } => (a, Action::ToInteger, [spare; 2]),
-            Self::Cast { to: Kind::Bool, .. } => (a, Action::ToBoolean, [spare; 2]),
+            Self::Cast { from, to } if holds_bits(from) || holds_bits(to.kind()) => return None,
+            Self::Cast { to: Type::F32, .. } if E::IS_DOUBLE => return None,
+            Self::Round(DataType::Half) if !E::IS_DOUBLE => (a, Action::ToHalf, [spare; 2]),
+            Self::Round(DataType::BFloat16) if !E::IS_DOUBLE => (a, Action::ToBFloat16, [spare; 2]),
+            Self::Round(_) | Self::RoundUp(_) | Self::Wrap(_) | Self::Uniform | Self::Pair => return None,
+            Self::Copy | Self::Cast { to: Type::F32 | Type::F64, .. } => (a, Action::Keep, [spare; 2]),
+            Self::Cast { to: Type::I64, .. } => (a, Action::ToInteger, [spare; 2]),
+            Self::Cast { to: Type::Bool, .. } => (a, Action::ToBoolean, [spare; 2]),
             Self::Unary(function, _) => (a, Action::Unary(function), [spare; 2]),
             Self::Binary(function, _) => {
                 let (straight, swapped) = match function {
@@ -141,7 +145,8 @@ pub(super) unsafe fn run<S: Simd>(
         Function::Binary(function, _) if const { S::Cell::IS_DOUBLE } => {
             integers!(function, Add Sub Mul Div Min Max Eq Ne Lt Le And Or)
         }
-        Function::Cast { from, to } => cells!(|x| cell(to.convert(scalar(x, from)), to)),
+        Function::Cast { from, to } => cells!(|x| cell(to.convert(scalar(x, from)), to.kind())),
+        Function::Wrap(data_type) => cells!(|x| cell(scalar(x, Kind::Int).wrapped(data_type), Kind::Int)),
         Function::Round(data_type) => match narrow::Codec::of(data_type).filter(|_| !S::Cell::IS_DOUBLE) {
             Some(codec) => cells!(|x| S::Cell::from_f64(codec.decode(codec.encode(x.to_f64() as f32)).into())),
             None => cells!(|x| cell(scalar(x, Kind::of(data_type)).rounded(data_type), Kind::of(data_type))),

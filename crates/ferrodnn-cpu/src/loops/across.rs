@@ -1,6 +1,6 @@
 //! Sums across the rows of a loop, such as the gradient of a norm's scale.
 
-use ferrodnn_ir::{Kind, Reduction, View};
+use ferrodnn_ir::{Kind, Reduction, Type, View};
 
 use super::state::State;
 use crate::cuts::Cuts;
@@ -10,7 +10,7 @@ use crate::simd::Cell;
 use crate::step::{Planner, Run};
 use crate::surface::{Axes, Surface};
 
-const SUM: State = State { reduction: Reduction::Sum, kind: Kind::Float };
+const SUM: State = State { reduction: Reduction::Sum, result: Type::F64 };
 
 /// One store's partial sums: a row for each job, and one for their total.
 pub(super) struct Across<E: 'static> {
@@ -51,7 +51,7 @@ impl<E: Cell> Across<E> {
             let cols = cuts.piece(piece);
             let (parts, state) =
                 (self.of_job(frame, 0).from(0, cols.start), self.of_job(frame, self.jobs).from(0, cols.start));
-            let fold = Fold { reduction: SUM.reduction, kind: SUM.kind, along: Along::Columns, state, seen: 0 };
+            let fold = Fold { reduction: SUM.reduction, kind: Kind::Float, along: Along::Columns, state, seen: 0 };
             // SAFETY: these columns of the sums and of the tensor are this job's alone.
             unsafe {
                 SUM.begin(state, cols.len());

@@ -1,6 +1,6 @@
 //! The life of a reduction's [state](crate::kernels::Fold::state), before and after the tiles are taken in.
 
-use ferrodnn_ir::{Kind, Reduction, Scalar};
+use ferrodnn_ir::{Reduction, Scalar, Type};
 
 use crate::kernels::{Extent, Tile, cell, scalar};
 use crate::simd::Cell;
@@ -9,7 +9,7 @@ use crate::simd::Cell;
 #[derive(Clone, Copy)]
 pub(super) struct State {
     pub reduction: Reduction,
-    pub kind: Kind,
+    pub result: Type,
 }
 
 impl State {
@@ -24,7 +24,7 @@ impl State {
             Reduction::Variance => (2, 0.0),
         };
         // SAFETY: the caller vouches for the state.
-        unsafe { state.fill(Extent { rows, cols: results }, cell(Scalar::Float(neutral), self.kind)) }
+        unsafe { state.fill(Extent { rows, cols: results }, cell(Scalar::Float(neutral), self.result.kind())) }
     }
 
     /// Leaves the results of all `terms` terms in the first row.
@@ -33,6 +33,10 @@ impl State {
         for at in (0..results).filter(|_| self.reduction == Reduction::Variance) {
             // SAFETY: the caller vouches for the state.
             unsafe { *state.at(0, at) = *state.at(1, at) / E::from_f64(terms as f64) };
+        }
+        for at in (0..results).filter(|_| E::IS_DOUBLE && self.result == Type::F32) {
+            // SAFETY: as above.
+            unsafe { *state.at(0, at) = E::from_f64(((*state.at(0, at)).to_f64() as f32).into()) };
         }
     }
 
@@ -45,7 +49,7 @@ impl State {
     ) {
         for at in 0..results {
             // SAFETY: the caller vouches for all the states.
-            let read = |part: Tile<E>, row| scalar(unsafe { *part.at(row, at) }, self.kind);
+            let read = |part: Tile<E>, row| scalar(unsafe { *part.at(row, at) }, self.result.kind());
             let result = match self.reduction.combiner() {
                 Some(function) => parts
                     .clone()
@@ -65,7 +69,7 @@ impl State {
                 }
             };
             // SAFETY: as above.
-            unsafe { *to.at(0, at) = cell(result, self.kind) };
+            unsafe { *to.at(0, at) = cell(self.result.convert(result), self.result.kind()) };
         }
     }
 }

@@ -74,6 +74,26 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
         self.splat(Self::Cell::from_f64(value))
     }
 
+    #[inline(always)]
+    fn round_to_half(self, value: Self::Vector) -> Self::Vector {
+        let mut words = [0; MOST_LANES];
+        // SAFETY: the array has room for any vector.
+        unsafe {
+            self.store_half(words.as_mut_ptr(), Self::LANES, value);
+            self.load_half(words.as_ptr(), Self::LANES)
+        }
+    }
+
+    #[inline(always)]
+    fn round_to_bfloat(self, value: Self::Vector) -> Self::Vector {
+        let mut words = [0; MOST_LANES];
+        // SAFETY: the array has room for any vector.
+        unsafe {
+            self.store_bfloat(words.as_mut_ptr(), Self::LANES, value);
+            self.load_bfloat(words.as_ptr(), Self::LANES)
+        }
+    }
+
     /// The lanes, followed by zeros.
     #[inline(always)]
     fn lanes(self, value: Self::Vector) -> [Self::Cell; MOST_LANES] {

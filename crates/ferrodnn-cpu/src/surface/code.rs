@@ -1,6 +1,6 @@
 //! Turns a body into instructions on tiles.
 
-use ferrodnn_ir::{Binary, Body, Kind, Op, Precision, Reduction, Scalar, Store, ValueId, View};
+use ferrodnn_ir::{Binary, Body, Kind, Op, Precision, Reduction, Scalar, Store, Type, ValueId, View};
 
 use super::access::Access;
 use crate::kernels::{Along, Function, cell};
@@ -79,6 +79,8 @@ pub(super) enum Source<E> {
     LoadBlocks(Access, Vec<usize>),
     Index(Vec<usize>),
     Map(Function, [usize; 3]),
+    /// A function of `f32` values that are held in `f64` cells.
+    Single(Function, [usize; 3]),
 }
 
 pub(super) struct Instruction<E> {
@@ -134,7 +136,7 @@ impl<E: Cell> Code<E> {
             };
             code.sinks.push(sink);
         }
-        code.simplify();
+        code.prune();
         code
     }
 
@@ -169,8 +171,14 @@ impl<E: Cell> Code<E> {
             by_col: strides[strides.len() - 1] != 0,
         });
         let leaf = |source, shape| Instruction { source, shape };
+        let arithmetic = |function, operands| match map(function, operands, known) {
+            Instruction { shape, .. } if E::IS_DOUBLE && body.type_of(known.len()) == Type::F32 => {
+                Instruction { source: Source::Single(function, operands), shape }
+            }
+            plain => plain,
+        };
         match *op {
-            Op::Constant(constant) => leaf(Source::Constant(cell(constant, body.kind(known.len()))), shape),
+            Op::Constant(_, constant) => leaf(Source::Constant(cell(constant, body.kind(known.len()))), shape),
             Op::Load(ref view) => {
                 let access = self.access(view);
                 let step = if shape.by_col { access.col_stride() } else { access.row_stride() };
@@ -182,53 +190,35 @@ impl<E: Cell> Code<E> {
             }
             Op::Index(ref weights) => leaf(Source::Index(weights.clone()), shape),
             // The outputs need none of these that is not given.
-            Op::Product(_) | Op::Reduce(..) => leaf(Source::Constant(E::default()), shape),
-            Op::Unary(function, x) => map(Function::Unary(function, body.kind(x)), [x; 3], known),
-            Op::Binary(function, x, y) => map(Function::Binary(function, body.kind(x)), [x, y, y], known),
+            Op::Product(..) | Op::Reduce(..) => leaf(Source::Constant(E::default()), shape),
+            Op::Unary(function, x) => arithmetic(Function::Unary(function, body.kind(x)), [x; 3]),
+            Op::Binary(function, x, y) => arithmetic(Function::Binary(function, body.kind(x)), [x, y, y]),
+            Op::MulAdd(x, y, z) => arithmetic(Function::MulAdd, [x, y, z]),
             Op::Select(x, y, z) => map(Function::Select, [x, y, z], known),
             Op::Cast(to, x) => map(Function::Cast { from: body.kind(x), to }, [x; 3], known),
             Op::Round(data_type, x) => map(Function::Round(data_type), [x; 3], known),
+            Op::Wrap(data_type, x) => map(Function::Wrap(data_type), [x; 3], known),
             Op::RoundUp(data_type, x) => map(Function::RoundUp(data_type), [x; 3], known),
             Op::Uniform(x, y, z) => map(Function::Uniform, [x, y, z], known),
         }
     }
 
-    /// By instruction, the last one that reads it, and whether that is the only one. The sinks come after them all.
-    fn last_readers(&self) -> Vec<Option<(usize, bool)>> {
-        let mut readers = vec![None; self.instructions.len()];
-        self.sinks.iter().for_each(|&(value, _)| readers[value] = Some((usize::MAX, false)));
+    /// Drops what nothing reads.
+    fn prune(&mut self) {
+        let mut is_read = vec![false; self.instructions.len()];
+        self.sinks.iter().for_each(|&(value, _)| is_read[value] = true);
         for (at, instruction) in self.instructions.iter().enumerate().rev() {
-            for &x in instruction.operands().iter().filter(|_| readers[at].is_some()).collect::<Vec<_>>() {
-                readers[x] = Some(readers[x].map_or((at, true), |(last, is_only)| (last, is_only && last == at)));
+            if let (Source::Map(_, operands) | Source::Single(_, operands), true) = (&instruction.source, is_read[at]) {
+                operands.iter().for_each(|&x| is_read[x] = true);
             }
         }
-        readers
-    }
-
-    /// Joins products to the sums that are their only readers, and drops what nothing reads.
-    fn simplify(&mut self) {
-        const ADD: Function = Function::Binary(Binary::Add, Kind::Float);
-        const MUL: Function = Function::Binary(Binary::Mul, Kind::Float);
-        let readers = self.last_readers();
-        for at in 0..self.instructions.len() {
-            let Instruction { source: Source::Map(ADD, [x, y, _]), shape, .. } = self.instructions[at] else {
-                continue;
-            };
-            for (product, term) in [(x, y), (y, x)] {
-                if let Instruction { source: Source::Map(MUL, [a, b, _]), shape: own, .. } = self.instructions[product]
-                    && (own, readers[product]) == (shape, Some((at, true)))
-                {
-                    self.instructions[at].source = Source::Map(Function::MulAdd, [a, b, term]);
-                }
-            }
-        }
-        let (readers, mut numbers) = (self.last_readers(), Vec::new());
-        for (mut instruction, reader) in std::mem::take(&mut self.instructions).into_iter().zip(readers) {
+        let mut numbers = Vec::new();
+        for (mut instruction, is_read) in std::mem::take(&mut self.instructions).into_iter().zip(is_read) {
             numbers.push(self.instructions.len());
-            if let Source::Map(_, operands) = &mut instruction.source {
+            if let Source::Map(_, operands) | Source::Single(_, operands) = &mut instruction.source {
                 *operands = operands.map(|x| numbers[x]);
             }
-            self.instructions.extend(reader.map(|_| instruction));
+            self.instructions.extend(is_read.then_some(instruction));
         }
         self.sinks.iter_mut().for_each(|(value, _)| *value = numbers[*value]);
     }
@@ -239,26 +229,22 @@ fn map<E>(function: Function, operands: [usize; 3], known: &[Instruction<E>]) ->
     Instruction { source: Source::Map(function, operands), shape }
 }
 
-impl<E> Instruction<E> {
-    fn operands(&self) -> &[usize] {
-        if let Source::Map(_, operands) = &self.source { operands } else { &[] }
-    }
-}
-
 /// Whether a body needs `f64` cells: for its floats, or for integers that an `f32` may not hold exactly.
 pub(crate) fn needs_doubles(dims: &[usize], body: &Body) -> bool {
     const EXACT: usize = 1 << f32::MANTISSA_DIGITS;
     let is_integer = |value| body.kind(value) == Kind::Int;
-    body.precision == Precision::Double
+    body.precision() == Precision::Double
         || body.ops.iter().enumerate().any(|(value, op)| match op {
-            Op::Constant(Scalar::Int(constant)) => constant.unsigned_abs() > EXACT as u64,
+            Op::Constant(_, Scalar::Int(constant)) => constant.unsigned_abs() > EXACT as u64,
             Op::Load(view) | Op::LoadBlock(view, _) => is_integer(value) && view.data_type.bits() > 8,
             Op::Index(weights) => {
                 weights.iter().zip(dims).map(|(weight, size)| weight * (size - 1)).sum::<usize>() > EXACT
             }
             Op::Binary(Binary::Min | Binary::Max, ..) => false,
             Op::Unary(..) | Op::Binary(..) | Op::Reduce(..) => is_integer(value),
-            Op::Uniform(..) => true,
+            Op::Uniform(..) | Op::Wrap(..) => true,
+            // The rounding of a float to an integer is exact in its own cell, but a bound of the type may not be.
+            Op::Round(data_type, _) => is_integer(value) && data_type.bits() > 8,
             _ => false,
         })
 }

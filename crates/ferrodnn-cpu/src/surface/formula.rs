@@ -1,6 +1,6 @@
 //! Tensors that are read as floats, whether they are stored or computed.
 
-use ferrodnn_ir::{Body, DataType, Factor, Kind, Op, View};
+use ferrodnn_ir::{Body, DataType, Factor, Kind, Op, Type, View};
 
 use super::Output;
 
@@ -28,7 +28,7 @@ impl Formula {
     }
 
     fn computing(dims: &[usize], mut body: Body, value: usize) -> Self {
-        let value = body.cast(value, Kind::Float);
+        let value = if body.kind(value) == Kind::Float { value } else { body.cast(value, Type::F64) };
         let largest = body
             .ops
             .iter()

@@ -18,7 +18,7 @@ impl<E> Stages<E> {
             let mut add = |reads: &[usize], written| steps.push(Step { stage: number, reads: reads.to_vec(), written });
             match *stage {
                 Stage::Load(slot, _) | Stage::LoadBlocks(slot, ..) | Stage::Index(slot, _) => add(&[], Some(slot)),
-                Stage::Cells(slot, _, operands) => add(&operands, Some(slot)),
+                Stage::Cells(slot, _, operands) | Stage::Single(slot, _, operands) => add(&operands, Some(slot)),
                 Stage::Store(value, _) | Stage::Fold { value, .. } => add(&[value], None),
                 Stage::FoldLanes { .. } => {}
                 Stage::Chain { first, ref links, .. } => {
@@ -26,7 +26,7 @@ impl<E> Stages<E> {
                     for link in links {
                         let is_unary = matches!(
                             link.action,
-                            Action::Keep | Action::Unary(_) | Action::ToInteger | Action::ToBoolean
+                            Action::Keep | Action::Unary(_) | Action::ToInteger | Action::ToBoolean | Action::ToHalf | Action::ToBFloat16
                         );
                         add(
                             if is_unary { &[] } else { &link.operands },

@@ -16,6 +16,7 @@ const CELLS: usize = 2048;
 
 pub(super) struct Machine<E: 'static> {
     kernels: &'static dyn Kernels<E>,
+    singles: &'static dyn Kernels<f32>,
     work: Work<E>,
     row_axis: usize,
 }
@@ -59,7 +60,7 @@ impl<E: Cell> Machine<E> {
                 }
             }
         };
-        Self { kernels: E::kernels(planner.isa), work, row_axis }
+        Self { kernels: E::kernels(planner.isa), singles: f32::kernels(planner.isa), work, row_axis }
     }
 
     /// The largest spot of at most this many columns.
@@ -155,7 +156,7 @@ impl<E: Cell> Machine<E> {
         operands: [&[Operand<E>]; 2],
     ) {
         let shape = match *stage {
-            Stage::Load(slot, _) | Stage::LoadBlocks(slot, ..) | Stage::Index(slot, _) | Stage::Cells(slot, ..) => {
+            Stage::Load(slot, _) | Stage::LoadBlocks(slot, ..) | Stage::Index(slot, _) | Stage::Cells(slot, ..) | Stage::Single(slot, ..) => {
                 slots[slot].shape
             }
             Stage::Chain { shape, .. } => shape,
@@ -184,6 +185,9 @@ impl<E: Cell> Machine<E> {
                 }
                 Stage::Cells(slot, function, inputs) => {
                     self.kernels.map(function, &inputs.map(|x| operands[x]), tile(slot), extent)
+                }
+                Stage::Single(slot, function, inputs) => {
+                    self.singles.map_wide(function, &inputs.map(|x| operands[x]), tile(slot), extent)
                 }
                 Stage::Chain { first, ref links, ref upcoming, .. } => {
                     self.kernels.follow(&Chain { operands, first, links, upcoming }, extent)

@@ -12,7 +12,7 @@ mod stages;
 
 use std::ops::Range;
 
-use ferrodnn_ir::{Body, Kind, Op, Store, View};
+use ferrodnn_ir::{Body, Op, Type, View};
 
 pub(crate) use code::{Given, Output, Shape, needs_doubles};
 pub(crate) use formula::{Formula, as_pairs};
@@ -153,7 +153,7 @@ impl<E: Cell> Surface<E> {
     /// The surface that makes a body's stores, with each [`Op::Product`] from the port of that number.
     pub fn epilogue(planner: &mut Planner, dims: &[usize], body: &Body, axes: &Axes, pace: Pace) -> Self {
         let given = body.ops.iter().enumerate().filter_map(|(value, op)| match *op {
-            Op::Product(port) => Some(Given { value, port, shape: Shape::FULL }),
+            Op::Product(_, port) => Some(Given { value, port, shape: Shape::FULL }),
             _ => None,
         });
         let outputs = body.stores.iter().cloned().map(Output::Store).collect();
@@ -162,9 +162,8 @@ impl<E: Cell> Surface<E> {
 
     /// The surface whose [`write`](Self::write) stores floats in a view.
     pub fn writer(planner: &mut Planner, view: &View, axes: &Axes) -> Self {
-        let mut body = Body { ops: vec![Op::Product(0)], ..Body::default() };
-        let value = body.cast(0, Kind::of(view.data_type));
-        body.stores.push(Store { view: view.clone(), value, across_rows: false });
+        let mut body = Body { ops: vec![Op::Product(Type::of(E::TYPE), 0)], ..Body::default() };
+        body.store(view.clone(), 0);
         Self::epilogue(planner, &view.dims, &body, axes, Pace::Arithmetic)
     }
 

@@ -36,6 +36,8 @@ pub(super) enum Stage {
     Index(usize, Vec<usize>),
     /// A function that no link computes.
     Cells(usize, Function, [usize; 3]),
+    /// A function that the `f32` kernels compute, so that it has the same bits as in their cells.
+    Single(usize, Function, [usize; 3]),
     Chain {
         shape: Shape,
         first: usize,
@@ -73,7 +75,7 @@ impl<E: Cell> Stages<E> {
         // What varies less comes first, and leaves before functions, so that chains are long.
         let mut order: Vec<_> = instructions.into_iter().enumerate().collect();
         order.sort_by_key(|(_, Instruction { source, shape })| {
-            (shape.by_row, shape.by_col, matches!(source, Source::Map(..)))
+            (shape.by_row, shape.by_col, matches!(source, Source::Map(..) | Source::Single(..)))
         });
         let ahead = |access: &Access, lead| {
             (lead > 0 && access.bytes >= FETCHED_BYTES).then(|| Home::Tensor(access.clone(), lead))
@@ -150,6 +152,7 @@ impl<E: Cell> Stages<E> {
             Source::Load(access) => self.stages.push(Stage::Load(slot, access)),
             Source::LoadBlocks(access, blocks) => self.stages.push(Stage::LoadBlocks(slot, access, blocks)),
             Source::Index(weights) => self.stages.push(Stage::Index(slot, weights)),
+            Source::Single(function, operands) => self.stages.push(Stage::Single(slot, function, operands)),
             Source::Map(function, operands) => {
                 let held = (0..3).find(|&at| self.accumulator == Some(operands[at]));
                 let Some((first, link)) = function.as_link::<E>(operands, held.unwrap_or(0), slot) else {

@@ -1,6 +1,6 @@
 //! One operation as a C++ expression.
 
-use ferrodnn_ir::{Binary, Body, Kind, Op, Precision, Scalar, Unary, ValueId};
+use ferrodnn_ir::{Binary, Body, Kind, Op, Precision, Reduction, Scalar, Type, Unary, ValueId};
 
 use super::Vectorized;
 use crate::kernel::{Value, codec};
@@ -12,33 +12,37 @@ pub(crate) fn real_type(precision: Precision) -> &'static str {
     }
 }
 
-pub(super) fn value_type(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Bool => "bool",
-        Kind::Int => "i64",
-        Kind::Float => "Real",
+pub(super) fn value_type(own: Type) -> &'static str {
+    match own {
+        Type::Bool => "bool",
+        Type::I64 => "i64",
+        Type::F32 => "float",
+        Type::F64 => "double",
     }
 }
 
 /// Literals are fields, because some follow from sizes, and an instruction reads a field as cheaply as a literal.
-pub(super) fn constant(constant: Scalar, precision: Precision) -> Value {
-    match constant {
-        Scalar::Int(number) => Value::Long(number),
-        Scalar::Float(number) => Value::real(number, precision),
+pub(super) fn constant(own: Type, constant: Scalar) -> Value {
+    match own {
+        Type::Bool | Type::I64 => Value::Long(constant.as_i64()),
+        Type::F32 => Value::Float(constant.as_f64() as f32),
+        Type::F64 => Value::Double(constant.as_f64()),
     }
 }
 
-/// The values that need full accuracy. The others only reach 16-bit floats, by steps that do not magnify a last bit.
+/// The values that need full accuracy, and the same bits wherever they are computed. The others only reach 16-bit floats,
+/// by steps that do not magnify a last bit.
 pub(super) fn exact_values(body: &Body) -> Vec<bool> {
     let is_step = |op: &&Op| match op {
         Op::Unary(function, _) => matches!(function, Unary::Ceil | Unary::Floor),
         Op::Binary(function, ..) => function.compares(),
-        _ => matches!(op, Op::Cast(..) | Op::Round(..) | Op::RoundUp(..)),
+        Op::Round(data_type, _) => data_type.bits() != 16,
+        _ => matches!(op, Op::Cast(..) | Op::RoundUp(..) | Op::Reduce(Reduction::Min | Reduction::Max, _)),
     };
-    let exact_stores =
-        body.stores.iter().filter(|store| body.precision == Precision::Double || store.view.data_type.bits() != 16);
+    let stored = body.stores.iter().filter(|store| store.view.data_type.bits() != 16).map(|store| store.value);
     let stepped = body.ops.iter().filter(is_step).flat_map(Op::operands);
-    body.needs(exact_stores.map(|store| store.value).chain(stepped), |_| false)
+    let doubles = (0..body.ops.len()).filter(|&value| body.type_of(value) == Type::F64);
+    body.needs(stored.chain(stepped).chain(doubles), |_| false)
 }
 
 impl Vectorized<'_> {
@@ -46,19 +50,21 @@ impl Vectorized<'_> {
     pub(super) fn formula(&self, value: ValueId, exact: bool, holder: &str) -> String {
         let (kind, field) = (self.body.kind(value), format!("p.{}", self.input_name(value)));
         match self.body.ops[value] {
-            Op::Constant(_) => field,
+            Op::Constant(..) => field,
             Op::Load(_) | Op::LoadBlock(..) => format!("{holder}.v{value}[i % {}]", self.count(value)),
             Op::Index(ref weights) => {
                 let terms = (0..weights.len()).map(|axis| format!(" + at[{axis}] * {field}[{axis}]"));
                 format!("i * {field}[{}]{}", self.axis, terms.collect::<String>())
             }
-            Op::Product(number) => format!("products[{number}][i]"),
+            Op::Product(_, number) => format!("products[{number}][i]"),
             Op::Unary(function, x) => format!("{}(v{x})", unary(function, kind, exact)),
             Op::Binary(function, x, y) => binary(function, self.body.kind(x), exact, x, y),
             Op::Select(condition, x, y) => format!("v{condition} ? v{x} : v{y}"),
-            Op::Cast(Kind::Bool, x) => format!("v{x} != 0"),
-            Op::Cast(Kind::Int, x) => format!("rounded<Int64>(v{x})"),
-            Op::Cast(Kind::Float, x) => format!("v{x}"),
+            Op::MulAdd(x, y, z) => format!("fma(v{x}, v{y}, v{z})"),
+            Op::Cast(Type::Bool, x) => format!("v{x} != 0"),
+            Op::Cast(Type::I64, x) => format!("rounded<Int64>(v{x})"),
+            Op::Cast(Type::F32 | Type::F64, x) => format!("v{x}"),
+            Op::Wrap(data_type, x) => format!("{}::decode(v{x})", codec(data_type)),
             Op::Round(data_type, x) => format!("rounded<{}>(v{x})", codec(data_type)),
             Op::RoundUp(data_type, x) => format!("{}::round_up(v{x})", codec(data_type)),
             Op::Uniform(seed, offset, counter) => format!("uniform(v{seed}, v{offset}, v{counter})"),
@@ -103,6 +109,7 @@ fn binary(function: Binary, operands: Kind, exact: bool, x: ValueId, y: ValueId)
         (Binary::Mul, Kind::Int) => call("wrapping_mul"),
         (Binary::Div, Kind::Int) => call("wrapping_div"),
         (Binary::Div, _) if !exact => call("approximate_divide"),
+        (Binary::Mul, _) if exact => call("rounded_product"),
         (Binary::Min, _) => call("minimum"),
         (Binary::Max, _) => call("maximum"),
         (Binary::Add, _) => infix("+"),

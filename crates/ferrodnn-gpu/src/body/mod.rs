@@ -42,7 +42,7 @@ impl<'a> Vectorized<'a> {
         let accesses = loads.chain(body.stores.iter().map(|store| &store.view));
         let contiguous: Vec<_> = accesses.filter(|view| view.strides[axis] == 1).collect();
         let filling = contiguous.iter().map(|view| 8 * ACCESS_BYTES / view.data_type.bits()).max().unwrap_or(1);
-        let most = filling.min(if body.precision == Precision::Single { MOST_VECTOR } else { MOST_VECTOR / 2 });
+        let most = filling.min(if body.precision() == Precision::Single { MOST_VECTOR } else { MOST_VECTOR / 2 });
         let suits = |vector: usize| {
             let cuts_block = |op: &Op| matches!(op, Op::LoadBlock(_, block) if block[axis] > 1 && !block[axis].is_multiple_of(vector));
             run.is_multiple_of(vector)
@@ -95,7 +95,7 @@ impl<'a> Vectorized<'a> {
     }
 
     fn declare(&self, kernel: &mut Kernel) {
-        kernel.alias("Real", real_type(self.body.precision));
+        kernel.alias("Real", real_type(self.body.precision()));
         kernel.constant("RANK", self.body.stores[0].view.dims.len()).constant("VECTOR", self.vector);
         self.declare_inputs(kernel);
         for store in self.body.stores.iter().filter(|store| !store.across_rows) {
@@ -108,7 +108,7 @@ impl<'a> Vectorized<'a> {
             let field = match op {
                 Op::Load(view) | Op::LoadBlock(view, _) => Some(view.into()),
                 Op::Index(weights) => Some(Value::array(weights.iter().map(|&weight| Value::Long(weight as i64)))),
-                Op::Constant(constant) => Some(expression::constant(*constant, self.body.precision)),
+                &Op::Constant(own, constant) => Some(expression::constant(own, constant)),
                 _ => None,
             };
             kernel.optional(&self.input_name(value), field);
@@ -182,7 +182,7 @@ impl<'a> Vectorized<'a> {
         let varies = body.propagate(|op, varies| match op {
             Op::Reduce(..) => !self.is_along_rows,
             Op::LoadBlock(view, block) => view.strides[self.axis] != 0 && block[self.axis] == 1,
-            Op::Product(_) => true,
+            Op::Product(..) => true,
             _ => op.strides().map_or_else(|| op.operands().any(|x| varies[x]), |strides| strides[self.axis] != 0),
         });
 
@@ -190,12 +190,12 @@ impl<'a> Vectorized<'a> {
         for value in (0..body.ops.len()).filter(|&value| needed[value]) {
             let formula = self.formula(value, exact[value], holder(value));
             *if varies[value] { &mut inside } else { &mut before } +=
-                &format!("    const {} v{value} = {formula};\n", expression::value_type(body.kind(value)));
+                &format!("    const {} v{value} = {formula};\n", expression::value_type(body.type_of(value)));
         }
         for store in stores {
             let name = self.output_name(store);
             let count = if store.view.strides[self.axis] == 0 { 1 } else { self.vector };
-            before += &format!("  {} {name}[{}];\n", expression::value_type(body.kind(store.value)), self.vector);
+            before += &format!("  {} {name}[{}];\n", expression::value_type(body.type_of(store.value)), self.vector);
             inside += &format!("    {name}[i] = v{};\n", store.value);
             after += &format!("  {}, {name});\n", self.access(&name, "write", &store.view, count, None));
         }

@@ -19,7 +19,7 @@ pub(crate) fn define_passes(kernel: &mut Kernel, rows: &Loop, code: &Vectorized)
         for &value in &pass.reductions {
             let Op::Reduce(reduction, term) = body.ops[value] else { unreachable!("a pass lists reductions") };
             let reducer = members.lines().count();
-            members += &format!("  {reduction:?}<{}> v{value}[SLOTS];\n", value_type(body.kind(value)));
+            members += &format!("  {reduction:?}<{}> v{value}[SLOTS];\n", value_type(body.type_of(value)));
             listings += &format!("  if constexpr (PASS == {number}) action(reducers.v{value}, {reducer});\n");
             uses.push((term, format!("reducers.v{value}[i % SLOTS].add(v{term});")));
         }

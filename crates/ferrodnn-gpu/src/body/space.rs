@@ -1,6 +1,6 @@
 //! Moves scalar code to the axes that a template works in.
 
-use ferrodnn_ir::{Body, Op, Precision, Store, ValueId, View};
+use ferrodnn_ir::{Body, Op, Precision, Store, View};
 
 /// A body without reductions, and the space that it runs over.
 #[derive(Clone, Debug)]
@@ -36,24 +36,16 @@ impl Map {
 
     /// A map that stores each product in its view, as it is.
     pub fn storing(views: &[View], precision: Precision) -> Self {
-        let ops = (0..views.len()).map(Op::Product).collect();
+        let ops = (0..views.len()).map(|number| Op::Product(precision.into(), number)).collect();
         let store =
             |(value, view): (usize, &View)| Store { view: view.broadcast(&view.dims), value, across_rows: false };
         let stores = views.iter().enumerate().map(store).collect();
-        Self { dims: views[0].dims.clone(), body: Body { precision, ops, stores } }
+        Self { dims: views[0].dims.clone(), body: Body { ops, stores } }
     }
 
     /// Where the first result goes, whose layout the kernels follow.
     pub fn output(&self) -> &View {
         &self.body.stores[0].view
-    }
-
-    /// The body with each operation, already renumbered, replaced by the value that `rewrite` pushes for it.
-    pub fn rewritten(body: &Body, mut rewrite: impl FnMut(&mut Body, Op) -> ValueId) -> Body {
-        let mut new = Body { precision: body.precision, ..Body::default() };
-        let values = body.propagate(|op, values| rewrite(&mut new, op.renumbered(|x| values[x])));
-        new.stores = body.stores.iter().map(|store| Store { value: values[store.value], ..store.clone() }).collect();
-        new
     }
 }
 

@@ -99,6 +99,7 @@ operations! {
     moe_grouped_matmul_bwd::MoeGroupedMatmulBwd,
     custom_op::CustomOp,
     view::View,
+    cast::Cast,
 }
 
 /// The meaning of an operation, which its file gives beside the declaration.

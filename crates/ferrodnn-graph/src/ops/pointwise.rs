@@ -202,7 +202,9 @@ impl Operation for Pointwise {
         let out = node.view(self.out_0);
         let space = Space::new(&out.dims);
         let inputs = [self.in_0, self.in_1.unwrap_or(self.in_0), self.in_2.unwrap_or(self.in_0)];
-        space.store(&out, self.formula(&space, inputs.map(|id| node.load(&space, id)), out.data_type));
+        let result = self.formula(&space, inputs.map(|id| node.load(&space, id)), out.data_type);
+        let is_cast = self.mode == PointwiseMode::Identity && node.graph[self.in_0].data_type != Some(out.data_type);
+        space.store(&out, if is_cast { result.as_stored().rounded(out.data_type) } else { result });
         node.program.push_loop(space);
         Ok(())
     }

@@ -1,100 +1,15 @@
 //! Bodies written as formulas.
 
-use std::cell::RefCell;
 use std::ops;
 
-use crate::{Binary, Body, DataType, Kind, Loop, Op, Precision, Reduction, Scalar, Store, Unary, ValueId, View};
-
-/// A [`Loop`] being written. Views are broadcast to its dims, aligned from the right.
-#[derive(Debug)]
-pub struct Space {
-    dims: Vec<usize>,
-    reduced: Vec<bool>,
-    body: RefCell<Body>,
-}
-
-impl Space {
-    /// A space for elementwise work.
-    pub fn new(dims: &[usize]) -> Self {
-        Self::reducing(dims, [])
-    }
-
-    /// A space in which [`Expr::sum`] and its kin combine values over `axes`.
-    pub fn reducing(dims: &[usize], axes: impl IntoIterator<Item = usize>) -> Self {
-        let mut reduced = vec![false; dims.len()];
-        axes.into_iter().for_each(|axis| reduced[axis] = dims[axis] > 1);
-        Self { dims: dims.to_vec(), reduced, body: RefCell::default() }
-    }
-
-    /// The number of values that a reduction combines.
-    pub fn row_len(&self) -> usize {
-        self.dims.iter().zip(&self.reduced).filter(|(_, reduced)| **reduced).map(|(size, _)| size).product()
-    }
-
-    /// A literal.
-    pub fn constant(&self, value: Scalar) -> Expr<'_> {
-        self.push(Op::Constant(value))
-    }
-
-    /// The view's element at each point.
-    pub fn load(&self, view: &View) -> Expr<'_> {
-        self.push(Op::Load(view.broadcast(&self.dims)))
-    }
-
-    /// The element of a view that has one for each block of the space; edge blocks may be partial.
-    pub fn load_blocks(&self, view: &View, block: &[usize]) -> Expr<'_> {
-        let counts: Vec<_> = self.dims.iter().zip(block).map(|(size, block)| size.div_ceil(*block)).collect();
-        let view = View { dims: self.dims.clone(), ..view.broadcast(&counts) };
-        let block: Vec<_> =
-            block.iter().zip(&counts).map(|(&block, &count)| if count == 1 { 1 } else { block }).collect();
-        self.push(if block.iter().all(|&size| size == 1) { Op::Load(view) } else { Op::LoadBlock(view, block) })
-    }
-
-    /// Each point's coordinate along an axis, as an integer.
-    pub fn coordinate(&self, axis: usize) -> Expr<'_> {
-        self.push(Op::Index((0..self.dims.len()).map(|i| usize::from(i == axis && self.dims[i] > 1)).collect()))
-    }
-
-    /// Each point's place in row-major order, as an integer.
-    pub fn position(&self) -> Expr<'_> {
-        let strides = crate::packed_strides(&self.dims);
-        self.push(Op::Index(
-            strides.iter().zip(&self.dims).map(|(&step, &size)| step * usize::from(size > 1)).collect(),
-        ))
-    }
-
-    /// [`uniform`](crate::uniform) of three integers.
-    pub fn uniform<'a>(&'a self, seed: Expr<'a>, offset: Expr<'a>, counter: Expr<'a>) -> Expr<'a> {
-        let [seed, offset, counter] = [seed, offset, counter].map(|x| x.cast(Kind::Int).value);
-        self.push(Op::Uniform(seed, offset, counter))
-    }
-
-    /// Stores a value in a view that has the space's dims or, for a result of reductions, 1 on every reduced axis.
-    pub fn store<'a>(&'a self, view: &View, value: impl Term<'a>) {
-        let value = value.into_expr(self).cast(Kind::of(view.data_type)).value;
-        self.body.borrow_mut().stores.push(Store { view: view.broadcast(&self.dims), value, across_rows: false });
-    }
-
-    pub(crate) fn finish(self, least: Precision) -> Loop {
-        let mut body = self.body.into_inner();
-        body.prune();
-        // A lone double, such as an epsilon, is no reason to work on whole tensors in f64.
-        let tensors =
-            body.loads().filter(|view| view.distinct() > 1).chain(body.stores.iter().map(|store| &store.view));
-        body.precision = tensors.map(|view| Precision::holding(view.data_type)).fold(least, Precision::max);
-        Loop::new(&self.dims, &self.reduced, body).expect("every store fits its space")
-    }
-
-    fn push(&self, op: Op) -> Expr<'_> {
-        Expr { space: self, value: self.body.borrow_mut().push(op) }
-    }
-}
+use super::rounding::may_stay_unrounded;
+use crate::{Binary, DataType, Kind, Op, Reduction, Scalar, Space, Unary, ValueId};
 
 /// A value at each point of a [`Space`]. Operands of different kinds are converted to the greater.
 #[derive(Clone, Copy, Debug)]
 pub struct Expr<'a> {
-    space: &'a Space,
-    value: ValueId,
+    pub(super) space: &'a Space,
+    pub(super) value: ValueId,
 }
 
 /// An expression or a literal.
@@ -151,8 +66,23 @@ impl<'a> Expr<'a> {
 
     /// The value as another kind.
     pub fn cast(self, kind: Kind) -> Self {
-        let value = self.space.body.borrow_mut().cast(self.value, kind);
-        Self { value, ..self }
+        if self.kind() == kind {
+            return self;
+        }
+        let stored = self.as_stored().value;
+        Self { value: self.space.body.borrow_mut().cast(stored, kind.widest()), ..self }
+    }
+
+    /// A load's value as it is in its tensor, even if the node that computes that is fused with this one.
+    pub fn as_stored(self) -> Self {
+        let loaded = self.space.body.borrow().ops[self.value].view().map(|view| view.data_type);
+        loaded.filter(|&data_type| may_stay_unrounded(data_type)).map_or(self, |data_type| self.rounded(data_type))
+    }
+
+    /// The integer that has this one's low bits in `data_type`.
+    pub fn wrapped(self, data_type: DataType) -> Self {
+        let x = self.cast(Kind::Int);
+        if data_type == DataType::Int64 { x } else { self.space.push(Op::Wrap(data_type, x.value)) }
     }
 
     /// Whether the value is greater.
@@ -215,6 +145,7 @@ impl<'a> Expr<'a> {
         let x = match function {
             Unary::Not => self.cast(Kind::Bool),
             Unary::Ceil | Unary::Floor if self.kind() != Kind::Float => return self,
+            Unary::Ceil | Unary::Floor => self.as_stored(),
             Unary::Neg | Unary::Abs => self.at_least(Kind::Int),
             _ => self.cast(Kind::Float),
         };
@@ -227,7 +158,8 @@ impl<'a> Expr<'a> {
             Binary::And | Binary::Or => Kind::Bool,
             _ => self.kind().max(other.kind()).max(Kind::Int),
         };
-        self.space.push(Op::Binary(function, self.cast(kind).value, other.cast(kind).value))
+        let [x, y] = [self, other].map(|x| if function.compares() { x.as_stored() } else { x }.cast(kind).value);
+        self.space.push(Op::Binary(function, x, y))
     }
 }
 

@@ -1,10 +1,15 @@
 //! Straight-line scalar code, run at every point of an iteration space.
 
 mod expr;
+mod rounding;
+mod space;
+mod types;
 mod vocabulary;
 
-pub use expr::{Expr, Space, Term};
-pub use vocabulary::{Binary, Kind, Precision, Reduction, Unary, uniform};
+pub use expr::{Expr, Term};
+pub use space::Space;
+pub use types::{Kind, Precision, Type};
+pub use vocabulary::{Binary, Reduction, Unary, uniform};
 
 use crate::{DataType, Scalar, View};
 
@@ -15,27 +20,31 @@ pub type ValueId = usize;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
     /// A literal.
-    Constant(Scalar),
+    Constant(Type, Scalar),
     /// The view's element at this point.
     Load(View),
     /// The view's element at this point's index divided by a block size per axis, rounding down.
     LoadBlock(View, Vec<usize>),
     /// The integer `Σ index[axis] × weights[axis]`.
     Index(Vec<usize>),
-    /// In an epilogue, this point's element of the contract's product with this number.
-    Product(usize),
+    /// In an epilogue, this point's element of the contract's product with this number, in the accumulator's type.
+    Product(Type, usize),
     /// A function of one value.
     Unary(Unary, ValueId),
-    /// A function of two values of one kind.
+    /// A function of two values of one type.
     Binary(Binary, ValueId, ValueId),
+    /// `a × b + c`, of floats. A device contracts no other product and sum, unless it approximates the result anyway.
+    MulAdd(ValueId, ValueId, ValueId),
     /// The second value where the first, a boolean, is true, and otherwise the third.
     Select(ValueId, ValueId, ValueId),
-    /// The value as another kind, by the rules of [`Kind::convert`].
-    Cast(Kind, ValueId),
-    /// The value after storing it in a type of its own kind: [`Scalar::rounded`].
+    /// The value as another type, by the rules of [`Type::convert`].
+    Cast(Type, ValueId),
+    /// The value after storing it as an element of its own kind and loading that: [`Scalar::rounded`].
     Round(DataType, ValueId),
     /// The float after [`Scalar::rounded_up`].
     RoundUp(DataType, ValueId),
+    /// The integer that has the low bits of this one in a narrower type: [`Scalar::wrapped`].
+    Wrap(DataType, ValueId),
     /// [`uniform`] of three integers: seed, offset and counter.
     Uniform(ValueId, ValueId, ValueId),
     /// In a loop, the value combined over the reduced axes.
@@ -46,12 +55,12 @@ impl Op {
     /// The values that it reads.
     pub fn operands(&self) -> impl Iterator<Item = ValueId> + use<> {
         let (values, count) = match *self {
-            Self::Constant(_) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Product(_) => ([0; 3], 0),
-            Self::Unary(_, x) | Self::Cast(_, x) | Self::Round(_, x) | Self::RoundUp(_, x) | Self::Reduce(_, x) => {
+            Self::Constant(..) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Product(..) => ([0; 3], 0),
+            Self::Unary(_, x) | Self::Cast(_, x) | Self::Round(_, x) | Self::RoundUp(_, x) | Self::Wrap(_, x) | Self::Reduce(_, x) => {
                 ([x; 3], 1)
             }
             Self::Binary(_, x, y) => ([x, y, y], 2),
-            Self::Select(x, y, z) | Self::Uniform(x, y, z) => ([x, y, z], 3),
+            Self::MulAdd(x, y, z) | Self::Select(x, y, z) | Self::Uniform(x, y, z) => ([x, y, z], 3),
         };
         values.into_iter().take(count)
     }
@@ -59,11 +68,13 @@ impl Op {
     /// The same operation on other values.
     pub fn renumbered(&self, new: impl Fn(ValueId) -> ValueId) -> Self {
         match *self {
-            Self::Constant(_) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Product(_) => self.clone(),
+            Self::Constant(..) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Product(..) => self.clone(),
             Self::Unary(function, x) => Self::Unary(function, new(x)),
             Self::Binary(function, x, y) => Self::Binary(function, new(x), new(y)),
             Self::Select(x, y, z) => Self::Select(new(x), new(y), new(z)),
-            Self::Cast(kind, x) => Self::Cast(kind, new(x)),
+            Self::MulAdd(x, y, z) => Self::MulAdd(new(x), new(y), new(z)),
+            Self::Cast(to, x) => Self::Cast(to, new(x)),
+            Self::Wrap(data_type, x) => Self::Wrap(data_type, new(x)),
             Self::Round(data_type, x) => Self::Round(data_type, new(x)),
             Self::RoundUp(data_type, x) => Self::RoundUp(data_type, new(x)),
             Self::Uniform(x, y, z) => Self::Uniform(new(x), new(y), new(z)),
@@ -103,8 +114,6 @@ pub struct Store {
 /// Operations in single-assignment form, each after its operands, and the stores of their results.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Body {
-    /// The least width of floats.
-    pub precision: Precision,
     /// The operations.
     pub ops: Vec<Op>,
     /// The stores, each to a buffer of its own.
@@ -112,24 +121,39 @@ pub struct Body {
 }
 
 impl Body {
-    /// The kind of a value.
-    pub fn kind(&self, mut value: ValueId) -> Kind {
+    /// The type of a value.
+    pub fn type_of(&self, mut value: ValueId) -> Type {
         loop {
             value = match self.ops[value] {
-                Op::Load(ref view) | Op::LoadBlock(ref view, _) => return Kind::of(view.data_type),
-                Op::Constant(Scalar::Int(_)) | Op::Index(_) => return Kind::Int,
-                Op::Constant(_) | Op::Product(_) | Op::RoundUp(..) | Op::Uniform(..) => return Kind::Float,
-                Op::Cast(kind, _) => return kind,
-                Op::Binary(function, ..) if function.compares() => return Kind::Bool,
-                Op::Unary(_, x) | Op::Binary(_, x, _) | Op::Select(_, x, _) | Op::Round(_, x) | Op::Reduce(_, x) => x,
+                Op::Load(ref view) | Op::LoadBlock(ref view, _) => return Type::of(view.data_type),
+                Op::Constant(own, _) | Op::Product(own, _) | Op::Cast(own, _) => return own,
+                Op::Round(data_type, _) => return Type::of(data_type),
+                Op::Index(_) | Op::Wrap(..) => return Type::I64,
+                Op::Uniform(..) => return Type::F32,
+                Op::Binary(function, ..) if function.compares() => return Type::Bool,
+                Op::Unary(_, x) | Op::Binary(_, x, _) | Op::MulAdd(x, ..) | Op::Select(_, x, _) => x,
+                Op::RoundUp(_, x) | Op::Reduce(_, x) => x,
             };
         }
+    }
+
+    /// The kind of a value.
+    pub fn kind(&self, value: ValueId) -> Kind {
+        self.type_of(value).kind()
+    }
+
+    /// The widest floats that it works on. A double that is only loaded and narrowed does not count.
+    pub fn precision(&self) -> Precision {
+        let narrows_load = |op: &&Op| matches!(**op, Op::Cast(Type::F32, x) if self.ops[x].view().is_some());
+        let operands = self.ops.iter().filter(|op| !narrows_load(op)).flat_map(Op::operands);
+        let mut used = operands.chain(self.stores.iter().map(|store| store.value));
+        if used.any(|value| self.type_of(value) == Type::F64) { Precision::Double } else { Precision::Single }
     }
 
     /// Appends an operation, unless the body has it already.
     pub fn push(&mut self, op: Op) -> ValueId {
         let same = |known: &Op| match (known, &op) {
-            (Op::Constant(Scalar::Float(a)), Op::Constant(Scalar::Float(b))) => a.to_bits() == b.to_bits(),
+            (Op::Constant(s, Scalar::Float(a)), Op::Constant(t, Scalar::Float(b))) => (s, a.to_bits()) == (t, b.to_bits()),
             _ => *known == op,
         };
         self.ops.iter().position(same).unwrap_or_else(|| {
@@ -138,13 +162,28 @@ impl Body {
         })
     }
 
-    /// The value as `kind`.
-    pub fn cast(&mut self, value: ValueId, kind: Kind) -> ValueId {
+    /// Appends the literal of this type that is nearest to a value.
+    pub fn constant(&mut self, own: Type, value: Scalar) -> ValueId {
+        self.push(Op::Constant(own, own.convert(value)))
+    }
+
+    /// The value as another type.
+    pub fn cast(&mut self, value: ValueId, to: Type) -> ValueId {
         match self.ops[value] {
-            _ if self.kind(value) == kind => value,
-            Op::Constant(constant) if kind != Kind::Bool => self.push(Op::Constant(kind.convert(constant))),
-            _ => self.push(Op::Cast(kind, value)),
+            _ if self.type_of(value) == to => value,
+            Op::Constant(_, constant) => self.constant(to, constant),
+            // An integer is rounded only once.
+            Op::Cast(Type::F64, narrower) if to == Type::F32 => self.cast(narrower, to),
+            _ => self.push(Op::Cast(to, value)),
         }
+    }
+
+    /// The body with each operation, already renumbered, replaced by the value that `rewrite` appends for it.
+    pub fn rewritten(&self, mut rewrite: impl FnMut(&mut Self, Op) -> ValueId) -> Self {
+        let mut new = Self::default();
+        let values = self.propagate(|op, values| rewrite(&mut new, op.renumbered(|x| values[x])));
+        new.stores = self.stores.iter().map(|store| Store { value: values[store.value], ..store.clone() }).collect();
+        new
     }
 
     /// The views that it loads from.
@@ -157,7 +196,7 @@ impl Body {
     pub fn varies(&self, along: impl Fn(usize) -> bool) -> Vec<bool> {
         self.propagate(|op, varies| match op.strides() {
             Some(strides) => strides.iter().enumerate().any(|(axis, &stride)| stride != 0 && along(axis)),
-            None => matches!(op, Op::Product(_)) || op.operands().any(|x| varies[x]),
+            None => matches!(op, Op::Product(..)) || op.operands().any(|x| varies[x]),
         })
     }
 
@@ -217,7 +256,6 @@ impl Body {
         });
         let stores = self.stores.iter().map(|store| Some(Store { view: moved(&store.view)?, ..*store }));
         Some(Self {
-            precision: self.precision,
             ops: ops.collect::<Option<_>>()?,
             stores: stores.collect::<Option<_>>()?,
         })

@@ -1,67 +1,8 @@
 //! The scalar functions that every device implements, with their meaning in `f64` and `i64`.
 
-use crate::{DataType, Scalar};
+use crate::Scalar;
 
-/// What a value is. Arithmetic on mixed kinds takes the greater.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Kind {
-    /// True or false.
-    Bool,
-    /// An `i64`, whose arithmetic wraps.
-    Int,
-    /// A float of the body's precision.
-    Float,
-}
-
-impl Kind {
-    /// The kind of a type's values.
-    pub fn of(data_type: DataType) -> Self {
-        match data_type {
-            DataType::Boolean => Self::Bool,
-            _ if data_type.is_float() => Self::Float,
-            _ => Self::Int,
-        }
-    }
-
-    /// A value as this kind: floats round to the nearest integer, and anything but zero is true.
-    pub fn convert(self, value: Scalar) -> Scalar {
-        match self {
-            Self::Bool => Scalar::Int(value.is_true().into()),
-            Self::Int => Scalar::Int(value.as_i64()),
-            Self::Float => Scalar::Float(value.as_f64()),
-        }
-    }
-}
-
-/// The least width in which floats are computed and summed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Precision {
-    /// `f32`.
-    #[default]
-    Single,
-    /// `f64`.
-    Double,
-}
-
-impl Precision {
-    /// The precision for work on values of this type.
-    pub fn holding(data_type: DataType) -> Self {
-        match data_type {
-            DataType::Double | DataType::Int32 | DataType::Int64 => Self::Double,
-            _ => Self::Single,
-        }
-    }
-
-    /// The type of its floats.
-    pub fn data_type(self) -> DataType {
-        match self {
-            Self::Single => DataType::Float,
-            Self::Double => DataType::Double,
-        }
-    }
-}
-
-/// A function of one value, with a result of the same kind. `Neg` and `Abs` take integers too, `Not` takes a boolean,
+/// A function of one value, with a result of the same type. `Neg` and `Abs` take integers too, `Not` takes a boolean,
 /// and the others floats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(missing_docs, reason = "the names are those of mathematics")]
@@ -114,7 +55,7 @@ impl Unary {
     }
 }
 
-/// A function of two values of one kind. `And` and `Or` take booleans, and the others integers or floats.
+/// A function of two values of one type. `And` and `Or` take booleans, and the others integers or floats.
 ///
 /// `Min` and `Max` give NaN if either value is. Integer division truncates, and gives 0 for a divisor of 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

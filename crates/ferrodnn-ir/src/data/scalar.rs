@@ -70,6 +70,13 @@ impl Scalar {
         Self::decode(data_type, self.encode(data_type))
     }
 
+    /// The value of an integer type that has this integer's low bits.
+    #[doc(hidden)]
+    #[inline]
+    pub fn wrapped(self, data_type: DataType) -> Self {
+        Self::decode(data_type, self.as_i64() as u64)
+    }
+
     /// The least value of `data_type` that is no less than this one, which is not negative; at most the greatest.
     #[doc(hidden)]
     pub fn rounded_up(self, data_type: DataType) -> Self {

@@ -1,7 +1,7 @@
 //! Joins two kernels into one, where the result is still a primitive.
 
 use super::align::Alignment;
-use crate::{Body, BufferId, Contract, DataType, Form, Kind, Loop, Op, Primitive, Reduction, Store, ValueId, View};
+use crate::{Body, BufferId, Contract, Form, Loop, Op, Primitive, Reduction, Store, ValueId, View};
 
 /// The most operations that are computed again for every point that reads their result, to save a kernel.
 const MOST_REPEATED_OPS: usize = 12;
@@ -52,7 +52,7 @@ pub(super) fn merge(first: &Primitive, second: &Primitive, wanted: impl Fn(Buffe
         }
         (Primitive::Contract(a), Primitive::Contract(b)) if are_alike(a, b) && first_view == second_view => {
             for op in &mut second_body.ops {
-                if let Op::Product(number) = op {
+                if let Op::Product(_, number) = op {
                     *number += a.products.len();
                 }
             }
@@ -61,10 +61,7 @@ pub(super) fn merge(first: &Primitive, second: &Primitive, wanted: impl Fn(Buffe
         _ => return None,
     };
     let epilogue = side.reclaim(&chain(first_body, &second_body, wanted)?)?;
-    let as_loop = Loop::new(&contract.dims, &vec![false; contract.dims.len()], epilogue)?;
-    // Wider maps stay apart, or they would make the products wide too.
-    (as_loop.body.precision == contract.epilogue.precision).then_some(())?;
-    contract.epilogue = as_loop.body;
+    contract.epilogue = Loop::new(&contract.dims, &vec![false; contract.dims.len()], epilogue)?.body;
     Some(Primitive::Contract(contract))
 }
 
@@ -90,7 +87,7 @@ fn is_cheap_to_repeat(kernel: &Loop) -> bool {
 
 fn are_alike(a: &Contract, b: &Contract) -> bool {
     let same_dims = a.factors().zip(b.factors()).all(|(a, b)| a.view.dims == b.view.dims);
-    a.form == b.form && a.dims == b.dims && a.epilogue.precision == b.epilogue.precision && same_dims
+    a.form == b.form && a.dims == b.dims && a.accumulator() == b.accumulator() && same_dims
 }
 
 /// `first` and then `second`, which share a space, with what the first stores handed straight to the second.
@@ -99,26 +96,15 @@ fn chain(mut first: Body, second: &Body, wanted: impl Fn(BufferId) -> bool) -> O
     for op in &second.ops {
         let value = match op.view().and_then(|view| store_to(&first, view.buffer)).cloned() {
             Some(store) if store.across_rows || *op != Op::Load(store.view.clone()) => return None,
-            Some(store) => as_stored(&mut first, store.value, store.view.data_type),
+            Some(store) => first.forward(&store),
             None => first.push(op.renumbered(|x| new[x])),
         };
         new.push(value);
     }
     first.stores.extend(second.stores.iter().map(|store| Store { value: new[store.value], ..store.clone() }));
     first.stores.retain(|store| wanted(store.view.buffer));
-    first.precision = first.precision.max(second.precision);
     first.prune();
     Some(first)
-}
-
-/// What a reader of a stored value gets. Floats of 16 bits or more pass unrounded.
-fn as_stored(body: &mut Body, value: ValueId, data_type: DataType) -> ValueId {
-    let is_kept = match Kind::of(data_type) {
-        Kind::Bool => true,
-        Kind::Int => data_type == DataType::Int64,
-        Kind::Float => data_type.bits() >= 16,
-    };
-    if is_kept { value } else { body.push(Op::Round(data_type, value)) }
 }
 
 /// A body that only stores sums along its rows, as one that stores sums across the rows of a loop at right angles.
@@ -139,7 +125,7 @@ fn with_prologue(map: &Loop, contract: &Contract, wanted: impl Fn(BufferId) -> b
     let [store] = &map.body.stores[..] else { return None };
     let buffer = store.view.buffer;
     let readers = contract.factor_reads().chain(contract.epilogue.loads()).filter(|view| view.buffer == buffer).count();
-    if map.reduces() || wanted(buffer) || readers != 1 || map.body.precision > contract.epilogue.precision {
+    if map.reduces() || wanted(buffer) || readers != 1 || map.body.precision() > contract.accumulator() {
         return None;
     }
     let mut contract = contract.clone();
@@ -147,7 +133,7 @@ fn with_prologue(map: &Loop, contract: &Contract, wanted: impl Fn(BufferId) -> b
     let factor = factors.into_iter().find(|factor| factor.prologue.is_none() && factor.view.buffer == buffer)?;
     let Alignment { dims, sides: [map_side, factor_side] } = Alignment::new(&store.view, &factor.view)?;
     let mut prologue = factor_side.reclaim(&map_side.share(&map.body, &dims)?)?;
-    prologue.stores[0].value = as_stored(&mut prologue, store.value, store.view.data_type);
+    prologue.stores[0].value = prologue.forward(store);
     factor.prologue = Some(prologue);
     Some(contract)
 }

@@ -9,7 +9,7 @@ mod merge;
 
 use std::collections::BTreeSet;
 
-use crate::{BufferId, Kernel, Primitive, Program, Role};
+use crate::{Body, BufferId, Kernel, Primitive, Program, Role};
 
 /// The most operations in a fused body. It bounds the cost of a merge, so that fusion takes linear time.
 const MOST_OPS: usize = 160;
@@ -27,12 +27,26 @@ pub fn fuse(program: &Program, accepts: impl Fn(&Primitive) -> bool) -> Program 
         }
     }
     let mut kernels: Vec<Kernel> = fuser.kernels.into_iter().flatten().collect();
-    for kernel in &mut kernels {
-        if let Primitive::Loop(kernel) = &mut kernel.primitive {
-            *kernel = kernel.simplified();
-        }
-    }
+    kernels.iter_mut().for_each(|kernel| simplify(&mut kernel.primitive));
     program.with_kernels(kernels)
+}
+
+/// Drops what only a further merge would have needed.
+fn simplify(primitive: &mut Primitive) {
+    let body = match primitive {
+        Primitive::Loop(kernel) => {
+            *kernel = kernel.simplified();
+            &mut kernel.body
+        }
+        Primitive::Contract(contract) => {
+            let factors = contract.products.iter_mut().flat_map(|product| [&mut product.a, &mut product.b]);
+            factors.filter_map(|factor| factor.prologue.as_mut()).for_each(Body::drop_rounding_of_loads);
+            &mut contract.epilogue
+        }
+        _ => return,
+    };
+    body.drop_rounding_of_loads();
+    body.drop_rounding_of_stores();
 }
 
 struct Fuser<'a> {

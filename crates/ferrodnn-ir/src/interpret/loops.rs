@@ -8,7 +8,7 @@ pub(super) fn evaluate(body: &Body, index: &[usize], products: &[f64], cells: &C
     values.resize(body.ops.len(), Scalar::Int(0));
     for (value, op) in body.ops.iter().enumerate() {
         values[value] = match *op {
-            Op::Constant(constant) => constant,
+            Op::Constant(_, constant) => constant,
             Op::Load(ref view) => cells.read(view, view.position(index)),
             Op::LoadBlock(ref view, ref block) => {
                 let index: Vec<_> = index.iter().zip(block).map(|(i, size)| i / size).collect();
@@ -17,11 +17,13 @@ pub(super) fn evaluate(body: &Body, index: &[usize], products: &[f64], cells: &C
             Op::Index(ref weights) => {
                 Scalar::Int(index.iter().zip(weights).map(|(i, weight)| (i * weight) as i64).sum())
             }
-            Op::Product(number) => Scalar::Float(products[number]),
+            Op::Product(_, number) => Scalar::Float(products[number]),
             Op::Unary(function, x) => function.apply(values[x]),
             Op::Binary(function, x, y) => function.apply(values[x], values[y]),
             Op::Select(condition, x, y) => values[if values[condition].is_true() { x } else { y }],
-            Op::Cast(kind, x) => kind.convert(values[x]),
+            Op::MulAdd(x, y, z) => Scalar::Float(values[x].as_f64() * values[y].as_f64() + values[z].as_f64()),
+            Op::Cast(to, x) => to.convert(values[x]),
+            Op::Wrap(data_type, x) => values[x].wrapped(data_type),
             Op::Round(data_type, x) => values[x].rounded(data_type),
             Op::RoundUp(data_type, x) => Scalar::Float(values[x].rounded_up(data_type).as_f64()),
             Op::Uniform(seed, offset, counter) => {

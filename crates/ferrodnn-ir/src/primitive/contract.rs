@@ -1,6 +1,6 @@
 //! Sums of products: convolutions and matrix multiplications.
 
-use crate::{Body, Kind, Op, Precision, Slide, Store, View};
+use crate::{Body, Op, Precision, Slide, Type, View};
 
 /// Products of one form and shape, and scalar code run on each element of their results.
 #[derive(Clone, Debug, PartialEq)]
@@ -11,7 +11,7 @@ pub struct Contract {
     pub products: Vec<Product>,
     /// The dims of each product's result.
     pub dims: Vec<usize>,
-    /// Code over `dims` that reads [`Op::Product`]. It has no reductions, and its precision is that of the sums too.
+    /// Code over `dims` that reads [`Op::Product`]. It has no reductions.
     pub epilogue: Body,
 }
 
@@ -57,6 +57,22 @@ pub enum Form {
 }
 
 impl Form {
+    /// The most terms in one sum, for factors and a result of these dims.
+    pub(crate) fn terms(&self, a: &[usize], b: &[usize], result: &[usize]) -> usize {
+        match self {
+            Self::Matmul | Self::Routed(_) => a[a.len() - 1],
+            Self::Segmented(_) => a[0],
+            Self::Convolution(convolution) => {
+                let [_, w, y] = convolution.direction.as_xwy(a, b, result);
+                match convolution.direction {
+                    Direction::Fprop => w[1..].iter().product(),
+                    Direction::Dgrad => w[0] / convolution.groups * w[2..].iter().product::<usize>(),
+                    Direction::Wgrad => y[0] * y[2..].iter().product::<usize>(),
+                }
+            }
+        }
+    }
+
     pub(crate) fn title(&self) -> &'static str {
         match self {
             Self::Matmul => "matmul",
@@ -160,10 +176,15 @@ impl Routing {
 
 impl Contract {
     pub(crate) fn new(form: Form, product: Product, output: &View, precision: Precision) -> Self {
-        let mut epilogue = Body { precision, ops: vec![Op::Product(0)], stores: Vec::new() };
-        let value = epilogue.cast(0, Kind::of(output.data_type));
-        epilogue.stores.push(Store { view: output.broadcast(&output.dims), value, across_rows: false });
+        let mut epilogue = Body { ops: vec![Op::Product(precision.into(), 0)], stores: Vec::new() };
+        epilogue.store(output.broadcast(&output.dims), 0);
         Self { form, products: vec![product], dims: output.dims.clone(), epilogue }
+    }
+
+    /// The precision of the sums.
+    pub fn accumulator(&self) -> Precision {
+        let is_double = self.epilogue.ops.iter().any(|op| matches!(op, Op::Product(Type::F64, _)));
+        if is_double { Precision::Double } else { Precision::Single }
     }
 
     /// Every product's factors.

@@ -22,7 +22,7 @@ pub(in crate::plan) fn applies(planner: &Planner, contract: &Contract) -> bool {
 }
 
 fn element(planner: &Planner, contract: &Contract) -> DataType {
-    planner.target.product_type(contract.factors().map(|factor| factor.view.data_type), contract.epilogue.precision)
+    planner.target.product_type(contract.factors().map(|factor| factor.view.data_type), contract.accumulator())
 }
 
 /// `packing` is a kernel with the routing's fields.

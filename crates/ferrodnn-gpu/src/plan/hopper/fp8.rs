@@ -1,6 +1,6 @@
 //! Matrix products on the FP8 tensor cores, with the factors' scales applied to partial sums.
 
-use ferrodnn_ir::{Binary, Body, Contract, DataType, Factor, Op, Precision, Scalar, Store, View};
+use ferrodnn_ir::{Binary, Body, Contract, DataType, Factor, Op, Scalar, Store, Type, View};
 
 use super::matmul::{Product, suits};
 use super::tiling::Schedule;
@@ -68,7 +68,7 @@ fn separate(factor: &Factor, depth_axis: usize) -> Option<(View, Body)> {
     let is_fp8 = |view: &View| matches!(view.data_type, DataType::Fp8E4M3 | DataType::Fp8E5M2);
     let Some(body) = &factor.prologue else {
         let stores = vec![Store { view: factor.view.clone(), value: 0, across_rows: false }];
-        let one = Body { precision: Precision::Single, ops: vec![Op::Constant(Scalar::Float(1.0))], stores };
+        let one = Body { ops: vec![Op::Constant(Type::F32, Scalar::Float(1.0))], stores };
         return is_fp8(&factor.view).then(|| (factor.view.clone(), one));
     };
     let Op::Binary(Binary::Mul, x, y) = body.ops[body.stores[0].value] else { return None };

@@ -4,7 +4,7 @@ use ferrodnn_ir::{Binary, DataType, Loop, Op, Reduction, Scalar, Space, Store, p
 
 use super::teams::{RESIDENT_THREADS, Teams};
 use super::{plan_space, vector_counts};
-use crate::body::{Map, Vectorized, define_passes};
+use crate::body::{Vectorized, define_passes};
 use crate::kernel::{Divisor, Grid, Kernel};
 use crate::plan::Planner;
 
@@ -27,7 +27,7 @@ fn plan_whole(planner: &mut Planner, rows: &Loop, teams: Teams) {
         return planner.launch(kernel, grid, method);
     }
 
-    let real = rows.body.precision.data_type();
+    let real = rows.body.precision().data_type();
     grid.blocks = grid.blocks.min(planner.target.multiprocessors * grid.blocks_per_sm);
     grid.shared_bytes = grid.shared_bytes.max(real.bytes(teams.threads * teams.vector));
     let dims = [summed.len(), grid.blocks, rows.row_len()];
@@ -43,7 +43,7 @@ fn plan_whole(planner: &mut Planner, rows: &Loop, teams: Teams) {
         let terms = partial_sums.sliced(0, sum, 1, 1).reshaped(&total.dims).expect("scratch is packed");
         space.store(&total, space.load(&terms).sum());
     }
-    plan_space(planner, space, rows.body.precision);
+    plan_space(planner, space, rows.body.precision());
 }
 
 /// For each pass, a launch that sweeps parts of the rows and one that merges their results.
@@ -87,14 +87,14 @@ fn describe(planner: &Planner, template: &'static str, rows: &Loop, teams: Teams
 /// Room for any of the loop's reducers.
 fn reducer_bytes(rows: &Loop) -> usize {
     let has_variance = rows.body.ops.iter().any(|op| matches!(op, Op::Reduce(Reduction::Variance, _)));
-    if has_variance { rows.body.precision.data_type().bytes(4) } else { size_of::<i64>() }
+    if has_variance { rows.body.precision().data_type().bytes(4) } else { size_of::<i64>() }
 }
 
 /// A row in registers is swept twice for nothing, and plain sums are cheaper to merge than running variances.
 fn with_two_pass_variance(rows: &Loop) -> Loop {
-    let body = Map::rewritten(&rows.body, |body, op| {
+    let body = rows.body.rewritten(|body, op| {
         let Op::Reduce(Reduction::Variance, x) = op else { return body.push(op) };
-        let count = body.push(Op::Constant(Scalar::Float(rows.row_len() as f64)));
+        let count = body.constant(body.type_of(x), Scalar::Float(rows.row_len() as f64));
         let mean_of = |body: &mut ferrodnn_ir::Body, term| {
             let sum = body.push(Op::Reduce(Reduction::Sum, term));
             body.push(Op::Binary(Binary::Div, sum, count))

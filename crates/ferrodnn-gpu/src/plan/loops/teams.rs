@@ -45,7 +45,7 @@ impl Teams {
         let mut teams = if kernel.reduced[last] {
             let (rows, row_vectors) = (kernel.rows(), kernel.row_len() / vector);
             let sums = kernel.body.stores.iter().filter(|store| store.across_rows).count();
-            let sum_registers = sums * kernel.body.precision.data_type().bytes(vector) / 4;
+            let sum_registers = sums * kernel.body.precision().data_type().bytes(vector) / 4;
             let held = (ROW_REGISTERS / (registers + sum_registers)).clamp(1, if vector >= 4 { 4 } else { 8 });
             // A team is wide enough for whole sectors and, when rows are few, to occupy the machine.
             let busy = (machine_threads / rows)

@@ -47,7 +47,7 @@ impl Convolution {
     }
 
     pub fn element(&self, target: &Target) -> DataType {
-        target.product_type([self.a.data_type, self.b.data_type], self.epilogue.body.precision)
+        target.product_type([self.a.data_type, self.b.data_type], self.epilogue.body.precision())
     }
 
     pub fn plan(&self, planner: &mut Planner) {

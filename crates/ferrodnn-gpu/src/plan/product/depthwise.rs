@@ -67,7 +67,7 @@ pub(super) fn plan(planner: &mut Planner, convolution: &Convolution) {
         flipped: convolution.flipped,
         source: arranged(&convolution.a, &image_axes),
         dims: image_axes.map(|axis| axis.map_or(1, |axis| striped[axis])),
-        precision: convolution.epilogue.body.precision,
+        precision: convolution.epilogue.body.precision(),
     };
     if direction == Direction::Wgrad {
         let epilogue = convolution.epilogue.arranged(&[filter_axes[0], filter_axes[1], filter_axes[2], None]);

@@ -33,7 +33,7 @@ impl Splits {
         let last = dims.len() - 1;
         nesting.iter_mut().for_each(|stride| *stride += 1);
         (dims[last], nesting[last], nesting[column_axis]) = (count, usize::MAX, 0);
-        let (precision, strides) = (epilogue.body.precision, dense_strides(&dims, &nesting));
+        let (precision, strides) = (epilogue.body.precision(), dense_strides(&dims, &nesting));
         let partial_sums: Vec<_> =
             (0..products).map(|_| planner.buffers.scratch(precision.data_type(), &dims, &strides)).collect();
         Self { map: Map::storing(&partial_sums, precision), epilogue, partial_sums }
@@ -66,8 +66,8 @@ pub(super) fn plan_on_sums(planner: &mut Planner, epilogue: &Map, terms: &[View]
     let dims = terms[0].dims.clone();
     let reduced: Vec<_> = (0..dims.len()).map(|axis| axis + 1 == dims.len() && dims[axis] > 1).collect();
     let widened = epilogue.body.reindexed(&dims, |strides| Some(strides.to_vec()), |_| None);
-    let body = Map::rewritten(&widened.expect("an epilogue has no block scales"), |body, op| {
-        let Op::Product(number) = op else { return body.push(op) };
+    let body = widened.expect("an epilogue has no block scales").rewritten(|body, op| {
+        let Op::Product(_, number) = op else { return body.push(op) };
         let term = body.push(Op::Load(terms[number].broadcast(&dims)));
         if reduced.contains(&true) { body.push(Op::Reduce(Reduction::Sum, term)) } else { term }
     });
@@ -89,7 +89,7 @@ impl Staged {
     }
 
     pub fn bytes_per_warp(self, map: &Map) -> usize {
-        map.body.precision.data_type().bytes(self.products * 16 * self.slab)
+        map.body.precision().data_type().bytes(self.products * 16 * self.slab)
     }
 
     /// Whether the output is contiguous down the tile's rows rather than along them.

@@ -35,7 +35,7 @@ impl Matmul {
 
     pub fn element(&self, target: &Target) -> DataType {
         let types = self.b.iter().chain([&self.a]).map(|view| view.data_type);
-        target.product_type(types, self.epilogue.body.precision)
+        target.product_type(types, self.epilogue.body.precision())
     }
 
     /// The same products with the output's rows contiguous, and the fewest and largest matrices.

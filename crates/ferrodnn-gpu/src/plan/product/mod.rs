@@ -18,7 +18,8 @@ pub(super) use matmul::Matmul;
 use super::{Planner, hopper};
 use crate::body::Map;
 
-/// Block scales stay out of epilogues, whose axes are cut and joined freely.
+/// Block scales stay out of epilogues, whose axes are cut and joined freely. So do floats wider than the sums, for which a
+/// tile leaves no registers.
 pub(super) fn accepts(planner: &Planner, contract: &Contract) -> bool {
     let has_prologue = contract.factors().any(|factor| factor.prologue.is_some());
     let is_matmul = contract.form == Form::Matmul;
@@ -31,7 +32,7 @@ pub(super) fn accepts(planner: &Planner, contract: &Contract) -> bool {
         }
         _ => false,
     };
-    factors_suit && !contract.epilogue.ops.iter().any(|op| matches!(op, Op::LoadBlock(..)))
+    factors_suit && contract.epilogue.precision() == contract.accumulator() && !contract.epilogue.ops.iter().any(|op| matches!(op, Op::LoadBlock(..)))
 }
 
 pub(super) fn plan(planner: &mut Planner, contract: &Contract) {

@@ -65,7 +65,7 @@ impl<'a> Product<'a> {
 
     pub fn plan(self, planner: &mut Planner) {
         let types = self.factors.iter().map(|factor| factor.view.data_type);
-        let element = planner.target.product_type(types, self.epilogue.body.precision);
+        let element = planner.target.product_type(types, self.epilogue.body.precision());
         let is_tf32 = element == DataType::Float && planner.preferences.allow_tf32 && planner.target.has_tf32();
         let readings = [A, B].map(|tensor| self.reading(planner, tensor));
         let (candidates, multiprocessors) = (self.candidates(planner, element), planner.target.multiprocessors);

@@ -32,7 +32,7 @@ pub(super) fn plan(planner: &mut Planner, contract: &Contract) {
     let mut factors = [a, b].map(narrowed);
     let [rows, columns] = [2, 1].map(|from_end| contract.dims[contract.dims.len() - from_end]);
     let element =
-        planner.target.product_type(factors.iter().map(|factor| factor.view.data_type), epilogue.body.precision);
+        planner.target.product_type(factors.iter().map(|factor| factor.view.data_type), epilogue.body.precision());
     let is_used_once = |(factor, lines): (&Factor, usize)| factor.prologue.is_some() && lines <= FEW_LINES;
     if planner.is_frugal || !hopper::takes(planner, element) || factors.iter().zip([columns, rows]).any(is_used_once) {
         return portable::Product::new(factors, matmul::digits(&a.view.dims, &contract.dims), &epilogue).plan(planner);
@@ -49,7 +49,7 @@ fn narrowed(factor: &Factor) -> Factor {
             Op::Load(ref view) | Op::LoadBlock(ref view, _) => significant_bits(view.data_type),
             Op::Binary(Binary::Mul, x, y) if digits[x] == 1 || digits[y] == 1 => digits[x].max(digits[y]),
             Op::Binary(Binary::Mul, x, y) => (digits[x] + digits[y]).min(64),
-            Op::Cast(ferrodnn_ir::Kind::Float, x) => digits[x],
+            Op::Cast(ferrodnn_ir::Type::F32, x) => digits[x],
             _ => 64,
         });
         digits[body.stores[0].value] <= significant_bits(DataType::BFloat16)

@@ -71,7 +71,7 @@ pub(super) fn plan_bundled(planner: &mut Planner, convolution: &Convolution, bun
     let mut blocks = in_groups(&wide, c);
 
     if convolution.direction == Direction::Wgrad {
-        let epilogue = Map::storing(&[wide], convolution.epilogue.body.precision);
+        let epilogue = Map::storing(&[wide], convolution.epilogue.body.precision());
         Convolution { groups, epilogue, ..convolution.clone() }.plan_as_it_is(planner);
         blocks.strides[1] += c;
         let diagonal = blocks.permuted(&(0..blocks.dims.len()).filter(|&axis| axis != 3).collect::<Vec<_>>());
@@ -118,7 +118,7 @@ pub(super) fn plan_folded(planner: &mut Planner, convolution: &Convolution, chan
     (dims[CHANNEL], dims[last]) = (channels, w[last].next_multiple_of(2));
     let filter = wide_filter(planner, convolution, &dims);
     if convolution.direction == Direction::Wgrad {
-        inner.epilogue = Map::storing(&[folded(&filter, 1, 0)], convolution.epilogue.body.precision);
+        inner.epilogue = Map::storing(&[folded(&filter, 1, 0)], convolution.epilogue.body.precision());
         inner.plan_as_it_is(planner);
         plan_on_stored(planner, &convolution.epilogue, &View { dims: w.to_vec(), ..filter });
     } else {
@@ -155,7 +155,7 @@ pub(super) fn plan_transposed(planner: &mut Planner, convolution: &Convolution) 
 /// Scratch for a reshaped filter, or for its gradient.
 fn wide_filter(planner: &mut Planner, convolution: &Convolution, dims: &[usize]) -> View {
     let data_type = match convolution.direction {
-        Direction::Wgrad => convolution.epilogue.body.precision.data_type(),
+        Direction::Wgrad => convolution.epilogue.body.precision().data_type(),
         _ => convolution.element(&planner.target),
     };
     planner.buffers.scratch(data_type, dims, &channels_last(dims))

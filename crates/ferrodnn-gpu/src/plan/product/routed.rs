@@ -14,7 +14,7 @@ pub(super) fn plan_routed(planner: &mut Planner, contract: &Contract, routing: &
     // Rows that nothing reaches are zero.
     let space = Space::new(&epilogue.dims);
     space.store(epilogue.output(), 0.0);
-    loops::plan_space(planner, space, epilogue.body.precision);
+    loops::plan_space(planner, space, epilogue.body.precision());
 
     let (mut kernel, segments) = (reader_of(planner, contract, &routing.starts), routing.starts.dims[0]);
     kernel.field("experts", b.view.dims[0]).field("tokens", a.view.dims[0]);
