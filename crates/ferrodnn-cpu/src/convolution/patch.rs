@@ -110,6 +110,11 @@ impl<E: Cell> Patch<E> {
         }
     }
 
+    /// The pixels that it has room for.
+    pub fn pixels(&self) -> usize {
+        self.axes.iter().map(Axis::slots).product()
+    }
+
     /// By axis, the cells from one output's inputs to the next one's.
     pub fn output_steps(&self) -> [usize; 4] {
         self.axes.map(|axis| axis.pitch * if axis.is_by_tap { 1 } else { axis.sweep.stride })

@@ -7,6 +7,7 @@ mod depthwise;
 mod dots;
 mod fold;
 mod lanewise;
+mod magnitudes;
 mod map;
 mod narrow;
 mod pool;
@@ -125,6 +126,8 @@ pub(crate) trait Kernels<E>: Send + Sync {
 
     /// Takes a tile into the state of a reduction.
     unsafe fn fold(&self, fold: &Fold<E>, terms: Operand<E>, extent: Extent);
+    /// Raises a cell for each row or column to the greatest magnitude in it.
+    unsafe fn raise_to_magnitudes(&self, x: Tile<E>, extent: Extent, along: Along, greatest: *mut E);
     /// A matrix product.
     unsafe fn multiply(&self, panels: &Panels<E>, wishes: &mut Wishes);
     /// A matrix product of a few rows, whose right factor is transposed.
@@ -207,6 +210,7 @@ impl<S: Simd> Kernels<S::Cell> for S {
         map(function: Function, operands: &[Operand<S::Cell>; 3], to: Tile<S::Cell>, extent: Extent) => map::run;
         follow(chain: &Chain<S::Cell>, extent: Extent) => chain::run;
         fold(fold: &Fold<S::Cell>, terms: Operand<S::Cell>, extent: Extent) => fold::run;
+        raise_to_magnitudes(x: Tile<S::Cell>, extent: Extent, along: Along, greatest: *mut S::Cell) => magnitudes::run;
         multiply(panels: &Panels<S::Cell>, wishes: &mut Wishes) => product::run;
         add_dots(job: &Dots<S::Cell>, extent: Extent) => dots::run;
         convolve_lanes(job: &Lanewise<S::Cell>) => lanewise::convolve;

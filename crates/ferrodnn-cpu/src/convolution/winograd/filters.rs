@@ -16,7 +16,7 @@ use crate::step::{Planner, Run};
 use crate::surface::{Formula, Surface};
 
 /// The input channels that are transformed at once.
-const CHANNELS: usize = 32;
+pub(super) const CHANNELS: usize = 32;
 
 /// For each group and panel of output channels, [`Points`] with a row for each channel of each plane.
 pub(super) struct Filters<E: 'static> {
@@ -140,23 +140,41 @@ impl<E: Cell> Filters<E> {
         to: Points<E>,
         rows_per_plane: usize,
     ) {
-        let (features, taps, lanes) =
-            (self.panels.piece(panel), frame.tile(&self.taps, self.pitch()), self.kernels.lanes());
-        let tap_step = CHANNELS * taps.pitch;
-        let from = Grid { start: taps.start, row_step: 3 * tap_step, col_step: tap_step, tile_step: taps.pitch };
-        // SAFETY: the taps are the thread's, and the caller vouches for the filter and the matrices.
-        unsafe {
-            if features.len() % lanes != 0 {
-                frame.clear(&self.taps);
-            }
-            for plane in 0..self.geometry.sweeps[1].taps {
-                for tap in 0..TAPS {
-                    let rows = self.geometry.filter_rows(plane * TAPS + tap, &channels);
-                    self.reader.read(frame, group, rows, features.clone(), taps.from(tap * CHANNELS, 0));
-                }
-                let to = to.grid(plane * rows_per_plane, 0);
-                self.kernels.transform(Transform::Filter, from, to, channels.len(), features.len().div_ceil(lanes));
+        let vectors = self.panels.piece(panel).len().div_ceil(self.kernels.lanes());
+        for plane in 0..self.geometry.sweeps[1].taps {
+            // SAFETY: the caller vouches for the filter and the matrices.
+            unsafe {
+                let taps = self.untransformed(frame, group, panel, plane, &channels);
+                let tap_step = channels.len() * taps.pitch;
+                let from = Grid { start: taps.start, row_step: 3 * tap_step, col_step: tap_step, tile_step: taps.pitch };
+                self.kernels.transform(Transform::Filter, from, to.grid(plane * rows_per_plane, 0), channels.len(), vectors);
             }
         }
+    }
+
+    /// One plane of the filter, with a row for each channel of each tap. It lasts until the filter is next asked for.
+    ///
+    /// # Safety
+    /// The frame must be of this step, and the channels no more than [`CHANNELS`].
+    pub unsafe fn untransformed(
+        &self,
+        frame: Frame,
+        group: usize,
+        panel: usize,
+        plane: usize,
+        channels: &Range<usize>,
+    ) -> Tile<E> {
+        let (features, taps) = (self.panels.piece(panel), frame.tile(&self.taps, self.pitch()));
+        // SAFETY: the taps are the thread's, and the caller vouches for the filter.
+        unsafe {
+            if features.len() % self.kernels.lanes() != 0 {
+                frame.clear(&self.taps);
+            }
+            for tap in 0..TAPS {
+                let rows = self.geometry.filter_rows(plane * TAPS + tap, channels);
+                self.reader.read(frame, group, rows, features.clone(), taps.from(tap * channels.len(), 0));
+            }
+        }
+        taps
     }
 }

@@ -3,15 +3,16 @@
 
 use std::ops::Range;
 
-use super::filters::Filters;
+use super::filters::{CHANNELS, Filters};
+use super::guard::{finite_rows, greater, is_uneven};
 use super::tiles::{Matrices, Tiles};
-use super::{INPUTS, OUTPUTS, POINTS, cycles, tile_counts, tiled};
+use super::{INPUTS, OUTPUTS, POINTS, TAPS, cycles, tile_counts, tiled};
 use crate::convolution::Forward;
 use crate::convolution::direct::image_axes;
 use crate::convolution::geometry::Geometry;
 use crate::convolution::patch::offsets;
 use crate::cuts::{Cuts, chunks, shifted, unflatten};
-use crate::kernels::{Grid, Multiplier, Panels, Transform};
+use crate::kernels::{Extent, Grid, Multiplier, Panels, Tile, Transform};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Planner, Run, Step};
@@ -32,6 +33,8 @@ struct Winograd<E: 'static> {
     runs: Vec<usize>,
     rows: Region<*const E>,
     sums: Matrices<E>,
+    /// For each tile of the box at hand, whether the guard distrusts it.
+    uneven: Region<bool>,
     strip: Region<E>,
     epilogue: Surface<E>,
     wishlist: Wishlist,
@@ -83,6 +86,7 @@ pub(in crate::convolution) fn plan<E: Cell>(
         runs: offsets([1, 1, POINTS, planes], [0, 0, spacing, tap_step]).collect(),
         rows: planner.scratch.local(boxes.size),
         sums: Matrices::new(planner, boxes.size, panel),
+        uneven: planner.scratch.local(boxes.size),
         strip: planner.scratch.local(OUTPUTS * OUTPUTS * TILES_PER_STRIP * panel),
         epilogue: Surface::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes(), Pace::Arithmetic),
         wishlist: Wishlist::new(planner),
@@ -178,7 +182,65 @@ impl<E: Cell> Winograd<E> {
         group * self.geometry.channels..(group + 1) * self.geometry.channels
     }
 
-    unsafe fn finish(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize) {
+    /// Transforms a box's inputs, and says for each of its tiles whether it is uneven.
+    unsafe fn transform<'a>(&self, frame: Frame<'a>, group: usize, tiles: &[Range<usize>; 4]) -> &'a [bool] {
+        let (counts, pixels) = (tiles.each_ref().map(Range::len), self.geometry.pixels());
+        // SAFETY: the caller vouches for the box, and the rest is the thread's own scratch.
+        unsafe {
+            self.inputs.transform(frame, tiles, self.channels(group), |_| {});
+            let judge = |tile: [usize; 4]| {
+                let mut magnitudes = self.inputs.magnitudes::<INPUTS>(frame, tile, 0);
+                for plane in 1..self.geometry.sweeps[1].taps {
+                    let others = self.inputs.magnitudes::<INPUTS>(frame, tile, plane);
+                    let pairs = magnitudes.as_flattened_mut().iter_mut().zip(others.as_flattened());
+                    pairs.for_each(|(own, &other)| *own = greater(*own, other));
+                }
+                let [rows, cols] = [2, 3].map(|axis| OUTPUTS.min(pixels[axis] - OUTPUTS * (tiles[axis].start + tile[axis])));
+                is_uneven(&magnitudes, Extent { rows, cols })
+            };
+            frame.list(&self.uneven, (0..counts.iter().product()).map(|number| judge(unflatten(number, counts))))
+        }
+    }
+
+    /// Computes some tiles of a strip directly. Each comes with its place among all tiles, and its outputs.
+    #[cold]
+    unsafe fn repair(
+        &self,
+        frame: Frame,
+        [group, panel]: [usize; 2],
+        tiles: impl Iterator<Item = ([usize; 4], Grid<E>)> + Clone,
+    ) {
+        let (patch, steps) = (&self.inputs.patch, self.inputs.patch.tap_steps());
+        let runs: [usize; TAPS] = std::array::from_fn(|tap| tap / 3 * steps[2] + tap % 3 * steps[3]);
+        for channels in chunks(0..self.geometry.channels, CHANNELS) {
+            for plane in 0..self.geometry.sweeps[1].taps {
+                // SAFETY: the caller vouches for the tiles, and the rest is the thread's own scratch.
+                unsafe {
+                    let filter = self.filters.untransformed(frame, group, panel, plane, &channels);
+                    for (tile, outputs) in tiles.clone() {
+                        let x = patch.stage(frame, &tile.map(|at| at..at + 1), shifted(&channels, self.channels(group).start));
+                        for row in 0..OUTPUTS {
+                            let window = |col| x.wrapping_add(plane * steps[1] + row * steps[2] + col * steps[3]).cast_const();
+                            let panels = Panels {
+                                rows: &std::array::from_fn::<_, OUTPUTS, _>(window),
+                                runs: &runs,
+                                run_len: channels.len(),
+                                step: 1,
+                                b: filter,
+                                c: Tile::new(outputs.start.wrapping_add(row * outputs.row_step), outputs.col_step),
+                                cols: self.panels.piece(panel).len(),
+                                accumulate: channels.start + plane > 0,
+                            };
+                            self.multiplier.multiply(&panels, &mut Wishes::default());
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    unsafe fn finish(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize, uneven: &[bool]) {
+        let counts = tiles.each_ref().map(Range::len);
         let (kernels, features) = (self.multiplier.kernels, self.panels.piece(panel));
         let vectors = features.len().div_ceil(kernels.lanes());
         let (strip, line) = (frame.tile(&self.strip, vectors * kernels.lanes()), OUTPUTS * TILES_PER_STRIP);
@@ -190,10 +252,21 @@ impl<E: Cell> Winograd<E> {
         };
         for (number, (first, rows)) in self.lines(tiles).enumerate() {
             for run in chunks(tiles[3].clone(), TILES_PER_STRIP) {
-                let from = self.sums.points(frame).grid(number * tiles[3].len() + run.start - tiles[3].start, 0);
+                let in_box = number * tiles[3].len() + run.start - tiles[3].start;
+                let tile = |at: usize| {
+                    let index = unflatten(in_box + at, counts);
+                    let outputs = Grid { start: to.start.wrapping_add(at * to.tile_step), ..to };
+                    (std::array::from_fn(|axis| tiles[axis].start + index[axis]), outputs)
+                };
                 // SAFETY: the strip is the thread's, and the tiles' pixels, as far as the output has them, are the job's.
                 unsafe {
-                    kernels.transform(Transform::Output, from, to, run.len(), vectors);
+                    kernels.transform(Transform::Output, self.sums.points(frame).grid(in_box, 0), to, run.len(), vectors);
+                    let (outputs, extent) = (Tile::new(to.start, to.row_step), Extent { rows, cols: run.len() * to.tile_step });
+                    let is_finite = finite_rows::<E, OUTPUTS>(kernels, outputs, extent) == [true; OUTPUTS];
+                    let spoilt = (0..run.len()).filter(|at| uneven[in_box + at] || !is_finite);
+                    if spoilt.clone().next().is_some() {
+                        self.repair(frame, [group, panel], spoilt.map(tile));
+                    }
                     for row in 0..rows {
                         self.epilogue.write(
                             frame,
@@ -230,15 +303,15 @@ impl<E: Cell> Step for Winograd<E> {
         unsafe {
             self.filters.begin(run);
             run.share(counts.iter().product(), |frame, jobs| {
-                let (mut held, wishes) = (None, &mut self.wishlist.open(frame));
+                let (mut held, mut uneven, wishes) = (None, &[][..], &mut self.wishlist.open(frame));
                 for [group, piece, panel] in jobs.map(|job| unflatten(job, counts)) {
                     let tiles = self.inputs.box_of(&self.boxes.piece(piece));
                     if held.replace((group, piece)) != Some((group, piece)) {
-                        self.inputs.transform(frame, &tiles, self.channels(group));
+                        uneven = self.transform(frame, group, &tiles);
                     }
                     self.wish(frame, [group, piece, panel], &tiles, wishes);
                     self.multiply(frame, group, &tiles, panel, wishes);
-                    self.finish(frame, group, &tiles, panel);
+                    self.finish(frame, group, &tiles, panel, uneven);
                 }
             });
         }

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use super::guard::{Evidence, finite_rows};
 use super::tiles::{Matrices, Tiles};
 use super::{INPUTS, OUTPUTS, POINTS, TAPS, cycles, tile_counts, tiled};
 use crate::convolution::FilterGradient;
@@ -10,12 +11,12 @@ use crate::convolution::direct::filter_axes;
 use crate::convolution::geometry::{Geometry, Sweep};
 use crate::convolution::patch::offsets;
 use crate::cuts::{Cuts, chunks, shifted, unflatten};
-use crate::kernels::{Grid, Multiplier, Panels, Transform};
+use crate::kernels::{Extent, Grid, Multiplier, Panels, Tile, Transform};
 use crate::product::{Epilogue, Results};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Planner, Run, Step};
-use crate::wishes::Wishlist;
+use crate::wishes::{Wishes, Wishlist};
 
 /// The input channels that are transformed back at once.
 const CHANNELS_PER_STRIP: usize = 16;
@@ -35,6 +36,7 @@ struct Winograd<E: 'static> {
     runs: Region<usize>,
     /// A row for each channel of each plane.
     sums: Matrices<E>,
+    evidence: Evidence<E>,
     strip: Region<E>,
     results: Results<E>,
     wishlist: Wishlist,
@@ -73,6 +75,7 @@ pub(in crate::convolution) fn plan<E: Cell>(
         rows: planner.scratch.local(planes * channels.size),
         runs: planner.scratch.local(boxes.size),
         sums: Matrices::new(planner, planes * channels.size, width),
+        evidence: Evidence::new(planner, geometry, channels.size),
         strip: planner.scratch.local(TAPS * CHANNELS_PER_STRIP * width),
         wishlist: Wishlist::new(planner),
         results: Results::new(
@@ -93,8 +96,9 @@ impl<E: Cell> Winograd<E> {
         let (x, dy, sums) = (self.x.points(frame), self.dy.points(frame), self.sums.points(frame));
         // SAFETY: the caller vouches for the ranges, and the rest is the thread's own scratch.
         unsafe {
-            self.x.transform(frame, &tiles, channels.clone());
-            self.dy.transform(frame, &tiles, features.clone());
+            self.x.transform(frame, &tiles, channels.clone(), |line| self.evidence.add_line(frame, line));
+            self.dy.transform(frame, &tiles, features.clone(), |_| {});
+            self.evidence.add_box(frame, &self.x, &self.dy, &tiles);
             let wishes = &mut self.wishlist.open(frame);
             let next = self.x.box_of(&self.boxes.piece((piece + 1) % self.boxes.count()));
             self.x.wish(frame, &next, channels.clone(), wishes);
@@ -125,6 +129,46 @@ impl<E: Cell> Winograd<E> {
         }
     }
 
+    /// Sums one plane of the filter directly, for those of a strip's channels that are `spoilt`. The channels and features
+    /// are counted across the groups.
+    #[cold]
+    unsafe fn repair(&self, frame: Frame, [split, plane]: [usize; 2], ranges: [Range<usize>; 2], spoilt: &[bool]) {
+        let ([channels, features], strip) = (ranges, frame.tile(&self.strip, self.sums.points(frame).first.pitch));
+        let ([x_taps, dy_taps], pixels) = ([&self.x, &self.dy].map(|it| it.patch.tap_steps()), self.geometry.pixels());
+        // The steps between pixels, and not between tiles.
+        let [x_steps, dy_steps] = [(&self.x, x_taps), (&self.dy, dy_taps)]
+            .map(|(it, taps)| [it.patch.output_steps()[0], it.patch.output_steps()[1], taps[2], 0]);
+        let mut accumulate = false;
+        for tiles in self.splits.piece(split).map(|piece| self.x.box_of(&self.boxes.piece(piece))) {
+            let [height, width] = [2, 3].map(|axis| pixels[axis].min(OUTPUTS * tiles[axis].end) - OUTPUTS * tiles[axis].start);
+            let lines = [tiles[0].len(), tiles[1].len(), height, 1];
+            // SAFETY: the caller vouches for the ranges, and the rest is the thread's own scratch.
+            unsafe {
+                let x = self.x.patch.stage(frame, &tiles, channels.clone()).wrapping_add(plane * x_taps[1]);
+                let dy = self.dy.patch.stage(frame, &tiles, features.clone());
+                for (x_line, dy_line) in offsets(lines, x_steps).zip(offsets(lines, dy_steps)) {
+                    for channel in (0..channels.len()).filter(|&channel| spoilt[channel]) {
+                        let start = |tap: usize| x.wrapping_add(tap / 3 * x_taps[2] + tap % 3 * x_taps[3] + channel).cast_const();
+                        for cols in chunks(0..features.len(), self.multiplier.width()) {
+                            let panels = Panels {
+                                rows: &std::array::from_fn::<_, TAPS, _>(start),
+                                runs: &[x_line],
+                                run_len: width,
+                                step: x_taps[3],
+                                b: Tile::new(dy.wrapping_add(dy_line + cols.start), dy_taps[3]),
+                                c: Tile::new(strip.at(channel, cols.start), CHANNELS_PER_STRIP * strip.pitch),
+                                cols: cols.len(),
+                                accumulate,
+                            };
+                            self.multiplier.multiply(&panels, &mut Wishes::default());
+                        }
+                    }
+                    accumulate = true;
+                }
+            }
+        }
+    }
+
     unsafe fn deliver(&self, frame: Frame, group: usize, split: usize, channels: Range<usize>, features: Range<usize>) {
         let (kernels, sums) = (self.multiplier.kernels, self.sums.points(frame));
         let strip = frame.tile(&self.strip, sums.first.pitch);
@@ -142,6 +186,16 @@ impl<E: Cell> Winograd<E> {
                         part.len(),
                         features.len().div_ceil(kernels.lanes()),
                     );
+                    let mut spoilt = [false; CHANNELS_PER_STRIP];
+                    for (at, channel) in part.clone().enumerate() {
+                        let taps = Tile::new(strip.at(at, 0), tap_step);
+                        spoilt[at] = !self.evidence.trusts(frame, plane, channel - channels.start)
+                            || finite_rows(kernels, taps, Extent { rows: TAPS, cols: features.len() }) != [true; TAPS];
+                    }
+                    if spoilt.contains(&true) {
+                        let ranges = [shifted(&part, group * self.channels.len), shifted(&features, group * self.features.len)];
+                        self.repair(frame, [split, plane], ranges, &spoilt);
+                    }
                     for tap in 0..TAPS {
                         let rows = self.geometry.filter_rows(plane * TAPS + tap, &part);
                         self.results.deliver(frame, split, group, rows, features.clone(), &|_| {
@@ -170,6 +224,7 @@ impl<E: Cell> Step for Winograd<E> {
                 let [split, group, features, channels] = unflatten(job, counts);
                 let (channels, features, pieces) =
                     (self.channels.piece(channels), self.features.piece(features), self.splits.piece(split));
+                self.evidence.begin(frame);
                 for piece in pieces.clone() {
                     let (x, dy) =
                         (shifted(&channels, group * self.channels.len), shifted(&features, group * self.features.len));

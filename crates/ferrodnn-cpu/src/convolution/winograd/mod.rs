@@ -1,11 +1,12 @@
 //! Winograd's F(4×4, 3×3) along the last two axes, where the filter is 3×3 and moves by 1.
 //!
 //! Between the [transforms](crate::kernels::Transform) lie 36 independent matrix products, one for each point of a tile.
-//! Taps along the depth are further terms of those products.
+//! Taps along the depth are further terms of those products. What the [`guard`] distrusts is computed again directly.
 
 mod filters;
 mod forward;
 mod gradient;
+mod guard;
 mod tiles;
 
 use ferrodnn_ir::View;
@@ -87,7 +88,8 @@ pub(super) fn suits_gradient<E: Cell>(
     planner: &Planner,
     FilterGradient { geometry, x, dy, .. }: &FilterGradient,
 ) -> bool {
-    applies::<E>(planner, geometry, [x, dy]) && planner.allowance() >= 4 * planner.cache && {
+    let has_core = geometry.sweeps[2..].iter().all(|sweep| !guard::core(sweep).is_empty());
+    applies::<E>(planner, geometry, [x, dy]) && has_core && planner.allowance() >= 4 * planner.cache && {
         let (direct, winograd) = cycles::<E>(planner, geometry);
         planner.prefers(1.2 * winograd + filter_cycles::<E>(planner, geometry) < direct)
     }

@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use ferrodnn_ir::View;
 
+use super::guard::Square;
 use super::{INPUTS, OUTPUTS, POINTS};
 use crate::convolution::geometry::Sweep;
 use crate::convolution::patch::Patch;
 use crate::cuts::{Cuts, chunks};
-use crate::kernels::{Grid, Kernels, Tile, Transform};
+use crate::kernels::{Along, Extent, Grid, Kernels, Tile, Transform};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::Planner;
@@ -66,10 +67,26 @@ impl<E> Matrices<E> {
     }
 }
 
+/// A line of staged pixels, with a column for each of some channels.
+pub(super) struct Line<E> {
+    pub pixels: Tile<E>,
+    pub extent: Extent,
+    /// Where it starts, counted from the first tap of the first output, and from the first channel that is transformed.
+    pub row: usize,
+    pub col: usize,
+    pub channel: usize,
+}
+
 pub(super) struct Tiles<E: 'static> {
     kernels: &'static dyn Kernels<E>,
     transform: Transform,
-    patch: Patch<E>,
+    /// It is free for other uses between transforms.
+    pub patch: Patch<E>,
+    /// For each pixel of the patch, the greatest magnitude among the channels that were transformed last.
+    magnitudes: Region<E>,
+    /// The pixels from one to the next: by axis for outputs, and then for taps.
+    pixel_steps: [[usize; 4]; 2],
+    side: usize,
     matrices: Matrices<E>,
     /// By axis, the rows from one slot of the patch to the next. Along the last two, a slot is a tile.
     slot_rows: [usize; 4],
@@ -83,7 +100,9 @@ impl<E: Cell> Tiles<E> {
         let slot_rows = [patch.planes().slots * h * w, h * w, w, 1];
         let transform = if sweeps[3].taps == OUTPUTS { Transform::OutputGradient } else { Transform::Input };
         let matrices = Matrices::new(planner, n * slot_rows[0], pitch);
-        Self { kernels: E::kernels(planner.isa), transform, patch, matrices, slot_rows }
+        let (magnitudes, side) = (planner.scratch.local(patch.pixels()), sweeps[3].taps);
+        let pixel_steps = [patch.output_steps(), patch.tap_steps()].map(|steps| steps.map(|step| step / patch.tap_steps()[3]));
+        Self { kernels: E::kernels(planner.isa), transform, patch, magnitudes, pixel_steps, side, matrices, slot_rows }
     }
 
     #[inline]
@@ -117,9 +136,33 @@ impl<E: Cell> Tiles<E> {
         self.patch.wish(frame, tiles, channels, wishes);
     }
 
+    /// The magnitudes of one plane of a tile, which is counted within its box.
+    ///
+    /// # Safety
+    /// The frame must be of this step, and the tile in the box that it transformed last.
+    #[inline]
+    pub unsafe fn magnitudes<const SIDE: usize>(&self, frame: Frame, tile: [usize; 4], plane: usize) -> Square<SIDE> {
+        let [by_output, by_tap] = self.pixel_steps;
+        let first = (0..4).map(|axis| tile[axis] * by_output[axis]).sum::<usize>() + plane * by_tap[1];
+        let pixels = frame.tile(&self.magnitudes, by_tap[2]).from(0, first);
+        // SAFETY: the caller vouches for the tile, whose pixels were all measured.
+        std::array::from_fn(|row| std::array::from_fn(|col| unsafe { *pixels.at(row, col) }.to_f64() as f32))
+    }
+
+    /// Transforms a box and measures its pixels. `inspect` sees each line while it is staged.
+    ///
     /// # Safety
     /// The frame must be of this step, the box one of those planned, and the channels fit the tensor and the pitch.
-    pub unsafe fn transform(&self, frame: Frame, tiles: &[Range<usize>; 4], channels: Range<usize>) {
+    pub unsafe fn transform(
+        &self,
+        frame: Frame,
+        tiles: &[Range<usize>; 4],
+        channels: Range<usize>,
+        inspect: impl Fn(&Line<E>),
+    ) {
+        let [height, width] = [2, 3].map(|axis| OUTPUTS * (tiles[axis].len() - 1) + self.side);
+        // SAFETY: the region is the thread's.
+        unsafe { frame.clear(&self.magnitudes) };
         let ([n_step, _, h_step, tile_step], [_, _, row_step, col_step]) =
             (self.patch.output_steps(), self.patch.tap_steps());
         let ([n_rows, d_rows, h_rows, _], to) = (self.slot_rows, self.points(frame));
@@ -128,8 +171,22 @@ impl<E: Cell> Tiles<E> {
             let patch = unsafe { self.patch.stage(frame, tiles, part.clone()) };
             for n in 0..tiles[0].len() {
                 for d in self.patch.planes_of(&tiles[1]) {
+                    let plane = n * n_step + d * self.patch.planes().pitch;
+                    let magnitudes = frame.tile(&self.magnitudes, self.pixel_steps[1][2]).from(0, plane / col_step);
+                    for row in 0..height {
+                        let line = Line {
+                            pixels: Tile::new(patch.wrapping_add(plane + row * row_step), col_step),
+                            extent: Extent { rows: width, cols: part.len() },
+                            row: OUTPUTS * tiles[2].start + row,
+                            col: OUTPUTS * tiles[3].start,
+                            channel: part.start - channels.start,
+                        };
+                        // SAFETY: the line was just staged, and the magnitudes are laid out as the patch's pixels.
+                        unsafe { self.kernels.raise_to_magnitudes(line.pixels, line.extent, Along::Rows, magnitudes.at(row, 0)) };
+                        inspect(&line);
+                    }
                     for h in 0..tiles[2].len() {
-                        let start = patch.wrapping_add(n * n_step + d * self.patch.planes().pitch + h * h_step);
+                        let start = patch.wrapping_add(plane + h * h_step);
                         let from = Grid { start, row_step, col_step, tile_step };
                         let to = to.grid(n * n_rows + d * d_rows + h * h_rows, part.start - channels.start);
                         // SAFETY: the line lies in the patch and in the matrices, whose pitches are whole vectors.

@@ -1,0 +1,144 @@
+//! Finds the results that the transforms may have spoilt.
+//!
+//! The transforms mix all the pixels of a tile, so each result gets a rounding error in proportion to the largest of them,
+//! even if its own sum has only small terms, or zeros. A result is kept if it is finite, and what it was mixed with is at
+//! most [`SPREAD`] times what it sums. The magnitude of a pixel is the greatest among its channels.
+
+use std::ops::Range;
+
+use ferrodnn_ir::{Kind, Reduction};
+
+use super::tiles::{Line, Tiles};
+use super::{INPUTS, OUTPUTS, TAPS};
+use crate::convolution::geometry::{Geometry, Sweep};
+use crate::cuts::unflatten;
+use crate::kernels::{Along, Extent, Fold, Kernels, Operand, Tile};
+use crate::scratch::{Frame, Region};
+use crate::simd::Cell;
+use crate::step::Planner;
+
+/// The manual states this factor.
+const SPREAD: f32 = 32.0;
+
+/// The magnitude of each pixel of a tile.
+pub(super) type Square<const SIDE: usize> = [[f32; SIDE]; SIDE];
+
+/// Whether a tile holds something too large for one of the windows of its first `outputs`.
+pub(super) fn is_uneven(pixels: &Square<INPUTS>, outputs: Extent) -> bool {
+    let of_three = |line: &[f32]| greater(greater(line[0], line[1]), line[2]);
+    let across = pixels.map(|row| std::array::from_fn::<_, OUTPUTS, _>(|col| of_three(&row[col..])));
+    let greatest = across.iter().fold(0.0, |greatest, row| greater(greatest, greater(row[0], row[OUTPUTS - 1])));
+    let mut is_uneven = false;
+    outputs.for_each(|row, col| is_uneven |= SPREAD * of_three(&[0, 1, 2].map(|tap| across[row + tap][col])) < greatest);
+    is_uneven
+}
+
+/// Magnitudes are never NaN, so this is one instruction.
+#[inline]
+pub(super) fn greater(a: f32, b: f32) -> f32 {
+    if a > b { a } else { b }
+}
+
+/// For each of up to `ROWS` rows, whether it has only finite cells.
+///
+/// # Safety
+/// The tile must have this extent.
+pub(super) unsafe fn finite_rows<E: Cell, const ROWS: usize>(
+    kernels: &dyn Kernels<E>,
+    tile: Tile<E>,
+    extent: Extent,
+) -> [bool; ROWS] {
+    let mut sums = [E::default(); ROWS];
+    let state = Tile::new(sums[..extent.rows].as_mut_ptr(), 0);
+    let fold = Fold { reduction: Reduction::Sum, kind: Kind::Float, along: Along::Rows, state, seen: 0 };
+    // SAFETY: the caller vouches for the tile, and the state has a cell for each of its rows.
+    unsafe { kernels.fold(&fold, Operand::of(tile), extent) };
+    sums.map(|sum| sum.to_f64().is_finite())
+}
+
+/// The inputs along an axis that every tap meets, counted from the first tap of the first output.
+pub(super) fn core(sweep: &Sweep) -> Range<usize> {
+    sweep.taps - 1..sweep.outputs
+}
+
+/// What one job has taken into the sums of a filter's gradient. The methods need a frame of its step.
+pub(super) struct Evidence<E: 'static> {
+    kernels: &'static dyn Kernels<E>,
+    geometry: Geometry,
+    /// For each plane of the filter.
+    squares: Region<Squares>,
+    /// The greatest magnitude of each channel of `x`: in the [`core`], and then around it.
+    channels: Region<E>,
+    most_channels: usize,
+}
+
+/// Sums of the squares of products of pixels' magnitudes.
+#[derive(Clone, Copy)]
+struct Squares {
+    /// Of each pixel of `dy` with the one of `x` that a tap pairs it with.
+    by_tap: [f64; TAPS],
+    /// Of each pixel of `dy` with the largest one in its tile of `x`.
+    mixed: f64,
+}
+
+impl<E: Cell> Evidence<E> {
+    pub fn new(planner: &mut Planner, geometry: &Geometry, most_channels: usize) -> Self {
+        let (squares, channels) = (planner.scratch.local(geometry.sweeps[1].taps), planner.scratch.local(2 * most_channels));
+        Self { kernels: E::kernels(planner.isa), geometry: *geometry, squares, channels, most_channels }
+    }
+
+    pub unsafe fn begin(&self, frame: Frame) {
+        // SAFETY: the regions are the thread's.
+        unsafe {
+            frame.clear(&self.squares);
+            frame.clear(&self.channels);
+        }
+    }
+
+    /// Takes in a staged line of `x`.
+    pub unsafe fn add_line(&self, frame: Frame, line: &Line<E>) {
+        let [rows, cols] = [2, 3].map(|axis| core(&self.geometry.sweeps[axis]));
+        let clamped = |col: usize| col.saturating_sub(line.col).min(line.extent.rows);
+        let inner = if rows.contains(&line.row) { clamped(cols.start)..clamped(cols.end) } else { 0..0 };
+        let greatest = frame.tile(&self.channels, self.most_channels).from(0, line.channel);
+        for (pixels, around) in [(0..inner.start, 1), (inner.clone(), 0), (inner.end..line.extent.rows, 1)] {
+            if !pixels.is_empty() {
+                let (from, extent) = (line.pixels.from(pixels.start, 0), Extent { rows: pixels.len(), ..line.extent });
+                // SAFETY: these are pixels of the line, and its channels are among the job's.
+                unsafe { self.kernels.raise_to_magnitudes(from, extent, Along::Columns, greatest.at(around, 0)) };
+            }
+        }
+    }
+
+    /// Takes in a box of tiles that both tensors have just transformed.
+    pub unsafe fn add_box(&self, frame: Frame, x: &Tiles<E>, dy: &Tiles<E>, tiles: &[Range<usize>; 4]) {
+        let counts = tiles.each_ref().map(Range::len);
+        for tile in (0..counts.iter().product()).map(|number| unflatten(number, counts)) {
+            let squared = |magnitude: f32| f64::from(magnitude).powi(2);
+            // SAFETY: the tile is one of the box, and the sums are the thread's.
+            unsafe {
+                let dy = dy.magnitudes::<OUTPUTS>(frame, tile, 0).map(|row| row.map(squared));
+                for plane in 0..self.geometry.sweeps[1].taps {
+                    let (x, sums) = (x.magnitudes::<INPUTS>(frame, tile, plane), &mut *frame.at(&self.squares).add(plane));
+                    let greatest = x.as_flattened().iter().copied().fold(0.0, greater);
+                    sums.mixed += squared(greatest) * dy.as_flattened().iter().sum::<f64>();
+                    let x = x.map(|row| row.map(squared));
+                    for (tap, sum) in sums.by_tap.iter_mut().enumerate() {
+                        let column = |col: usize| (0..OUTPUTS).map(|row| dy[row][col] * x[row + tap / 3][col + tap % 3]).sum();
+                        *sum += std::array::from_fn::<f64, OUTPUTS, _>(column).iter().sum::<f64>();
+                    }
+                }
+            }
+        }
+    }
+
+    /// Whether a plane of the filter can be trusted for the job's channel with this number.
+    pub unsafe fn trusts(&self, frame: Frame, plane: usize, channel: usize) -> bool {
+        let greatest = frame.tile(&self.channels, self.most_channels);
+        // SAFETY: the regions are the thread's, and the caller keeps to its planes and channels.
+        let (sums, core, around) =
+            unsafe { (*frame.at(&self.squares).add(plane), *greatest.at(0, channel), *greatest.at(1, channel)) };
+        let spread = f64::from(SPREAD);
+        around.to_f64() <= spread * core.to_f64() && sums.by_tap.iter().all(|own| sums.mixed <= spread * spread * own)
+    }
+}

@@ -1,0 +1,52 @@
+//! The greatest magnitudes in a tile. A NaN is passed over.
+
+use super::{Along, Extent, Tile, for_each_vector, vectorized};
+use crate::simd::{MOST_LANES, Shuffle, Simd, Vector};
+
+pub(super) unsafe fn run<S: Simd>(s: S, x: Tile<S::Cell>, extent: Extent, along: Along, greatest: *mut S::Cell) {
+    // SAFETY: the caller vouches for the tile, and for a cell of `greatest` for each row or column.
+    unsafe {
+        match along {
+            Along::Rows => vectorized!(s, of_rows(s, x, extent, greatest)),
+            Along::Columns => vectorized!(s, of_columns(s, x, extent, greatest)),
+        }
+    }
+}
+
+/// Takes a vector's worth of rows at a time, so that they share the shuffles that end them.
+#[inline(always)]
+unsafe fn of_rows<S: Simd>(s: S, x: Tile<S::Cell>, extent: Extent, greatest: *mut S::Cell) {
+    // SAFETY: every access is within the extent, for which the caller vouches.
+    unsafe {
+        for_each_vector!(S::LANES, extent.rows, |top, height| {
+            let mut rows = [s.constant(0.0); MOST_LANES];
+            for_each_vector!(S::LANES, extent.cols, |col, width| {
+                for (i, row) in rows.iter_mut().enumerate().take(S::LANES) {
+                    *row = s.load_first(x.at(top + i.min(height - 1), col), width).abs().max_or(*row);
+                }
+            });
+            for step in 1..=S::LANES.ilog2() {
+                let half = S::LANES >> step;
+                for i in 0..half {
+                    let (low, high) = rows[i].interleave(rows[i + half]);
+                    rows[i] = low.max_or(high);
+                }
+            }
+            s.store_first(greatest.add(top), height, rows[0].max_or(s.load_first(greatest.add(top), height)));
+        });
+    }
+}
+
+#[inline(always)]
+unsafe fn of_columns<S: Simd>(s: S, x: Tile<S::Cell>, extent: Extent, greatest: *mut S::Cell) {
+    // SAFETY: every access is within the extent, for which the caller vouches.
+    unsafe {
+        for_each_vector!(S::LANES, extent.cols, |col, width| {
+            let mut most = s.load_first(greatest.add(col), width);
+            for row in 0..extent.rows {
+                most = s.load_first(x.at(row, col), width).abs().max_or(most);
+            }
+            s.store_first(greatest.add(col), width, most);
+        });
+    }
+}
