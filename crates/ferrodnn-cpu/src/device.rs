@@ -4,8 +4,8 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use ferrodnn_ir::{
-    CompileOptions, Contract, Declined, Device, Executable, Failure, Form, KernelReport, Precision, Primitive, Program,
-    Stream, Workspace, fuse,
+    CompileOptions, Contract, Control, Interrupt, Declined, Device, Executable, Failure, Form, KernelReport, Precision, Primitive, Program,
+    Workspace, fuse,
 };
 
 use crate::processor::Core;
@@ -153,7 +153,7 @@ impl Device for Cpu {
             for Planned { step, resources } in steps.iter_mut().filter(|_| has_constants) {
                 let mut scratch = Aligned::new::<u8>(resources.scratch_size());
                 // SAFETY: the constants are whole, the step reads no other tensor, and the scratch is as it was planned.
-                unsafe { step.pack_constants(&Run { memory: &memory, scratch: scratch.start_mut(), resources }) };
+                unsafe { step.pack_constants(&Run { memory: &memory, scratch: scratch.start_mut(), resources, interrupt: Interrupt::default() }) };
             }
         }
         Ok(Box::new(Compiled { program, steps, workspace, isa: self.isa }))
@@ -194,8 +194,8 @@ impl Executable for Compiled {
         if has_products { Planner::VARIANTS } else { 1 }
     }
 
-    unsafe fn run(&self, addresses: &[*mut u8], workspace: *mut u8, stream: Stream) -> Result<(), Failure> {
-        let memory = self.workspace.memory(addresses, workspace);
+    unsafe fn run(&self, addresses: &[*mut u8], workspace: *mut u8, control: Control) -> Result<(), Failure> {
+        let (memory, Control { stream, interrupt }) = (self.workspace.memory(addresses, workspace), control);
         for (at, (kernel, steps)) in self.program.kernels().iter().zip(&self.steps).enumerate() {
             let scratch = memory.scratch(at);
             // SAFETY: the caller vouches for the memory, and the workspace has room for the scratch of each step.
@@ -205,8 +205,9 @@ impl Executable for Compiled {
                 }
                 steps
                     .iter()
-                    .for_each(|Planned { step, resources }| step.run(&Run { memory: &memory, scratch, resources }));
+                    .for_each(|Planned { step, resources }| step.run(&Run { memory: &memory, scratch, resources, interrupt }));
             }
+            interrupt.check()?;
         }
         Ok(())
     }

@@ -27,4 +27,4 @@ mod wishes;
 
 pub use device::Cpu;
 pub use isa::Isa;
-pub use threads::Threads;
+pub use threads::{Pool, Threads};

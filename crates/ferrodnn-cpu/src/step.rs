@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrodnn_ir::{CompileOptions, Memory, View};
+use ferrodnn_ir::{CompileOptions, Interrupt, Memory, View};
 
 use crate::Isa;
 use crate::processor::Core;
@@ -130,6 +130,7 @@ pub(crate) struct Run<'a> {
     pub memory: &'a Memory<'a>,
     pub scratch: *mut u8,
     pub resources: &'a Resources,
+    pub interrupt: Interrupt<'a>,
 }
 
 // SAFETY: each thread gets a frame with its own part of the scratch, and steps divide the shared part among their jobs.
@@ -140,9 +141,9 @@ impl Run<'_> {
         Frame::new(self.memory, self.scratch, self.resources.layout, thread)
     }
 
-    /// [`Team::share`], with each thread's frame.
+    /// [`Team::share`], with each thread's frame. No job is handed out once the run is interrupted.
     pub fn share(&self, jobs: usize, worker: impl Fn(Frame, &mut dyn Iterator<Item = usize>) + Sync) {
-        self.resources.team.share(jobs, &|thread, jobs| worker(self.frame(thread), jobs));
+        self.resources.team.share(jobs, &|thread, jobs| worker(self.frame(thread), &mut jobs.take_while(|_| !self.interrupt.is_raised())));
     }
 
     /// Calls `job` for each number below `jobs`, on any of the threads.

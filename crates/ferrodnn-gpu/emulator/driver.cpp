@@ -194,6 +194,12 @@ int cuCtxPushCurrent_v2(void*) { return SUCCESS; }
 int cuCtxPopCurrent_v2(void**) { return SUCCESS; }
 int cuCtxSynchronize() { return SUCCESS; }
 
+// No stream is ever captured.
+int cuStreamGetCaptureInfo_v3(void*, int* status, void*, void*, void*, void*, void*) { return *status = 0, SUCCESS; }
+int cuThreadExchangeStreamCaptureMode(int*) { return SUCCESS; }
+int cuUserObjectCreate() { return INVALID_VALUE; }
+int cuGraphRetainUserObject() { return INVALID_VALUE; }
+
 int cuDeviceGetAttribute(int* value, int attribute, int) {
   // Few multiprocessors make small problems loop over their tiles.
   *value =

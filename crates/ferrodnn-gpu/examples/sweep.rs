@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use ferrodnn_gpu::{DeviceBuffer, Gpu, Plan, Preferences, Target};
 use ferrodnn_graph::{Domain, Graph, Lowered, NoCustomOps};
-use ferrodnn_ir::{Buffer, CompileOptions, Device, Executable, Program, Role};
+use ferrodnn_ir::{Control, Buffer, CompileOptions, Device, Executable, Program, Role};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -96,7 +96,7 @@ fn time(gpu: &Gpu, executable: &dyn Executable, buffers: &[DeviceBuffer]) -> Res
         let started = Instant::now();
         for _ in 0..RUNS {
             // SAFETY: every buffer has its own allocation of the full size, where its role says.
-            unsafe { executable.run(&addresses, workspace.as_ptr(), std::ptr::null_mut()) }?;
+            unsafe { executable.run(&addresses, workspace.as_ptr(), Control::default()) }?;
         }
         let host = started.elapsed();
         gpu.synchronize()?;

@@ -122,9 +122,19 @@ pub fn dense_strides(dims: &[usize], hint: &[usize]) -> Vec<usize> {
 
 /// Visits every index of `dims` in row-major order.
 pub fn for_each_index(dims: &[usize], mut visit: impl FnMut(&[usize])) {
+    for_each_index_while(dims, |index| {
+        visit(index);
+        true
+    });
+}
+
+/// The same, for as long as `visit` gives true.
+pub(crate) fn for_each_index_while(dims: &[usize], mut visit: impl FnMut(&[usize]) -> bool) {
     let mut index = vec![0; dims.len()];
     for _ in 0..dims.iter().product() {
-        visit(&index);
+        if !visit(&index) {
+            return;
+        }
         for (i, &size) in index.iter_mut().zip(dims).rev() {
             *i += 1;
             if *i < size {

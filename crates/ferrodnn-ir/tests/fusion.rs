@@ -1,6 +1,6 @@
 //! Fusion makes the kernels that it should, and they compute what the unfused ones do.
 
-use ferrodnn_ir::{
+use ferrodnn_ir::{Control, 
     CompileOptions, DataType, Device, Expr, Interpreter, Primitive, Program, Reduction, Role, Scalar, Space, View,
     fuse, in_place_pairs, packed_strides,
 };
@@ -63,7 +63,7 @@ fn outputs(program: &Program) -> Vec<f32> {
     let executable = Interpreter.compile(program, &CompileOptions::default()).unwrap();
     let mut workspace = vec![0; executable.workspace_size()];
     // SAFETY: every buffer has an allocation of its own, with four bytes per element.
-    unsafe { executable.run(&addresses, workspace.as_mut_ptr(), std::ptr::null_mut()).unwrap() };
+    unsafe { executable.run(&addresses, workspace.as_mut_ptr(), Control::default()).unwrap() };
     let outputs = buffers.into_iter().zip(program.buffers()).filter(|(_, buffer)| buffer.role == Role::Output);
     outputs.flat_map(|(values, _)| values).collect()
 }

@@ -15,6 +15,7 @@ const CUDA: i32 = 2;
 const PINNED: i32 = 3;
 const ROCM: i32 = 10;
 const READ_ONLY: u64 = 1;
+const IS_COPIED: u64 = 2;
 
 /// `DLTensor`.
 #[repr(C)]
@@ -85,7 +86,7 @@ impl TypeAttribute {
 /// An array's memory, which stays alive as long as this does.
 pub struct Borrowed {
     tensor: NonNull<Tensor>,
-    pub is_read_only: bool,
+    flags: u64,
     owner: Owner,
 }
 
@@ -118,16 +119,16 @@ impl Borrowed {
             options.del_item(intern!(py, "max_version"))?;
             if error.is_instance_of::<PyTypeError>(py) { export.call((), Some(&options)) } else { Err(error) }
         })?;
-        let (tensor, is_read_only) = match pointer(&capsule, c"dltensor_versioned") {
+        let (tensor, flags) = match pointer(&capsule, c"dltensor_versioned") {
             // SAFETY: a capsule of this name holds a `Managed` of the major version that was asked for.
             Some(managed) => unsafe { managed.cast::<Managed>().as_ref() }.parts(),
             // The older struct starts with its tensor.
             None => (
                 pointer(&capsule, c"dltensor").ok_or_else(|| PyBufferError::new_err("no DLPack capsule"))?.cast(),
-                false,
+                0,
             ),
         };
-        Ok(Self { tensor, is_read_only, owner: Owner::Capsule(capsule.unbind()) })
+        Ok(Self { tensor, flags, owner: Owner::Capsule(capsule.unbind()) })
     }
 
     fn exchanged(array: &Bound<'_, PyAny>, exchange: &'static Exchange) -> PyResult<Self> {
@@ -136,13 +137,21 @@ impl Borrowed {
         let succeeded = unsafe { (exchange.export)(array.as_ptr(), &mut managed) } == 0;
         let managed = NonNull::new(managed).filter(|_| succeeded).ok_or_else(|| PyErr::fetch(array.py()))?;
         // SAFETY: the struct is ours until we delete it.
-        let (tensor, is_read_only) = unsafe { managed.as_ref() }.parts();
-        Ok(Self { tensor, is_read_only, owner: Owner::Exchange(managed, exchange) })
+        let (tensor, flags) = unsafe { managed.as_ref() }.parts();
+        Ok(Self { tensor, flags, owner: Owner::Exchange(managed, exchange) })
     }
 
     fn tensor(&self) -> &Tensor {
         // SAFETY: the owner keeps it alive.
         unsafe { self.tensor.as_ref() }
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.flags & READ_ONLY != 0
+    }
+
+    pub fn is_copy(&self) -> bool {
+        self.flags & IS_COPIED != 0
     }
 
     pub fn address(&self) -> *mut u8 {
@@ -214,8 +223,8 @@ impl Borrowed {
 }
 
 impl Managed {
-    fn parts(&self) -> (NonNull<Tensor>, bool) {
-        (NonNull::from(&self.tensor), self.flags & READ_ONLY != 0)
+    fn parts(&self) -> (NonNull<Tensor>, u64) {
+        (NonNull::from(&self.tensor), self.flags)
     }
 }
 

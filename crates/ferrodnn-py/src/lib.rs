@@ -6,6 +6,7 @@ mod graph;
 mod handle;
 mod openmp;
 mod plan;
+mod signals;
 
 use pyo3::pymodule;
 

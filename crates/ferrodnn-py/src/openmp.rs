@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Mutex;
 
+use ferrodnn_cpu::{Pool, Threads};
 use libloading::Library;
 
 type Parallel = unsafe extern "C" fn(unsafe extern "C" fn(*mut c_void), *mut c_void, c_uint, c_uint);
@@ -12,6 +13,8 @@ type Query = unsafe extern "C" fn() -> c_int;
 /// A team of an OpenMP runtime, through the entry point of GCC's that LLVM's and Intel's also have.
 pub struct Team {
     size: usize,
+    /// The one process that may use it. A forked child has none of the runtime's threads, and would wait for them.
+    process: Option<u32>,
     parallel: Parallel,
     thread_number: Query,
     most_threads: Query,
@@ -30,12 +33,20 @@ impl Team {
             let parallel = *library.get(b"GOMP_parallel").ok()?;
             let thread_number = *library.get(b"omp_get_thread_num").ok()?;
             let most_threads = *library.get(b"omp_get_max_threads").ok()?;
-            Some(Self { size, parallel, thread_number, most_threads, _library: library })
+            Some(Self { size, process: (!is_forked()).then(std::process::id), parallel, thread_number, most_threads, _library: library })
         }
     }
 }
 
-impl ferrodnn_cpu::Threads for Team {
+/// Whether Linux has marked this process as forked without a new program, in the ninth field of its status.
+fn is_forked() -> bool {
+    const PF_FORKNOEXEC: u64 = 0x40;
+    let status = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    let flags = status.rsplit_once(')').and_then(|(_, fields)| fields.split_whitespace().nth(6)?.parse::<u64>().ok());
+    flags.is_some_and(|flags| flags & PF_FORKNOEXEC != 0)
+}
+
+impl Threads for Team {
     fn count(&self) -> usize {
         self.size
     }
@@ -46,6 +57,11 @@ impl ferrodnn_cpu::Threads for Team {
             unsafe { (*member.cast::<&(dyn Fn() + Sync)>())() }
         }
 
+        // SAFETY: any thread may ask. A data loader's worker has lowered the number to one, and must keep to it.
+        let size = self.size.min(unsafe { (self.most_threads)() } as usize);
+        if self.process != Some(std::process::id()) {
+            return Pool(size).run(work);
+        }
         let panic = Mutex::new(None);
         let member: &(dyn Fn() + Sync) = &|| {
             // SAFETY: any thread may ask for its number.
@@ -54,11 +70,8 @@ impl ferrodnn_cpu::Threads for Team {
                 *panic = Some(payload);
             }
         };
-        // SAFETY: `enter` gets what it expects. A forked worker has lowered the most threads to one, and must keep to it.
-        unsafe {
-            let size = self.size.min((self.most_threads)() as usize);
-            (self.parallel)(enter, (&raw const member).cast_mut().cast(), size as c_uint, 0);
-        }
+        // SAFETY: `enter` gets what it expects.
+        unsafe { (self.parallel)(enter, (&raw const member).cast_mut().cast(), size as c_uint, 0) };
         if let Ok(Some(payload)) = panic.into_inner() {
             resume_unwind(payload);
         }

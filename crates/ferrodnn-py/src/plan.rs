@@ -12,6 +12,7 @@ use pyo3::types::{PyFloat, PyInt};
 use crate::dlpack::Borrowed;
 use crate::error::{InvalidError, OrRaise, exception};
 use crate::graph::Graph;
+use crate::signals::Signals;
 
 thread_local! {
     /// The workspace of every plan that this thread executes on the CPU.
@@ -125,6 +126,16 @@ impl Plan {
         unsafe { self.launch(py, &addresses, workspace, stream, &[]) }
     }
 
+    /// Whether a constant of a plan for the CPU has the same bytes as an array of its layout.
+    fn holds(&self, port: usize, array: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let (port, array) = (&self.ports[port], Borrowed::new(array, None)?);
+        port.check(&array, Device::Cpu, false).at(|| port.tensor.label()).or_raise()?;
+        let own = self.inner.constant(port.uid).filter(|_| self.inner.engine().handle().device() == Device::Cpu);
+        // SAFETY: both hold the port's tensor in host memory.
+        let bytes = |start: *mut u8| unsafe { std::slice::from_raw_parts(start, port.layout.bytes()) };
+        Ok(own.is_some_and(|own| bytes(own.as_ptr()) == bytes(array.address())))
+    }
+
     /// Values that suit each input, by uid and in logical order, for tests.
     fn random_inputs(&self, seed: u64) -> PyResult<Vec<(i64, Vec<f64>)>> {
         let graph = self.inner.graph().or_raise()?;
@@ -149,6 +160,8 @@ impl Plan {
         stream: usize,
         overrides: &[ShapeOverride],
     ) -> PyResult<()> {
+        let signals = Signals::new();
+        let is_interrupted = || signals.have_raised();
         let outcome = py.detach(|| {
             let (mut host, mut workspace) = (WORKSPACE.take(), ptr::with_exposed_provenance_mut(workspace));
             if self.inner.engine().handle().device() == Device::Cpu {
@@ -163,10 +176,11 @@ impl Plan {
             let launch = Launch::new(workspace).stream(ptr::with_exposed_provenance_mut(stream)).overrides(overrides);
             let addresses = addresses.iter().map(|&(uid, address)| (uid, ptr::with_exposed_provenance_mut(address)));
             // SAFETY: the caller vouches for the rest.
-            let outcome = unsafe { self.inner.execute_raw(addresses, &launch) };
+            let outcome = unsafe { self.inner.execute_raw(addresses, &launch.interrupted_by(&is_interrupted)) };
             WORKSPACE.set(host);
             outcome
         });
+        signals.into_result()?;
         outcome.map_err(|error| match RAISED.take() {
             Some(interruption) if !interruption.is_instance_of::<PyException>(py) => interruption,
             cause => {
@@ -198,7 +212,9 @@ impl Port {
         let (Tensor { dims, strides, .. }, wanted) = (&self.tensor, self.layout.data_type);
         let place = || array.device().map_or("another device".into(), |device| device.to_string());
         ensure!(array.device() == Some(home), "it must be on {home}, but the array is on {}", place());
-        ensure!(!(self.is_output && array.is_read_only), "it is an output, but the array is read-only");
+        ensure!(!(self.is_output && array.is_read_only()), "it is an output, but the array is read-only");
+        let is_lost = self.is_output && array.is_copy();
+        ensure!(!is_lost, "it is an output, but the array's library gave a copy, in which the result would be lost");
         let given = array.data_type().map_or("a type that ferrodnn lacks", |data_type| data_type.name());
         if array.data_type() == Some(ferrodnn::DataType::Uint8) && wanted.bits() < 8 {
             let bytes = self.layout.bytes() as i64;

@@ -7,7 +7,8 @@ use ferrodnn_graph::error;
 
 use crate::buffer::Allocation;
 use crate::device::Hardware;
-use crate::{Error, Result};
+use crate::plan::Constants;
+use crate::{Error, Result, Stream};
 
 pub(crate) fn open(number: usize) -> Result<Arc<dyn Hardware>> {
     Ok(Arc::new(Gpu::open(number).map_err(translate)?))
@@ -37,6 +38,11 @@ impl Hardware for Gpu {
 
     fn synchronize(&self) -> Result<()> {
         Gpu::synchronize(self).map_err(translate)
+    }
+
+    unsafe fn share_with_capture(&self, stream: Stream, constants: &Arc<Constants>) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { Gpu::share_with_capture(self, stream, constants) }.map_err(translate)
     }
 }
 

@@ -8,6 +8,7 @@ use ferrodnn_cpu::Cpu;
 use ferrodnn_graph::error;
 
 use crate::buffer::{Allocation, HostAllocation};
+use crate::plan::Constants;
 use crate::{Error, Result};
 
 /// A GPU's queue of work, such as a `cudaStream_t`; null is the default one. The CPU ignores it.
@@ -96,6 +97,14 @@ pub(crate) trait Hardware: Send + Sync {
 
     /// Waits for all the work that is queued.
     fn synchronize(&self) -> Result<()>;
+
+    /// If the work on a stream is being recorded, keeps a plan's constants alive for as long as it can be replayed.
+    ///
+    /// # Safety
+    /// The stream must belong to the device.
+    unsafe fn share_with_capture(&self, _: Stream, _: &Arc<Constants>) -> Result<()> {
+        Ok(())
+    }
 }
 
 struct Processors(Cpu);

@@ -5,7 +5,7 @@ mod pool;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-pub(crate) use pool::Pool;
+pub use pool::Pool;
 
 /// Threads that kernels can borrow.
 pub trait Threads: Send + Sync {

@@ -16,7 +16,7 @@ use super::Threads;
 const SPIN: Duration = Duration::from_micros(150);
 
 /// A number of the process's threads.
-pub(crate) struct Pool(pub usize);
+pub struct Pool(pub usize);
 
 struct Offer<'a> {
     work: &'a (dyn Fn(usize) + Sync),

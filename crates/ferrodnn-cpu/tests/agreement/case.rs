@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use fastrand::Rng;
 use ferrodnn_cpu::{Cpu, Isa};
-use ferrodnn_ir::{
+use ferrodnn_ir::{Control, 
     BufferId, CompileOptions, DataType, Device, Executable, Interpreter, Program, Role, Scalar, View, for_each_index,
 };
 
@@ -143,7 +143,7 @@ impl Case {
         self.inputs.keys().for_each(|id| addresses[id.index()] = addresses[id.index()].wrapping_add(skew));
         let mut workspace = vec![0xff; executable.workspace_size()];
         // SAFETY: every buffer is whole, apart from the others, and aligned by the allocator if it is written.
-        unsafe { executable.run(&addresses, workspace.as_mut_ptr(), std::ptr::null_mut()) }.unwrap();
+        unsafe { executable.run(&addresses, workspace.as_mut_ptr(), Control::default()) }.unwrap();
         self.inputs.keys().for_each(|id| drop(bytes[id.index()].drain(..skew)));
         bytes
     }

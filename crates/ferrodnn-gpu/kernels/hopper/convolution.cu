@@ -119,6 +119,46 @@ struct Job {
       return is_real;
     }
 
+    // A block-diagonal filter multiplies the other groups' inputs by zero, which makes a NaN of any that is not finite.
+    // So each sum that is NaN is taken again, over its own group.
+    template <int SUMS> DEVICE void repair(float (&sums)[SUMS]) const requires(BUNDLE > 1) {
+      float total = 0;
+      UNROLL for (float sum : sums) total += sum;
+      if (total == total) return;
+      NO_UNROLL for (int i = 0; i < SUMS; i++) {
+        // An index that is not a constant would move the sums to memory.
+        float sum = 0;
+        UNROLL for (int j = 0; j < SUMS; j++) sum = j == i ? sums[j] : sum;
+        Index at[RANK];
+        if (sum == sum || !(*this)(fragment_row(i), fragment_column(i), at)) continue;
+        sum = sum_directly(p, at);
+        UNROLL for (int j = 0; j < SUMS; j++) sums[j] = j == i ? sum : sums[j];
+      }
+    }
+
+    template <class P> DEVICE float sum_directly(const P& p, const Index (&at)[RANK]) const {
+      const int column = at[0] - job.group * p.group_columns, depth = p.group_depth / BUNDLE;
+      const int own = column / (p.group_columns / BUNDLE) * depth;
+      const int first = greater(own, job.first_chunk * CHUNK), end = lesser(own + depth, (job.first_chunk + job.chunks) * CHUNK);
+      const Taps along[] = {job.taps(0), job.taps(1), job.taps(2)};
+      float sum = 0;
+      NO_UNROLL for (int tap = 0; tap < along[0].count * along[1].count * along[2].count; tap++) {
+        Index input[] = {0, 0, 0, 0, at[1 + IMAGE]}, weight[] = {0, 0, 0, 0, 0};
+        bool is_real = true;
+        UNROLL for (int axis = 0, rest = tap; axis < 3; rest /= along[axis++].count) {
+          input[1 + axis] = along[axis].source(at[1 + axis] / phases(axis), rest % along[axis].count);
+          weight[1 + axis] = along[axis].element(rest % along[axis].count);
+          is_real &= within(input[1 + axis], p.input_pixels[axis]);
+        }
+        NO_UNROLL for (int channel = first; is_real && channel < end; channel++) {
+          input[0] = job.group * p.group_depth + channel;
+          weight[0] = DGRAD ? column : channel, weight[4] = DGRAD ? input[0] : at[0];
+          sum += p.inputs(input) * p.filter(weight);
+        }
+      }
+      return sum;
+    }
+
     // Each phase has its own map.
     DEVICE void store(const TensorMap* maps, const void* from, int across) const {
       auto corner = [&](int axis) { return box.pixel(p, first_row, axis); };

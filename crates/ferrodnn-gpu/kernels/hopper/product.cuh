@@ -5,7 +5,7 @@
 // 64 rows by all TILE_COLUMNS, then runs the epilogue while the ring fills for its next job.
 //
 // A Job has: A_COPIES, B_COPIES, `copy_a` and `copy_b`, which fill `steps` stages; `multiply_stage`, or its own
-// `accumulate`; and `Fragment`, which places a warp's rows in the output.
+// `accumulate`; and `Fragment`, which places a warp's rows in the output, and may `repair` their sums.
 #pragma once
 #include "hopper/ring.cuh"
 #include "hopper/tile.cuh"
@@ -72,6 +72,7 @@ template <class Job> DEVICE void consume(const Params& p, Stages ring, Shared& s
     const Job job(p, number);
     UNROLL for (int block = 0; block < BLOCKS; block++) {
       typename Job::Fragment fragment(p, job, consumer * BLOCKS + block, warp % 4 * FRAGMENT_ROWS);
+      if constexpr (requires { fragment.repair(sums[block]); }) fragment.repair(sums[block]);
       finish_fragment(p, shared.staging[warp], sums[block], fragment.real_columns(), fragment);
     }
   }

@@ -33,6 +33,10 @@ library! {
         fn cuModuleGetFunction(*mut Handle, Handle, *const c_char);
         fn cuFuncSetAttribute(Handle, c_int, c_int);
         fn cuLaunchKernelEx(*const LaunchConfig, Handle, *const *const u8, *mut Handle);
+        fn cuStreamGetCaptureInfo_v3(Handle, *mut c_int, *mut u64, *mut Handle, *mut Handle, *mut Handle, *mut usize);
+        fn cuUserObjectCreate(*mut Handle, *mut c_void, unsafe extern "C" fn(*mut c_void), c_uint, c_uint);
+        fn cuGraphRetainUserObject(Handle, Handle, c_uint, c_uint);
+        fn cuThreadExchangeStreamCaptureMode(*mut c_int);
         fn cuTensorMapEncodeTiled(
             *mut u8, c_int, u32, u64, *const u64, *const u64, *const u32, *const u32, c_int, c_int, c_int, c_int
         );
@@ -195,7 +199,7 @@ impl Drop for Function {
     fn drop(&mut self) {
         if let Ok(current) = self.context.enter() {
             // SAFETY: the module is ours alone, and the driver lets its queued launches finish first.
-            unsafe { (current.driver.cuModuleUnload)(self.module) };
+            current.despite_captures(|| _ = unsafe { (current.driver.cuModuleUnload)(self.module) });
         }
     }
 }
@@ -230,7 +234,7 @@ impl Current<'_> {
     /// `address` must come from `allocate_zeros`, and not be used again.
     pub unsafe fn free(&self, address: u64) {
         // SAFETY: passed on to the caller.
-        unsafe { (self.driver.cuMemFree_v2)(address) };
+        self.despite_captures(|| _ = unsafe { (self.driver.cuMemFree_v2)(address) });
     }
 
     /// # Safety
@@ -278,6 +282,32 @@ impl Current<'_> {
         }
     }
 
+    /// The CUDA graph that a stream is being captured into, if any.
+    ///
+    /// # Safety
+    /// The stream must be null or one of this context.
+    pub unsafe fn capture_of(&self, stream: Handle) -> Result<Option<Capture<'_>>> {
+        const ACTIVE: c_int = 1;
+        let (mut status, mut graph) = (0, null_mut());
+        // SAFETY: the caller vouches for the stream, the results outlive the call, and the other outputs are optional.
+        unsafe {
+            let (no_id, no_list, no_count) = (null_mut(), null_mut(), null_mut());
+            call!(self.driver, cuStreamGetCaptureInfo_v3(stream, &mut status, no_id, &mut graph, no_list, no_list, no_count))?;
+        }
+        Ok((status == ACTIVE).then_some(Capture { current: self, graph }))
+    }
+
+    /// Makes a call that frees something, which by default would spoil a capture that is under way on any stream.
+    fn despite_captures(&self, free: impl FnOnce()) {
+        const RELAXED: c_int = 2;
+        let mut mode = RELAXED;
+        // SAFETY: the call swaps one integer with the thread's mode.
+        let mut swap = || unsafe { (self.driver.cuThreadExchangeStreamCaptureMode)(&mut mode) };
+        swap();
+        free();
+        swap();
+    }
+
     /// Queues a kernel. With `overlap` it may start while the one before it drains.
     ///
     /// # Safety
@@ -309,5 +339,28 @@ impl Drop for Current<'_> {
     fn drop(&mut self) {
         // SAFETY: `enter` pushed a context on this thread, which this value cannot leave.
         unsafe { (self.driver.cuCtxPopCurrent_v2)(&mut null_mut()) };
+    }
+}
+
+/// A CUDA graph that is being captured.
+pub(crate) struct Capture<'a> {
+    current: &'a Current<'a>,
+    graph: Handle,
+}
+
+impl Capture<'_> {
+    /// Has the driver call `release(object)` once the graph and all its copies are gone. That must not call CUDA.
+    ///
+    /// # Safety
+    /// The call must be sound at any later time, and on any thread.
+    pub unsafe fn on_destruction(&self, release: unsafe extern "C" fn(*mut c_void), object: *mut c_void) -> Result<()> {
+        const NO_DESTRUCTOR_SYNC: c_uint = 1;
+        const MOVE: c_uint = 1;
+        let (driver, mut handle) = (self.current.driver, null_mut());
+        // SAFETY: the graph lives while it is captured, and takes over the new object's one reference.
+        unsafe {
+            call!(driver, cuUserObjectCreate(&mut handle, object, release, 1, NO_DESTRUCTOR_SYNC))?;
+            call!(driver, cuGraphRetainUserObject(self.graph, handle, 1, MOVE))
+        }
     }
 }

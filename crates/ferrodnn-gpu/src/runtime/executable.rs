@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use ferrodnn_ir::{Declined, Failure, KernelReport, Memory, Primitive, Program, Stream, Workspace};
+use ferrodnn_ir::{Control, Declined, Failure, KernelReport, Memory, Primitive, Program, Workspace};
 
 use super::binary::Binary;
 use super::driver::Current;
 use super::gpu::Loaded;
-use super::{Context, Gpu};
+use super::{Context, Gpu, capture};
 use crate::kernel::{Address, Parameters, Patch, TensorMap};
 use crate::{Error, Plan, Result};
 
@@ -16,7 +16,7 @@ pub(super) struct Executable {
     context: Arc<Context>,
     plan: Plan,
     /// One for each of the plan's launches.
-    kernels: Vec<Arc<Loaded>>,
+    kernels: Arc<Vec<Arc<Loaded>>>,
     workspace: Workspace,
     /// Whether the card can start a kernel while the one before it drains.
     overlaps: bool,
@@ -29,7 +29,7 @@ struct ParameterBytes([u8; Parameters::LIMIT]);
 impl Executable {
     pub fn new(gpu: &Gpu, plan: Plan, kernels: Vec<Arc<Loaded>>) -> std::result::Result<Self, Declined> {
         let workspace = Workspace::new(&plan.program, |kernel| plan.steps[kernel].scratch_bytes)?;
-        Ok(Self { context: gpu.context.clone(), plan, kernels, workspace, overlaps: gpu.card.capability >= 90 })
+        Ok(Self { context: gpu.context.clone(), plan, kernels: kernels.into(), workspace, overlaps: gpu.card.capability >= 90 })
     }
 
     /// Kernels count on the alignment that the graph declares, and would fault without it.
@@ -101,10 +101,12 @@ impl ferrodnn_ir::Executable for Executable {
         &self,
         addresses: &[*mut u8],
         workspace: *mut u8,
-        stream: Stream,
+        Control { stream, .. }: Control,
     ) -> std::result::Result<(), Failure> {
         self.check_alignment(addresses)?;
         let (current, memory) = (self.context.enter()?, self.workspace.memory(addresses, workspace));
+        // SAFETY: the caller vouches for the stream.
+        unsafe { capture::share(&current, stream, &self.kernels) }?;
         let (mut kernels, mut bytes) = (self.kernels.iter(), ParameterBytes([0; Parameters::LIMIT]));
         for (at, step) in self.plan.steps.iter().enumerate() {
             if let Primitive::Opaque(opaque) = &self.plan.program.kernels()[at].primitive {

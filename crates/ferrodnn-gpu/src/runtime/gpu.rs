@@ -1,14 +1,15 @@
 //! An open GPU, and the kernels that are loaded on it.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use ferrodnn_ir::{CompileOptions, Declined, Device, Program};
+use ferrodnn_ir::{CompileOptions, Declined, Device, Program, Stream};
 
 use super::binary::{Binary, Key};
 use super::driver::Function;
-use super::{Cache, Context, DeviceBuffer, Executable};
+use super::{Cache, Context, DeviceBuffer, Executable, capture};
 use crate::kernel::Launch;
 use crate::{Error, Plan, Preferences, Result, Target};
 
@@ -71,6 +72,15 @@ impl Gpu {
         DeviceBuffer::zeros(&self.context, bytes)
     }
 
+    /// If a stream is being captured into a CUDA graph, keeps a resource alive for as long as that graph.
+    ///
+    /// # Safety
+    /// The stream must be null or one of this GPU.
+    pub unsafe fn share_with_capture(&self, stream: Stream, resource: &Arc<impl Any + Send + Sync>) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { capture::share(&self.context.enter()?, stream, resource) }
+    }
+
     /// Waits for the work on every stream.
     pub fn synchronize(&self) -> Result<()> {
         self.context.enter()?.synchronize()
@@ -125,6 +135,7 @@ impl Device for Gpu {
         program: &Program,
         options: &CompileOptions,
     ) -> std::result::Result<Box<dyn ferrodnn_ir::Executable>, Declined> {
+        capture::free_released();
         let preferences = Preferences {
             tile_rank: options.variant,
             scratch_limit: options.workspace_limit,

@@ -3,6 +3,7 @@
 mod binary;
 mod buffer;
 mod cache;
+mod capture;
 mod compiler;
 mod driver;
 mod executable;

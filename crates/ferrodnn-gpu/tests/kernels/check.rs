@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use ferrodnn_gpu::Gpu;
 use ferrodnn_graph::Domain;
-use ferrodnn_ir::{Buffer, CompileOptions, DataType, Device, Executable, Interpreter, Role, Scalar};
+use ferrodnn_ir::{Control, Buffer, CompileOptions, DataType, Device, Executable, Interpreter, Role, Scalar};
 
 use crate::cases::Case;
 
@@ -72,7 +72,7 @@ pub fn run_on_gpu(gpu: &Gpu, executable: &dyn Executable, initial: &[Vec<u8>]) -
         .map(|((role, device), host)| if role == Role::HostScalar { host.as_mut_ptr() } else { device.as_ptr() })
         .collect();
     // SAFETY: every buffer has its own allocation of the full size, where its role says.
-    unsafe { executable.run(&addresses, workspace.as_ptr(), std::ptr::null_mut()) }.map_err(|failure| failure.0)?;
+    unsafe { executable.run(&addresses, workspace.as_ptr(), Control::default()) }.map_err(|failure| failure.0)?;
     buffers.iter().zip(&mut results).try_for_each(|(buffer, bytes)| buffer.read(bytes)).map_err(text)?;
     Ok(results)
 }
@@ -82,7 +82,7 @@ fn interpret(case: &Case, mut bytes: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
     let addresses: Vec<_> = bytes.iter_mut().map(|bytes| bytes.as_mut_ptr()).collect();
     let mut workspace = vec![0; executable.workspace_size()];
     // SAFETY: every buffer has its own vector of the full size.
-    unsafe { executable.run(&addresses, workspace.as_mut_ptr(), std::ptr::null_mut()) }.unwrap();
+    unsafe { executable.run(&addresses, workspace.as_mut_ptr(), Control::default()) }.unwrap();
     bytes
 }
 

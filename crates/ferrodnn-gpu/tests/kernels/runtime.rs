@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use ferrodnn_graph::Domain;
 use ferrodnn_ir::DataType::{self, BFloat16, Double, Float, Int8};
-use ferrodnn_ir::{
+use ferrodnn_ir::{Control, 
     CompileOptions, Device, Failure, Memory, Opaque, OpaqueCall, Primitive, Program, Scalar, Space, Stream,
 };
 
@@ -80,7 +80,7 @@ fn tensors_of_more_than_two_to_the_31_elements_are_right() {
         buffers[0].write(&a).and_then(|()| buffers[1].write(&b)).unwrap();
         let addresses = buffers.each_ref().map(|buffer| buffer.as_ptr());
         // SAFETY: every buffer has its own allocation of the full size.
-        unsafe { executable.run(&addresses[..5], addresses[5], std::ptr::null_mut()) }.unwrap();
+        unsafe { executable.run(&addresses[..5], addresses[5], Control::default()) }.unwrap();
 
         let (mut y, mut sums) = (vec![0; rows * columns], vec![0; 4 * rows]);
         buffers[3].read(&mut y).and_then(|()| buffers[4].read(&mut sums)).unwrap();
@@ -113,7 +113,7 @@ fn a_custom_op_gets_device_pointers_and_the_stream() {
     let (x, workspace) = (gpu.zeros(16).unwrap(), gpu.zeros(executable.workspace_size()).unwrap());
     let per_thread_stream = 2 as *mut c_void;
     // SAFETY: the buffers have their full sizes, and the driver knows that stream.
-    unsafe { executable.run(&[x.as_ptr()], workspace.as_ptr(), per_thread_stream) }.unwrap();
+    unsafe { executable.run(&[x.as_ptr()], workspace.as_ptr(), Control { stream: per_thread_stream, ..Control::default() }) }.unwrap();
     assert_eq!(*spy.0.lock().unwrap(), [x.as_ptr().addr(), workspace.as_ptr().addr().next_multiple_of(256), 2]);
 }
 
@@ -133,7 +133,7 @@ fn an_address_is_held_to_its_declared_alignment() {
         let executable = gpu.compile(&copy_with_alignment(alignment).program, &CompileOptions::default()).unwrap();
         // SAFETY: both tensors lie inside their buffers.
         let result = unsafe {
-            executable.run(&[x.as_ptr().wrapping_add(4), y.as_ptr()], std::ptr::null_mut(), std::ptr::null_mut())
+            executable.run(&[x.as_ptr().wrapping_add(4), y.as_ptr()], std::ptr::null_mut(), Control::default())
         };
         gpu.synchronize().unwrap();
         result

@@ -16,6 +16,38 @@ use crate::{BufferId, Program};
 /// A device's queue of work; null is the default one. The CPU ignores it.
 pub type Stream = *mut c_void;
 
+/// How the caller steers one run.
+#[derive(Clone, Copy, Default)]
+pub struct Control<'a> {
+    /// Where a GPU queues the work.
+    pub stream: Stream,
+    /// What the host's threads ask between jobs.
+    pub interrupt: Interrupt<'a>,
+}
+
+/// Whether the caller wants a run to stop. Any thread may ask, and once the answer is yes it must stay so.
+#[derive(Clone, Copy, Default)]
+pub struct Interrupt<'a>(pub Option<&'a (dyn Fn() -> bool + Sync)>);
+
+impl Interrupt<'_> {
+    /// Asks the caller.
+    #[inline]
+    pub fn is_raised(self) -> bool {
+        self.0.is_some_and(|is_raised| is_raised())
+    }
+
+    /// The failure of a run that was cut short, if it was.
+    pub fn check(self) -> Result<(), Failure> {
+        if self.is_raised() { Err(Failure("the execution was interrupted".into())) } else { Ok(()) }
+    }
+}
+
+impl std::fmt::Debug for Interrupt<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Interrupt").finish_non_exhaustive()
+    }
+}
+
 /// Something that runs programs.
 pub trait Device: Send + Sync {
     /// Fuses and compiles a program as it was lowered.
@@ -64,7 +96,7 @@ pub trait Executable: Send + Sync {
         Vec::new()
     }
 
-    /// Runs the program, or on a GPU queues it on `stream`.
+    /// Runs the program, or on a GPU queues it on the stream.
     ///
     /// # Safety
     /// `addresses` has an entry per buffer. That of an external one must point to all its elements, live where its role
@@ -72,7 +104,7 @@ pub trait Executable: Send + Sync {
     /// `workspace_size` bytes.
     /// Nothing else may write any of this memory, or read the outputs or the workspace, until the run ends. The elements
     /// of an output may not overlap those of another buffer, except exactly so for [`in_place_pairs`].
-    unsafe fn run(&self, addresses: &[*mut u8], workspace: *mut u8, stream: Stream) -> Result<(), Failure>;
+    unsafe fn run(&self, addresses: &[*mut u8], workspace: *mut u8, control: Control) -> Result<(), Failure>;
 }
 
 /// How a device runs one kernel.

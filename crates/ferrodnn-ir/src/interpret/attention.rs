@@ -14,7 +14,7 @@ pub(super) fn run(attention: &Attention, cells: &Cells) {
     let scale = context.number(&attention.scale);
     let (mut dk_sums, mut dv_sums, mut d_mask_sums) = (Sums::default(), Sums::default(), HashMap::new());
 
-    for_each_index(&q[..3], |index| {
+    cells.for_each_index(&q[..3], |index| {
         let row @ [batch, head, query] = [index[0], index[1], index[2]];
         let (queries, keys) = attention.lengths_of(batch, cells.integers());
         let visible = attention.band.keys(query, queries, keys);

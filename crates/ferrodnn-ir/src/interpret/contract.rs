@@ -12,7 +12,7 @@ pub(super) fn run(contract: &Contract, cells: &Cells) {
     });
     let results: Vec<_> = results.collect();
     let (mut at, mut products, mut values) = (0, Vec::new(), Vec::new());
-    for_each_index(&contract.dims, |index| {
+    cells.for_each_index(&contract.dims, |index| {
         products.clear();
         products.extend(results.iter().map(|result| result[at]));
         evaluate(&contract.epilogue, index, &products, cells, &mut values);
@@ -65,11 +65,11 @@ fn multiply(form: &Form, a: &Array, b: &Array, result: &mut Array, cells: &Cells
     match form {
         Form::Matmul => {
             let rows_per_matrix = a.dims[a.dims.len() - 2];
-            for row in 0..a.values.len() / a.width() {
-                result.add_row_product(row, a.row(row), b, row / rows_per_matrix);
-            }
+            cells.for_each_index(&[a.values.len() / a.width()], |index| {
+                result.add_row_product(index[0], a.row(index[0]), b, index[0] / rows_per_matrix);
+            });
         }
-        Form::Convolution(convolution) => convolve(convolution, a, b, result),
+        Form::Convolution(convolution) => convolve(convolution, a, b, result, cells),
         Form::Routed(routing) => {
             let rows = result.dims[0];
             for segment in 0..routing.starts.dims[0] {
@@ -94,12 +94,12 @@ fn multiply(form: &Form, a: &Array, b: &Array, result: &mut Array, cells: &Cells
 }
 
 /// Every direction sums over the same triples of an `x`, a `w` and a `y`.
-fn convolve(convolution: &Convolution, a: &Array, b: &Array, result: &mut Array) {
+fn convolve(convolution: &Convolution, a: &Array, b: &Array, result: &mut Array, cells: &Cells) {
     let [x, w, y] = convolution.direction.as_xwy(a.dims, b.dims, result.dims);
     let [x_plane, w_plane, y_plane] = [x, w, y].map(|dims| dims[2..].iter().product::<usize>());
 
     let mut add = |meetings: &[[usize; 3]]| {
-        for_each_index(&[x[0], w[0], w[1]], |index| {
+        cells.for_each_index(&[x[0], w[0], w[1]], |index| {
             let (n, k, c) = (index[0], index[1], index[2]);
             let group = k / (w[0] / convolution.groups);
             let planes = [(n * x[1] + group * w[1] + c) * x_plane, (k * w[1] + c) * w_plane, (n * y[1] + k) * y_plane];
@@ -117,7 +117,7 @@ fn convolve(convolution: &Convolution, a: &Array, b: &Array, result: &mut Array)
     // The triples within a plane are the same for all planes, so they are listed, a batch at a time.
     const BATCH: usize = 1 << 16;
     let mut meetings = Vec::new();
-    for_each_index(&y[2..], |output| {
+    cells.for_each_index(&y[2..], |output| {
         for_each_index(&w[2..], |tap| {
             let input =
                 convolution.slides.iter().enumerate().map(|(i, slide)| slide.input(output[i], tap[i], x[2 + i]));

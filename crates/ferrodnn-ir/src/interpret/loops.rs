@@ -43,7 +43,7 @@ pub(super) fn run(kernel: &Loop, cells: &Cells) {
     let (mut values, mut index) = (Vec::new(), kernel.dims.clone());
     let mut sums_across_rows = std::collections::HashMap::new();
 
-    for_each_index(&kept_dims, |row| {
+    cells.for_each_index(&kept_dims, |row| {
         for pass in &passes {
             let mut terms = Vec::from_iter(pass.reductions.iter().map(|_| Vec::with_capacity(kernel.row_len())));
             for_each_index(&row_dims, |along| {

@@ -5,8 +5,9 @@ mod contract;
 mod loops;
 mod window;
 
+use crate::view::for_each_index_while;
 use crate::{
-    CompileOptions, Declined, Device, Executable, Failure, KernelReport, Memory, Primitive, Program, Scalar, Stream,
+    CompileOptions, Control, Declined, Device, Executable, Failure, Interrupt, KernelReport, Memory, Primitive, Program, Scalar,
     View, Workspace, for_each_index,
 };
 
@@ -42,13 +43,13 @@ impl Executable for Interpreted {
         self.workspace.size()
     }
 
-    unsafe fn run(&self, addresses: &[*mut u8], workspace: *mut u8, stream: Stream) -> Result<(), Failure> {
+    unsafe fn run(&self, addresses: &[*mut u8], workspace: *mut u8, control: Control) -> Result<(), Failure> {
         let bytes = self.program.kernels().iter().map(|kernel| working_bytes(&kernel.primitive)).max().unwrap_or(0);
         if Vec::<u8>::new().try_reserve_exact(bytes).is_err() {
             return Err(Failure(format!("there is no memory for the {bytes} bytes that interpreting takes")));
         }
         let memory = self.workspace.memory(addresses, workspace);
-        let cells = Cells { program: &self.program, memory };
+        let cells = Cells { program: &self.program, memory, interrupt: control.interrupt };
         for (at, kernel) in self.program.kernels().iter().enumerate() {
             match &kernel.primitive {
                 Primitive::Loop(kernel) => loops::run(kernel, &cells),
@@ -56,8 +57,9 @@ impl Executable for Interpreted {
                 Primitive::Window(window) => window::run(window, &cells),
                 Primitive::Attention(attention) => attention::run(attention, &cells),
                 // SAFETY: the caller vouches for the memory, and the workspace has room for the kernel's scratch.
-                Primitive::Opaque(opaque) => unsafe { opaque.call.run(opaque, &memory, memory.scratch(at), stream)? },
+                Primitive::Opaque(opaque) => unsafe { opaque.call.run(opaque, &memory, memory.scratch(at), control.stream)? },
             }
+            control.interrupt.check()?;
         }
         Ok(())
     }
@@ -82,9 +84,18 @@ fn working_bytes(primitive: &Primitive) -> usize {
 struct Cells<'a> {
     program: &'a Program,
     memory: Memory<'a>,
+    interrupt: Interrupt<'a>,
 }
 
 impl Cells<'_> {
+    /// [`for_each_index`], until the run is interrupted.
+    fn for_each_index(&self, dims: &[usize], mut visit: impl FnMut(&[usize])) {
+        for_each_index_while(dims, |index| {
+            visit(index);
+            !self.interrupt.is_raised()
+        });
+    }
+
     fn read(&self, view: &View, position: usize) -> Scalar {
         assert!(position < self.program.buffer(view.buffer).len);
         // SAFETY: the element is in its buffer, which this thread has to itself or shares with readers.

@@ -1,14 +1,14 @@
 //! Pooling, by its definition.
 
 use super::{Cells, flatten};
-use crate::{Pooling, Scalar, Window, for_each_index};
+use crate::{Pooling, Scalar, Window};
 
 pub(super) fn run(window: &Window, cells: &Cells) {
     let (x, y) = if window.backward { (&window.output, &window.input) } else { (&window.input, &window.output) };
     let mut dx = vec![0.0; if window.backward { x.volume() } else { 0 }];
     let place_in_plane = |input: &[usize]| flatten(input[2..].iter().copied(), &x.dims[2..]) as i64;
 
-    for_each_index(&y.dims, |output| {
+    cells.for_each_index(&y.dims, |output| {
         // The index in x of each of the window's elements; `None` for padding.
         let members = (0..window.size.iter().product()).map(|number: usize| -> Option<Vec<usize>> {
             let tap = |i: usize| number / window.size[i + 1..].iter().product::<usize>() % window.size[i];

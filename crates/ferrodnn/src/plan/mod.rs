@@ -4,10 +4,12 @@ mod binding;
 mod saved;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub use binding::Binding;
 pub(crate) use binding::{check_holds, foreign_tensor};
 use ferrodnn_graph::{ensure, error};
+use ferrodnn_ir::Interrupt;
 
 use crate::engine::Runner;
 use crate::trial::Trial;
@@ -21,10 +23,12 @@ pub struct Plan {
     graph: Option<ValidGraph>,
     tensor_uids: Vec<i64>,
     is_override_shape_enabled: bool,
-    /// By uid.
-    constants: BTreeMap<i64, Buffer>,
+    constants: Arc<Constants>,
     declined: Vec<(Engine, Error)>,
 }
+
+/// The copies of the inputs that were bound when a plan was built, by uid.
+pub(crate) type Constants = BTreeMap<i64, Buffer>;
 
 /// One step of a plan.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,12 +55,13 @@ pub struct Launch<'a> {
     pub(crate) workspace: *mut u8,
     pub(crate) stream: Stream,
     pub(crate) overrides: &'a [ShapeOverride],
+    pub(crate) interrupt: Interrupt<'a>,
 }
 
 impl<'a> Launch<'a> {
     /// On the default stream, with a workspace at this address, which may be null if the plan needs none.
     pub fn new(workspace: *mut u8) -> Self {
-        Self { workspace, stream: std::ptr::null_mut(), overrides: &[] }
+        Self { workspace, stream: std::ptr::null_mut(), overrides: &[], interrupt: Interrupt::default() }
     }
 
     /// Queues the work on this stream.
@@ -67,6 +72,12 @@ impl<'a> Launch<'a> {
     /// Gives tensors other shapes, as in [`Plan::execute_resized`].
     pub fn overrides(self, overrides: &'a [ShapeOverride]) -> Self {
         Self { overrides, ..self }
+    }
+
+    /// Makes an execution on the CPU fail, with its outputs unfinished, once this gives true. Each of its threads asks
+    /// between jobs, and the answer must then stay true.
+    pub fn interrupted_by(self, is_raised: &'a (dyn Fn() -> bool + Sync)) -> Self {
+        Self { interrupt: Interrupt(Some(is_raised)), ..self }
     }
 }
 
@@ -89,7 +100,7 @@ impl Plan {
             graph: Some(graph.clone()),
             tensor_uids: graph.tensors().into_iter().map(|id| graph.uid(id)).collect(),
             is_override_shape_enabled: graph.is_override_shape_enabled,
-            constants,
+            constants: constants.into(),
             declined: Vec::new(),
         })
     }
@@ -171,6 +182,10 @@ impl Plan {
         ensure!(is_allowed, Unsupported, "the plan takes no other shapes: set is_override_shape_enabled on its graph");
         let resizes_constant = launch.overrides.iter().any(|shape| self.is_constant(shape.uid));
         ensure!(!resizes_constant, "a tensor that was bound as a constant cannot change its shape");
+        if !self.constants.is_empty() {
+            // SAFETY: the caller vouches for the stream.
+            unsafe { self.engine.handle.0.hardware.share_with_capture(launch.stream, &self.constants) }?;
+        }
         let given = addresses.into_iter().filter(|&(uid, _)| !self.is_constant(uid));
         let constants = self.constants.iter().map(|(&uid, buffer)| (uid, buffer.as_ptr()));
         // SAFETY: the caller vouches for the addresses given, and each constant was checked to hold its tensor.
@@ -180,6 +195,12 @@ impl Plan {
     /// Whether the input with this uid was bound as a [constant](BuildOptions::constant).
     pub fn is_constant(&self, uid: i64) -> bool {
         self.constants.contains_key(&uid)
+    }
+
+    /// The plan's copy of the constant with this uid.
+    #[doc(hidden)]
+    pub fn constant(&self, uid: i64) -> Option<&Buffer> {
+        self.constants.get(&uid)
     }
 
     pub(crate) fn alternatives(&self) -> Vec<crate::engine::Knobs> {

@@ -1,6 +1,6 @@
 //! Saving and restoring plans, in hipDNN's formats.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use ferrodnn_graph::{Container, Context as _, SavedPlan, ensure, error};
 
@@ -54,7 +54,7 @@ impl Handle {
             let agrees = has_its_tensors && graph.is_override_shape_enabled == is_override_shape_enabled;
             ensure!(agrees, "the saved plan is damaged: it does not match its graph");
         }
-        let (constants, declined) = (BTreeMap::new(), Vec::new());
+        let (constants, declined) = (Arc::default(), Vec::new());
         Ok(Plan { engine, runner, graph, tensor_uids, is_override_shape_enabled, constants, declined })
     }
 

@@ -280,7 +280,7 @@ impl Runner for Context {
     }
 
     unsafe fn run(&self, addresses: Addresses, launch: &Launch) -> Result<()> {
-        let (plugin, handle, &Launch { workspace, stream, overrides }) =
+        let (plugin, handle, &Launch { workspace, stream, overrides, .. }) =
             (&self.instance.plugin, self.instance.raw, launch);
         let buffers: Vec<_> = addresses.map(|(uid, address)| DeviceBuffer { uid, address }).collect();
         let (buffers, count) = (buffers.as_ptr(), buffers.len() as u32);

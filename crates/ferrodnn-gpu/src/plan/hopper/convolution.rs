@@ -75,6 +75,15 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &Convolution) {
         "b",
         Value::array([TensorMap::new(&geometry.b, &filter_box.map(|(axis, count)| BoxAxis::new(axis, count)))]),
     );
+    kernel.constant("BUNDLE", convolution.bundle);
+    if convolution.bundle > 1 {
+        let in_order = |view: &View| {
+            let axis = |axis: Option<usize>| axis.map_or((1, 0), |axis| (view.dims[axis], view.strides[axis]));
+            view.with_axes([Some(CHANNEL), x, y, z, Some(0)].map(axis))
+        };
+        kernel.field("inputs", &in_order(&geometry.a)).field("filter", &in_order(&geometry.b));
+        kernel.field("input_pixels", Value::array(geometry.pixels(&geometry.a.dims)));
+    }
     kernel.field("pixels", Value::array(pixels)).field("groups", Divisor(groups));
     kernel.field("group_columns", Int(columns)).field("group_depth", Int(depth));
     kernel.field("column_tiles", Divisor(columns.div_ceil(tile.columns)));

@@ -17,6 +17,8 @@ pub(in crate::plan) struct Convolution {
     pub slides: Vec<Slide>,
     pub groups: usize,
     pub flipped: bool,
+    /// How many of the graph's groups each of these stands for, with a block-diagonal filter.
+    pub bundle: usize,
     pub a: View,
     pub b: View,
     pub epilogue: Map,
@@ -32,7 +34,7 @@ impl Convolution {
             slide.stride = if y[2 + axis] == 1 { 1 } else { slide.stride };
             slide.dilation = if w[2 + axis] == 1 { 1 } else { slide.dilation };
         }
-        Self { direction, slides, groups, flipped, a, b, epilogue: epilogue_of(contract) }
+        Self { direction, slides, groups, flipped, bundle: 1, a, b, epilogue: epilogue_of(contract) }
     }
 
     /// The dims of `x`, `w` and `y`.

@@ -78,7 +78,7 @@ pub(super) fn plan_bundled(planner: &mut Planner, convolution: &Convolution, bun
         plan_on_stored(planner, &convolution.epilogue.split(0, k).split(0, bundle), &diagonal);
     } else {
         Repack { diagonal: Some([1, 3]), ..Repack::new(&in_groups(&convolution.b, 0), &blocks, 4) }.plan(planner);
-        Convolution { groups, b: wide, ..convolution.clone() }.plan_as_it_is(planner);
+        Convolution { groups, bundle, b: wide, ..convolution.clone() }.plan_as_it_is(planner);
     }
 }
 

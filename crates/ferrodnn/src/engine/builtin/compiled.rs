@@ -1,7 +1,7 @@
 //! A graph compiled for its own shapes.
 
 use ferrodnn_graph::{Lowered, error};
-use ferrodnn_ir::{Executable, View};
+use ferrodnn_ir::{Control, Executable, View};
 
 use super::knobs;
 use super::ports::Ports;
@@ -42,10 +42,11 @@ impl Runner for Compiled {
     }
 
     unsafe fn run(&self, addresses: Addresses, launch: &Launch) -> Result<()> {
+        let control = Control { stream: launch.stream, interrupt: launch.interrupt };
         self.ports.bind(addresses, launch.workspace, |table| {
             // SAFETY: `bind` has checked that no address is missing, misaligned or overlapped by an output. The caller
             // vouches for the sizes, and that nobody else uses the memory.
-            unsafe { self.executable.run(table, launch.workspace, launch.stream) }
+            unsafe { self.executable.run(table, launch.workspace, control) }
                 .map_err(|why| error!(Device, "{why}"))
         })
     }
