@@ -1061,3 +1061,25 @@ class Operations:
         """
         result: Tensor = self._add("view", "x y", "y", locals())[0]
         return result
+
+    def cast(
+        self,
+        x: Tensor | float,
+        *,
+        y: Tensor | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Converts to the type of `y` as Rust's `as` does, and PyTorch wherever it defines the result.
+
+        A float that becomes an integer is truncated and saturates, with 0 for NaN. An integer wraps around. The pointwise
+        `identity` rounds and saturates instead. This operation is ferrodnn's own.
+
+        Args:
+            x: The input.
+            y: The result, laid out like `x`.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("cast", "x y", "y", locals())[0]
+        return result

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._arrays import Layout, allocator, library_of
 from ._handle import handle_for
+from ._streams import queue
 from ._tensor import Tensor
 
 if TYPE_CHECKING:
@@ -114,7 +116,8 @@ class Plan:
         Args:
             arrays: A DLPack array for each input, and a number for each run-time scalar, by `Tensor`, uid or unique
                 name. Nothing is copied. Outputs that are not given are allocated, by the library of the first array.
-            stream: The CUDA stream, as an integer, if not PyTorch's current one or the default one.
+            stream: The CUDA stream, as an integer, if not the current one of the arrays' library. The work starts after
+                what that one holds so far, and the arrays may be dropped at once.
         """
         values: list[Any] = [None] * len(self._uids)
         try:
@@ -132,8 +135,11 @@ class Plan:
             if values[slot] is None:
                 values[slot] = self._allocate(values, slot)
             outputs[self._uids[slot]] = values[slot]
-        needs_workspace = self._workspace_size and self._device != "cpu"
-        self._native.execute(values, self._allocate(values, -1) if needs_workspace else None, stream)
+        if self._device == "cpu":
+            self._native.execute(values, None, None)
+            return outputs
+        workspace = self._allocate(values, -1) if self._workspace_size else None
+        queue(partial(self._native.execute, values, workspace), [*values, workspace], self._device, stream)
         return outputs
 
     def _allocate(self, values: list[Any], slot: int) -> Any:

@@ -1,7 +1,7 @@
 """`torch.compile(model, backend="ferrodnn")`, for inference and training.
 
 The largest possible subgraphs run in ferrodnn and the rest stays in PyTorch; `reports` says which nodes and why.
-`options={"freeze": True}` packs the weights once for inference, after which changes to them go unnoticed.
+`options={"freeze": True}` packs the weights once for inference, and again whenever they change.
 """
 
 from ._backend import backend

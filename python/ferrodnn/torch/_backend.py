@@ -10,10 +10,9 @@ from torch import Tensor, fx
 from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.compile_utils import fx_graph_cse
-from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._guards import TracingContext
 
 from ._program import Program, Role
+from ._recomputation import split_joint
 
 aten = torch.ops.aten
 
@@ -22,7 +21,9 @@ def _dropout(x: Tensor, probability: float, train: bool | None) -> Any:
     """PyTorch draws the mask. That needs nothing from `x`, so it does not cut the graph."""
     if train is False or not 0 < probability < 1:
         return NotImplemented
-    mask = aten.bernoulli.p(torch.empty(x.shape, dtype=torch.bool, device=x.device), 1 - probability)
+    # Numbers are drawn in the order of memory, so on the CPU the same layout gives eager's mask.
+    blank = torch.empty_strided(x.shape, torch.empty_like(x).stride(), dtype=torch.bool, device=x.device)
+    mask = aten.bernoulli.p(blank, 1 - probability)
     return x * mask * (1 / (1 - probability)), mask
 
 
@@ -47,6 +48,7 @@ def backend(
     *,
     mode: str = "default",
     options: Mapping[str, Any] | None = None,
+    name: str | None = None,
 ) -> Callable[..., Any]:
     """What `torch.compile` calls for `backend="ferrodnn"`."""
     if mode != "default":
@@ -55,23 +57,22 @@ def backend(
     if unknown := options.keys() - {"freeze"}:
         raise ValueError(f"ferrodnn has no option {min(unknown)!r}; its only one is 'freeze'")
     visible_outputs = 0
+    role = Role("inference", name=name or "", is_cut_short=_is_cut_short(module))
 
     def partition(*arguments: Any, **keywords: Any) -> Any:
         nonlocal visible_outputs
         visible_outputs = keywords["num_fwd_outputs"]
-        return min_cut_rematerialization_partition(*arguments, **keywords)
+        return split_joint(*arguments, **keywords)
 
     def for_inference(graph: fx.GraphModule, _: Any) -> Program:
         # Autocast converts a tensor anew for each use. In training the partitioner removes such repeats.
         graph.graph = fx_graph_cse(graph.graph)
-        metadata = TracingContext.get().fw_metadata
-        is_frozen = options.get("freeze") and metadata is not None
-        return Program(graph, Role("inference", frozen=frozenset(_weights(metadata) if is_frozen else ())))
+        return Program(graph, role._replace(freezes=bool(options.get("freeze"))))
 
     compile_all = aot_autograd(
         inference_compiler=for_inference,
-        fw_compiler=lambda graph, _: Program(graph, Role("forward", visible_outputs)),
-        bw_compiler=lambda graph, _: Program(graph, Role("backward")),
+        fw_compiler=lambda graph, _: Program(graph, role._replace(kind="forward", visible_outputs=visible_outputs)),
+        bw_compiler=lambda graph, _: Program(graph, role._replace(kind="backward")),
         partition_fn=partition,
         decompositions=DECOMPOSITIONS,
     )
@@ -79,6 +80,6 @@ def backend(
     return compiled
 
 
-def _weights(metadata: Any) -> list[int]:
-    """The positions of the parameters and buffers that the graph does not change itself."""
-    return [at for at in metadata.static_input_indices if not metadata.input_info[at].mutates_data]
+def _is_cut_short(module: fx.GraphModule) -> bool:
+    """Whether Dynamo ended the graph at something that it cannot capture, such as an LSTM."""
+    return bool(getattr(getattr(module, "compile_subgraph_reason", None), "graph_break", False))

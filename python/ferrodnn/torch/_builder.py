@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import fx
@@ -13,8 +13,8 @@ from .._graph import Graph
 from .._tensor import Tensor
 from ._shapes import Spec
 
-# Narrower integers would saturate where PyTorch's wrap around.
-DTYPES = {torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.int32, torch.bool}
+FLOATS = {torch.float64, torch.float32, torch.float16, torch.bfloat16}
+DTYPES = FLOATS | {torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool}
 
 
 class Declined(Exception):
@@ -40,6 +40,7 @@ class Value:
 
 
 Operand = Value | float
+T = TypeVar("T", bound=Operand)
 
 
 def nested(shape: Sequence[int], order: Iterable[int]) -> list[int]:
@@ -70,22 +71,39 @@ class Builder:
         """The type of that node's intermediates."""
         self.operation = ""
         self._name, self._compute_type = "", torch.float32
-        self._own: set[Tensor] = set()
+        self._unread: set[Tensor] = set()
+        """What that node has written and not read, whose type can therefore still change."""
 
     def begin(self, node: fx.Node, specs: list[Spec | None], operands: Iterable[Value]) -> None:
-        results = [spec.dtype for spec in specs if spec]
-        is_double = torch.float64 in results + [operand.dtype for operand in operands]
-        self.specs, self.operation, self._name, self._own = specs, str(node.target), node.name, set()
-        self._compute_type = torch.float64 if is_double else torch.float32
+        self.specs, self.operation, self._name, self._unread = specs, str(node.target), node.name, set()
+        self.compute_in(*(operand.dtype for operand in operands))
+
+    def compute_in(self, *dtypes: torch.dtype) -> None:
+        """Sets the types that the node works in, from those of its operands."""
+        results = [spec.dtype for spec in self.specs if spec]
+        self._compute_type = torch.float64 if torch.float64 in (*results, *dtypes) else torch.float32
         self.wide = self._compute_type if any(dtype.is_floating_point for dtype in results) else torch.int64
 
     def finish(self, value: Value, spec: Spec) -> Value:
         """A result of the node, in the shape and type that PyTorch gives it."""
         value = self.expand(value, spec.shape) if value.shape != spec.shape else value
-        if value.dtype != spec.dtype and value.is_computed and value.tensor in self._own:
+        # A store saturates where PyTorch wraps around.
+        wraps = not spec.dtype.is_floating_point and spec.dtype != torch.bool
+        if value.dtype != spec.dtype and value.tensor in self._unread and not wraps:
             value.tensor.data_type = spec.dtype
             return Value(value.tensor, value.shape, spec.dtype, True)
-        return value if value.dtype == spec.dtype else self.map("identity", value, dtype=spec.dtype)
+        return self.cast(value, spec.dtype)
+
+    def cast(self, x: Value, dtype: torch.dtype) -> Value:
+        if x.dtype == dtype:
+            return x
+        result = self.new(x.shape, dtype=dtype)
+        self.add("cast", x=x, y=result)
+        return result
+
+    @property
+    def device(self) -> torch.device:
+        return next(spec.device for spec in self.specs if spec)
 
     def spec(self, position: int = 0) -> Spec:
         spec = self.specs[position]
@@ -100,12 +118,13 @@ class Builder:
         """A virtual tensor for a node to write."""
         dtype = dtype or self.wide
         tensor = self.graph.tensor(shape or [1], strides, dtype, name=self._name, is_virtual=True)
-        self._own.add(tensor)
+        self._unread.add(tensor)
         return Value(tensor, tuple(shape), dtype, True)
 
     def add(self, operation: str, **fields: Any) -> None:
         ports = {name: given.tensor if isinstance(given, Value) else given for name, given in fields.items()}
-        getattr(self.graph, operation)(**ports, name=self._name, compute_data_type=self._compute_type)
+        written = getattr(self.graph, operation)(**ports, name=self._name, compute_data_type=self._compute_type)
+        self._unread -= {it for it in ports.values() if isinstance(it, Tensor)} - set(written if isinstance(written, tuple) else [written])
 
     def constant(self, number: float, dtype: torch.dtype) -> Value:
         return Value(self.graph.tensor([1], [1], dtype, value=number), (), dtype)
@@ -117,18 +136,16 @@ class Builder:
         self.add("pointwise", mode=mode, **dict(zip(["in_0", "in_1", "in_2"], operands)), out_0=result, **attributes)
         return result
 
-    def compare(self, mode: str, x: Value, other: Operand) -> Value:
-        if not isinstance(other, Value) and x.dtype.is_floating_point:
-            other = self.constant(float(other), x.dtype)
+    def compare(self, mode: str, x: Operand, other: Operand) -> Value:
         return self.map(f"cmp_{mode}", x, other, dtype=torch.bool)
 
     def where(self, condition: Value, chosen: Operand, otherwise: Operand) -> Value:
         return self.map("binary_select", chosen, otherwise, condition)
 
-    def scaled(self, x: Operand, factor: float) -> Operand:
+    def scaled(self, x: T, factor: float) -> T | Value:
         if factor == 1:
             return x
-        return self.map("mul", x, factor) if isinstance(x, Value) else x * factor
+        return self.map("mul", x, factor)
 
     def expand(self, x: Operand, shape: Sequence[int]) -> Value:
         if isinstance(x, Value) and x.shape == tuple(shape):
@@ -149,6 +166,7 @@ class Builder:
         return result
 
     def view(self, x: Value, result_shape: Sequence[int], origin: Value | None = None, **steps: Any) -> Value:
+        self._unread.discard(x.tensor)
         tensor = self.graph.view(x.tensor, **steps, name=self._name)
         return Value(tensor, tuple(result_shape), x.dtype, origin=origin)
 

@@ -23,3 +23,7 @@ class Recent(Generic[T]):
             if len(self._entries) > self._capacity:
                 del self._entries[next(iter(self._entries))]
             return value
+
+    def forget(self, key: Hashable) -> None:
+        with self._lock:
+            self._entries.pop(key, None)

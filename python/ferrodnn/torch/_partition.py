@@ -13,13 +13,16 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch._ops import HigherOrderOperator
 
 from .._native import Error
 from ._aten import check, is_view
 from ._builder import Declined
-from ._report import LATEST, Report, flops
+from ._flops import flops
+from ._report import LATEST, Report
 from ._segment import Segment
 from ._shapes import Spec
+from ._weights import Weights
 
 aten = torch.ops.aten
 
@@ -30,8 +33,10 @@ class Role(NamedTuple):
     kind: str
     visible_outputs: int | None = None
     """How many outputs the user may see. The others are saved for the backward graph, in any layout."""
-    frozen: frozenset[int] = frozenset()
-    """The positions of the inputs that are packed once."""
+    freezes: bool = False
+    """Whether weights are packed once."""
+    name: str = ""
+    is_cut_short: bool = False
 
 
 def partition(module: fx.GraphModule, graph: fx.Graph, role: Role) -> Callable[[list[Any]], Any]:
@@ -45,12 +50,12 @@ class _Split:
     """Which nodes are ferrodnn's, and the stage of each."""
 
     def __init__(self, graph: fx.Graph, role: Role) -> None:
-        self.report = Report(kind=role.kind)
+        self.report = Report(kind=role.kind, name=role.name, is_cut_short=role.is_cut_short)
         self.placeholders, self.output = graph.find_nodes(op="placeholder"), graph.output_node()
         self.roots: dict[fx.Node, fx.Node] = {}
         """For a view, the nearest node before it that is none."""
         self.homes: dict[fx.Node, Segment] = {}
-        self.stages: dict[int, tuple[list[fx.Node], Segment]] = defaultdict(lambda: ([], Segment()))
+        self.stages: dict[int, tuple[list[fx.Node], Segment]] = defaultdict(lambda: ([], Segment(self.report)))
         specs = [node.meta["spec"] for node in self.placeholders]
         gpus = [spec.device for spec in specs if isinstance(spec, Spec) and spec.device.type != "cpu"]
         self._device = gpus[0] if gpus else torch.device("cpu")
@@ -74,11 +79,11 @@ class _Split:
                 self.homes[node] = self.stages[stages[node]][1]
                 self.homes[node].nodes.append(node)
                 self.report.nodes += node.target is not operator.getitem
-                self.report.flops += flops(node)
+                self.report.flops += flops(node) or 0
             else:
                 stages[node] = max((stages[operand] + (operand in self.homes) for operand in operands), default=0)
                 # Random numbers are drawn, and effects happen, in their original order.
-                if node.op == "call_function" and node.is_impure():
+                if node.op == "call_function" and (node.is_impure() or isinstance(node.target, HigherOrderOperator)):
                     stages[node] = last_impure = max(stages[node], last_impure)
                 self.stages[stages[node]][0].append(node)
 
@@ -97,7 +102,6 @@ class _Split:
 
     def _connect(self, role: Role) -> None:
         """Finds the inputs and outputs of each segment."""
-        frozen = {self.placeholders[position] for position in role.frozen}
         results: Any = self.output.args[0]
         uses = [(it, True) for nodes, _ in self.stages.values() for node in nodes for it in node.all_input_nodes]
         for position, result in enumerate(results):
@@ -105,7 +109,9 @@ class _Split:
         for _, segment in self.stages.values():
             operands = dict.fromkeys(self.root(operand) for node in segment.nodes for operand in node.all_input_nodes)
             segment.inputs = [operand for operand in operands if self.homes.get(operand) is not segment]
-            segment.frozen = [position for position, operand in enumerate(segment.inputs) if operand in frozen]
+            # Only the CPU packs weights, and only those of products.
+            if role.freezes and self._device.type == "cpu":
+                segment.weights = Weights([at for at, it in enumerate(segment.inputs) if len(it.meta["spec"].shape) > 1])
             uses += [(operand, False) for operand in segment.inputs]
         for node, is_exact in uses:
             root = self.root(node) if isinstance(node, fx.Node) else None

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from torch import fx
+
+from ._flops import flops
 
 
 @dataclass(kw_only=True)
@@ -15,6 +16,8 @@ class Report:
 
     kind: str
     """`"inference"`, `"forward"` or `"backward"`."""
+    name: str = ""
+    """The `name` that `torch.compile` was given."""
     subgraphs: int = 0
     """The number of ferrodnn graphs."""
     nodes: int = 0
@@ -22,20 +25,36 @@ class Report:
     flops: int = 0
     """The floating-point operations of their convolutions, matrix products and attention."""
     left_flops: int = 0
-    """The same for what stays in PyTorch."""
+    """The same for what stays in PyTorch, as far as it can be counted."""
+    uncounted: int = 0
+    """The number of nodes in PyTorch that may do such work too, in an amount that is not known."""
     left: list[tuple[str, str, str]] = field(default_factory=list)
     """The name, the operation and the reason of each node that stays in PyTorch."""
+    is_cut_short: bool = False
+    """Whether the graph ends at something that `torch.compile` cannot capture, which is in no report."""
+    unfrozen: int = 0
+    """The number of weights that `freeze` passed over, as others than PyTorch can write their memory."""
 
     def __str__(self) -> str:
-        total = self.flops + self.left_flops
-        share = f", with {self.flops / total:.1%} of the FLOPs" if total else ""
+        # A share would mislead, since a graph may be any part of a model.
+        title = f"{self.kind} {self.name}".strip()
+        lines = [f"{title}: {self.nodes} nodes in {self.subgraphs} ferrodnn graphs, with {self.flops:.3g} FLOPs"]
+        if self.left_flops or self.uncounted:
+            lines[0] += f"; PyTorch keeps {self.left_flops:.3g}"
+            lines[0] += f" and those of {self.uncounted} nodes that cannot be counted" if self.uncounted else ""
         counts = Counter((operation, reason) for _, operation, reason in self.left)
-        lines = [f"  in PyTorch: {count} x {operation}: {reason}" for (operation, reason), count in counts.items()]
-        return "\n".join([f"{self.kind}: {self.nodes} nodes in {self.subgraphs} ferrodnn graphs{share}", *lines])
+        lines += [f"  in PyTorch: {count} x {operation}: {reason}" for (operation, reason), count in counts.items()]
+        if self.is_cut_short:
+            lines.append("  in PyTorch: what follows, at which torch.compile broke the graph")
+        if self.unfrozen:
+            lines.append(f"  not frozen: {self.unfrozen} weights in mapped or shared memory; copy.deepcopy the model")
+        return "\n".join(lines)
 
     def _leave(self, node: fx.Node, reason: str) -> None:
         self.left.append((node.name, str(node.target), reason))
-        self.left_flops += flops(node)
+        count = flops(node)
+        self.left_flops += count or 0
+        self.uncounted += count is None
 
 
 LATEST: deque[Report] = deque(maxlen=256)
@@ -49,24 +68,3 @@ def reports() -> list[Report]:
 def clear_reports() -> None:
     """Forgets the reports so far."""
     LATEST.clear()
-
-
-def flops(node: fx.Node) -> int:
-    name = getattr(node.target, "__name__", "").split(".")[0]
-    specs = [argument.meta["spec"] for argument in node.args if isinstance(argument, fx.Node)]
-    result = node.meta["spec"]
-    if result is None or None in specs:
-        return 0
-    if name in ("mm", "bmm", "addmm", "baddbmm"):
-        return int(2 * math.prod(result.shape) * specs[-1].shape[-2])
-    if name == "convolution":
-        image, is_transposed = specs[0], node.args[6]
-        return int(2 * math.prod((image if is_transposed else result).shape) * math.prod(specs[1].shape[1:]))
-    if name == "convolution_backward":
-        (gradient, image, weight), is_transposed = specs[:3], node.args[7]
-        products = sum(spec is not None for spec in result[:2])
-        return int(2 * products * math.prod((image if is_transposed else gradient).shape) * math.prod(weight.shape[1:]))
-    if name.startswith("_scaled_dot_product"):
-        products, (q, k) = (5, specs[1:3]) if name.endswith("backward") else (2, specs[:2])
-        return int(2 * products * math.prod(q.shape) * k.shape[-2])
-    return 0

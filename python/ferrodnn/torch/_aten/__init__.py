@@ -13,7 +13,7 @@ from .._shapes import Spec
 from . import attention, elementwise, norms, pooling, products, reductions, views
 from .registry import TRANSLATIONS, VIEWS
 
-__all__ = ["attention", "elementwise", "norms", "pooling", "products", "reductions", "views"]
+__all__ = ["TRANSLATIONS", "attention", "elementwise", "norms", "pooling", "products", "reductions", "views"]
 
 
 def is_view(node: fx.Node) -> bool:
@@ -57,6 +57,7 @@ def check(node: fx.Node, device: Any) -> None:
         require(each.dtype in DTYPES, f"it has a tensor of {each.dtype}")
         require(each.device == device and device.type in ("cpu", "cuda"), f"it has a tensor on {each.device}")
         require(0 not in each.shape, "it has an empty tensor")
+    require(not node.kwargs.get("pin_memory"), "its result is pinned")
     builder = Builder()
     values = translate(builder, node, lambda operand: builder.input(operand.name, operand.meta["spec"]))
     for value in filter(None, values if isinstance(values, list) else [values]):

@@ -15,6 +15,7 @@ from .registry import translates
 def windows(b: Builder, x: Value, pooled: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes) -> dict[str, Any]:
     """The padding after `x` grows to what `ceil_mode` may need."""
     require(len(x.shape) == 2 + int(b.operation.split("pool")[1][0]), "the image has no batch axis")
+    require(x.dtype != torch.int64, "it pools 64-bit integers")
     window, steps, before = per_axis(kernel, x), per_axis(stride or kernel, x), per_axis(padding, x)
     reach = [(count - 1) * step + size for count, step, size in zip(pooled[2:], steps, window)]
     after = [max(pad, end - pad - size) for pad, end, size in zip(before, reach, x.shape[2:])]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._builder import Builder, Operand, Value, channels_last
+from .._builder import Builder, Operand, Value, channels_last, require
+from .promotion import number, opmath
 from .registry import translates
 
 Sizes = Sequence[int]
@@ -20,6 +21,12 @@ def matmul(b: Builder, left: Value, right: Value) -> Value:
 
 @translates("addmm baddbmm")
 def add_matmul(b: Builder, term: Value, left: Value, right: Value, beta: float = 1, alpha: float = 1) -> Operand:
+    alpha, beta = (number(factor, opmath(b.spec().dtype)) for factor in (alpha, beta))
+    if alpha == 0 and b.wide.is_floating_point:
+        # BLAS does not read the factors then, but PyTorch's own kernels do, and which is called depends on the sizes.
+        is_blas = "addmm" in b.operation and b.device.type == "cpu" and left.dtype == opmath(left.dtype)
+        require(is_blas, "alpha is 0, and whether a NaN comes through is up to PyTorch's kernel")
+        return b.scaled(term, beta) if beta else b.expand(0.0, b.spec().shape)
     product = b.scaled(matmul(b, left, right), alpha)
     return b.map("add", product, b.scaled(term, beta)) if beta else product
 

@@ -7,14 +7,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from .._builder import Builder, Value, require
+from .._builder import Builder, Value
+from .promotion import opmath, promoted
 from .registry import translates
 
 
 def reduction(
     mode: str, b: Builder, x: Value, dim: Sequence[int] | None = None, keepdim: bool = False, dtype: Any = None
 ) -> Value:
-    require(b.spec().dtype.is_floating_point or not x.dtype.is_floating_point, "it truncates floats")
+    # On the CPU, PyTorch's mean of 16 bits is a float's, rounded in the end.
+    is_rounded_late = mode == "avg" and b.device.type == "cpu" and x.dtype != b.spec().dtype
+    [x] = promoted(b, x, dtype=opmath(b.spec().dtype) if is_rounded_late else None)
     return b.reshape(b.reduce(mode, x, dim or range(len(x.shape))), b.spec().shape)
 
 
@@ -47,6 +50,7 @@ def softmax(b: Builder, x: Value, dim: int, half_to_float: bool = False) -> Valu
 
 @translates("_safe_softmax")
 def safe_softmax(b: Builder, x: Value, dim: int, dtype: Any = None) -> Value:
+    [x] = promoted(b, x)
     greatest = b.reduce("max", x, [dim])
     powers = b.map("exp", b.map("sub", x, greatest))
     return b.where(b.compare("eq", greatest, -math.inf), 0.0, b.map("div", powers, b.reduce("add", powers, [dim])))
