@@ -4,8 +4,8 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use ferrodnn_ir::{
-    CompileOptions, Contract, Control, Interrupt, Declined, Device, Executable, Failure, Form, KernelReport, Precision, Primitive, Program,
-    Workspace, fuse,
+    CompileOptions, Contract, Control, Declined, Device, Executable, Failure, Form, Interrupt, KernelReport, Precision,
+    Primitive, Program, Workspace, fuse,
 };
 
 use crate::processor::Core;
@@ -153,7 +153,14 @@ impl Device for Cpu {
             for Planned { step, resources } in steps.iter_mut().filter(|_| has_constants) {
                 let mut scratch = Aligned::new::<u8>(resources.scratch_size());
                 // SAFETY: the constants are whole, the step reads no other tensor, and the scratch is as it was planned.
-                unsafe { step.pack_constants(&Run { memory: &memory, scratch: scratch.start_mut(), resources, interrupt: Interrupt::default() }) };
+                unsafe {
+                    step.pack_constants(&Run {
+                        memory: &memory,
+                        scratch: scratch.start_mut(),
+                        resources,
+                        interrupt: Interrupt::default(),
+                    })
+                };
             }
         }
         Ok(Box::new(Compiled { program, steps, workspace, isa: self.isa }))
@@ -203,9 +210,9 @@ impl Executable for Compiled {
                 if let Primitive::Opaque(opaque) = &kernel.primitive {
                     opaque.call.run(opaque, &memory, scratch, stream)?;
                 }
-                steps
-                    .iter()
-                    .for_each(|Planned { step, resources }| step.run(&Run { memory: &memory, scratch, resources, interrupt }));
+                steps.iter().for_each(|Planned { step, resources }| {
+                    step.run(&Run { memory: &memory, scratch, resources, interrupt })
+                });
             }
             interrupt.check()?;
         }

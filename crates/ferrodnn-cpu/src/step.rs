@@ -143,7 +143,9 @@ impl Run<'_> {
 
     /// [`Team::share`], with each thread's frame. No job is handed out once the run is interrupted.
     pub fn share(&self, jobs: usize, worker: impl Fn(Frame, &mut dyn Iterator<Item = usize>) + Sync) {
-        self.resources.team.share(jobs, &|thread, jobs| worker(self.frame(thread), &mut jobs.take_while(|_| !self.interrupt.is_raised())));
+        self.resources.team.share(jobs, &|thread, jobs| {
+            worker(self.frame(thread), &mut jobs.take_while(|_| !self.interrupt.is_raised()))
+        });
     }
 
     /// Calls `job` for each number below `jobs`, on any of the threads.

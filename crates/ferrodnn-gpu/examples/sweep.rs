@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use ferrodnn_gpu::{DeviceBuffer, Gpu, Plan, Preferences, Target};
 use ferrodnn_graph::{Domain, Graph, Lowered, NoCustomOps};
-use ferrodnn_ir::{Control, Buffer, CompileOptions, Device, Executable, Program, Role};
+use ferrodnn_ir::{Buffer, CompileOptions, Control, Device, Executable, Program, Role};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 

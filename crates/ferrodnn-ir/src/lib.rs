@@ -42,7 +42,8 @@ mod view;
 pub use body::{Binary, Body, Expr, Kind, Op, Precision, Reduction, Space, Store, Term, Type, Unary, ValueId, uniform};
 pub use data::{DataType, MiniFloat, Scalar, Specials};
 pub use device::{
-    CompileOptions, Control, Declined, Device, Executable, Failure, Interrupt, KernelReport, Memory, Stream, Workspace, in_place_pairs,
+    CompileOptions, Control, Declined, Device, Executable, Failure, Interrupt, KernelReport, Memory, Stream, Workspace,
+    in_place_pairs,
 };
 pub use fuse::fuse;
 pub use interpret::Interpreter;

@@ -151,7 +151,8 @@ impl Program {
 
     /// Appends the maps and reductions written in `space`.
     pub fn push_loop(&mut self, space: Space) {
-        let constant = |view: &View| if let Role::Constant(value) = self.buffer(view.buffer).role { Some(value) } else { None };
+        let constant =
+            |view: &View| if let Role::Constant(value) = self.buffer(view.buffer).role { Some(value) } else { None };
         let kernel = space.finish(self.precision, constant);
         self.push(Primitive::Loop(kernel));
     }

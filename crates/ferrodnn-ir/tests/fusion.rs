@@ -1,8 +1,8 @@
 //! Fusion makes the kernels that it should, and they compute what the unfused ones do.
 
-use ferrodnn_ir::{Control, 
-    CompileOptions, DataType, Device, Expr, Interpreter, Primitive, Program, Reduction, Role, Scalar, Space, View,
-    fuse, in_place_pairs, packed_strides,
+use ferrodnn_ir::{
+    CompileOptions, Control, DataType, Device, Expr, Interpreter, Primitive, Program, Reduction, Role, Scalar, Space,
+    View, fuse, in_place_pairs, packed_strides,
 };
 
 #[derive(Default)]

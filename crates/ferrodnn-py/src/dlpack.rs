@@ -123,10 +123,9 @@ impl Borrowed {
             // SAFETY: a capsule of this name holds a `Managed` of the major version that was asked for.
             Some(managed) => unsafe { managed.cast::<Managed>().as_ref() }.parts(),
             // The older struct starts with its tensor.
-            None => (
-                pointer(&capsule, c"dltensor").ok_or_else(|| PyBufferError::new_err("no DLPack capsule"))?.cast(),
-                0,
-            ),
+            None => {
+                (pointer(&capsule, c"dltensor").ok_or_else(|| PyBufferError::new_err("no DLPack capsule"))?.cast(), 0)
+            }
         };
         Ok(Self { tensor, flags, owner: Owner::Capsule(capsule.unbind()) })
     }

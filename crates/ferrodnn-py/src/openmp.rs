@@ -33,7 +33,14 @@ impl Team {
             let parallel = *library.get(b"GOMP_parallel").ok()?;
             let thread_number = *library.get(b"omp_get_thread_num").ok()?;
             let most_threads = *library.get(b"omp_get_max_threads").ok()?;
-            Some(Self { size, process: (!is_forked()).then(std::process::id), parallel, thread_number, most_threads, _library: library })
+            Some(Self {
+                size,
+                process: (!is_forked()).then(std::process::id),
+                parallel,
+                thread_number,
+                most_threads,
+                _library: library,
+            })
         }
     }
 }

@@ -167,7 +167,13 @@ impl<E: Cell> dyn Kernels<E> {
 
 impl dyn Kernels<f32> {
     /// [`map`](Kernels::map), for `f32` values that are held in wider cells.
-    pub unsafe fn map_wide<E: Cell>(&self, function: Function, operands: &[Operand<E>; 3], to: Tile<E>, extent: Extent) {
+    pub unsafe fn map_wide<E: Cell>(
+        &self,
+        function: Function,
+        operands: &[Operand<E>; 3],
+        to: Tile<E>,
+        extent: Extent,
+    ) {
         const RUN: usize = 256;
         let (mut inputs, mut results) = ([[0.0; RUN]; 3], [0.0; RUN]);
         for row in 0..extent.rows {
@@ -175,10 +181,18 @@ impl dyn Kernels<f32> {
                 // SAFETY: the caller vouches for the tiles, and the arrays hold a run.
                 unsafe {
                     for (input, operand) in inputs.iter_mut().zip(operands) {
-                        input.iter_mut().zip(cols.clone()).for_each(|(x, col)| *x = operand.cell(row, col).to_f64() as f32);
+                        input
+                            .iter_mut()
+                            .zip(cols.clone())
+                            .for_each(|(x, col)| *x = operand.cell(row, col).to_f64() as f32);
                     }
                     let inputs = inputs.each_mut().map(|input| Operand::of(Tile::new(input.as_mut_ptr(), 0)));
-                    self.map(function, &inputs, Tile::new(results.as_mut_ptr(), 0), Extent { rows: 1, cols: cols.len() });
+                    self.map(
+                        function,
+                        &inputs,
+                        Tile::new(results.as_mut_ptr(), 0),
+                        Extent { rows: 1, cols: cols.len() },
+                    );
                     cols.zip(&results).for_each(|(col, &result)| *to.at(row, col) = E::from_f64(result.into()));
                 }
             }

@@ -126,7 +126,10 @@ pub(super) fn plan<E: Cell>(planner: &mut Planner, kernel: &Loop, threads: usize
         blocks,
         jobs,
         splits,
-        states: reductions.iter().map(|&(value, _, reduction)| State { reduction, result: body.type_of(value) }).collect(),
+        states: reductions
+            .iter()
+            .map(|&(value, _, reduction)| State { reduction, result: body.type_of(value) })
+            .collect(),
         passes: planned,
         row_stores: (!row_stores.is_empty()).then(|| surface(planner, &given, row_stores, Pace::Arithmetic)),
         state_cells: match splits.count() {

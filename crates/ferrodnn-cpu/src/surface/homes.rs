@@ -26,7 +26,12 @@ impl<E> Stages<E> {
                     for link in links {
                         let is_unary = matches!(
                             link.action,
-                            Action::Keep | Action::Unary(_) | Action::ToInteger | Action::ToBoolean | Action::ToHalf | Action::ToBFloat16
+                            Action::Keep
+                                | Action::Unary(_)
+                                | Action::ToInteger
+                                | Action::ToBoolean
+                                | Action::ToHalf
+                                | Action::ToBFloat16
                         );
                         add(
                             if is_unary { &[] } else { &link.operands },

@@ -156,9 +156,11 @@ impl<E: Cell> Machine<E> {
         operands: [&[Operand<E>]; 2],
     ) {
         let shape = match *stage {
-            Stage::Load(slot, _) | Stage::LoadBlocks(slot, ..) | Stage::Index(slot, _) | Stage::Cells(slot, ..) | Stage::Single(slot, ..) => {
-                slots[slot].shape
-            }
+            Stage::Load(slot, _)
+            | Stage::LoadBlocks(slot, ..)
+            | Stage::Index(slot, _)
+            | Stage::Cells(slot, ..)
+            | Stage::Single(slot, ..) => slots[slot].shape,
             Stage::Chain { shape, .. } => shape,
             Stage::Store(..) | Stage::FoldLanes { .. } | Stage::Fold { .. } => Shape::FULL,
         };

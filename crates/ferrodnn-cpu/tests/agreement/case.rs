@@ -5,8 +5,9 @@ use std::ops::RangeInclusive;
 
 use fastrand::Rng;
 use ferrodnn_cpu::{Cpu, Isa};
-use ferrodnn_ir::{Control, 
-    BufferId, CompileOptions, DataType, Device, Executable, Interpreter, Program, Role, Scalar, View, for_each_index,
+use ferrodnn_ir::{
+    BufferId, CompileOptions, Control, DataType, Device, Executable, Interpreter, Program, Role, Scalar, View,
+    for_each_index,
 };
 
 /// Fills outputs beforehand, so that a write to a gap or a missing one shows.

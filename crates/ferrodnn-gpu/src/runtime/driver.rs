@@ -292,7 +292,10 @@ impl Current<'_> {
         // SAFETY: the caller vouches for the stream, the results outlive the call, and the other outputs are optional.
         unsafe {
             let (no_id, no_list, no_count) = (null_mut(), null_mut(), null_mut());
-            call!(self.driver, cuStreamGetCaptureInfo_v3(stream, &mut status, no_id, &mut graph, no_list, no_list, no_count))?;
+            call!(
+                self.driver,
+                cuStreamGetCaptureInfo_v3(stream, &mut status, no_id, &mut graph, no_list, no_list, no_count)
+            )?;
         }
         Ok((status == ACTIVE).then_some(Capture { current: self, graph }))
     }

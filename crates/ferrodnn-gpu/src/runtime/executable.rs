@@ -29,7 +29,13 @@ struct ParameterBytes([u8; Parameters::LIMIT]);
 impl Executable {
     pub fn new(gpu: &Gpu, plan: Plan, kernels: Vec<Arc<Loaded>>) -> std::result::Result<Self, Declined> {
         let workspace = Workspace::new(&plan.program, |kernel| plan.steps[kernel].scratch_bytes)?;
-        Ok(Self { context: gpu.context.clone(), plan, kernels: kernels.into(), workspace, overlaps: gpu.card.capability >= 90 })
+        Ok(Self {
+            context: gpu.context.clone(),
+            plan,
+            kernels: kernels.into(),
+            workspace,
+            overlaps: gpu.card.capability >= 90,
+        })
     }
 
     /// Kernels count on the alignment that the graph declares, and would fault without it.

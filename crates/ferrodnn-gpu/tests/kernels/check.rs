@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use ferrodnn_gpu::Gpu;
 use ferrodnn_graph::Domain;
-use ferrodnn_ir::{Control, Buffer, CompileOptions, DataType, Device, Executable, Interpreter, Role, Scalar};
+use ferrodnn_ir::{Buffer, CompileOptions, Control, DataType, Device, Executable, Interpreter, Role, Scalar};
 
 use crate::cases::Case;
 

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use ferrodnn_graph::Domain;
 use ferrodnn_ir::DataType::{self, BFloat16, Double, Float, Int8};
-use ferrodnn_ir::{Control, 
-    CompileOptions, Device, Failure, Memory, Opaque, OpaqueCall, Primitive, Program, Scalar, Space, Stream,
+use ferrodnn_ir::{
+    CompileOptions, Control, Device, Failure, Memory, Opaque, OpaqueCall, Primitive, Program, Scalar, Space, Stream,
 };
 
 use crate::cases::{Case, Draw};
@@ -113,7 +113,10 @@ fn a_custom_op_gets_device_pointers_and_the_stream() {
     let (x, workspace) = (gpu.zeros(16).unwrap(), gpu.zeros(executable.workspace_size()).unwrap());
     let per_thread_stream = 2 as *mut c_void;
     // SAFETY: the buffers have their full sizes, and the driver knows that stream.
-    unsafe { executable.run(&[x.as_ptr()], workspace.as_ptr(), Control { stream: per_thread_stream, ..Control::default() }) }.unwrap();
+    unsafe {
+        executable.run(&[x.as_ptr()], workspace.as_ptr(), Control { stream: per_thread_stream, ..Control::default() })
+    }
+    .unwrap();
     assert_eq!(*spy.0.lock().unwrap(), [x.as_ptr().addr(), workspace.as_ptr().addr().next_multiple_of(256), 2]);
 }
 

@@ -57,8 +57,11 @@ impl Operation for ResampleBwd {
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {
-        self.resampling.lower(node, true, [self.dy, self.dx], self.index);
-        Ok(())
+        self.resampling.lower(node, true, [self.dy, self.dx], self.index)
+    }
+
+    fn declined(&self) -> &'static [&'static str] {
+        &["an input of `int64`"]
     }
 
     fn sample(draw: &mut Sampler) {

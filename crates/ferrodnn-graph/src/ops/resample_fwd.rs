@@ -43,8 +43,11 @@ impl Operation for ResampleFwd {
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {
-        self.resampling.lower(node, false, [self.x, self.y], self.index);
-        Ok(())
+        self.resampling.lower(node, false, [self.x, self.y], self.index)
+    }
+
+    fn declined(&self) -> &'static [&'static str] {
+        &["an input of `int64`"]
     }
 
     fn sample(draw: &mut Sampler) {

@@ -55,10 +55,15 @@ impl Op {
     /// The values that it reads.
     pub fn operands(&self) -> impl Iterator<Item = ValueId> + use<> {
         let (values, count) = match *self {
-            Self::Constant(..) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Product(..) => ([0; 3], 0),
-            Self::Unary(_, x) | Self::Cast(_, x) | Self::Round(_, x) | Self::RoundUp(_, x) | Self::Wrap(_, x) | Self::Reduce(_, x) => {
-                ([x; 3], 1)
+            Self::Constant(..) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Product(..) => {
+                ([0; 3], 0)
             }
+            Self::Unary(_, x)
+            | Self::Cast(_, x)
+            | Self::Round(_, x)
+            | Self::RoundUp(_, x)
+            | Self::Wrap(_, x)
+            | Self::Reduce(_, x) => ([x; 3], 1),
             Self::Binary(_, x, y) => ([x, y, y], 2),
             Self::MulAdd(x, y, z) | Self::Select(x, y, z) | Self::Uniform(x, y, z) => ([x, y, z], 3),
         };
@@ -68,7 +73,9 @@ impl Op {
     /// The same operation on other values.
     pub fn renumbered(&self, new: impl Fn(ValueId) -> ValueId) -> Self {
         match *self {
-            Self::Constant(..) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Product(..) => self.clone(),
+            Self::Constant(..) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Product(..) => {
+                self.clone()
+            }
             Self::Unary(function, x) => Self::Unary(function, new(x)),
             Self::Binary(function, x, y) => Self::Binary(function, new(x), new(y)),
             Self::Select(x, y, z) => Self::Select(new(x), new(y), new(z)),
@@ -153,7 +160,9 @@ impl Body {
     /// Appends an operation, unless the body has it already.
     pub fn push(&mut self, op: Op) -> ValueId {
         let same = |known: &Op| match (known, &op) {
-            (Op::Constant(s, Scalar::Float(a)), Op::Constant(t, Scalar::Float(b))) => (s, a.to_bits()) == (t, b.to_bits()),
+            (Op::Constant(s, Scalar::Float(a)), Op::Constant(t, Scalar::Float(b))) => {
+                (s, a.to_bits()) == (t, b.to_bits())
+            }
             _ => *known == op,
         };
         self.ops.iter().position(same).unwrap_or_else(|| {
@@ -255,9 +264,6 @@ impl Body {
             _ => Some(op.clone()),
         });
         let stores = self.stores.iter().map(|store| Some(Store { view: moved(&store.view)?, ..*store }));
-        Some(Self {
-            ops: ops.collect::<Option<_>>()?,
-            stores: stores.collect::<Option<_>>()?,
-        })
+        Some(Self { ops: ops.collect::<Option<_>>()?, stores: stores.collect::<Option<_>>()? })
     }
 }

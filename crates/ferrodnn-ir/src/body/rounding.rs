@@ -26,7 +26,11 @@ impl Body {
     /// What a fused reader of a stored value gets.
     pub(crate) fn forward(&mut self, store: &Store) -> ValueId {
         let (value, data_type) = (store.value, store.view.data_type);
-        if may_stay_unrounded(data_type) && self.type_of(value) == Type::F32 { value } else { self.round(value, data_type) }
+        if may_stay_unrounded(data_type) && self.type_of(value) == Type::F32 {
+            value
+        } else {
+            self.round(value, data_type)
+        }
     }
 
     /// Appends the store of a value of any type.

@@ -130,9 +130,15 @@ fn typed(formula: &Body, real: Type, constant: impl Fn(&View) -> Option<Scalar>)
 /// gives the same bits in every kernel that computes it.
 fn contract_products(body: &mut Body) {
     let mut readers = vec![0; body.ops.len()];
-    body.ops.iter().flat_map(Op::operands).chain(body.stores.iter().map(|store| store.value)).for_each(|x| readers[x] += 1);
+    body.ops
+        .iter()
+        .flat_map(Op::operands)
+        .chain(body.stores.iter().map(|store| store.value))
+        .for_each(|x| readers[x] += 1);
     for value in 0..body.ops.len() {
-        let (Op::Binary(Binary::Add, x, y), Kind::Float) = (body.ops[value].clone(), body.kind(value)) else { continue };
+        let (Op::Binary(Binary::Add, x, y), Kind::Float) = (body.ops[value].clone(), body.kind(value)) else {
+            continue;
+        };
         for (product, term) in [(x, y), (y, x)] {
             if let (&Op::Binary(Binary::Mul, a, b), 1) = (&body.ops[product], readers[product]) {
                 body.ops[value] = Op::MulAdd(a, b, term);

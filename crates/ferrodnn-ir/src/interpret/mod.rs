@@ -7,8 +7,8 @@ mod window;
 
 use crate::view::for_each_index_while;
 use crate::{
-    CompileOptions, Control, Declined, Device, Executable, Failure, Interrupt, KernelReport, Memory, Primitive, Program, Scalar,
-    View, Workspace, for_each_index,
+    CompileOptions, Control, Declined, Device, Executable, Failure, Interrupt, KernelReport, Memory, Primitive,
+    Program, Scalar, View, Workspace, for_each_index,
 };
 
 /// The device that runs a program as it is given, without fusing it. It is the measure of the others.
@@ -57,7 +57,9 @@ impl Executable for Interpreted {
                 Primitive::Window(window) => window::run(window, &cells),
                 Primitive::Attention(attention) => attention::run(attention, &cells),
                 // SAFETY: the caller vouches for the memory, and the workspace has room for the kernel's scratch.
-                Primitive::Opaque(opaque) => unsafe { opaque.call.run(opaque, &memory, memory.scratch(at), control.stream)? },
+                Primitive::Opaque(opaque) => unsafe {
+                    opaque.call.run(opaque, &memory, memory.scratch(at), control.stream)?
+                },
             }
             control.interrupt.check()?;
         }

@@ -146,8 +146,15 @@ impl<E: Cell> Filters<E> {
             unsafe {
                 let taps = self.untransformed(frame, group, panel, plane, &channels);
                 let tap_step = channels.len() * taps.pitch;
-                let from = Grid { start: taps.start, row_step: 3 * tap_step, col_step: tap_step, tile_step: taps.pitch };
-                self.kernels.transform(Transform::Filter, from, to.grid(plane * rows_per_plane, 0), channels.len(), vectors);
+                let from =
+                    Grid { start: taps.start, row_step: 3 * tap_step, col_step: tap_step, tile_step: taps.pitch };
+                self.kernels.transform(
+                    Transform::Filter,
+                    from,
+                    to.grid(plane * rows_per_plane, 0),
+                    channels.len(),
+                    vectors,
+                );
             }
         }
     }

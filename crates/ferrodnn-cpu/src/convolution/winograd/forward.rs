@@ -195,7 +195,8 @@ impl<E: Cell> Winograd<E> {
                     let pairs = magnitudes.as_flattened_mut().iter_mut().zip(others.as_flattened());
                     pairs.for_each(|(own, &other)| *own = greater(*own, other));
                 }
-                let [rows, cols] = [2, 3].map(|axis| OUTPUTS.min(pixels[axis] - OUTPUTS * (tiles[axis].start + tile[axis])));
+                let [rows, cols] =
+                    [2, 3].map(|axis| OUTPUTS.min(pixels[axis] - OUTPUTS * (tiles[axis].start + tile[axis])));
                 is_uneven(&magnitudes, Extent { rows, cols })
             };
             frame.list(&self.uneven, (0..counts.iter().product()).map(|number| judge(unflatten(number, counts))))
@@ -218,9 +219,14 @@ impl<E: Cell> Winograd<E> {
                 unsafe {
                     let filter = self.filters.untransformed(frame, group, panel, plane, &channels);
                     for (tile, outputs) in tiles.clone() {
-                        let x = patch.stage(frame, &tile.map(|at| at..at + 1), shifted(&channels, self.channels(group).start));
+                        let x = patch.stage(
+                            frame,
+                            &tile.map(|at| at..at + 1),
+                            shifted(&channels, self.channels(group).start),
+                        );
                         for row in 0..OUTPUTS {
-                            let window = |col| x.wrapping_add(plane * steps[1] + row * steps[2] + col * steps[3]).cast_const();
+                            let window =
+                                |col| x.wrapping_add(plane * steps[1] + row * steps[2] + col * steps[3]).cast_const();
                             let panels = Panels {
                                 rows: &std::array::from_fn::<_, OUTPUTS, _>(window),
                                 runs: &runs,
@@ -260,8 +266,15 @@ impl<E: Cell> Winograd<E> {
                 };
                 // SAFETY: the strip is the thread's, and the tiles' pixels, as far as the output has them, are the job's.
                 unsafe {
-                    kernels.transform(Transform::Output, self.sums.points(frame).grid(in_box, 0), to, run.len(), vectors);
-                    let (outputs, extent) = (Tile::new(to.start, to.row_step), Extent { rows, cols: run.len() * to.tile_step });
+                    kernels.transform(
+                        Transform::Output,
+                        self.sums.points(frame).grid(in_box, 0),
+                        to,
+                        run.len(),
+                        vectors,
+                    );
+                    let (outputs, extent) =
+                        (Tile::new(to.start, to.row_step), Extent { rows, cols: run.len() * to.tile_step });
                     let is_finite = finite_rows::<E, OUTPUTS>(kernels, outputs, extent) == [true; OUTPUTS];
                     let spoilt = (0..run.len()).filter(|at| uneven[in_box + at] || !is_finite);
                     if spoilt.clone().next().is_some() {

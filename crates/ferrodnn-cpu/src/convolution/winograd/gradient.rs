@@ -140,7 +140,8 @@ impl<E: Cell> Winograd<E> {
             .map(|(it, taps)| [it.patch.output_steps()[0], it.patch.output_steps()[1], taps[2], 0]);
         let mut accumulate = false;
         for tiles in self.splits.piece(split).map(|piece| self.x.box_of(&self.boxes.piece(piece))) {
-            let [height, width] = [2, 3].map(|axis| pixels[axis].min(OUTPUTS * tiles[axis].end) - OUTPUTS * tiles[axis].start);
+            let [height, width] =
+                [2, 3].map(|axis| pixels[axis].min(OUTPUTS * tiles[axis].end) - OUTPUTS * tiles[axis].start);
             let lines = [tiles[0].len(), tiles[1].len(), height, 1];
             // SAFETY: the caller vouches for the ranges, and the rest is the thread's own scratch.
             unsafe {
@@ -148,7 +149,9 @@ impl<E: Cell> Winograd<E> {
                 let dy = self.dy.patch.stage(frame, &tiles, features.clone());
                 for (x_line, dy_line) in offsets(lines, x_steps).zip(offsets(lines, dy_steps)) {
                     for channel in (0..channels.len()).filter(|&channel| spoilt[channel]) {
-                        let start = |tap: usize| x.wrapping_add(tap / 3 * x_taps[2] + tap % 3 * x_taps[3] + channel).cast_const();
+                        let start = |tap: usize| {
+                            x.wrapping_add(tap / 3 * x_taps[2] + tap % 3 * x_taps[3] + channel).cast_const()
+                        };
                         for cols in chunks(0..features.len(), self.multiplier.width()) {
                             let panels = Panels {
                                 rows: &std::array::from_fn::<_, TAPS, _>(start),
@@ -193,7 +196,8 @@ impl<E: Cell> Winograd<E> {
                             || finite_rows(kernels, taps, Extent { rows: TAPS, cols: features.len() }) != [true; TAPS];
                     }
                     if spoilt.contains(&true) {
-                        let ranges = [shifted(&part, group * self.channels.len), shifted(&features, group * self.features.len)];
+                        let ranges =
+                            [shifted(&part, group * self.channels.len), shifted(&features, group * self.features.len)];
                         self.repair(frame, [split, plane], ranges, &spoilt);
                     }
                     for tap in 0..TAPS {

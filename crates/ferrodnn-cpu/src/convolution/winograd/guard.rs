@@ -29,7 +29,8 @@ pub(super) fn is_uneven(pixels: &Square<INPUTS>, outputs: Extent) -> bool {
     let across = pixels.map(|row| std::array::from_fn::<_, OUTPUTS, _>(|col| of_three(&row[col..])));
     let greatest = across.iter().fold(0.0, |greatest, row| greater(greatest, greater(row[0], row[OUTPUTS - 1])));
     let mut is_uneven = false;
-    outputs.for_each(|row, col| is_uneven |= SPREAD * of_three(&[0, 1, 2].map(|tap| across[row + tap][col])) < greatest);
+    outputs
+        .for_each(|row, col| is_uneven |= SPREAD * of_three(&[0, 1, 2].map(|tap| across[row + tap][col])) < greatest);
     is_uneven
 }
 
@@ -83,7 +84,8 @@ struct Squares {
 
 impl<E: Cell> Evidence<E> {
     pub fn new(planner: &mut Planner, geometry: &Geometry, most_channels: usize) -> Self {
-        let (squares, channels) = (planner.scratch.local(geometry.sweeps[1].taps), planner.scratch.local(2 * most_channels));
+        let (squares, channels) =
+            (planner.scratch.local(geometry.sweeps[1].taps), planner.scratch.local(2 * most_channels));
         Self { kernels: E::kernels(planner.isa), geometry: *geometry, squares, channels, most_channels }
     }
 
@@ -119,12 +121,14 @@ impl<E: Cell> Evidence<E> {
             unsafe {
                 let dy = dy.magnitudes::<OUTPUTS>(frame, tile, 0).map(|row| row.map(squared));
                 for plane in 0..self.geometry.sweeps[1].taps {
-                    let (x, sums) = (x.magnitudes::<INPUTS>(frame, tile, plane), &mut *frame.at(&self.squares).add(plane));
+                    let (x, sums) =
+                        (x.magnitudes::<INPUTS>(frame, tile, plane), &mut *frame.at(&self.squares).add(plane));
                     let greatest = x.as_flattened().iter().copied().fold(0.0, greater);
                     sums.mixed += squared(greatest) * dy.as_flattened().iter().sum::<f64>();
                     let x = x.map(|row| row.map(squared));
                     for (tap, sum) in sums.by_tap.iter_mut().enumerate() {
-                        let column = |col: usize| (0..OUTPUTS).map(|row| dy[row][col] * x[row + tap / 3][col + tap % 3]).sum();
+                        let column =
+                            |col: usize| (0..OUTPUTS).map(|row| dy[row][col] * x[row + tap / 3][col + tap % 3]).sum();
                         *sum += std::array::from_fn::<f64, OUTPUTS, _>(column).iter().sum::<f64>();
                     }
                 }

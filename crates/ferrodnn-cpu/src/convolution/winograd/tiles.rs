@@ -101,7 +101,8 @@ impl<E: Cell> Tiles<E> {
         let transform = if sweeps[3].taps == OUTPUTS { Transform::OutputGradient } else { Transform::Input };
         let matrices = Matrices::new(planner, n * slot_rows[0], pitch);
         let (magnitudes, side) = (planner.scratch.local(patch.pixels()), sweeps[3].taps);
-        let pixel_steps = [patch.output_steps(), patch.tap_steps()].map(|steps| steps.map(|step| step / patch.tap_steps()[3]));
+        let pixel_steps =
+            [patch.output_steps(), patch.tap_steps()].map(|steps| steps.map(|step| step / patch.tap_steps()[3]));
         Self { kernels: E::kernels(planner.isa), transform, patch, magnitudes, pixel_steps, side, matrices, slot_rows }
     }
 
@@ -182,7 +183,14 @@ impl<E: Cell> Tiles<E> {
                             channel: part.start - channels.start,
                         };
                         // SAFETY: the line was just staged, and the magnitudes are laid out as the patch's pixels.
-                        unsafe { self.kernels.raise_to_magnitudes(line.pixels, line.extent, Along::Rows, magnitudes.at(row, 0)) };
+                        unsafe {
+                            self.kernels.raise_to_magnitudes(
+                                line.pixels,
+                                line.extent,
+                                Along::Rows,
+                                magnitudes.at(row, 0),
+                            )
+                        };
                         inspect(&line);
                     }
                     for h in 0..tiles[2].len() {

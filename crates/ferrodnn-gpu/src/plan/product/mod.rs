@@ -32,7 +32,9 @@ pub(super) fn accepts(planner: &Planner, contract: &Contract) -> bool {
         }
         _ => false,
     };
-    factors_suit && contract.epilogue.precision() == contract.accumulator() && !contract.epilogue.ops.iter().any(|op| matches!(op, Op::LoadBlock(..)))
+    factors_suit
+        && contract.epilogue.precision() == contract.accumulator()
+        && !contract.epilogue.ops.iter().any(|op| matches!(op, Op::LoadBlock(..)))
 }
 
 pub(super) fn plan(planner: &mut Planner, contract: &Contract) {

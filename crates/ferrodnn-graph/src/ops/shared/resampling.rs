@@ -115,8 +115,16 @@ impl Resampling {
         node.require(index, fits, format_args!("has a type that is too narrow for {plane} positions"))
     }
 
-    pub(crate) fn lower(&self, node: &mut Lowering, backward: bool, tensors: [TensorId; 2], index: Option<TensorId>) {
+    pub(crate) fn lower(
+        &self,
+        node: &mut Lowering,
+        backward: bool,
+        tensors: [TensorId; 2],
+        index: Option<TensorId>,
+    ) -> Result<()> {
         let [input, output] = tensors.map(|id| node.view(id));
+        let rule = "pooling works in floats, which cannot hold every int64: cast the input to int32 or double";
+        ensure!(input.data_type != DataType::Int64, Unsupported, "{rule}");
         let slide = |(&stride, &padding)| Slide { stride: stride as usize, dilation: 1, padding: padding as usize };
         node.program.push(Primitive::Window(Window {
             pooling: match self.resample_mode {
@@ -131,6 +139,7 @@ impl Resampling {
             input,
             output,
         }));
+        Ok(())
     }
 
     /// Random windows that fit an `x` of these dims, each of which holds a real element.

@@ -46,8 +46,7 @@ impl Runner for Compiled {
         self.ports.bind(addresses, launch.workspace, |table| {
             // SAFETY: `bind` has checked that no address is missing, misaligned or overlapped by an output. The caller
             // vouches for the sizes, and that nobody else uses the memory.
-            unsafe { self.executable.run(table, launch.workspace, control) }
-                .map_err(|why| error!(Device, "{why}"))
+            unsafe { self.executable.run(table, launch.workspace, control) }.map_err(|why| error!(Device, "{why}"))
         })
     }
 
