@@ -34,8 +34,15 @@ impl Core {
 }
 
 #[cfg(target_arch = "x86_64")]
+#[allow(unused_unsafe, reason = "the intrinsic is unsafe in the oldest Rust that we support")]
+fn cpuid(leaf: u32, subleaf: u32) -> std::arch::x86_64::CpuidResult {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { std::arch::x86_64::__cpuid_count(leaf, subleaf) }
+}
+
+#[cfg(target_arch = "x86_64")]
 fn is_intel() -> bool {
-    std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu"
+    cpuid(0, 0).ebx.to_le_bytes() == *b"Genu"
 }
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -45,14 +52,13 @@ fn is_intel() -> bool {
 
 #[cfg(target_arch = "x86_64")]
 fn reported_cache() -> Option<usize> {
-    use std::arch::x86_64::{__cpuid, __cpuid_count};
     // Intel describes its caches in leaf 4. The leaf that AMD uses says 256 KiB on Xeons that have four times that.
-    let mut caches = (0..8).map(|number| __cpuid_count(4, number)).take_while(|cache| cache.eax & 31 != 0);
+    let mut caches = (0..8).map(|number| cpuid(4, number)).take_while(|cache| cache.eax & 31 != 0);
     let described = caches.find(|cache| cache.eax >> 5 & 7 == 2).map(|cache| {
         let less_one = [cache.ebx >> 22, cache.ebx >> 12 & 1023, cache.ebx & 4095, cache.ecx];
         less_one.iter().map(|&factor| factor as usize + 1).product()
     });
-    Some(described.unwrap_or_else(|| (__cpuid(0x8000_0006).ecx as usize >> 16) << 10)).filter(|&size| size >= 256 << 10)
+    Some(described.unwrap_or_else(|| (cpuid(0x8000_0006, 0).ecx as usize >> 16) << 10)).filter(|&size| size >= 256 << 10)
 }
 
 #[cfg(not(target_arch = "x86_64"))]
