@@ -75,7 +75,8 @@ class Tensor:
     is_virtual = _Property[bool]("Whether it is an intermediate, for which there is no array.")
     value = _Property[float | None]("The value of a constant, or the default of a run-time scalar.")
     is_runtime_scalar = _Property[bool]("Whether it is a number that is given at each execution.")
-    ragged_offset = _Property["Tensor | None"]("For a ragged batch, the tensor of each entry's element offset.")
+    ragged_offset = _Property["Tensor | None"]("For a ragged batch, the tensor of each entry's offset.")
+    ragged_offset_multiplier = _Property[int]("The elements in one unit of those offsets: 1 unless it is set.")
     alignment = _Property[int]("What its address is a multiple of, in bytes. A CPU input may state as little as 1.")
 
     def __init__(self, graph: Graph, number: int) -> None:

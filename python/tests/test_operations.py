@@ -24,7 +24,7 @@ def positions(tensor, values):
     grid = numpy.indices(tensor.dims)
     steps = [index * stride for index, stride in zip(grid, tensor.strides)]
     if tensor.ragged_offset is not None:
-        steps[0] = values[tensor.ragged_offset].flatten().long().numpy()[grid[0]]
+        steps[0] = values[tensor.ragged_offset].flatten().long().numpy()[grid[0]] * tensor.ragged_offset_multiplier
     return sum(steps)
 
 

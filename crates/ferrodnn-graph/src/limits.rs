@@ -23,4 +23,4 @@ pub const PAYLOAD_BYTES: usize = 16 << 20;
 /// Bytes of one graph file.
 pub const FILE_BYTES: usize = 128 << 20;
 /// The newest plugin API whose graphs can be read.
-pub const ENGINE_API_VERSION: [u32; 3] = [1, 3, 0];
+pub const ENGINE_API_VERSION: [u32; 3] = [1, 4, 0];

@@ -44,6 +44,7 @@ impl ValidGraph {
             node: &self.nodes[0],
             custom_ops,
             program: Program::default(),
+            ragged_starts: HashMap::new(),
             views: HashMap::new(),
             rigid,
         };
@@ -72,6 +73,8 @@ pub(crate) struct Lowering<'a> {
     pub node: &'a Node,
     pub custom_ops: &'a dyn CustomOps,
     pub program: Program,
+    /// Ragged offsets times a multiplier, which several tensors usually share.
+    pub ragged_starts: HashMap<(TensorId, i64), View>,
     views: HashMap<TensorId, View>,
     /// The tensors whose strides are more than a hint even if they are virtual.
     rigid: HashSet<TensorId>,

@@ -70,8 +70,10 @@ pub struct Tensor {
     pub value: Option<Scalar>,
     /// Whether it is a scalar that is read from host memory at each execution.
     pub is_runtime_scalar: bool,
-    /// For a ragged batch, the tensor that holds the element offset of each of its entries.
+    /// For a ragged batch, the tensor that holds the offset of each of its entries.
     pub ragged_offset: Option<TensorId>,
+    /// The elements in one unit of those offsets. With the stride between tokens, they count tokens.
+    pub ragged_offset_multiplier: i64,
     /// What the address of its buffer is a multiple of, in bytes. A GPU relies on it. The CPU needs only that of an
     /// element, and for an input not even that if less is stated here.
     pub alignment: i64,
@@ -88,6 +90,8 @@ record!(Tensor {
         .stored_as("is_runtime_pass_by_value"),
     Attribute ragged_offset: Option<TensorId> = (9, HIPDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC = 1310),
     Attribute alignment: i64 = (10, HIPDNN_ATTR_TENSOR_BYTE_ALIGNMENT = 1309).defaults_to(Tensor::DEFAULT_ALIGNMENT),
+    Attribute ragged_offset_multiplier: i64 = (11, HIPDNN_ATTR_TENSOR_RAGGED_OFFSET_MULTIPLIER = 1311)
+        .defaults_to(1).recent(),
 });
 
 impl Default for Tensor {
@@ -102,6 +106,7 @@ impl Default for Tensor {
             value: None,
             is_runtime_scalar: false,
             ragged_offset: None,
+            ragged_offset_multiplier: 1,
             alignment: Self::DEFAULT_ALIGNMENT,
         }
     }

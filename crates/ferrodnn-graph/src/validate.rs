@@ -96,6 +96,7 @@ impl Graph {
     /// Raises the plugin API version to what the graph's features need.
     pub(crate) fn stamp_version(&mut self) {
         let minor = |tensor: &Tensor| match tensor {
+            _ if tensor.ragged_offset_multiplier != 1 => 4,
             _ if tensor.ragged_offset.is_some() || tensor.alignment != Tensor::DEFAULT_ALIGNMENT => 3,
             _ if tensor.is_runtime_scalar => 2,
             _ => 0,
@@ -259,6 +260,12 @@ pub(crate) fn check_layout(tensor: &Tensor) -> Result<()> {
     let is_in_reach = last < limits::ELEMENTS && strides.iter().all(|&stride| stride <= limits::ELEMENTS);
     ensure!(is_in_reach, "its strides {strides:?} reach over more than 2^48 elements");
     ensure!(tensor.alignment >= 1, "its alignment {} must be positive", tensor.alignment);
+    let multiplier = tensor.ragged_offset_multiplier;
+    ensure!(multiplier >= 1, "its ragged_offset_multiplier {multiplier} must be positive");
+    ensure!(
+        multiplier == 1 || tensor.ragged_offset.is_some(),
+        "its ragged_offset_multiplier is {multiplier}, but it has no ragged offsets"
+    );
     if tensor.is_by_value() {
         ensure!(dims.iter().all(|&dim| dim == 1), "it is passed by value, so its dims {dims:?} must all be 1");
         ensure!(tensor.ragged_offset.is_none(), "it is passed by value, so it cannot be ragged");

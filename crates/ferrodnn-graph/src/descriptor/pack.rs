@@ -147,7 +147,7 @@ impl<B: Backend> Unpacker<'_, B> {
 fn get<B: Backend>(backend: &B, source: &B::Descriptor, field: &Field) -> Result<Value<B::Descriptor>> {
     let (attribute, tag) = (field.attribute.value, field.kind.tag());
     let is_text = matches!(field.kind, Kind::Text);
-    let count = if field.kind.is_list() || field.presence == Presence::Optional {
+    let count = if field.kind.is_list() || field.presence == Presence::Optional || field.is_recent {
         match backend.count(source, attribute, tag) {
             // An older backend does not know the attribute, so it cannot have been set.
             Err(error)

@@ -55,17 +55,16 @@ impl StoredTensor {
 impl Stored {
     /// Takes a graph whose defaults are resolved.
     pub fn new(graph: &Graph) -> Self {
-        let by_uid = |values: Vec<Value>| -> Values {
-            values.into_iter().map(|value| value.map(|id| graph[id].uid.unwrap_or_default())).collect()
-        };
-        let tensor = |id| StoredTensor { values: by_uid(graph[id].values()), value: graph[id].value };
+        let tensor =
+            |id| StoredTensor { values: to_store(graph, Tensor::FIELDS, graph[id].values()), value: graph[id].value };
         let node = |node: &Node| {
             let (op, table) = node.op.to_stored();
             let (name, compute_data_type) = (node.name.clone(), node.compute_data_type);
-            StoredNode { name, compute_data_type, schema: op.schema(), table, values: by_uid(op.values()) }
+            let values = to_store(graph, op.schema().fields(), op.values());
+            StoredNode { name, compute_data_type, schema: op.schema(), table, values }
         };
         Self {
-            settings: by_uid(graph.values()),
+            settings: to_store(graph, Graph::FIELDS, graph.values()),
             version: graph.min_required_engine_api_version,
             id: graph.id.map(Uuid::from_u128),
             tensors: graph.tensors().into_iter().map(tensor).collect(),
@@ -93,9 +92,10 @@ impl Stored {
     /// Links the nodes to their tensors.
     pub fn into_graph(self) -> Result<Graph> {
         if let Some([major, minor, patch]) = self.version.filter(|&version| version > limits::ENGINE_API_VERSION) {
+            let newest = limits::ENGINE_API_VERSION.map(|part| part.to_string()).join(".");
             return Err(error!(
                 Unsupported,
-                "the graph needs engine API {major}.{minor}.{patch}; 1.3.0 is the newest known"
+                "the graph needs engine API {major}.{minor}.{patch}; {newest} is the newest known"
             ));
         }
         let (origin, mut ids) = (Origin::default(), HashMap::new());
@@ -173,6 +173,15 @@ impl Graph {
         let file = format(&stored);
         check_size(file.as_ref().len()).map(|()| file)
     }
+}
+
+/// The values with uids for tensors, and without the defaults of recent fields.
+fn to_store<'a>(graph: &Graph, fields: impl IntoIterator<Item = &'a Field>, values: Vec<Value>) -> Values {
+    let stored = |(field, value): (&Field, Value)| match field.is_recent && value == field.unset() {
+        true => Value::Absent,
+        false => value.map(|id| graph[id].uid.unwrap_or_default()),
+    };
+    fields.into_iter().zip(values).map(stored).collect()
 }
 
 fn check_length(length: usize, most: usize) -> Result<()> {

@@ -161,6 +161,7 @@ pub struct Field {
     key: Option<&'static str>,
     pub(crate) old_key: Option<&'static str>,
     pub(crate) is_json_number: bool,
+    pub(crate) is_recent: bool,
     pub(crate) default: i64,
 }
 
@@ -177,6 +178,7 @@ impl Field {
             key: None,
             old_key: None,
             is_json_number: false,
+            is_recent: false,
             default: 0,
         }
     }
@@ -203,6 +205,11 @@ impl Field {
     /// An integer that has this value unless it is given.
     pub(crate) const fn defaults_to(self, default: i64) -> Self {
         Self { presence: Presence::Defaulted, default, ..self }
+    }
+
+    /// Older revisions of hipDNN lack the field, so files and descriptors get it only if it is not at its default.
+    pub(crate) const fn recent(self) -> Self {
+        Self { is_recent: true, ..self }
     }
 
     pub(crate) const fn presence(self, presence: Presence) -> Self {

@@ -1,7 +1,9 @@
 //! JSON and FlatBuffers.
 
+use ferrodnn_graph::flat::{Position, Reader};
 use ferrodnn_graph::ops::{self, PointwiseMode};
 use ferrodnn_graph::{DataType, Graph, Scalar, Tensor};
+use flatbuffers::ForwardsUOffset;
 use serde_json::Value;
 
 pub fn scaled() -> Graph {
@@ -9,6 +11,17 @@ pub fn scaled() -> Graph {
     graph.name = "café".into();
     let (x, factor) = (graph.input("größe", [2, 3]), graph.tensor(Tensor::runtime_scalar(DataType::Float)));
     let y = graph.pointwise(PointwiseMode::Mul, [x, factor]);
+    graph.output(y);
+    graph
+}
+
+/// The negation of a ragged tensor, which can be stored though nothing runs it.
+pub fn ragged(multiplier: i64) -> Graph {
+    let mut graph = Graph::new(DataType::Float);
+    let x = graph.input("x", [2, 3]);
+    graph[x].ragged_offset = Some(graph.tensor(Tensor::new([3, 1, 1, 1]).data_type(DataType::Int32)));
+    graph[x].ragged_offset_multiplier = multiplier;
+    let y = graph.pointwise(PointwiseMode::Neg, [x]);
     graph.output(y);
     graph
 }
@@ -69,6 +82,22 @@ fn the_api_version_and_the_run_time_mark_survive_or_default() {
     let loaded = Graph::from_json(&bare.to_string()).unwrap();
     assert_eq!(loaded.min_required_engine_api_version, None);
     assert!(loaded.tensors().into_iter().all(|id| !loaded[id].is_runtime_scalar));
+}
+
+#[test]
+fn a_ragged_offset_multiplier_is_stored_and_raises_the_version_unless_it_is_one() {
+    for (multiplier, stored, minor) in [(1, None, 3), (256, Some(256), 4)] {
+        let graph = ragged(multiplier);
+        assert_survives(&graph);
+        let json: Value = serde_json::from_str(&graph.to_json().unwrap()).unwrap();
+        assert_eq!(json["tensors"][0]["ragged_offset_multiplier"].as_i64(), stored);
+        assert_eq!(json["min_required_engine_api_version"]["minor"], minor);
+        let in_slot = Reader::root(&graph.to_binary().unwrap(), |reader, root| {
+            let tensors = reader.list::<ForwardsUOffset<Position>>(root, 4)?;
+            reader.field::<i64>(tensors[0], 11)
+        });
+        assert_eq!(in_slot, Ok(stored));
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use ferrodnn_graph::ops::{self, Convolution, PointwiseMode};
 use ferrodnn_graph::{DataType, Graph, Result, Tensor, TensorId, limits};
 
-use crate::files::scaled;
+use crate::files::{ragged, scaled};
 
 #[track_caller]
 fn assert_says<T>(result: Result<T>, cause: &str) {
@@ -35,6 +35,7 @@ fn bad_json() {
         ("\"strides\"", "\"Strides\"", "is \"strides\" meant?"),
         ("\"relu_upper_clip\":null", "\"relu_uper_clip\":1", "is \"relu_upper_clip\" meant?"),
         ("\"relu_upper_clip\":null", "\"gate_tensor_uid\":1", "no port \"gate_tensor_uid\""),
+        ("\"minor\":2", "\"minor\":5", "needs engine API 1.5.0; 1.4.0 is the newest known"),
         ("[2,3]", &format!("{:?}", vec![1; limits::ENTRIES + 1]), "dims: it has more than the limit of 65536"),
         ("größe", &"x".repeat(limits::ENTRIES + 1), "name: its length is 65537"),
         ("\"nodes\":[", &format!("\"nodes\":[{}", "{},".repeat(limits::NODES)), "nodes: it has more than the limit"),
@@ -83,6 +84,27 @@ fn bad_layouts() {
     graph.validate().unwrap();
     graph[y].strides = vec![1, 1];
     assert_says(graph.validate(), "overlap");
+}
+
+#[test]
+fn bad_ragged_offset_multipliers() {
+    assert_says(ragged(0).validate(), "ragged_offset_multiplier 0 must be positive");
+    assert_says(ragged(-4).validate(), "ragged_offset_multiplier -4 must be positive");
+    let (mut graph, [_, y]) = negated(Tensor::new([2]));
+    graph[y].ragged_offset_multiplier = 2;
+    assert_says(graph.validate(), "ragged_offset_multiplier is 2, but it has no ragged offsets");
+}
+
+#[test]
+fn a_binary_file_from_a_later_release_is_refused() {
+    let (mut newer, [x, y]) = negated(Tensor::new([2]));
+    let mut extended = newer.clone();
+    newer.min_required_engine_api_version = Some([1, 4, 1]);
+    assert_says(Graph::from_binary(&newer.to_binary().unwrap()), "needs engine API 1.4.1");
+    extended.nodes_mut()[0].op =
+        ops::custom_op("ferrodnn.view").inputs([x]).outputs([y]).data(*br#"{"flipped_axes":[0]}"#).into();
+    extended[y].dims = vec![2];
+    assert_says(Graph::from_binary(&extended.to_binary().unwrap()), "no attribute \"flipped_axes\"");
 }
 
 #[test]

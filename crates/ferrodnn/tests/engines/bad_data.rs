@@ -4,7 +4,7 @@ use ferrodnn::internal::random_inputs;
 use ferrodnn::ops::{self, MoeGroupedMatmulMode, SCHEMAS};
 use ferrodnn::{Array, DataType, Graph, Scalar, Tensor};
 
-use crate::harness::{all_engines, build, expect, run};
+use crate::harness::{all_engines, arrays, build, expect, run};
 use crate::memory::Fence;
 
 #[test]
@@ -23,6 +23,37 @@ fn wild_integers_touch_nothing_outside() {
             for ((_, engine), fence) in all_engines().flat_map(|it| [(it, Fence::Before), (it, Fence::After)]) {
                 assert_eq!(run(&build(engine, &graph), &inputs, fence).len(), graph.outputs().len());
             }
+        }
+    }
+}
+
+#[test]
+fn ragged_offsets_are_multiplied_and_never_wrap_around() {
+    // Times 4, each of the last three is 4 again in its own width.
+    let second_entries = [
+        (DataType::Int32, 1, [5, 6, 7, 8]),
+        (DataType::Int64, 1, [5, 6, 7, 8]),
+        (DataType::Int32, -1, [0; 4]),
+        (DataType::Int32, (1 << 30) + 1, [0; 4]),
+        (DataType::Int64, (1 << 62) + 1, [0; 4]),
+        (DataType::Int64, i64::MIN + 1, [0; 4]),
+    ];
+    for (data_type, offset, second_row) in second_entries {
+        let mut graph = Graph::new(DataType::Float);
+        let [q, k, v] = ["q", "k", "v"].map(|name| graph.input(name, [2, 1, 1, 4]));
+        let [lengths, offsets] = [2, 3].map(|count| graph.tensor(Tensor::new([count, 1, 1, 1]).data_type(data_type)));
+        (graph[v].ragged_offset, graph[v].ragged_offset_multiplier) = (Some(offsets), 4);
+        let o = graph.add(ops::sdpa(q, k, v).seq_len_q(lengths).seq_len_kv(lengths)).o;
+        graph.output(o);
+        let graph = graph.validate().unwrap();
+        let mut inputs = arrays(&graph, &[(q, &[0.0]), (k, &[0.0]), (lengths, &[1.0])]);
+        inputs.insert(v, Array::from_values(graph.layout(v), (1..=8).map(Scalar::Int)).unwrap());
+        inputs.insert(offsets, Array::from_values(graph.layout(offsets), [0, offset, 2].map(Scalar::Int)).unwrap());
+        // With one key, the result is its value.
+        let expected = [[1, 2, 3, 4], second_row].concat().into_iter().map(f64::from).collect::<Vec<_>>();
+        for (name, engine) in all_engines() {
+            let results = run(&build(engine, &graph), &inputs, Fence::After);
+            assert_eq!(Vec::from_iter(results[&o].values().map(Scalar::as_f64)), expected, "{name}, offset {offset}");
         }
     }
 }

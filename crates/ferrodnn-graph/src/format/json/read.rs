@@ -31,10 +31,13 @@ pub fn read(text: &str) -> Result<Stored> {
     })
 }
 
-/// The fields of a text that is one object.
+/// The fields of a text that is one object. No version guards it, so a key that a later release added is an error.
 pub fn read_attributes(fields: impl Iterator<Item = &'static Field> + Clone, text: &str) -> Result<Values> {
     let object = Json::parse(text)?.object()?;
     check_keys(&[&object], fields.clone(), &[])?;
+    if let Some(key) = object.keys().find(|&key| fields.clone().all(|field| field.key() != key)) {
+        return Err(error!(Unsupported, "there is no attribute \"{key:.60}\"; it may be from a newer ferrodnn"));
+    }
     read_fields(fields, &object)
 }
 

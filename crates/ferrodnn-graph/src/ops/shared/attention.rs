@@ -8,7 +8,7 @@ use super::{all_or_none, positive};
 use crate::lower::{Lowering, along};
 use crate::schema::Mode;
 use crate::shape::Shapes;
-use crate::{DataType, Domain, Graph, Result, Sampler, Scalar, Tensor, TensorId, ensure, strides};
+use crate::{DataType, Domain, Graph, Result, Sampler, Scalar, Tensor, TensorId, ensure, limits, strides};
 
 mode! {
     /// Where the diagonal lies when there are not as many queries as keys.
@@ -258,6 +258,7 @@ impl Scores {
             let dims = draw.graph[id].dims.clone();
             draw.graph[id].ragged_offset = Some(draw.typed(&[dims[0] + 1, 1, 1, 1], DataType::Int32));
             draw.graph[id].strides = strides::nested(&dims, &[0, 2, 1, 3]);
+            draw.graph[id].ragged_offset_multiplier = draw.pick(&[1, dims[3], dims[1] * dims[3]]);
         }
     }
 
@@ -275,7 +276,9 @@ impl Scores {
         for (port, most, tensors) in [(self.seq_len_q, queries, per_query), (self.seq_len_kv, keys, per_key)] {
             let lengths: Vec<_> = (0..batch).map(|entry| most - most * ((entry + 1) % 3) / 3).collect();
             for (tensor, offsets) in tensors.iter().filter_map(|&id| Some((&graph[id], graph[id].ragged_offset?))) {
-                let start = |entry: usize| lengths[..entry].iter().sum::<i64>() * tensor.strides[2];
+                let multiplier = tensor.ragged_offset_multiplier as u64;
+                let units = |length: &i64| ((length * tensor.strides[2]) as u64).div_ceil(multiplier) as i64;
+                let start = |entry: usize| lengths[..entry].iter().map(units).sum();
                 domains.push((offsets, Domain::Exactly((0..=lengths.len()).map(start).collect())));
             }
             domains.extend(port.map(|port| (port, Domain::Exactly(lengths))));
@@ -285,9 +288,29 @@ impl Scores {
 }
 
 /// A tensor with the ragged offsets that it may have.
-pub fn sequence(node: &Lowering, id: TensorId) -> Sequence {
-    let offsets = node.graph[id].ragged_offset.map(|offsets| along(node.view(offsets), 0));
-    Sequence { view: node.view(id), placement: offsets.map_or(Placement::Dense, Placement::Ragged) }
+pub fn sequence(node: &mut Lowering, id: TensorId) -> Sequence {
+    let Tensor { ragged_offset, ragged_offset_multiplier, .. } = node.graph[id];
+    let starts = ragged_offset.map(|offsets| ragged_starts(node, offsets, ragged_offset_multiplier));
+    Sequence { view: node.view(id), placement: starts.map_or(Placement::Dense, Placement::Ragged) }
+}
+
+/// The element at which each batch starts.
+fn ragged_starts(node: &mut Lowering, offsets: TensorId, multiplier: i64) -> View {
+    let given = along(node.view(offsets), 0);
+    if multiplier == 1 {
+        return given;
+    }
+    if let Some(starts) = node.ragged_starts.get(&(offsets, multiplier)) {
+        return starts.clone();
+    }
+    let (space, starts) =
+        (Space::new(&given.dims), node.program.temporary("starts", DataType::Int64, &given.dims, &[1]));
+    let offset = space.load(&given);
+    // An offset outside every tensor becomes -1 first, or its product could wrap around into this one.
+    space.store(&starts, offset.le(limits::ELEMENTS / multiplier).select(offset.max(-1), -1) * multiplier);
+    node.program.push_loop(space);
+    node.ragged_starts.insert((offsets, multiplier), starts.clone());
+    starts
 }
 
 /// Appends the primitive.
