@@ -25,7 +25,7 @@ A GRAPH is a hipDNN graph file, JSON or binary; a MIOpenDriver conv or bnorm lin
 Examples:
   ferrodnn run examples/conv_bias_relu.json --output result.safetensors
   ferrodnn explain examples/conv_bias_relu.json
-  ferrodnn bench \"conv -n 8 -c 64 -H 56 -W 56 -k 64 -y 3 -x 3 -p 1 -q 1\"";
+  ferrodnn bench \"conv -n 8 -c 64 -H 56 -W 56 -k 64 -y 3 -x 3 -p 1 -q 1 -F 1\"";
 
 /// Runs, checks, times, explains and converts hipDNN graphs.
 #[derive(Parser)]
