@@ -31,9 +31,11 @@ class Graph(Operations):
     """Operations, and the tensors between them. Each operation is a method that returns its virtual outputs.
 
     Args:
-        io_data_type: The type of inputs and outputs that state none.
+        io_data_type: The type of inputs and outputs that state none. Without it they are float, but a result that
+            comes from a double, int64 or int32 tensor is double or int64.
         intermediate_data_type: The type of virtual tensors that state none: float, or double if the io type is.
-        compute_data_type: The least precision of the arithmetic, with the same default.
+            Without either type they follow their sources, as outputs do.
+        compute_data_type: The least precision of the arithmetic: float, or double if the io type is.
         is_override_shape_enabled: Whether a plan is to accept smaller arrays than the graph's tensors.
     """
 
@@ -41,7 +43,7 @@ class Graph(Operations):
 
     def __init__(
         self,
-        io_data_type: DataTypeLike = "float",
+        io_data_type: DataTypeLike | None = None,
         *,
         intermediate_data_type: DataTypeLike | None = None,
         compute_data_type: DataTypeLike | None = None,
@@ -52,6 +54,8 @@ class Graph(Operations):
         given = (io_data_type, intermediate_data_type, compute_data_type)
         types = [wide if data_type is None else data_type_name(data_type) for data_type in given]
         self._native = _native.Graph(name, types, is_override_shape_enabled)
+        if io_data_type is None:
+            self._native.set_widening(outputs=True, intermediates=intermediate_data_type is None)
         self._tensors: dict[int, Tensor] = {}
 
     @classmethod
@@ -193,7 +197,11 @@ class Graph(Operations):
         return Plan(handle_for(device)._native.autotune(self._native, progress), self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graph.from_binary, (self.to_binary(),)
+        return Graph.from_binary, (self.to_binary(),), self._native.widening()
+
+    def __setstate__(self, widening: tuple[bool, bool]) -> None:
+        """The file has the type of every tensor, so this is for the nodes that are added later."""
+        self._native.set_widening(*widening)
 
     def __repr__(self) -> str:
         return f"Graph({', '.join(node.operation for node in self.nodes)})"

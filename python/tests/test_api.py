@@ -58,6 +58,81 @@ def test_shapes_are_inferred_and_strides_honoured():
     assert numpy.array_equal(graph.build().execute({x: image})[y], image[:, :, 1::2, 1::2])
 
 
+def result_of(function, *arrays, **options):
+    graph = Graph(**options)
+    tensors = [graph.tensor_like(array) for array in arrays]
+    result = graph.output(function(graph, *tensors))
+    return graph.build().execute(dict(zip(tensors, arrays)))[result]
+
+
+def total(graph, x, mode="add"):
+    return graph.reduction(mode, x, y=graph.tensor([1, 1], is_virtual=True))
+
+
+FINE, LONG = numpy.array([[1 + 1e-12, 1e300]]), numpy.array([[2**60 + 1, -3]])
+INTS, SINGLE = numpy.array([[2**31 - 1, 2**24 + 1]], "int32"), numpy.array([[1.5, 2]], "float32")
+WIDE_INTS = INTS.astype("int64")
+
+
+@pytest.mark.parametrize(
+    "function, arrays, expected",
+    [
+        (lambda g, x: g.pointwise("neg", g.pointwise("add", x, x)), [FINE], -(FINE + FINE)),
+        (lambda g, x, y: g.pointwise("mul", x, y), [SINGLE, FINE], SINGLE * FINE),
+        (lambda g, x: g.pointwise("mul", x, g.pointwise("sqrt", 2.0)), [FINE], FINE * numpy.sqrt(2)),
+        (lambda g, x: g.view(g.pointwise("add", x, 1), shape=[2]), [LONG], LONG[0] + 1),
+        (lambda g, x: g.pointwise("relu_fwd", x), [LONG], numpy.maximum(LONG, 0)),
+        (lambda g, x: g.pointwise("add", x, x), [INTS], 2 * WIDE_INTS),
+        (total, [INTS], WIDE_INTS.sum(keepdims=True)),
+        (lambda g, a, b: g.matmul(a, b), [INTS, numpy.full((2, 1), 3, "int8")], 3 * WIDE_INTS.sum(keepdims=True)),
+        (lambda g, x: total(g, x, "avg"), [INTS], INTS.mean(keepdims=True)),
+        (lambda g, x: g.pointwise("div", x, 2), [INTS], INTS / 2),
+        (lambda g, x: g.pointwise("add", x, 0.5), [INTS], INTS + 0.5),
+        (lambda g, x, y: g.pointwise("add", x, y), [INTS, SINGLE], INTS + SINGLE),
+        (lambda g, x: g.pointwise("binary_select", x, 0, x), [LONG], LONG),
+        (lambda g, x, mask: g.pointwise("binary_select", x, 0, mask), [SINGLE, LONG], SINGLE),
+        (lambda g, x: g.pointwise("mul", g.pointwise("add", x, 1), 0.5), [SINGLE], (SINGLE + 1) / 2),
+        (lambda g, x: g.pointwise("mul", x, g.pointwise("sqrt", 4.0)), [SINGLE], 2 * SINGLE),
+        (lambda g, x: g.pointwise("add", x, x), [SINGLE.astype("float16")], 2 * SINGLE),
+        (lambda g, x: g.pointwise("add", x, x), [numpy.array([100], "int8")], numpy.array([200], "float32")),
+    ],
+)
+def test_without_an_io_type_no_result_is_narrower_than_its_sources(function, arrays, expected):
+    numpy.testing.assert_array_equal(result_of(function, *arrays), expected, strict=True)
+
+
+def test_stated_types_are_kept():
+    def types(middle_type=None, **options):
+        graph = Graph(**options)
+        middle = graph.pointwise("neg", graph.tensor_like(FINE))
+        middle.data_type = middle_type
+        return middle.data_type, graph.output(graph.pointwise("neg", middle)).data_type
+
+    assert types() == ("double", "double")
+    assert types(io_data_type="float") == ("float", "float")
+    assert types(intermediate_data_type="half") == ("half", "double")
+    assert types("half") == ("half", "float")
+
+
+@pytest.mark.parametrize("data_type", ["float", "double"])
+@pytest.mark.parametrize("intermediate_data_type", [None, "half"])
+def test_attention_follows_its_data_and_not_its_lengths(data_type, intermediate_data_type):
+    graph = Graph(intermediate_data_type=intermediate_data_type)
+    x, lengths = graph.tensor([1, 1, 2, 4], data_type=data_type), graph.tensor([1, 1, 1, 1], data_type="int64")
+    forward = graph.sdpa(x, x, x, seq_len_q=lengths, seq_len_kv=lengths, generate_stats=True)
+    assert (graph.output(forward.o).data_type, forward.stats.data_type) == (data_type, data_type)
+
+
+def test_wide_results_survive_saving_and_a_pickle_widens_further_nodes():
+    graph = Graph()
+    graph.output(graph.pointwise("neg", graph.pointwise("neg", graph.tensor_like(FINE, name="x"))), name="y")
+    pickled = pickle.loads(pickle.dumps(graph))
+    for copy in [Graph.from_json(graph.to_json()), Graph.from_binary(graph.to_binary()), pickled]:
+        numpy.testing.assert_array_equal(copy.build().execute({"x": FINE})["y"], FINE, strict=True)
+    assert pickled.output(pickled.pointwise("abs", pickled["y"])).data_type == "double"
+    assert difference()[0].to_binary() == difference(io_data_type="float")[0].to_binary()
+
+
 def read_only(array):
     array = array.copy()
     array.flags.writeable = False

@@ -7,7 +7,7 @@ use ferrodnn_ir::DataType;
 
 use crate::schema::{Record, Role, Value};
 use crate::tensor::Origin;
-use crate::{Op, Tensor, TensorId};
+use crate::{Op, Tensor, TensorId, Widening};
 
 /// Operations, and the tensors between them.
 ///
@@ -33,6 +33,9 @@ pub struct Graph {
     pub min_required_engine_api_version: Option<[u32; 3]>,
     /// The UUID that the C API gives a graph when it is finalized. Equality ignores it.
     pub id: Option<u128>,
+    /// For front ends in which the io type may be left out. Resolving the graph applies it, so no file holds it.
+    #[doc(hidden)]
+    pub widening: Widening,
     pub(crate) origin: Origin,
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) nodes: Vec<Node>,
@@ -197,7 +200,7 @@ impl Graph {
         let nodes: Vec<_> = (self.nodes.iter())
             .map(|node| (&node.name, node.compute_data_type, node.op.schema().name, renumber(node.op.values())))
             .collect();
-        (self.values(), self.min_required_engine_api_version, tensors, nodes)
+        (self.values(), self.min_required_engine_api_version, self.widening, tensors, nodes)
     }
 }
 

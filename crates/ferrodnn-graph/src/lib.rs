@@ -22,6 +22,7 @@ mod shape;
 mod strides;
 mod tensor;
 mod validate;
+mod widening;
 
 pub use error::{Context, Error, ErrorKind, Result};
 pub use ferrodnn_ir::{DataType, Scalar};
@@ -34,3 +35,4 @@ pub use resize::ShapeOverride;
 pub use sample::{Domain, Sampler};
 pub use tensor::{Tensor, TensorId};
 pub use validate::ValidGraph;
+pub use widening::Widening;

@@ -71,6 +71,7 @@ impl Graph {
         ensure!(!self.nodes.is_empty(), "the graph has no nodes");
         let mut graph = self.with_defaults()?;
         graph.sort()?;
+        graph.widen(self);
         let produced = graph.infer()?;
         let real: BTreeSet<_> = graph.tensors().into_iter().filter(|&id| !graph[id].is_virtual).collect();
         let (outputs, mut inputs): (Vec<_>, Vec<_>) = real.into_iter().partition(|id| produced.contains(id));
@@ -86,6 +87,7 @@ impl Graph {
     pub fn resolved(&self) -> Result<Self> {
         let mut graph = self.with_defaults()?;
         let sorted = graph.sort();
+        graph.widen(self);
         if graph.tensors().into_iter().any(|id| graph[id].dims.is_empty() || graph[id].strides.is_empty()) {
             sorted?;
             graph.infer()?;

@@ -2,6 +2,7 @@
 
 use ferrodnn::ops::SCHEMAS;
 use ferrodnn::{DataType, Op, Scalar, Tensor, TensorId};
+use ferrodnn_graph::Widening;
 use ferrodnn_graph::schema::{Field, FieldType, Kind, Mode, OpSchema, Record, Value};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyKeyError, PyTypeError};
@@ -39,6 +40,14 @@ impl Graph {
 
     fn name(&self) -> &str {
         &self.inner.name
+    }
+
+    fn widening(&self) -> (bool, bool) {
+        (self.inner.widening.outputs, self.inner.widening.intermediates)
+    }
+
+    fn set_widening(&mut self, outputs: bool, intermediates: bool) {
+        self.inner.widening = Widening { outputs, intermediates };
     }
 
     #[staticmethod]

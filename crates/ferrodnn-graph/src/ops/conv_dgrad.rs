@@ -4,6 +4,7 @@ use super::{Convolution, Operation};
 use crate::lower::Lowering;
 use crate::schema::Json;
 use crate::shape::{Shapes, Strides};
+use crate::widening::Promotion;
 use crate::{Domain, Graph, Result, Sampler, TensorId, ensure, limits};
 
 operation! {
@@ -40,6 +41,10 @@ impl Operation for ConvDgrad {
             self.convolution.stride.iter().zip(&dims[2..]).map(|(stride, size)| stride.min(size)).product();
         ensure!(phases <= limits::PHASES, "its strides cut dx into {phases} phases; the limit is {}", limits::PHASES);
         node.output(self.dx, &dims, Strides::Like(self.dy))
+    }
+
+    fn promotion(&self) -> Promotion {
+        Promotion::keeping_integers(true)
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {

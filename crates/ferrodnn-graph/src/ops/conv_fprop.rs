@@ -4,6 +4,7 @@ use super::{Convolution, Operation};
 use crate::lower::Lowering;
 use crate::schema::Json;
 use crate::shape::{Shapes, Strides};
+use crate::widening::Promotion;
 use crate::{Domain, Graph, Result, Sampler, TensorId};
 
 operation! {
@@ -37,6 +38,10 @@ impl Operation for ConvFprop {
     fn infer(&self, node: &mut Shapes) -> Result<()> {
         let dims = self.convolution.output_dims(node, self.x, self.w)?;
         node.output(self.y, &dims, Strides::Like(self.x))
+    }
+
+    fn promotion(&self) -> Promotion {
+        Promotion::keeping_integers(true)
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {

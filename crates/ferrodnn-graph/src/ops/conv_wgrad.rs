@@ -4,6 +4,7 @@ use super::{Convolution, Operation};
 use crate::lower::Lowering;
 use crate::schema::Json;
 use crate::shape::{Shapes, Strides};
+use crate::widening::Promotion;
 use crate::{Domain, Graph, Result, Sampler, TensorId};
 
 operation! {
@@ -35,6 +36,10 @@ impl Operation for ConvWgrad {
         let dims = node.given(self.dw)?;
         node.expect(self.dy, &self.convolution.output_dims(node, self.x, self.dw)?)?;
         node.output(self.dw, &dims, Strides::Like(self.x))
+    }
+
+    fn promotion(&self) -> Promotion {
+        Promotion::keeping_integers(true)
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {

@@ -2,6 +2,7 @@ use super::Operation;
 use crate::lower::Lowering;
 use crate::schema::Json;
 use crate::shape::{Shapes, Strides};
+use crate::widening::Promotion;
 use crate::{Domain, Graph, Result, Sampler, TensorId};
 
 operation! {
@@ -42,6 +43,10 @@ impl Operation for Matmul {
         )?;
         let dims: Vec<_> = batches.map(|(&a, &b)| a.max(b)).chain([a[rows], b[rows + 1]]).collect();
         node.output(self.c, &dims, Strides::Packed)
+    }
+
+    fn promotion(&self) -> Promotion {
+        Promotion::keeping_integers(true)
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {

@@ -10,6 +10,7 @@ pub use shared::rows::NormFwdPhase;
 use crate::lower::Lowering;
 use crate::schema::{Field, OpSchema, Record, Role, Storage, Table, Value};
 use crate::shape::Shapes;
+use crate::widening::Promotion;
 use crate::{Domain, Graph, Result, Sampler, TensorId};
 
 macro_rules! operations {
@@ -130,6 +131,11 @@ pub(crate) trait Operation {
     /// The inputs for which not just any numbers will do, when they are made up.
     fn domains(&self, _graph: &Graph) -> Vec<(TensorId, Domain)> {
         Vec::new()
+    }
+
+    /// How results without a type follow the types of the inputs, in a graph that has them do so.
+    fn promotion(&self) -> Promotion {
+        Promotion::default()
     }
 
     /// The tensors that may be ragged.

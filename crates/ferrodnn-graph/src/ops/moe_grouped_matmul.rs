@@ -5,6 +5,7 @@ use super::shared::segment_starts;
 use crate::lower::{Lowering, along};
 use crate::schema::{Json, Mode};
 use crate::shape::{Shapes, Strides};
+use crate::widening::Promotion;
 use crate::{DataType, Domain, Graph, Result, Sampler, TensorId, ensure};
 
 mode! {
@@ -91,6 +92,10 @@ impl Operation for MoeGroupedMatmul {
         node.expect(self.token_ks, &[1, routes, 1])?;
         let rows = if self.mode == MoeGroupedMatmulMode::Gather { routes } else { tokens };
         node.output(self.output, &[1, rows, width], Strides::Packed)
+    }
+
+    fn promotion(&self) -> Promotion {
+        Promotion::keeping_integers(true).ignoring([Some(self.first_token_offset), self.token_index, self.token_ks])
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {

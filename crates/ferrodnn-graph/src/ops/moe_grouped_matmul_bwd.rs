@@ -5,6 +5,7 @@ use super::shared::segment_starts;
 use crate::lower::{Lowering, along};
 use crate::schema::Json;
 use crate::shape::{Shapes, Strides};
+use crate::widening::Promotion;
 use crate::{DataType, Domain, Graph, Result, Sampler, TensorId, ensure};
 
 operation! {
@@ -48,6 +49,10 @@ impl Operation for MoeGroupedMatmulBwd {
         node.expect(self.doutput, &[1, tokens, width])?;
         node.expect(self.first_token_offset, &[experts, 1, 1])?;
         node.output(self.dweight, &[experts, depth, width], Strides::Order(vec![0, 2, 1]))
+    }
+
+    fn promotion(&self) -> Promotion {
+        Promotion::keeping_integers(true).ignoring([Some(self.first_token_offset)])
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {

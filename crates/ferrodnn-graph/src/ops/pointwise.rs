@@ -6,6 +6,7 @@ use super::Operation;
 use crate::lower::Lowering;
 use crate::schema::{Json, Mode};
 use crate::shape::{Shapes, Strides};
+use crate::widening::Promotion;
 use crate::{DataType, Domain, Graph, Result, Sampler, TensorId, ensure};
 
 mode! {
@@ -196,6 +197,18 @@ impl Operation for Pointwise {
         ensure!(has_axis || mode != PointwiseMode::GenIndex, "GenIndex needs an axis from 0 to {}", dims.len() - 1);
         let model = inputs.into_iter().find(|&input| node.dims(input) == dims);
         node.output(self.out_0, &dims, model.map_or(Strides::Packed, Strides::Of))
+    }
+
+    fn promotion(&self) -> Promotion {
+        use PointwiseMode::*;
+        let keeps_integers = match self.mode {
+            Identity | Abs | Neg | Ceil | Floor | GenIndex | BinarySelect => true,
+            Add | AddSquare | Sub | Mul | Max | Min => true,
+            CmpEq | CmpNeq | CmpGt | CmpGe | CmpLt | CmpLe | LogicalAnd | LogicalOr | LogicalNot => true,
+            ReluFwd => self.relu_lower_clip.or(self.relu_upper_clip).or(self.relu_lower_clip_slope).is_none(),
+            _ => false,
+        };
+        Promotion::keeping_integers(keeps_integers).ignoring([self.in_2])
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {

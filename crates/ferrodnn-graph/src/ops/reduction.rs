@@ -5,6 +5,7 @@ use super::Operation;
 use crate::lower::Lowering;
 use crate::schema::{Json, Mode};
 use crate::shape::{Shapes, Strides};
+use crate::widening::Promotion;
 use crate::{DataType, Domain, Graph, Result, Sampler, TensorId};
 
 mode! {
@@ -65,6 +66,10 @@ impl Operation for Reduction {
         node.require(self.y, to.len() == from.len(), format_args!("has dims {to:?}, but needs the rank of {from:?}"))?;
         node.expect_broadcast(self.y, &from)?;
         node.output(self.y, &to, Strides::Like(self.x))
+    }
+
+    fn promotion(&self) -> Promotion {
+        Promotion::keeping_integers(!matches!(self.mode, ReductionMode::Avg | ReductionMode::Norm2))
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {

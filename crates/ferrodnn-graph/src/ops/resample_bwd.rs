@@ -4,6 +4,7 @@ use super::{Operation, ResampleMode, Resampling};
 use crate::lower::{Lowering, sizes};
 use crate::schema::Json;
 use crate::shape::{Shapes, Strides};
+use crate::widening::Promotion;
 use crate::{DataType, Domain, Graph, Result, Sampler, TensorId, ensure};
 
 operation! {
@@ -54,6 +55,10 @@ impl Operation for ResampleBwd {
         node.expect(self.dy, &self.resampling.output_dims(&node.at_least(self.dx, 3)?)?)?;
         node.expect(self.index, &dy)?;
         self.resampling.check_index(node, self.index, &dims)
+    }
+
+    fn promotion(&self) -> Promotion {
+        Promotion::keeping_integers(self.resampling.resample_mode == ResampleMode::Maxpool).ignoring([self.index])
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {

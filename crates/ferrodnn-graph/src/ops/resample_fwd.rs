@@ -2,6 +2,7 @@ use super::{Operation, ResampleMode, Resampling};
 use crate::lower::Lowering;
 use crate::schema::Json;
 use crate::shape::{Shapes, Strides};
+use crate::widening::Promotion;
 use crate::{DataType, Graph, Result, Sampler, Tensor, TensorId};
 
 operation! {
@@ -40,6 +41,10 @@ impl Operation for ResampleFwd {
         self.resampling.check_index(node, self.index, &x)?;
         node.output(self.y, &dims, Strides::Like(self.x))?;
         node.output(self.index, &dims, Strides::Of(self.y))
+    }
+
+    fn promotion(&self) -> Promotion {
+        Promotion::keeping_integers(self.resampling.resample_mode == ResampleMode::Maxpool)
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {

@@ -6,6 +6,7 @@ use super::{DiagonalAlignment, Operation};
 use crate::lower::{Lowering, along, sizes};
 use crate::schema::{Json, Mode};
 use crate::shape::{Shapes, Strides};
+use crate::widening::Promotion;
 use crate::{DataType, Domain, Graph, Result, Sampler, Tensor, TensorId, ensure};
 
 mode! {
@@ -133,6 +134,9 @@ impl Operation for Sdpa {
         if self.generate_stats == Some(true) {
             self.stats.get_or_insert_default();
         }
+        if graph.widening.outputs {
+            return; // `promotion` types the statistics once the inputs' types are known.
+        }
         let wide = graph.compute_data_type.filter(|&compute| compute == DataType::Double).unwrap_or(DataType::Float);
         let statistics = [&mut self.stats, &mut self.max, &mut self.sum_exp, &mut self.amax_s, &mut self.amax_o];
         for statistic in statistics.into_iter().filter(|port| **port == Some(TensorId::NEW)) {
@@ -170,6 +174,13 @@ impl Operation for Sdpa {
             node.output(amax, &vec![1; rank], Strides::Packed)?;
         }
         node.output(self.rng_dump, &[batch, heads, queries, keys], Strides::Packed)
+    }
+
+    fn promotion(&self) -> Promotion {
+        let selectors =
+            self.scores().selectors().into_iter().chain([self.page_table_k, self.page_table_v, self.block_mask]);
+        let statistics = [self.stats, self.max, self.sum_exp, self.amax_s, self.amax_o].into_iter().flatten().collect();
+        Promotion { statistics, ..Promotion::default().ignoring(selectors) }
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {

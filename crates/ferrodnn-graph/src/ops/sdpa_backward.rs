@@ -6,6 +6,7 @@ use super::{DiagonalAlignment, Operation};
 use crate::lower::Lowering;
 use crate::schema::Json;
 use crate::shape::{Shapes, Strides};
+use crate::widening::Promotion;
 use crate::{DataType, Domain, Graph, Result, Sampler, TensorId, ensure};
 
 operation! {
@@ -108,6 +109,10 @@ impl Operation for SdpaBackward {
             (Some(_), None) => Err(crate::error!(NotSet, "dbias needs attn_mask")),
             (dbias, mask) => mask.map_or(Ok(()), |mask| node.output(dbias, &node.dims(mask), Strides::Like(mask))),
         }
+    }
+
+    fn promotion(&self) -> Promotion {
+        Promotion::default().ignoring(self.scores().selectors())
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {

@@ -5,6 +5,7 @@ use crate::lower::{Lowering, sizes};
 use crate::schema::Presence::Optional;
 use crate::shape::{Shapes, Strides};
 use crate::validate::check_dims;
+use crate::widening::Promotion;
 use crate::{Context, Graph, Result, Sampler, Tensor, TensorId, ensure, strides};
 
 operation! {
@@ -55,6 +56,10 @@ impl Operation for View {
             dims.clone_from(&self.shape);
         }
         node.output(self.y, &dims, layout)
+    }
+
+    fn promotion(&self) -> Promotion {
+        Promotion::keeping_integers(true)
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {

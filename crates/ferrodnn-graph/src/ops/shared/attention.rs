@@ -111,6 +111,11 @@ impl Scores {
         Ok([batch, heads, queries, v[3]])
     }
 
+    /// The inputs that only say which scores count.
+    pub fn selectors(&self) -> [Option<TensorId>; 5] {
+        [self.seq_len_q, self.seq_len_kv, self.seed, self.offset, self.dropout_mask]
+    }
+
     fn check_options(&self) -> Result<()> {
         ensure!(
             self.scale.is_none() || self.attn_scale_value.is_none(),
