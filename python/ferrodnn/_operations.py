@@ -704,7 +704,8 @@ class Operations:
         """Scaled dot-product attention: `o = softmax(scale · q·kᵀ + attn_mask) · v`, in memory that is linear in the lengths.
 
         Head `h` uses key head `h / (H / Hk)`, and likewise for values. A query that sees no key gives 0, and statistics of
-        −∞. `q`, `k`, `v`, `o` and the statistics may be ragged, with `B + 1` offsets `[B + 1, 1, 1, 1]` in elements.
+        −∞. `q`, `k`, `v`, `o` and the statistics may be ragged, with `B + 1` offsets `[B + 1, 1, 1, 1]`: batch `b`
+        starts at element `offset[b] · ragged_offset_multiplier`.
 
         Args:
             q: The queries, `[B, H, Sq, D]`.
