@@ -1,4 +1,4 @@
-"""Five public architectures, at full size for the benchmark and shrunk for the tests. Their weights are random."""
+"""Five public architectures, at full size or shrunk. Their weights are random."""
 
 import timm
 import torch
