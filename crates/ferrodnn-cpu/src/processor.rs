@@ -58,7 +58,8 @@ fn reported_cache() -> Option<usize> {
         let less_one = [cache.ebx >> 22, cache.ebx >> 12 & 1023, cache.ebx & 4095, cache.ecx];
         less_one.iter().map(|&factor| factor as usize + 1).product()
     });
-    Some(described.unwrap_or_else(|| (cpuid(0x8000_0006, 0).ecx as usize >> 16) << 10)).filter(|&size| size >= 256 << 10)
+    Some(described.unwrap_or_else(|| (cpuid(0x8000_0006, 0).ecx as usize >> 16) << 10))
+        .filter(|&size| size >= 256 << 10)
 }
 
 #[cfg(not(target_arch = "x86_64"))]

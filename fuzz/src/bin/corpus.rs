@@ -25,7 +25,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         0,
         b"2 MIOpenDriver convfp16 -n 2 -c 4 -H 9 -W 8 -k 6 -y 3 -x 2 -p 1 -q 0 -u 2 -v 1 -l 1 -j 2 -g 2 -F 0 -I NHWC",
     )?;
-    write("miopen", 1, b"# 3-D\nconv -n 1 -_ 3 -! 5 -@ 3 -$ 1 -# 2 -^ 1 -H 4 -W 4 -y 3 -x 3 -p 1 -q 1 -c 16 -k 16 -F 7")?;
+    write(
+        "miopen",
+        1,
+        b"# 3-D\nconv -n 1 -_ 3 -! 5 -@ 3 -$ 1 -# 2 -^ 1 -H 4 -W 4 -y 3 -x 3 -p 1 -q 1 -c 16 -k 16 -F 7",
+    )?;
     write("miopen", 2, b"bnormbfp16 -n 2 -c 3 -H 4 -W 4 -D 2 -L NHWC -F 2 -b 0 -m 1 -r 1")?;
     Ok(write("c_calls", 0, &[0; 64])?)
 }
