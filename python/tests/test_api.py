@@ -315,3 +315,18 @@ def test_the_package_has_the_command_the_library_and_the_header_and_needs_no_tor
     version = ctypes.CDLL(ferrodnn.get_library()).hipdnnVersionString_ext
     version.restype = ctypes.c_char_p
     assert version().startswith(b"0.3.0")
+
+
+@pytest.mark.skipif(numpy.lib.NumpyVersion(numpy.__version__) < "2.1.0", reason="older NumPy does not flag copies")
+def test_an_output_that_is_exported_as_a_copy_is_refused():
+    class Copying:
+        def __dlpack__(self, **options):
+            return numpy.ones(3, "float32").__dlpack__(**options, copy=True)
+
+    graph = ferrodnn.Graph()
+    x = graph.tensor([3])
+    y = graph.output(graph.pointwise("neg", x))
+    plan = graph.build()
+    assert plan.execute({x: Copying()})[y].tolist() == [-1, -1, -1]
+    with pytest.raises(ferrodnn.InvalidError, match="gave a copy"):
+        plan.execute({x: Copying(), y: Copying()})

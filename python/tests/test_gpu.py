@@ -1,5 +1,6 @@
 """What only a GPU has. These run with FERRODNN_DEVICE=cuda."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -29,3 +30,100 @@ def test_a_saved_plan_runs_without_the_compiler_or_the_cache(device, tmp_path):
     (tmp_path / "plan").write_bytes(graph.build(device).to_bytes())
     bare = {"FERRODNN_NVRTC": str(tmp_path / "missing.so"), "FERRODNN_CACHE_DIR": str(tmp_path / "cache")}
     subprocess.run([sys.executable, "-c", RESTORE, tmp_path / "plan"], env=os.environ | bare, check=True)
+
+
+def two_products(device, **options):
+    """A plan for `x @ w @ w`, which needs a workspace."""
+    graph = ferrodnn.Graph()
+    x, w = (graph.tensor([256, 256], name=name) for name in "xw")
+    graph.output(graph.matmul(graph.matmul(x, w), w), name="y")
+    plan = graph.build(device, **options)
+    assert plan.workspace_size
+    return plan
+
+
+def hold_up(stream):
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(200_000_000)
+
+
+def test_another_stream_waits_for_the_inputs(device):
+    plan, own, other = two_products(device), torch.cuda.Stream(), torch.cuda.Stream()
+    x, w = torch.zeros(256, 256, device=device), torch.eye(256, device=device)
+    plan.execute({"x": x.add_(0), "w": w})
+    torch.cuda.synchronize()
+    hold_up(own)
+    with torch.cuda.stream(own):
+        y = plan.execute({"x": x.add_(3), "w": w}, stream=other.cuda_stream)["y"]
+    torch.cuda.synchronize()
+    assert (y == 3).all()
+
+
+def test_memory_is_not_reused_while_another_stream_needs_it(device):
+    plan, other, w = two_products(device), torch.cuda.Stream(), torch.eye(256, device=device)
+    for _ in range(2):
+        hold_up(other)
+        y = plan.execute({"x": torch.full_like(w, 3), "w": w}, stream=other.cuda_stream)["y"]
+        # These would take the places of the input and of the workspace.
+        later = [
+            torch.full([size], 7, dtype=torch.uint8, device=device) for size in (w.nbytes, plan.workspace_size) * 2
+        ]
+        torch.cuda.synchronize()
+        assert (y == 3).all() and all((it == 7).all() for it in later)
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+def test_cupys_current_stream_is_followed(is_given, device):
+    cupy = pytest.importorskip("cupy")
+    plan, other = two_products(device), torch.cuda.Stream()
+    with cupy.cuda.Stream(non_blocking=True) as own:
+        for value in (2, 3):
+            hold_up(other)
+            hold_up(torch.cuda.ExternalStream(own.ptr))
+            arrays = {"x": cupy.full((256, 256), value, "float32"), "w": cupy.eye(256, dtype="float32")}
+            y = plan.execute(arrays, stream=other.cuda_stream if is_given else None)["y"]
+            assert (y == value).all()
+
+
+def test_a_captured_graph_outlives_its_plan(device):
+    x, captured = torch.ones(256, 256, device=device), torch.cuda.CUDAGraph()
+    plan = two_products(device, constants={"w": 2 * torch.eye(256)})
+    with torch.cuda.graph(captured):
+        y = plan.execute({"x": x})["y"]
+    del plan
+    gc.collect()
+    successor = two_products(device, constants={"w": torch.zeros(256, 256)}, knobs={"ferrodnn.variant": 3})
+    x.fill_(3)
+    captured.replay()
+    assert (y == 12).all() and (successor.execute({"x": x})["y"] == 0).all()
+
+
+def test_dropping_a_plan_does_not_spoil_a_capture(device):
+    x, captured = torch.ones(4, device=device), torch.cuda.CUDAGraph()
+    plan = two_products(device, constants={"w": torch.eye(256)})
+    with torch.cuda.graph(captured):
+        del plan
+        gc.collect()
+        y = x * 2
+    captured.replay()
+    assert (y == 2).all()
+
+
+def test_what_only_a_destroyed_graph_used_is_freed(device):
+    def free_after_capturing():
+        graph, weights = ferrodnn.Graph(), torch.ones(1 << 26)
+        graph.output(graph.reduction("add", graph.tensor_like(weights, name="w"), y=graph.tensor([1])), name="y")
+        plan, captured, y = (
+            graph.build(device, constants={"w": weights}),
+            torch.cuda.CUDAGraph(),
+            torch.ones(1, device=device),
+        )
+        with torch.cuda.graph(captured):
+            plan.execute({"y": y})
+        del plan, captured
+        gc.collect()
+        torch.cuda.synchronize()
+        return torch.cuda.mem_get_info()[0]
+
+    free = [free_after_capturing() for _ in range(8)]
+    assert free[0] - free[-1] < 3 << 28, "every capture kept its 256 MiB of constants"

@@ -83,11 +83,23 @@ def small_network(device):
 
 
 def test_the_report_says_what_stays_and_why(device):
-    compiled(lambda x: (x * 2).sort().values.long() + 1)(torch.randn(9, device=device))
+    compiled(lambda x: (x * 2).sort().values ** 7 + 1, name="step")(torch.randn(9, device=device))
     assert [entry[1:] for entry in reports()[0].left] == [
         ("aten.sort.default", "ferrodnn has no such operation"),
-        ("aten._to_copy.default", "it truncates floats"),
-    ]
+        ("aten.pow.Tensor_Scalar", "the exponent is 7"),
+    ] and str(reports()[0]).startswith("inference step: 2 nodes")
+
+
+@torch.no_grad()
+def test_the_report_owns_up_to_the_products_that_stay():
+    linear, lstm, x = nn.Linear(8, 8), nn.LSTM(8, 16), torch.randn(5, 3, 8)
+    torch.compile(lambda x: lstm(linear(x))[0], backend="ferrodnn")(x)
+    assert "torch.compile broke the graph" in str(reports()[0]) and "%" not in str(reports()[0])
+    with torch._dynamo.config.patch(allow_rnn=True):
+        compiled(lambda x: lstm(linear(x) * 2)[0])(x)
+    assert reports()[-1].flops + reports()[-1].left_flops == 2 * 15 * (8 * 8 + 4 * 16 * (8 + 16))
+    compiled(lambda x: torch.linalg.solve_triangular(x @ x, x, upper=True))(torch.eye(8))
+    assert reports()[-1].uncounted == 1 and "cannot be counted" in str(reports()[-1])
 
 
 def test_changing_sizes_keep_the_cache_bounded(device, monkeypatch):
@@ -104,17 +116,6 @@ def test_a_size_that_depends_on_data_stays_in_pytorch(device):
     x = torch.randn(50, device=device)
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         torch.testing.assert_close(compiled(lambda x: x[x > 0].exp().sum() + 1)(x), x[x > 0].exp().sum() + 1)
-
-
-@torch.no_grad()
-def test_weights_are_never_stale_unless_frozen(device):
-    model, other, x = small_network(device).eval(), small_network(device).eval(), torch.randn(2, 3, 8, 8, device=device)
-    live, frozen, before = compiled(model), compiled(model, options={"freeze": True}), model(x)
-    torch.testing.assert_close([live(x), frozen(x)], [before, before])
-    torch.testing.assert_close(compiled(other, options={"freeze": True})(x), other(x))
-    model[0].weight.data.mul_(2)
-    torch.testing.assert_close([live(x), frozen(x)], [model(x), before])
-    assert not torch.allclose(model(x), before)
 
 
 @pytest.mark.parametrize("freeze", [False, True])

@@ -21,9 +21,7 @@ def _dropout(x: Tensor, probability: float, train: bool | None) -> Any:
     """PyTorch draws the mask. That needs nothing from `x`, so it does not cut the graph."""
     if train is False or not 0 < probability < 1:
         return NotImplemented
-    # Numbers are drawn in the order of memory, so on the CPU the same layout gives eager's mask.
-    blank = torch.empty_strided(x.shape, torch.empty_like(x).stride(), dtype=torch.bool, device=x.device)
-    mask = aten.bernoulli.p(blank, 1 - probability)
+    mask = aten.bernoulli.p(torch.empty(x.shape, dtype=torch.bool, device=x.device), 1 - probability)
     return x * mask * (1 / (1 - probability)), mask
 
 

@@ -64,7 +64,7 @@ class Builder:
     """A ferrodnn graph under construction."""
 
     def __init__(self) -> None:
-        self.graph = Graph()
+        self.graph = Graph("float")
         self.specs: list[Spec | None] = []
         """What PyTorch would give for the node that is being translated. An unused result may be `None`."""
         self.wide = torch.float32
@@ -124,7 +124,9 @@ class Builder:
     def add(self, operation: str, **fields: Any) -> None:
         ports = {name: given.tensor if isinstance(given, Value) else given for name, given in fields.items()}
         written = getattr(self.graph, operation)(**ports, name=self._name, compute_data_type=self._compute_type)
-        self._unread -= {it for it in ports.values() if isinstance(it, Tensor)} - set(written if isinstance(written, tuple) else [written])
+        self._unread -= {it for it in ports.values() if isinstance(it, Tensor)} - set(
+            written if isinstance(written, tuple) else [written]
+        )
 
     def constant(self, number: float, dtype: torch.dtype) -> Value:
         return Value(self.graph.tensor([1], [1], dtype, value=number), (), dtype)

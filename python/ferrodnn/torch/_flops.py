@@ -24,10 +24,14 @@ def flops(node: fx.Node) -> int | None:
         return 2 * math.prod(result.shape) * specs[MATRIX_PRODUCTS[name]].shape[-1] if is_known else None
     if name.startswith(("convolution", "_scaled_dot_product", "_grouped_mm", "mkldnn_rnn_layer")):
         return _of_layer(name, node.args, specs, result) if is_known else None
-    if str(node.target) in TRANSLATIONS or {torch.Tag.core, torch.Tag.pointwise} & set(getattr(node.target, "tags", ())):
+    if str(node.target) in TRANSLATIONS or {torch.Tag.core, torch.Tag.pointwise} & set(
+        getattr(node.target, "tags", ())
+    ):
         return 0
     operands = (operand.meta["spec"] for operand in node.all_input_nodes)
-    matrices = sum(not isinstance(spec, Spec) or (len(spec.shape) > 1 and spec.dtype != torch.int64) for spec in operands)
+    matrices = sum(
+        not isinstance(spec, Spec) or (len(spec.shape) > 1 and spec.dtype != torch.int64) for spec in operands
+    )
     return None if matrices > 1 else 0
 
 

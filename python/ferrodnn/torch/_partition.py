@@ -111,7 +111,9 @@ class _Split:
             segment.inputs = [operand for operand in operands if self.homes.get(operand) is not segment]
             # Only the CPU packs weights, and only those of products.
             if role.freezes and self._device.type == "cpu":
-                segment.weights = Weights([at for at, it in enumerate(segment.inputs) if len(it.meta["spec"].shape) > 1])
+                segment.weights = Weights(
+                    [at for at, it in enumerate(segment.inputs) if len(it.meta["spec"].shape) > 1]
+                )
             uses += [(operand, False) for operand in segment.inputs]
         for node, is_exact in uses:
             root = self.root(node) if isinstance(node, fx.Node) else None

@@ -29,7 +29,9 @@ def split_joint(joint: fx.GraphModule, inputs: Any, *, num_fwd_outputs: int, **o
 
 
 def _draws(graph: fx.Graph) -> dict[str, fx.Node]:
-    return {node.name: node for node in graph.nodes if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())}
+    return {
+        node.name: node for node in graph.nodes if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    }
 
 
 def _save_what_is_compared(joint: fx.Graph, visible_outputs: int) -> None:

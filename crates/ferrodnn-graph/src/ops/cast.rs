@@ -3,6 +3,7 @@ use ferrodnn_ir::{Kind, Space};
 use super::Operation;
 use crate::lower::Lowering;
 use crate::shape::{Shapes, Strides};
+use crate::widening::Promotion;
 use crate::{DataType, Result, Sampler, TensorId};
 
 operation! {
@@ -23,6 +24,10 @@ operation! {
 impl Operation for Cast {
     fn infer(&self, node: &mut Shapes) -> Result<()> {
         node.output(self.y, &node.dims(self.x), Strides::Of(self.x))
+    }
+
+    fn promotion(&self) -> Promotion {
+        Promotion::keeping_integers(true)
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {

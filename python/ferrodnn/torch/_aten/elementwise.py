@@ -57,7 +57,10 @@ def with_wide_scalar(b: Builder, x: Operand, other: Operand, on_the_cpu: bool) -
         is_wide = [False, on_the_cpu and (not isinstance(other, Value) or math.prod(other.shape) == 1)]
     else:
         is_wide = [not isinstance(it, Value) for it in (x, other)]
-    types = [opmath(dtype) if wide and getattr(it, "dtype", None) != dtype else dtype for it, wide in zip((x, other), is_wide)]
+    types = [
+        opmath(dtype) if wide and getattr(it, "dtype", None) != dtype else dtype
+        for it, wide in zip((x, other), is_wide)
+    ]
     return [promoted(b, it, dtype=own)[0] for it, own in zip((x, other), types)]
 
 

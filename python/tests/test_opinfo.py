@@ -1,0 +1,76 @@
+"""A seeded slice of PyTorch's own operator samples. `FERRODNN_TEST_SEEDS=START..END` takes another."""
+
+import random
+
+import pytest
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("expecttest")
+
+from seeds import seeds
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+pytestmark = [pytest.mark.usefixtures("fresh_compiler"), pytest.mark.filterwarnings("ignore")]
+
+NAMES = """abs ceil erf exp floor log neg reciprocal rsqrt sin sqrt mul div maximum minimum sigmoid tanh logical_and
+logical_or logical_not eq ne gt ge lt le add sub rsub addcmul pow square clone float double half bfloat16 int long bool byte
+char zeros_like ones_like new_zeros new_ones tril triu where masked_fill clamp clamp_min sum mean amax amin var var_mean
+softmax log_softmax mm bmm addmm baddbmm matmul einsum view reshape unsqueeze squeeze expand permute t transpose select
+narrow split split_with_sizes unbind native_batch_norm native_layer_norm relu relu6 silu gelu hardtanh leaky_relu hardsigmoid
+hardswish linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d batch_norm instance_norm layer_norm
+group_norm rms_norm max_pool1d max_pool2d max_pool3d avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d
+adaptive_avg_pool2d adaptive_avg_pool3d scaled_dot_product_attention softmin cross_entropy normalize""".split()  # noqa: SIM905
+TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+TYPES = [*TOLERANCES, torch.float32, torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool]
+
+
+@pytest.fixture(scope="module")
+def operations():
+    # Importing PyTorch's test utilities would otherwise forbid changes to its flags for good.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.backends, "disable_global_flags", lambda: None)
+        from torch.testing._internal.common_methods_invocations import op_db
+    return [op for op in op_db if op.name.removeprefix("nn.functional.") in NAMES]
+
+
+def run(function, sample, trains):
+    """The results, the arguments afterwards, and the gradients."""
+    torch.manual_seed(0)
+    given = sample.input, sample.args, sample.kwargs
+    x, arguments, keywords = given = tree_map_only(
+        torch.Tensor, lambda x: x.detach().clone().requires_grad_(x.requires_grad), given
+    )
+    results = [it for it in tree_leaves(function(x, *arguments, **keywords)) if isinstance(it, torch.Tensor)]
+    tensors = [it for it in tree_leaves(given) if isinstance(it, torch.Tensor)]
+    if trains and results[0].requires_grad:
+        leaves, weights = [it for it in tensors if it.requires_grad], torch.rand(results[0].shape).to(results[0])
+        tensors += torch.autograd.grad(results[0], leaves, weights, materialize_grads=True)
+    return results + tensors
+
+
+def assert_agrees(op, sample, trains, backend, expected, tolerance):
+    torch.compiler.reset()
+    got = run(torch.compile(lambda *a, **k: op.op(*a, **k), backend=backend), sample, trains)
+    for ours, eager in zip(got, expected, strict=True):
+        is_float = eager.is_floating_point() and eager.numel()
+        limit = max(tolerance, TOLERANCES[eager.dtype]) if is_float else 0
+        scale = 1 + float(eager.detach().nan_to_num(0, 0, 0).abs().median()) if is_float else 0
+        torch.testing.assert_close(ours, eager, rtol=limit, atol=limit * scale, equal_nan=True)
+
+
+@pytest.mark.parametrize("seed", seeds(260))
+def test_a_sample_gives_eagers_results(seed, operations):
+    op, draw = operations[seed % len(operations)], random.Random(seed)
+    dtype = draw.choice([it for it in TYPES if it in op.supported_dtypes("cpu")])
+    trains = dtype in op.supported_backward_dtypes("cpu") and dtype.is_floating_point and draw.random() < 0.5
+    sample = draw.choice(list(op.sample_inputs("cpu", dtype, requires_grad=trains)))
+    print(op.name, dtype, sample.summary())
+    expected, tolerance = run(op.op, sample, trains), TOLERANCES.get(dtype, 0)
+    try:
+        assert_agrees(op, sample, trains, "ferrodnn", expected, tolerance)
+    except Exception:
+        try:
+            assert_agrees(op, sample, trains, "aot_eager", expected, tolerance)
+        except (AssertionError, RuntimeError):
+            pytest.skip("torch.compile itself departs from eager here")
+        raise
