@@ -55,7 +55,7 @@ EXACT = {
         ([[2**40 + 1, 3], [2**23 + 1, -1]], int64),
     ),
     "factors_truncate": (lambda a: torch.addcmul(a, a, a, value=1.5), ([3, 4], int64)),
-    "zero_times_nan": (lambda x: (torch.add(x, x, alpha=0), F.hardsigmoid(x), x.clamp(NAN)), ([INF, NAN, 3], float32)),
+    "zero_times_nan": (lambda x: (torch.add(x, x, alpha=0), F.hardsigmoid(x), x.clamp(1, 2)), ([INF, NAN, 3], float32)),
 }
 
 

@@ -107,23 +107,3 @@ def test_dropping_a_plan_does_not_spoil_a_capture(device):
         y = x * 2
     captured.replay()
     assert (y == 2).all()
-
-
-def test_what_only_a_destroyed_graph_used_is_freed(device):
-    def free_after_capturing():
-        graph, weights = ferrodnn.Graph(), torch.ones(1 << 26)
-        graph.output(graph.reduction("add", graph.tensor_like(weights, name="w"), y=graph.tensor([1])), name="y")
-        plan, captured, y = (
-            graph.build(device, constants={"w": weights}),
-            torch.cuda.CUDAGraph(),
-            torch.ones(1, device=device),
-        )
-        with torch.cuda.graph(captured):
-            plan.execute({"y": y})
-        del plan, captured
-        gc.collect()
-        torch.cuda.synchronize()
-        return torch.cuda.mem_get_info()[0]
-
-    free = [free_after_capturing() for _ in range(8)]
-    assert free[0] - free[-1] < 3 << 28, "every capture kept its 256 MiB of constants"

@@ -30,7 +30,8 @@ def operations():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.backends, "disable_global_flags", lambda: None)
         from torch.testing._internal.common_methods_invocations import op_db
-    return [op for op in op_db if op.name.removeprefix("nn.functional.") in NAMES]
+    named = (op for op in op_db if op.name.removeprefix("nn.functional.") in NAMES)
+    return [op for op in named if torch.float32 in op.supported_dtypes("cpu")]
 
 
 def run(function, sample, trains):

@@ -6,6 +6,9 @@ use ferrodnn::{Array, DataType, Device, Graph, Scalar, Tensor, TensorId, ValidGr
 use crate::harness::{Arrays, REFERENCE, TUNED, build, run};
 use crate::memory::Fence;
 
+/// Of the terms that a result sums. Winograd's transforms magnify a term up to 38 times, and round it more than once.
+const ROUNDING_OF_A_SUM: f64 = 100.0 / (1 << 24) as f64;
+
 /// Makes an image's element from its index and from a value of ordinary size.
 type Pattern = Box<dyn Fn(&[usize], f64) -> f64>;
 
@@ -73,7 +76,7 @@ impl Case {
             let results = run(&plan, &inputs, Fence::After);
             for (at, (got, wanted)) in results[&output].values().zip(expected.values()).enumerate() {
                 let (got, wanted) = (got.as_f64(), wanted.as_f64());
-                let allowed = if wanted.is_finite() { self.rounding * wanted.abs() + 2e-6 * terms[at] } else { 0.0 };
+                let allowed = if wanted.is_finite() { self.rounding * wanted.abs() + ROUNDING_OF_A_SUM * terms[at] } else { 0.0 };
                 let is_right = got == wanted || (got - wanted).abs() <= allowed || (got.is_nan() && wanted.is_nan());
                 assert!(is_right, "{name}, {what}: element {at} is {got}, not {wanted}\n{plan}");
             }

@@ -147,6 +147,7 @@ def clamp(b: Builder, x: Value, min: float | None = None, max: float | None = No
     [x] = promoted(b, x)
     for mode, bound in [("max_op", min), ("min_op", max)]:
         if bound is not None:
+            require(not math.isnan(bound), "a bound is NaN, which each of PyTorch's kernels treats in its own way")
             own = number(bound, b.spec().dtype)
             require(b.wide.is_floating_point or own == int(bound), f"{b.spec().dtype} cannot hold the bound {bound}")
             x = b.map(mode, x, own)
@@ -185,7 +186,10 @@ def hardsigmoid(b: Builder, x: Value) -> Value:
 
 @translates("hardsigmoid_backward")
 def hardsigmoid_backward(b: Builder, gradient: Value, x: Value) -> Value:
-    return b.where(b.compare("lt", b.map("abs", x, dtype=x.dtype), 3), b.map("div", gradient, 6.0), 0.0)
+    # PyTorch's slope is a float even for doubles.
+    return b.where(
+        b.compare("lt", b.map("abs", x, dtype=x.dtype), 3), b.scaled(gradient, number(1 / 6, torch.float32)), 0.0
+    )
 
 
 @translates("hardswish")
