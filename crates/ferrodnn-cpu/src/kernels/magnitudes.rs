@@ -1,7 +1,7 @@
 //! The greatest magnitudes in a tile. A NaN is passed over.
 
 use super::{Along, Extent, Tile, for_each_vector, vectorized};
-use crate::simd::{MOST_LANES, Shuffle, Simd, Vector};
+use crate::simd::{MOST_LANES, Simd, Vector};
 
 pub(super) unsafe fn run<S: Simd>(s: S, x: Tile<S::Cell>, extent: Extent, along: Along, greatest: *mut S::Cell) {
     // SAFETY: the caller vouches for the tile, and for a cell of `greatest` for each row or column.
@@ -25,14 +25,8 @@ unsafe fn of_rows<S: Simd>(s: S, x: Tile<S::Cell>, extent: Extent, greatest: *mu
                     *row = s.load_first(x.at(top + i.min(height - 1), col), width).abs().max_or(*row);
                 }
             });
-            for step in 1..=S::LANES.ilog2() {
-                let half = S::LANES >> step;
-                for i in 0..half {
-                    let (low, high) = rows[i].interleave(rows[i + half]);
-                    rows[i] = low.max_or(high);
-                }
-            }
-            s.store_first(greatest.add(top), height, rows[0].max_or(s.load_first(greatest.add(top), height)));
+            let own = s.greatest_of_each(rows);
+            s.store_first(greatest.add(top), height, own.max_or(s.load_first(greatest.add(top), height)));
         });
     }
 }

@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Shuffle, Simd, Vector, intrinsics, operators};
+use super::{MOST_LANES, Shuffle, Simd, Vector, intrinsics, operators};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2(());
@@ -100,6 +100,21 @@ impl Simd for Avx2 {
                 _mm256_srli_epi32::<16>(_mm256_add_epi32(_mm256_add_epi32(bits, odd), _mm256_set1_epi32(0x7fff)));
             store_words(to, count, _mm_packus_epi32(_mm256_castsi256_si128(high), _mm256_extracti128_si256::<1>(high)));
         }
+    }
+
+    // Shuffles within halves are the cheaper ones, so they come first.
+    intrinsics! {
+        fn greatest_of_each(self, rows: [F32x8; MOST_LANES]) -> F32x8 {{
+            macro_rules! pair {
+                ($a:expr, $b:expr) => {{
+                    let (a, b) = ($a, $b);
+                    _mm256_max_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b))
+                }};
+            }
+            let low = pair!(pair!(rows[0].0, rows[2].0), pair!(rows[1].0, rows[3].0));
+            let high = pair!(pair!(rows[4].0, rows[6].0), pair!(rows[5].0, rows[7].0));
+            F32x8(_mm256_max_ps(_mm256_blend_ps::<0xf0>(low, high), _mm256_permute2f128_ps::<0x21>(low, high)))
+        }}
     }
 
     #[inline(always)]

@@ -115,6 +115,18 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
         rows
     }
 
+    /// In lane `i`, the greatest lane of vector `i`. None may be NaN.
+    #[inline(always)]
+    fn greatest_of_each(self, mut rows: [Self::Vector; MOST_LANES]) -> Self::Vector {
+        for half in (0..Self::LANES.ilog2()).rev().map(|bits| 1 << bits) {
+            for i in 0..half {
+                let (low, high) = rows[i].interleave(rows[i + half]);
+                rows[i] = low.max_or(high);
+            }
+        }
+        rows[0]
+    }
+
     /// The lanes combined pairwise, in every lane.
     #[inline(always)]
     fn across(

@@ -76,7 +76,8 @@ impl Case {
             let results = run(&plan, &inputs, Fence::After);
             for (at, (got, wanted)) in results[&output].values().zip(expected.values()).enumerate() {
                 let (got, wanted) = (got.as_f64(), wanted.as_f64());
-                let allowed = if wanted.is_finite() { self.rounding * wanted.abs() + ROUNDING_OF_A_SUM * terms[at] } else { 0.0 };
+                let allowed =
+                    if wanted.is_finite() { self.rounding * wanted.abs() + ROUNDING_OF_A_SUM * terms[at] } else { 0.0 };
                 let is_right = got == wanted || (got - wanted).abs() <= allowed || (got.is_nan() && wanted.is_nan());
                 assert!(is_right, "{name}, {what}: element {at} is {got}, not {wanted}\n{plan}");
             }

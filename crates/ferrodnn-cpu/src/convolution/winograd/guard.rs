@@ -78,6 +78,8 @@ pub(super) struct Evidence<E: 'static> {
 struct Squares {
     /// Of each pixel of `dy` with the one of `x` that a tap pairs it with.
     by_tap: [f64; TAPS],
+    /// A further part that all taps have at least.
+    by_any_tap: f64,
     /// Of each pixel of `dy` with the largest one in its tile of `x`.
     mixed: f64,
 }
@@ -116,20 +118,23 @@ impl<E: Cell> Evidence<E> {
     pub unsafe fn add_box(&self, frame: Frame, x: &Tiles<E>, dy: &Tiles<E>, tiles: &[Range<usize>; 4]) {
         let counts = tiles.each_ref().map(Range::len);
         for tile in (0..counts.iter().product()).map(|number| unflatten(number, counts)) {
-            let squared = |magnitude: f32| f64::from(magnitude).powi(2);
             // SAFETY: the tile is one of the box, and the sums are the thread's.
             unsafe {
-                let dy = dy.magnitudes::<OUTPUTS>(frame, tile, 0).map(|row| row.map(squared));
+                let (dy, dy_unit) = squared(dy.magnitudes::<OUTPUTS>(frame, tile, 0));
+                let dy_total = f64::from(total(dy.map(total)));
                 for plane in 0..self.geometry.sweeps[1].taps {
                     let (x, sums) =
                         (x.magnitudes::<INPUTS>(frame, tile, plane), &mut *frame.at(&self.squares).add(plane));
-                    let greatest = x.as_flattened().iter().copied().fold(0.0, greater);
-                    sums.mixed += squared(greatest) * dy.as_flattened().iter().sum::<f64>();
-                    let x = x.map(|row| row.map(squared));
-                    for (tap, sum) in sums.by_tap.iter_mut().enumerate() {
-                        let column =
-                            |col: usize| (0..OUTPUTS).map(|row| dy[row][col] * x[row + tap / 3][col + tap % 3]).sum();
-                        *sum += std::array::from_fn::<f64, OUTPUTS, _>(column).iter().sum::<f64>();
+                    let (least, greatest) = (extreme(&x, |a, b| if a < b { a } else { b }), extreme(&x, greater));
+                    let unit = f64::from(greatest).powi(2) * dy_unit;
+                    sums.mixed += unit * dy_total;
+                    // In an even tile, the least pixel is estimate enough.
+                    if greatest <= SPREAD / 8.0 * least {
+                        sums.by_any_tap += f64::from(least).powi(2) * dy_unit * dy_total;
+                        continue;
+                    }
+                    for (sum, own) in sums.by_tap.iter_mut().zip(correlation(&squared(x).0, &dy)) {
+                        *sum += unit * f64::from(own);
                     }
                 }
             }
@@ -143,6 +148,42 @@ impl<E: Cell> Evidence<E> {
         let (sums, core, around) =
             unsafe { (*frame.at(&self.squares).add(plane), *greatest.at(0, channel), *greatest.at(1, channel)) };
         let spread = f64::from(SPREAD);
-        around.to_f64() <= spread * core.to_f64() && sums.by_tap.iter().all(|own| sums.mixed <= spread * spread * own)
+        around.to_f64() <= spread * core.to_f64()
+            && sums.by_tap.iter().all(|own| sums.mixed <= spread * spread * (own + sums.by_any_tap))
     }
+}
+
+#[inline]
+fn extreme<const SIDE: usize>(pixels: &Square<SIDE>, pick: impl Fn(f32, f32) -> f32) -> f32 {
+    let fours = pixels.as_flattened().as_chunks::<4>().0.iter().copied();
+    let [a, b, c, d] = fours.reduce(|x, y| std::array::from_fn(|lane| pick(x[lane], y[lane]))).unwrap_or_default();
+    pick(pick(a, c), pick(b, d))
+}
+
+/// The squares in units of the greatest, which keeps them in range, and that unit.
+#[inline]
+fn squared<const SIDE: usize>(mut pixels: Square<SIDE>) -> (Square<SIDE>, f64) {
+    let greatest = extreme(&pixels, greater);
+    let scale = greater(greatest, f32::MIN_POSITIVE).recip();
+    pixels.as_flattened_mut().iter_mut().for_each(|pixel| *pixel = (*pixel * scale).powi(2));
+    (pixels, f64::from(greatest).powi(2))
+}
+
+/// For each tap, the sum of the products of the pixels that it pairs.
+#[inline]
+fn correlation(x: &Square<INPUTS>, dy: &Square<OUTPUTS>) -> [f32; TAPS] {
+    let mut sums = [[[0.0; OUTPUTS]; 3]; 3];
+    for (row, dy) in dy.iter().enumerate() {
+        for (down, sums) in sums.iter_mut().enumerate() {
+            for (across, sum) in sums.iter_mut().enumerate() {
+                *sum = std::array::from_fn(|col| sum[col] + dy[col] * x[row + down][col + across]);
+            }
+        }
+    }
+    std::array::from_fn(|tap| total(sums[tap / 3][tap % 3]))
+}
+
+#[inline]
+fn total([a, b, c, d]: [f32; OUTPUTS]) -> f32 {
+    (a + c) + (b + d)
 }

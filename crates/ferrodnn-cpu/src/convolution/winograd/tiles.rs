@@ -174,24 +174,22 @@ impl<E: Cell> Tiles<E> {
                 for d in self.patch.planes_of(&tiles[1]) {
                     let plane = n * n_step + d * self.patch.planes().pitch;
                     let magnitudes = frame.tile(&self.magnitudes, self.pixel_steps[1][2]).from(0, plane / col_step);
+                    let (pixels, line) = (Tile::new(patch.wrapping_add(plane), col_step), magnitudes.pitch);
+                    // Lines that fill the patch's width are measured as one.
+                    let (runs, rows) = if width == line { (1, height * width) } else { (height, width) };
+                    for run in 0..runs {
+                        let (from, extent) = (pixels.from(run * line, 0), Extent { rows, cols: part.len() });
+                        // SAFETY: the pixels were just staged, and the magnitudes are laid out as they are.
+                        unsafe { self.kernels.raise_to_magnitudes(from, extent, Along::Rows, magnitudes.at(run, 0)) };
+                    }
                     for row in 0..height {
-                        let line = Line {
-                            pixels: Tile::new(patch.wrapping_add(plane + row * row_step), col_step),
+                        inspect(&Line {
+                            pixels: pixels.from(row * line, 0),
                             extent: Extent { rows: width, cols: part.len() },
                             row: OUTPUTS * tiles[2].start + row,
                             col: OUTPUTS * tiles[3].start,
                             channel: part.start - channels.start,
-                        };
-                        // SAFETY: the line was just staged, and the magnitudes are laid out as the patch's pixels.
-                        unsafe {
-                            self.kernels.raise_to_magnitudes(
-                                line.pixels,
-                                line.extent,
-                                Along::Rows,
-                                magnitudes.at(row, 0),
-                            )
-                        };
-                        inspect(&line);
+                        });
                     }
                     for h in 0..tiles[2].len() {
                         let start = patch.wrapping_add(plane + h * h_step);
