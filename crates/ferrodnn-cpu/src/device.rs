@@ -4,8 +4,8 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use ferrodnn_ir::{
-    CompileOptions, Contract, Control, Declined, Device, Executable, Failure, Form, Interrupt, KernelReport, Precision,
-    Primitive, Program, Workspace, fuse,
+    CompileOptions, Contraction, Control, Declined, Device, Executable, Failure, Form, Interrupt, KernelReport,
+    Precision, Primitive, Program, Workspace, fuse,
 };
 
 use crate::processor::Core;
@@ -77,11 +77,11 @@ impl Cpu {
         self.threads.count()
     }
 
-    fn plan(&self, primitive: &Primitive, options: &CompileOptions) -> Vec<Planned> {
-        let mut planner = Planner::new(self.isa, self.core, &self.threads, options);
+    fn plan(&self, primitive: &Primitive, options: &CompileOptions, variant: usize) -> Vec<Planned> {
+        let mut planner = Planner::new(self.isa, self.core, &self.threads, options, variant);
         let takes_doubles = match primitive {
             Primitive::Loop(kernel) => needs_doubles(&kernel.dims, &kernel.body),
-            Primitive::Contract(contract) => contract.accumulator() == Precision::Double,
+            Primitive::Contraction(contraction) => contraction.accumulator() == Precision::Double,
             Primitive::Window(window) => pooling::needs_doubles(window),
             Primitive::Attention(attention) => attention.precision == Precision::Double,
             Primitive::Opaque(_) => false,
@@ -98,11 +98,11 @@ impl Cpu {
 fn plan<E: Cell>(planner: &mut Planner, primitive: &Primitive) {
     match primitive {
         Primitive::Loop(kernel) => loops::plan::<E>(planner, kernel),
-        Primitive::Contract(contract) => match &contract.form {
-            Form::Matmul => product::plan_matmul::<E>(planner, contract),
-            Form::Convolution(geometry) => convolution::plan::<E>(planner, contract, geometry),
-            Form::Routed(routing) => product::plan_routed::<E>(planner, contract, routing),
-            Form::Segmented(starts) => product::plan_segmented::<E>(planner, contract, starts),
+        Primitive::Contraction(contraction) => match &contraction.form {
+            Form::Matmul => product::plan_matmul::<E>(planner, contraction),
+            Form::Convolution(geometry) => convolution::plan::<E>(planner, contraction, geometry),
+            Form::Routed(routing) => product::plan_routed::<E>(planner, contraction, routing),
+            Form::Segmented(starts) => product::plan_segmented::<E>(planner, contraction, starts),
         },
         Primitive::Window(window) => pooling::plan::<E>(planner, window),
         Primitive::Attention(kernel) => attention::plan::<E>(planner, kernel),
@@ -112,19 +112,19 @@ fn plan<E: Cell>(planner: &mut Planner, primitive: &Primitive) {
 
 /// Whether the result of a merge can be run, and is likely to be faster than its parts.
 fn accepts(primitive: &Primitive) -> bool {
-    let fits_its_sums = |contract: &Contract| {
+    let fits_its_sums = |contraction: &Contraction| {
         let mut prologues =
-            contract.factors().filter_map(|factor| Some((&factor.view.dims, factor.prologue.as_ref()?)));
-        contract.accumulator() == Precision::Double
-            || !(needs_doubles(&contract.dims, &contract.epilogue)
+            contraction.operands().filter_map(|factor| Some((&factor.view.dims, factor.prologue.as_ref()?)));
+        contraction.accumulator() == Precision::Double
+            || !(needs_doubles(&contraction.dims, &contraction.epilogue)
                 || prologues.any(|(dims, body)| needs_doubles(dims, body)))
     };
     match primitive {
         Primitive::Loop(kernel) => loops::accepts(kernel),
-        Primitive::Contract(contract) if contract.form == Form::Matmul => {
-            fits_its_sums(contract) && product::accepts(contract)
+        Primitive::Contraction(contraction) if contraction.form == Form::Matmul => {
+            fits_its_sums(contraction) && product::accepts(contraction)
         }
-        Primitive::Contract(contract) => fits_its_sums(contract) && convolution::accepts(contract),
+        Primitive::Contraction(contraction) => fits_its_sums(contraction) && convolution::accepts(contraction),
         _ => true,
     }
 }
@@ -132,7 +132,12 @@ fn accepts(primitive: &Primitive) -> bool {
 impl Device for Cpu {
     fn compile(&self, program: &Program, options: &CompileOptions) -> Result<Box<dyn Executable>, Declined> {
         let program = fuse(program, accepts);
-        let mut steps: Vec<_> = program.kernels().iter().map(|kernel| self.plan(&kernel.primitive, options)).collect();
+        let mut steps: Vec<_> = program
+            .kernels()
+            .iter()
+            .enumerate()
+            .map(|(at, kernel)| self.plan(&kernel.primitive, options, options.variants.of(at)))
+            .collect();
         let workspace = Workspace::new(&program, |at| match &program.kernels()[at].primitive {
             Primitive::Opaque(opaque) => opaque.scratch_size,
             _ => steps[at].iter().map(|planned| planned.resources.scratch_size()).max().unwrap_or(0),
@@ -183,27 +188,28 @@ impl Executable for Compiled {
     fn report(&self, kernel: usize) -> KernelReport {
         let steps = &self.steps[kernel];
         let Some(Planned { step, resources }) = steps.first() else {
-            return KernelReport { method: "its own code".into() };
+            return KernelReport { method: "its own code".into(), ..KernelReport::default() };
         };
         let phases = if steps.len() > 1 { format!("{} phases, the first by ", steps.len()) } else { String::new() };
         let threads = resources.team.size();
         let plural = if threads == 1 { "" } else { "s" };
-        KernelReport { method: format!("{phases}{}; {}, {threads} thread{plural}", step.method(), self.isa) }
+        let contracts = matches!(self.program.kernels()[kernel].primitive, Primitive::Contraction(_));
+        KernelReport {
+            method: format!("{phases}{}; {}, {threads} thread{plural}", step.method(), self.isa),
+            alternatives: if contracts { Planner::VARIANTS - 1 } else { 0 },
+            is_winograd: steps.iter().any(|planned| planned.step.is_winograd()),
+        }
     }
 
     fn workspace_size(&self) -> usize {
         self.workspace.size()
     }
 
-    fn variants(&self) -> usize {
-        let has_products =
-            self.program.kernels().iter().any(|kernel| matches!(kernel.primitive, Primitive::Contract(_)));
-        if has_products { Planner::VARIANTS } else { 1 }
-    }
-
     unsafe fn run(&self, addresses: &[*mut u8], workspace: *mut u8, control: Control) -> Result<(), Failure> {
-        let (memory, Control { stream, interrupt }) = (self.workspace.memory(addresses, workspace), control);
-        for (at, (kernel, steps)) in self.program.kernels().iter().zip(&self.steps).enumerate() {
+        let (memory, Control { stream, interrupt, .. }) = (self.workspace.memory(addresses, workspace), control);
+        for (at, (kernel, steps)) in
+            self.program.kernels().iter().zip(&self.steps).enumerate().filter(|&(at, _)| control.includes(at))
+        {
             let scratch = memory.scratch(at);
             // SAFETY: the caller vouches for the memory, and the workspace has room for the scratch of each step.
             unsafe {

@@ -19,6 +19,10 @@ pub(crate) trait Step: Send + Sync {
     /// The algorithm and its blocks, for people.
     fn method(&self) -> String;
 
+    fn is_winograd(&self) -> bool {
+        false
+    }
+
     /// Keeps what it can of the inputs that [`Planner::is_constant`]; the run holds no others.
     unsafe fn pack_constants(&mut self, _: &Run) {}
 
@@ -51,6 +55,7 @@ pub(crate) struct Planner<'a> {
     pub core: Core,
     /// The scratch of the step being planned.
     pub scratch: Layout,
+    variant: usize,
     threads: &'a Arc<dyn Threads>,
     team: Team,
     steps: Vec<Planned>,
@@ -63,11 +68,17 @@ impl<'a> Planner<'a> {
     const OTHER_FETCHING: usize = 3;
     pub const VARIANTS: usize = 4;
 
-    pub fn new(isa: Isa, core: Core, threads: &'a Arc<dyn Threads>, options: &'a CompileOptions<'a>) -> Self {
-        let cache = if options.variant == Self::SMALL_BLOCKS { core.cache / 2 } else { core.cache };
-        let core = Core { shares_buffers: core.shares_buffers != (options.variant == Self::OTHER_FETCHING), ..core };
+    pub fn new(
+        isa: Isa,
+        core: Core,
+        threads: &'a Arc<dyn Threads>,
+        options: &'a CompileOptions<'a>,
+        variant: usize,
+    ) -> Self {
+        let cache = if variant == Self::SMALL_BLOCKS { core.cache / 2 } else { core.cache };
+        let core = Core { shares_buffers: core.shares_buffers != (variant == Self::OTHER_FETCHING), ..core };
         let team = Team::new(threads, 0.0);
-        Self { isa, options, cache, core, scratch: Layout::default(), threads, team, steps: Vec::new() }
+        Self { isa, options, variant, cache, core, scratch: Layout::default(), threads, team, steps: Vec::new() }
     }
 
     /// Gives the step being planned as many threads as this many cycles of work keep busy, and says how many.
@@ -98,7 +109,7 @@ impl<'a> Planner<'a> {
 
     /// A choice that rests on an estimate. One variant makes each such choice the other way, for tuning to try.
     pub fn prefers(&self, seems_faster: bool) -> bool {
-        seems_faster != (self.options.variant == Self::CONTRARY)
+        seems_faster != (self.variant == Self::CONTRARY)
     }
 
     /// The bytes of scratch that a step may spend on going faster.

@@ -38,7 +38,12 @@ fn main() -> Result<()> {
 }
 
 fn sweep(gpu: &Gpu, program: &Program, domains: &HashMap<usize, Domain>, ranks: usize) -> Result<()> {
-    let compile = |variant| gpu.compile(program, &CompileOptions { variant, ..CompileOptions::default() });
+    let compile = |variant| {
+        gpu.compile(
+            program,
+            &CompileOptions { variants: ferrodnn_ir::Variants::All(variant), ..CompileOptions::default() },
+        )
+    };
     let executables: Vec<_> = std::thread::scope(|scope| {
         let threads: Vec<_> = (0..ranks).map(|rank| scope.spawn(move || compile(rank))).collect();
         threads.into_iter().map(|thread| thread.join().expect("planning does not panic")).collect()

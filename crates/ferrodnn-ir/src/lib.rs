@@ -33,7 +33,7 @@ mod body;
 mod data;
 mod device;
 mod fuse;
-mod integer_contract;
+mod integer_contraction;
 mod interpret;
 mod primitive;
 mod program;
@@ -42,14 +42,14 @@ mod view;
 pub use body::{Binary, Body, Expr, Kind, Op, Precision, Reduction, Space, Store, Term, Type, Unary, ValueId, uniform};
 pub use data::{DataType, MiniFloat, Scalar, Specials};
 pub use device::{
-    CompileOptions, Control, Declined, Device, Executable, Failure, Interrupt, KernelReport, Memory, Stream, Workspace,
-    in_place_pairs,
+    CompileOptions, Control, Declined, Device, Executable, Failure, Interrupt, KernelReport, Memory, Stream, Variants,
+    Workspace, in_place_pairs,
 };
 pub use fuse::fuse;
 pub use interpret::Interpreter;
 pub use primitive::{
-    Attention, AttentionPass, Band, Contract, Convolution, Direction, Dropout, Factor, Form, Loop, Number, Opaque,
-    OpaqueCall, Pass, Placement, Pooling, Primitive, Product, Routing, Sequence, Slide, Window,
+    Attention, AttentionPass, Band, Contraction, Convolution, Direction, Dropout, Form, Loop, Number, Opaque,
+    OpaqueCall, Operand, OperandPair, Pass, Placement, Pooling, Primitive, Routing, Sequence, Slide, Window,
 };
 pub use program::{Buffer, BufferId, Kernel, Program, Role};
 pub use view::{View, dense_strides, for_each_index, packed_strides};

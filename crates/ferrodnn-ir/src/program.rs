@@ -1,6 +1,6 @@
 //! Buffers, and the kernels that read and write them.
 
-use crate::{Contract, DataType, Factor, Form, Precision, Primitive, Product, Scalar, Space, View};
+use crate::{Contraction, DataType, Form, Operand, OperandPair, Precision, Primitive, Scalar, Space, View};
 
 /// Names a buffer of a [`Program`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -158,18 +158,18 @@ impl Program {
     }
 
     /// Appends `output = a × b`, in the sense that `form` gives. For integers it is exact, and wraps at 64 bits.
-    pub fn push_contract(&mut self, form: Form, a: &View, b: &View, output: &View) {
+    pub fn push_contraction(&mut self, form: Form, a: &View, b: &View, output: &View) {
         if a.data_type.is_float() || b.data_type.is_float() {
-            self.push_float_contract(form, [a, b], output, self.precision([a, b, output]));
+            self.push_float_contraction(form, [a, b], output, self.precision([a, b, output]));
         } else {
-            crate::integer_contract::push(self, &form, [a, b], output);
+            crate::integer_contraction::push(self, &form, [a, b], output);
         }
     }
 
-    /// The same with sums in floats, whatever the factors.
-    pub(crate) fn push_float_contract(&mut self, form: Form, [a, b]: [&View; 2], output: &View, sums: Precision) {
-        let product = Product { a: Factor::stored(a), b: Factor::stored(b) };
-        self.push(Primitive::Contract(Contract::new(form, product, output, sums)));
+    /// The same with sums in floats, whatever the operands.
+    pub(crate) fn push_float_contraction(&mut self, form: Form, [a, b]: [&View; 2], output: &View, sums: Precision) {
+        let product = OperandPair { a: Operand::stored(a), b: Operand::stored(b) };
+        self.push(Primitive::Contraction(Contraction::new(form, product, output, sums)));
     }
 
     /// Appends a matrix product. On a batch axis, a smaller operand repeats each of its matrices consecutively.
@@ -194,7 +194,7 @@ impl Program {
             *split = view.with_axes(axes);
         }
         let [a, b, c] = &views;
-        self.push_contract(Form::Matmul, a, b, c);
+        self.push_contraction(Form::Matmul, a, b, c);
     }
 
     /// Appends `to = from`, with broadcasting and conversion.

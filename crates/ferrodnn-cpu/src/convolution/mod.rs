@@ -10,7 +10,7 @@ mod phases;
 mod together;
 mod winograd;
 
-use ferrodnn_ir::{Body, Contract, Convolution, Direction, Loop, Op, Product, Scalar, Store, View};
+use ferrodnn_ir::{Body, Contraction, Convolution, Direction, Loop, Op, OperandPair, Scalar, Store, View};
 
 pub(crate) use self::geometry::as_image;
 use self::geometry::{Geometry, split_channels};
@@ -36,33 +36,33 @@ struct FilterGradient {
 }
 
 /// An epilogue is moved to other axes by moving its views, which only loads and stores have.
-pub(crate) fn accepts(contract: &Contract) -> bool {
-    contract.products.len() == 1
-        && contract.factors().all(|factor| factor.prologue.is_none())
-        && !contract.epilogue.ops.iter().any(|op| matches!(op, Op::Index(_) | Op::LoadBlock(..)))
+pub(crate) fn accepts(contraction: &Contraction) -> bool {
+    contraction.pairs.len() == 1
+        && contraction.operands().all(|factor| factor.prologue.is_none())
+        && !contraction.epilogue.ops.iter().any(|op| matches!(op, Op::Index(_) | Op::LoadBlock(..)))
 }
 
-pub(crate) fn plan<E: Cell>(planner: &mut Planner, contract: &Contract, convolution: &Convolution) {
-    let Product { a, b } = &contract.products[0];
+pub(crate) fn plan<E: Cell>(planner: &mut Planner, contraction: &Contraction, convolution: &Convolution) {
+    let OperandPair { a, b } = &contraction.pairs[0];
     let (a, b, groups) = (&a.view, &b.view, convolution.groups);
-    let [x, w, y] = convolution.direction.as_xwy(&a.dims, &b.dims, &contract.dims);
+    let [x, w, y] = convolution.direction.as_xwy(&a.dims, &b.dims, &contraction.dims);
     let geometry = Geometry::new(convolution, x, w, y);
     let as_output = |view: &View| split_channels(&as_image(view), groups);
     let as_filter = |view: &View| geometry::as_filter(view, groups);
     let x = as_image(a);
     match convolution.direction {
         Direction::Fprop => {
-            let epilogue = moved(&contract.epilogue, as_output);
+            let epilogue = moved(&contraction.epilogue, as_output);
             plan_phases::<E>(planner, &[Forward { geometry, x, filter: as_filter(b), epilogue }]);
         }
         Direction::Wgrad => {
-            FilterGradient { geometry, x, dy: as_image(b), epilogue: moved(&contract.epilogue, as_filter) }
+            FilterGradient { geometry, x, dy: as_image(b), epilogue: moved(&contraction.epilogue, as_filter) }
                 .plan::<E>(planner);
         }
         Direction::Dgrad => {
             let mut forwards = Vec::new();
             for phase in phases::of(&geometry) {
-                let epilogue = moved(&contract.epilogue, |view| phase.pixels_of(&as_output(view)));
+                let epilogue = moved(&contraction.epilogue, |view| phase.pixels_of(&as_output(view)));
                 match phase.convolution(&as_filter(b)) {
                     Some((geometry, filter)) => forwards.push(Forward { geometry, x: x.clone(), filter, epilogue }),
                     None => crate::loops::plan::<E>(planner, &of_zeros(epilogue)),
@@ -112,7 +112,7 @@ fn moved(body: &Body, new: impl Fn(&View) -> View) -> Body {
 /// An epilogue, at pixels that no term reaches.
 fn of_zeros(mut body: Body) -> Loop {
     for op in &mut body.ops {
-        if let Op::Product(accumulator, _) = *op {
+        if let Op::Accumulator(accumulator, _) = *op {
             *op = Op::Constant(accumulator, Scalar::Float(0.0));
         }
     }

@@ -13,7 +13,7 @@ mod right;
 mod routed;
 mod thin;
 
-use ferrodnn_ir::{Contract, Factor, Product, View};
+use ferrodnn_ir::{Contraction, Operand, OperandPair, View};
 
 pub(crate) use blocking::{Blocking, Line, Problem};
 pub(crate) use left::{Left, Staged};
@@ -30,29 +30,30 @@ use crate::surface::{Axes, Formula};
 /// The most products that one epilogue reads.
 const MOST_PRODUCTS: usize = 4;
 
-pub(crate) fn accepts(contract: &Contract) -> bool {
-    contract.products.len() <= MOST_PRODUCTS
+pub(crate) fn accepts(contraction: &Contraction) -> bool {
+    contraction.pairs.len() <= MOST_PRODUCTS
 }
 
-pub(crate) fn plan_matmul<E: Cell>(planner: &mut Planner, contract: &Contract) {
-    let formulas = |pick: fn(&Product) -> &Factor| contract.products.iter().map(pick).map(Formula::of_factor).collect();
-    matrices(contract, formulas(|product| &product.a), formulas(|product| &product.b)).plan::<E>(planner);
+pub(crate) fn plan_matmul<E: Cell>(planner: &mut Planner, contraction: &Contraction) {
+    let formulas =
+        |pick: fn(&OperandPair) -> &Operand| contraction.pairs.iter().map(pick).map(Formula::of_factor).collect();
+    matrices(contraction, formulas(|product| &product.a), formulas(|product| &product.b)).plan::<E>(planner);
 }
 
 /// A batch of products over all the rows, of which each takes only its own segment.
-pub(crate) fn plan_segmented<E: Cell>(planner: &mut Planner, contract: &Contract, starts: &View) {
-    let Product { a, b } = &contract.products[0];
+pub(crate) fn plan_segmented<E: Cell>(planner: &mut Planner, contraction: &Contraction, starts: &View) {
+    let OperandPair { a, b } = &contraction.pairs[0];
     let batched =
-        |view: &View| vec![Formula::of(&view.with_axes([(contract.dims[0], 0)].into_iter().chain(view.axes())))];
-    matrices(contract, batched(&a.view.permuted(&[1, 0])), batched(&b.view)).plan_segments::<E>(planner, starts);
+        |view: &View| vec![Formula::of(&view.with_axes([(contraction.dims[0], 0)].into_iter().chain(view.axes())))];
+    matrices(contraction, batched(&a.view.permuted(&[1, 0])), batched(&b.view)).plan_segments::<E>(planner, starts);
 }
 
-fn matrices(contract: &Contract, a: Vec<Formula>, b: Vec<Formula>) -> Matrices<'_> {
-    let batch_rank = contract.dims.len() - 2;
+fn matrices(contraction: &Contraction, a: Vec<Formula>, b: Vec<Formula>) -> Matrices<'_> {
+    let batch_rank = contraction.dims.len() - 2;
     let axes = Axes::new(0..batch_rank, [batch_rank], [batch_rank + 1]);
     Matrices {
         left: Side { formulas: a, axes: axes.clone() },
         right: Side { formulas: b, axes: axes.transposed() },
-        epilogue: Epilogue { dims: &contract.dims, body: &contract.epilogue, axes },
+        epilogue: Epilogue { dims: &contraction.dims, body: &contraction.epilogue, axes },
     }
 }

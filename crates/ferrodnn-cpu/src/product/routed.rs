@@ -2,7 +2,7 @@
 //!
 //! A job has some columns of every row. Rows that are routed to one place are then written in order, by one thread.
 
-use ferrodnn_ir::{Contract, Product, Routing};
+use ferrodnn_ir::{Contraction, OperandPair, Routing};
 
 use super::{Blocking, Right};
 use crate::cuts::{Cuts, chunks};
@@ -31,9 +31,9 @@ struct Routed<E: 'static> {
     sums: Region<E>,
 }
 
-pub(crate) fn plan<E: Cell>(planner: &mut Planner, contract: &Contract, routing: &Routing) {
-    let Product { a, b } = &contract.products[0];
-    let ([experts, depth, cols], rows) = ([0, 1, 2].map(|axis| b.view.dims[axis]), contract.dims[0]);
+pub(crate) fn plan<E: Cell>(planner: &mut Planner, contraction: &Contraction, routing: &Routing) {
+    let OperandPair { a, b } = &contraction.pairs[0];
+    let ([experts, depth, cols], rows) = ([0, 1, 2].map(|axis| b.view.dims[axis]), contraction.dims[0]);
     let multiplier = Multiplier::<E>::new(planner.isa);
     let panel = multiplier.width().min(cols.next_multiple_of(multiplier.kernels.lanes()));
     let threads = planner.hire((rows + experts) as f64 * (depth * cols) as f64 / 32.0);
@@ -61,7 +61,7 @@ pub(crate) fn plan<E: Cell>(planner: &mut Planner, contract: &Contract, routing:
         multiplier,
         blocking,
         experts: Right::new(planner, &Formula::of(&b.view), &Axes::new([0], [1], [2]), &blocking),
-        writer: Surface::epilogue(planner, &contract.dims, &contract.epilogue, &matrix, Pace::Arithmetic),
+        writer: Surface::epilogue(planner, &contraction.dims, &contraction.epilogue, &matrix, Pace::Arithmetic),
         routes: planner.scratch.local(ROWS),
         gathered: planner.scratch.local(if reader.is_direct() { 0 } else { ROWS * depth.size }),
         starts: planner.scratch.local(ROWS),

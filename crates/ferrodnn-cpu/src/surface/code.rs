@@ -190,7 +190,7 @@ impl<E: Cell> Code<E> {
             }
             Op::Index(ref weights) => leaf(Source::Index(weights.clone()), shape),
             // The outputs need none of these that is not given.
-            Op::Product(..) | Op::Reduce(..) => leaf(Source::Constant(E::default()), shape),
+            Op::Accumulator(..) | Op::Reduce(..) => leaf(Source::Constant(E::default()), shape),
             Op::Unary(function, x) => arithmetic(Function::Unary(function, body.kind(x)), [x; 3]),
             Op::Binary(function, x, y) => arithmetic(Function::Binary(function, body.kind(x)), [x, y, y]),
             Op::MulAdd(x, y, z) => arithmetic(Function::MulAdd, [x, y, z]),

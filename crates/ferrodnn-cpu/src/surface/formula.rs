@@ -1,6 +1,6 @@
 //! Tensors that are read as floats, whether they are stored or computed.
 
-use ferrodnn_ir::{Body, DataType, Factor, Kind, Op, Type, View};
+use ferrodnn_ir::{Body, DataType, Kind, Op, Operand, Type, View};
 
 use super::Output;
 
@@ -20,7 +20,7 @@ impl Formula {
         Self::computing(&view.dims, Body { ops: vec![Op::Load(view.broadcast(&view.dims))], ..Body::default() }, 0)
     }
 
-    pub fn of_factor(factor: &Factor) -> Self {
+    pub fn of_factor(factor: &Operand) -> Self {
         match &factor.prologue {
             Some(body) => Self::computing(&factor.view.dims, body.clone(), body.stores[0].value),
             None => Self::of(&factor.view),

@@ -150,10 +150,10 @@ impl<E: Cell> Surface<E> {
         reader
     }
 
-    /// The surface that makes a body's stores, with each [`Op::Product`] from the port of that number.
+    /// The surface that makes a body's stores, with each [`Op::Accumulator`] from the port of that number.
     pub fn epilogue(planner: &mut Planner, dims: &[usize], body: &Body, axes: &Axes, pace: Pace) -> Self {
         let given = body.ops.iter().enumerate().filter_map(|(value, op)| match *op {
-            Op::Product(_, port) => Some(Given { value, port, shape: Shape::FULL }),
+            Op::Accumulator(_, port) => Some(Given { value, port, shape: Shape::FULL }),
             _ => None,
         });
         let outputs = body.stores.iter().cloned().map(Output::Store).collect();
@@ -162,7 +162,7 @@ impl<E: Cell> Surface<E> {
 
     /// The surface whose [`write`](Self::write) stores floats in a view.
     pub fn writer(planner: &mut Planner, view: &View, axes: &Axes) -> Self {
-        let mut body = Body { ops: vec![Op::Product(Type::of(E::TYPE), 0)], ..Body::default() };
+        let mut body = Body { ops: vec![Op::Accumulator(Type::of(E::TYPE), 0)], ..Body::default() };
         body.store(view.clone(), 0);
         Self::epilogue(planner, &view.dims, &body, axes, Pace::Arithmetic)
     }

@@ -154,10 +154,10 @@ impl Case {
         let mut methods = Vec::new();
         for isa in Isa::available() {
             let (threads, cache) = (self.pick(&[1, 2, 3, 7]), self.pick(&[16 << 10, 64 << 10, 1 << 20]));
-            let variant = self.pick(&[0, 0, 3, 3, 1, 2]);
+            let variants = ferrodnn_ir::Variants::All(self.pick(&[0, 0, 3, 3, 1, 2]));
             let (has_constants, workspace_limit) = (self.one_in(4), self.one_in(8).then_some(100_000));
             let constants = self.inputs.iter().filter(|_| has_constants).map(|(&id, bytes)| (id, &bytes[..])).collect();
-            let options = CompileOptions { constants, workspace_limit, variant, ..CompileOptions::default() };
+            let options = CompileOptions { constants, workspace_limit, variants, ..CompileOptions::default() };
             let executable = Cpu::new(isa, threads).with_cache(cache).compile(&self.program, &options).unwrap();
             let reports: Vec<_> =
                 (0..executable.program().kernels().len()).map(|at| executable.report(at).method).collect();

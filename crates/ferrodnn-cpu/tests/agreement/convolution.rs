@@ -22,7 +22,7 @@ fn convolve(case: &mut Case, [n, groups, channels, features]: [usize; 4], axes: 
         flipped: case.one_in(3),
     });
     let (a, b) = (case.input(a), case.input(b));
-    case.with_epilogue(result, 1, |program, sums| program.push_contract(form, &a, &b, sums));
+    case.with_epilogue(result, 1, |program, sums| program.push_contraction(form, &a, &b, sums));
 }
 
 fn any_axes(case: &mut Case, pixels: usize) -> Vec<(usize, usize, Slide, usize)> {

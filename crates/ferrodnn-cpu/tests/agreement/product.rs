@@ -88,7 +88,7 @@ fn routed_rows() {
             top_k,
         };
         let (a, b, output) = (case.input(&[tokens, k]), case.input(&[experts, k, n]), case.output(&[rows, n]));
-        case.program.push_contract(Form::Routed(Box::new(routing)), &a, &b, &output);
+        case.program.push_contraction(Form::Routed(Box::new(routing)), &a, &b, &output);
     });
 }
 
@@ -98,6 +98,6 @@ fn segments() {
         let ([tokens, n, k], experts) = ([600, 150, 100].map(|most| side(case, most)), case.size(1..=5));
         let starts = case.integers(&[experts], -1..=tokens as i64 + 1);
         let (a, b, output) = (case.input(&[tokens, k]), case.input(&[tokens, n]), case.output(&[experts, k, n]));
-        case.program.push_contract(Form::Segmented(starts), &a, &b, &output);
+        case.program.push_contraction(Form::Segmented(starts), &a, &b, &output);
     });
 }

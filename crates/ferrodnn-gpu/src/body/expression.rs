@@ -56,7 +56,7 @@ impl Vectorized<'_> {
                 let terms = (0..weights.len()).map(|axis| format!(" + at[{axis}] * {field}[{axis}]"));
                 format!("i * {field}[{}]{}", self.axis, terms.collect::<String>())
             }
-            Op::Product(_, number) => format!("products[{number}][i]"),
+            Op::Accumulator(_, number) => format!("products[{number}][i]"),
             Op::Unary(function, x) => format!("{}(v{x})", unary(function, kind, exact)),
             Op::Binary(function, x, y) => binary(function, self.body.kind(x), exact, x, y),
             Op::Select(condition, x, y) => format!("v{condition} ? v{x} : v{y}"),

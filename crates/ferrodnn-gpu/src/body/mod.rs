@@ -182,7 +182,7 @@ impl<'a> Vectorized<'a> {
         let varies = body.propagate(|op, varies| match op {
             Op::Reduce(..) => !self.is_along_rows,
             Op::LoadBlock(view, block) => view.strides[self.axis] != 0 && block[self.axis] == 1,
-            Op::Product(..) => true,
+            Op::Accumulator(..) => true,
             _ => op.strides().map_or_else(|| op.operands().any(|x| varies[x]), |strides| strides[self.axis] != 0),
         });
 

@@ -36,7 +36,7 @@ impl Map {
 
     /// A map that stores each product in its view, as it is.
     pub fn storing(views: &[View], precision: Precision) -> Self {
-        let ops = (0..views.len()).map(|number| Op::Product(precision.into(), number)).collect();
+        let ops = (0..views.len()).map(|number| Op::Accumulator(precision.into(), number)).collect();
         let store =
             |(value, view): (usize, &View)| Store { view: view.broadcast(&view.dims), value, across_rows: false };
         let stores = views.iter().enumerate().map(store).collect();

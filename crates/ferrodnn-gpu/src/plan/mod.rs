@@ -60,7 +60,7 @@ impl Plan {
             Planner { target, preferences, buffers: Buffers::new(program), is_frugal: false, step: Step::default() };
         let program = fuse(program, |primitive| match primitive {
             Primitive::Loop(kernel) => loops::accepts(&planner, kernel),
-            Primitive::Contract(contract) => product::accepts(&planner, contract),
+            Primitive::Contraction(contraction) => product::accepts(&planner, contraction),
             _ => true,
         });
         let steps = program.kernels().iter().map(|kernel| {
@@ -115,7 +115,7 @@ impl Planner {
         self.is_frugal = is_frugal;
         match primitive {
             Primitive::Loop(kernel) => loops::plan(self, kernel),
-            Primitive::Contract(contract) => product::plan(self, contract),
+            Primitive::Contraction(contraction) => product::plan(self, contraction),
             Primitive::Window(window) => window::plan(self, window),
             Primitive::Attention(attention) => attention::plan(self, attention),
             Primitive::Opaque(opaque) => {

@@ -87,15 +87,15 @@ impl ferrodnn_ir::Executable for Executable {
     }
 
     fn report(&self, kernel: usize) -> KernelReport {
-        KernelReport { method: self.plan.steps[kernel].method() }
+        KernelReport {
+            method: self.plan.steps[kernel].method(),
+            alternatives: self.plan.variants() - 1,
+            is_winograd: false,
+        }
     }
 
     fn workspace_size(&self) -> usize {
         self.workspace.size()
-    }
-
-    fn variants(&self) -> usize {
-        self.plan.variants()
     }
 
     fn save(&self) -> Vec<u8> {

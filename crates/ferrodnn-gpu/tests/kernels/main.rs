@@ -33,7 +33,7 @@ fn check_random(draw: fn(u64) -> Case) {
         let capability = [usize::MAX, usize::MAX, 80, usize::MAX, usize::MAX, 0][seed as usize % 6];
         let frugal = (seed % 11 == 10).then_some(0);
         let options = ferrodnn_ir::CompileOptions {
-            variant: seed as usize % 5 * 3,
+            variants: ferrodnn_ir::Variants::All(seed as usize % 5 * 3),
             workspace_limit: frugal,
             ..Default::default()
         };
@@ -47,7 +47,11 @@ fn tf32_is_as_exact_as_half_whose_mantissa_it_shares() {
     let Some(gpu) = gpu() else { return };
     let products = (0..60).flat_map(|seed| [cases::matmul, cases::convolution, cases::experts].map(|draw| draw(seed)));
     check::in_parallel(products.filter(|case| case.name.ends_with("in float")).enumerate(), |(number, case)| {
-        let options = ferrodnn_ir::CompileOptions { allow_tf32: true, variant: number % 5, ..Default::default() };
+        let options = ferrodnn_ir::CompileOptions {
+            allow_tf32: true,
+            variants: ferrodnn_ir::Variants::All(number % 5),
+            ..Default::default()
+        };
         let tolerance = check::tolerance([ferrodnn_ir::DataType::Half]);
         check::against_interpreter(&gpu, &Case { tolerance, ..case }, &options)
     });
@@ -58,8 +62,11 @@ fn unordered_sums_keep_the_gradients_of_attention() {
     let Some(gpu) = gpu() else { return };
     let cases = (0..200).map(cases::attention).filter(|case| has_unordered_sum(case, true));
     check::in_parallel(cases.enumerate(), |(number, case)| {
-        let options =
-            ferrodnn_ir::CompileOptions { allow_unordered_sums: true, variant: number % 4, ..Default::default() };
+        let options = ferrodnn_ir::CompileOptions {
+            allow_unordered_sums: true,
+            variants: ferrodnn_ir::Variants::All(number % 4),
+            ..Default::default()
+        };
         check::against_interpreter(&gpu, &case, &options)
     });
 }

@@ -15,7 +15,7 @@ fn convolution(direction: Direction, data_type: DataType, [batch, size, channels
     let [a, b] = [a, b].map(|dims| program.input("a factor", data_type, &dims, &strides(&dims)));
     let result = program.output("the result", data_type, &result, &strides(&result));
     let slides = vec![Slide { stride: 1, dilation: 1, padding: 1 }; 2];
-    program.push_contract(
+    program.push_contraction(
         Form::Convolution(Convolution { direction, slides, groups, flipped: false }),
         &a,
         &b,

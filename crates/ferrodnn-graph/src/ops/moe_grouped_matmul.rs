@@ -108,7 +108,7 @@ impl Operation for MoeGroupedMatmul {
         };
         let [token, output] = [self.token, self.output].map(|id| node.view(id).permuted(&[1, 2]));
         let weight = node.view(self.weight);
-        node.program.push_contract(Form::Routed(Box::new(routing)), &token, &weight, &output);
+        node.program.push_contraction(Form::Routed(Box::new(routing)), &token, &weight, &output);
         Ok(())
     }
 

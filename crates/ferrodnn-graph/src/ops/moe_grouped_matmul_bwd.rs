@@ -58,7 +58,7 @@ impl Operation for MoeGroupedMatmulBwd {
     fn lower(&self, node: &mut Lowering) -> Result<()> {
         let [token, doutput] = [self.token, self.doutput].map(|id| node.view(id).permuted(&[1, 2]));
         let (starts, dweight) = (along(node.view(self.first_token_offset), 0), node.view(self.dweight));
-        node.program.push_contract(Form::Segmented(starts), &token, &doutput, &dweight);
+        node.program.push_contraction(Form::Segmented(starts), &token, &doutput, &dweight);
         Ok(())
     }
 

@@ -27,8 +27,8 @@ pub enum Op {
     LoadBlock(View, Vec<usize>),
     /// The integer `Σ index[axis] × weights[axis]`.
     Index(Vec<usize>),
-    /// In an epilogue, this point's element of the contract's product with this number, in the accumulator's type.
-    Product(Type, usize),
+    /// In an epilogue, this point's element of the contraction's product with this number, in the accumulator's type.
+    Accumulator(Type, usize),
     /// A function of one value.
     Unary(Unary, ValueId),
     /// A function of two values of one type.
@@ -55,7 +55,7 @@ impl Op {
     /// The values that it reads.
     pub fn operands(&self) -> impl Iterator<Item = ValueId> + use<> {
         let (values, count) = match *self {
-            Self::Constant(..) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Product(..) => {
+            Self::Constant(..) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Accumulator(..) => {
                 ([0; 3], 0)
             }
             Self::Unary(_, x)
@@ -73,7 +73,7 @@ impl Op {
     /// The same operation on other values.
     pub fn renumbered(&self, new: impl Fn(ValueId) -> ValueId) -> Self {
         match *self {
-            Self::Constant(..) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Product(..) => {
+            Self::Constant(..) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Accumulator(..) => {
                 self.clone()
             }
             Self::Unary(function, x) => Self::Unary(function, new(x)),
@@ -133,7 +133,7 @@ impl Body {
         loop {
             value = match self.ops[value] {
                 Op::Load(ref view) | Op::LoadBlock(ref view, _) => return Type::of(view.data_type),
-                Op::Constant(own, _) | Op::Product(own, _) | Op::Cast(own, _) => return own,
+                Op::Constant(own, _) | Op::Accumulator(own, _) | Op::Cast(own, _) => return own,
                 Op::Round(data_type, _) => return Type::of(data_type),
                 Op::Index(_) | Op::Wrap(..) => return Type::I64,
                 Op::Uniform(..) => return Type::F32,
@@ -205,7 +205,7 @@ impl Body {
     pub fn varies(&self, along: impl Fn(usize) -> bool) -> Vec<bool> {
         self.propagate(|op, varies| match op.strides() {
             Some(strides) => strides.iter().enumerate().any(|(axis, &stride)| stride != 0 && along(axis)),
-            None => matches!(op, Op::Product(..)) || op.operands().any(|x| varies[x]),
+            None => matches!(op, Op::Accumulator(..)) || op.operands().any(|x| varies[x]),
         })
     }
 

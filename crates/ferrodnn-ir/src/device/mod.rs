@@ -23,6 +23,15 @@ pub struct Control<'a> {
     pub stream: Stream,
     /// What the host's threads ask between jobs.
     pub interrupt: Interrupt<'a>,
+    /// The one kernel to run, for timing it after a whole run. Its results may be anything.
+    pub only: Option<usize>,
+}
+
+impl Control<'_> {
+    /// Whether the kernel with this number is to run.
+    pub fn includes(self, kernel: usize) -> bool {
+        self.only.is_none_or(|only| only == kernel)
+    }
 }
 
 /// Whether the caller wants a run to stop. Any thread may ask, and once the answer is yes it must stay so.
@@ -64,15 +73,40 @@ pub struct CompileOptions<'a> {
     pub workspace_limit: Option<usize>,
     /// Whether convolutions must keep to the direct algorithm, and its rounding errors.
     pub forbid_winograd: bool,
-    /// Whether products of `f32` may round their factors to TF32.
+    /// Whether products of `f32` may round their operands to TF32.
     pub allow_tf32: bool,
     /// Whether sums may be added up in an order that varies between runs.
     pub allow_unordered_sums: bool,
-    /// Which algorithm and tiles each kernel takes, counted from the one that is expected to be best. A kernel with
-    /// fewer choices takes its best.
-    pub variant: usize,
+    /// Which algorithm and tiles each kernel takes.
+    pub variants: Variants,
     /// What [`Executable::save`] gave for this program, if anything. A device ignores what does not suit it.
     pub saved: &'a [u8],
+}
+
+/// Each kernel's choice among its algorithms and tiles, counted from the one that is expected to be best.
+/// A kernel with fewer choices takes its best.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Variants {
+    /// The same for every kernel.
+    All(usize),
+    /// By kernel of the fused program, which is the same for all variants.
+    Each(Vec<usize>),
+}
+
+impl Variants {
+    /// The variant of the kernel with this number.
+    pub fn of(&self, kernel: usize) -> usize {
+        match self {
+            Self::All(variant) => *variant,
+            Self::Each(variants) => variants.get(kernel).copied().unwrap_or(0),
+        }
+    }
+}
+
+impl Default for Variants {
+    fn default() -> Self {
+        Self::All(0)
+    }
 }
 
 /// A compiled program.
@@ -85,11 +119,6 @@ pub trait Executable: Send + Sync {
 
     /// The bytes of workspace that [`run`](Self::run) needs, at any alignment.
     fn workspace_size(&self) -> usize;
-
-    /// How many values of [`CompileOptions::variant`] are worth timing.
-    fn variants(&self) -> usize {
-        1
-    }
 
     /// Whatever lets the device compile this program again without a compiler.
     fn save(&self) -> Vec<u8> {
@@ -112,6 +141,10 @@ pub trait Executable: Send + Sync {
 pub struct KernelReport {
     /// The algorithm and its tiles, for people.
     pub method: String,
+    /// How many [`Variants`] after the first are worth timing.
+    pub alternatives: usize,
+    /// Whether it uses Winograd's algorithm.
+    pub is_winograd: bool,
 }
 
 /// Why a device cannot run a program: the node, the rule and the remedy.

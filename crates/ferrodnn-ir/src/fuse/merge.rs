@@ -1,7 +1,7 @@
 //! Joins two kernels into one, where the result is still a primitive.
 
 use super::align::Alignment;
-use crate::{Body, BufferId, Contract, Form, Loop, Op, Primitive, Reduction, Store, ValueId, View};
+use crate::{Body, BufferId, Contraction, Form, Loop, Op, Primitive, Reduction, Store, ValueId, View};
 
 /// The most operations that are computed again for every point that reads their result, to save a kernel.
 const MOST_REPEATED_OPS: usize = 12;
@@ -9,18 +9,18 @@ const MOST_REPEATED_OPS: usize = 12;
 /// One kernel that does the work of `first` and then `second`. It stores only the buffers that are `wanted` elsewhere.
 pub(super) fn merge(first: &Primitive, second: &Primitive, wanted: impl Fn(BufferId) -> bool) -> Option<Primitive> {
     let is_fusible = |primitive: &Primitive| match primitive {
-        Primitive::Contract(contract) => matches!(contract.form, Form::Matmul | Form::Convolution(_)),
+        Primitive::Contraction(contraction) => matches!(contraction.form, Form::Matmul | Form::Convolution(_)),
         _ => matches!(primitive, Primitive::Loop(_)),
     };
     if !is_fusible(first) || !is_fusible(second) {
         return None;
     }
     let (first_body, second_body) = (first.body()?.1, second.body()?.1);
-    if let Primitive::Contract(contract) = second
-        && contract.factor_reads().any(|view| store_to(first_body, view.buffer).is_some())
+    if let Primitive::Contraction(contraction) = second
+        && contraction.operand_reads().any(|view| store_to(first_body, view.buffer).is_some())
     {
         let Primitive::Loop(map) = first else { return None };
-        return with_prologue(map, contract, wanted).map(Primitive::Contract);
+        return with_prologue(map, contraction, wanted).map(Primitive::Contraction);
     }
 
     let both_loops = matches!((first, second), (Primitive::Loop(_), Primitive::Loop(_)));
@@ -45,24 +45,26 @@ pub(super) fn merge(first: &Primitive, second: &Primitive, wanted: impl Fn(Buffe
         return (first_side.is_full() || is_cheap_to_repeat(a)).then_some(Primitive::Loop(merged));
     }
 
-    let (mut contract, side) = match (first, second) {
-        (Primitive::Contract(contract), Primitive::Loop(map)) if !map.reduces() => (contract.clone(), first_side),
-        (Primitive::Loop(map), Primitive::Contract(contract)) if !map.reduces() => {
-            (first_side.is_full() || is_cheap_to_repeat(map)).then(|| (contract.clone(), second_side))?
+    let (mut contraction, side) = match (first, second) {
+        (Primitive::Contraction(contraction), Primitive::Loop(map)) if !map.reduces() => {
+            (contraction.clone(), first_side)
         }
-        (Primitive::Contract(a), Primitive::Contract(b)) if are_alike(a, b) && first_view == second_view => {
+        (Primitive::Loop(map), Primitive::Contraction(contraction)) if !map.reduces() => {
+            (first_side.is_full() || is_cheap_to_repeat(map)).then(|| (contraction.clone(), second_side))?
+        }
+        (Primitive::Contraction(a), Primitive::Contraction(b)) if are_alike(a, b) && first_view == second_view => {
             for op in &mut second_body.ops {
-                if let Op::Product(_, number) = op {
-                    *number += a.products.len();
+                if let Op::Accumulator(_, number) = op {
+                    *number += a.pairs.len();
                 }
             }
-            (Contract { products: [&a.products[..], &b.products].concat(), ..a.clone() }, first_side)
+            (Contraction { pairs: [&a.pairs[..], &b.pairs].concat(), ..a.clone() }, first_side)
         }
         _ => return None,
     };
     let epilogue = side.reclaim(&chain(first_body, &second_body, wanted)?)?;
-    contract.epilogue = Loop::new(&contract.dims, &vec![false; contract.dims.len()], epilogue)?.body;
-    Some(Primitive::Contract(contract))
+    contraction.epilogue = Loop::new(&contraction.dims, &vec![false; contraction.dims.len()], epilogue)?.body;
+    Some(Primitive::Contraction(contraction))
 }
 
 fn store_to(body: &Body, buffer: BufferId) -> Option<&Store> {
@@ -85,8 +87,8 @@ fn is_cheap_to_repeat(kernel: &Loop) -> bool {
     !kernel.reduces() && kernel.body.ops.len() <= MOST_REPEATED_OPS
 }
 
-fn are_alike(a: &Contract, b: &Contract) -> bool {
-    let same_dims = a.factors().zip(b.factors()).all(|(a, b)| a.view.dims == b.view.dims);
+fn are_alike(a: &Contraction, b: &Contraction) -> bool {
+    let same_dims = a.operands().zip(b.operands()).all(|(a, b)| a.view.dims == b.view.dims);
     a.form == b.form && a.dims == b.dims && a.accumulator() == b.accumulator() && same_dims
 }
 
@@ -120,20 +122,21 @@ fn summed_across_rows(mut body: Body) -> Option<Body> {
     (is_plain && body.stores.iter().all(|store| store.view.data_type.is_float())).then_some(body)
 }
 
-/// The contract with a map as the prologue of the factor that is its only reader.
-fn with_prologue(map: &Loop, contract: &Contract, wanted: impl Fn(BufferId) -> bool) -> Option<Contract> {
+/// The contraction with a map as the prologue of the operand that is its only reader.
+fn with_prologue(map: &Loop, contraction: &Contraction, wanted: impl Fn(BufferId) -> bool) -> Option<Contraction> {
     let [store] = &map.body.stores[..] else { return None };
     let buffer = store.view.buffer;
-    let readers = contract.factor_reads().chain(contract.epilogue.loads()).filter(|view| view.buffer == buffer).count();
-    if map.reduces() || wanted(buffer) || readers != 1 || map.body.precision() > contract.accumulator() {
+    let readers =
+        contraction.operand_reads().chain(contraction.epilogue.loads()).filter(|view| view.buffer == buffer).count();
+    if map.reduces() || wanted(buffer) || readers != 1 || map.body.precision() > contraction.accumulator() {
         return None;
     }
-    let mut contract = contract.clone();
-    let factors = contract.products.iter_mut().flat_map(|product| [&mut product.a, &mut product.b]);
-    let factor = factors.into_iter().find(|factor| factor.prologue.is_none() && factor.view.buffer == buffer)?;
-    let Alignment { dims, sides: [map_side, factor_side] } = Alignment::new(&store.view, &factor.view)?;
-    let mut prologue = factor_side.reclaim(&map_side.share(&map.body, &dims)?)?;
+    let mut contraction = contraction.clone();
+    let operands = contraction.pairs.iter_mut().flat_map(|pair| [&mut pair.a, &mut pair.b]);
+    let operand = operands.into_iter().find(|operand| operand.prologue.is_none() && operand.view.buffer == buffer)?;
+    let Alignment { dims, sides: [map_side, operand_side] } = Alignment::new(&store.view, &operand.view)?;
+    let mut prologue = operand_side.reclaim(&map_side.share(&map.body, &dims)?)?;
     prologue.stores[0].value = prologue.forward(store);
-    factor.prologue = Some(prologue);
-    Some(contract)
+    operand.prologue = Some(prologue);
+    Some(contraction)
 }

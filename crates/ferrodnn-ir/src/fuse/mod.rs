@@ -38,10 +38,10 @@ fn simplify(primitive: &mut Primitive) {
             *kernel = kernel.simplified();
             &mut kernel.body
         }
-        Primitive::Contract(contract) => {
-            let factors = contract.products.iter_mut().flat_map(|product| [&mut product.a, &mut product.b]);
-            factors.filter_map(|factor| factor.prologue.as_mut()).for_each(Body::drop_rounding_of_loads);
-            &mut contract.epilogue
+        Primitive::Contraction(contraction) => {
+            let operands = contraction.pairs.iter_mut().flat_map(|pair| [&mut pair.a, &mut pair.b]);
+            operands.filter_map(|operand| operand.prologue.as_mut()).for_each(Body::drop_rounding_of_loads);
+            &mut contraction.epilogue
         }
         _ => return,
     };

@@ -17,7 +17,7 @@ pub(super) fn evaluate(body: &Body, index: &[usize], products: &[f64], cells: &C
             Op::Index(ref weights) => {
                 Scalar::Int(index.iter().zip(weights).map(|(i, weight)| (i * weight) as i64).sum())
             }
-            Op::Product(_, number) => Scalar::Float(products[number]),
+            Op::Accumulator(_, number) => Scalar::Float(products[number]),
             Op::Unary(function, x) => function.apply(values[x]),
             Op::Binary(function, x, y) => function.apply(values[x], values[y]),
             Op::Select(condition, x, y) => values[if values[condition].is_true() { x } else { y }],

@@ -1,7 +1,7 @@
 //! The plainest way to run a program: one element at a time, with floats in `f64`.
 
 mod attention;
-mod contract;
+mod contraction;
 mod loops;
 mod window;
 
@@ -36,7 +36,7 @@ impl Executable for Interpreted {
     }
 
     fn report(&self, _: usize) -> KernelReport {
-        KernelReport { method: "interpreted in f64".into() }
+        KernelReport { method: "interpreted in f64".into(), ..KernelReport::default() }
     }
 
     fn workspace_size(&self) -> usize {
@@ -50,10 +50,10 @@ impl Executable for Interpreted {
         }
         let memory = self.workspace.memory(addresses, workspace);
         let cells = Cells { program: &self.program, memory, interrupt: control.interrupt };
-        for (at, kernel) in self.program.kernels().iter().enumerate() {
+        for (at, kernel) in self.program.kernels().iter().enumerate().filter(|&(at, _)| control.includes(at)) {
             match &kernel.primitive {
                 Primitive::Loop(kernel) => loops::run(kernel, &cells),
-                Primitive::Contract(contract) => contract::run(contract, &cells),
+                Primitive::Contraction(contraction) => contraction::run(contraction, &cells),
                 Primitive::Window(window) => window::run(window, &cells),
                 Primitive::Attention(attention) => attention::run(attention, &cells),
                 // SAFETY: the caller vouches for the memory, and the workspace has room for the kernel's scratch.
@@ -75,7 +75,7 @@ fn working_bytes(primitive: &Primitive) -> usize {
             let reductions = kernel.passes().iter().map(|pass| pass.reductions.len()).max().unwrap_or(0);
             return kernel.row_len().saturating_mul(reductions * size_of::<Scalar>());
         }
-        Primitive::Contract(_) => elements(primitive.reads()).saturating_add(elements(primitive.writes())),
+        Primitive::Contraction(_) => elements(primitive.reads()).saturating_add(elements(primitive.writes())),
         Primitive::Window(_) | Primitive::Attention(_) => elements(primitive.writes()),
         Primitive::Opaque(_) => 0,
     };

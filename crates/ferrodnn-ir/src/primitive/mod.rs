@@ -1,13 +1,13 @@
 //! The few kinds of kernel that a device implements.
 
 mod attention;
-mod contract;
+mod contraction;
 mod loops;
 mod opaque;
 mod window;
 
 pub use attention::{Attention, AttentionPass, Band, Dropout, Number, Placement, Sequence};
-pub use contract::{Contract, Convolution, Direction, Factor, Form, Product, Routing};
+pub use contraction::{Contraction, Convolution, Direction, Form, Operand, OperandPair, Routing};
 pub use loops::{Loop, Pass};
 pub use opaque::{Opaque, OpaqueCall};
 pub use window::{Pooling, Slide, Window};
@@ -20,7 +20,7 @@ pub enum Primitive {
     /// Maps and reductions.
     Loop(Loop),
     /// Convolutions and matrix products, with an epilogue.
-    Contract(Contract),
+    Contraction(Contraction),
     /// Pooling.
     Window(Window),
     /// Scaled dot-product attention.
@@ -35,7 +35,7 @@ impl Primitive {
         match self {
             Self::Loop(kernel) if kernel.reduces() => "reduce",
             Self::Loop(_) => "map",
-            Self::Contract(contract) => contract.form.title(),
+            Self::Contraction(contraction) => contraction.form.title(),
             Self::Window(window) if window.backward => "pooling backward",
             Self::Window(_) => "pooling",
             Self::Attention(attention) => match attention.pass {
@@ -46,11 +46,11 @@ impl Primitive {
         }
     }
 
-    /// The space and the scalar code of a loop or of a contract's epilogue.
+    /// The space and the scalar code of a loop or of a contraction's epilogue.
     pub fn body(&self) -> Option<(&[usize], &Body)> {
         match self {
             Self::Loop(kernel) => Some((&kernel.dims, &kernel.body)),
-            Self::Contract(contract) => Some((&contract.dims, &contract.epilogue)),
+            Self::Contraction(contraction) => Some((&contraction.dims, &contraction.epilogue)),
             _ => None,
         }
     }
@@ -59,7 +59,7 @@ impl Primitive {
     pub fn reads(&self) -> Vec<&View> {
         match self {
             Self::Loop(kernel) => kernel.body.loads().collect(),
-            Self::Contract(contract) => contract.factor_reads().chain(contract.epilogue.loads()).collect(),
+            Self::Contraction(contraction) => contraction.operand_reads().chain(contraction.epilogue.loads()).collect(),
             Self::Window(window) => {
                 [&window.input].into_iter().chain(window.index.iter().filter(|_| window.backward)).collect()
             }
@@ -71,7 +71,7 @@ impl Primitive {
     /// The views that it writes.
     pub fn writes(&self) -> Vec<&View> {
         match self {
-            Self::Loop(Loop { body, .. }) | Self::Contract(Contract { epilogue: body, .. }) => {
+            Self::Loop(Loop { body, .. }) | Self::Contraction(Contraction { epilogue: body, .. }) => {
                 body.stores.iter().map(|store| &store.view).collect()
             }
             Self::Window(window) => {
@@ -85,7 +85,7 @@ impl Primitive {
     /// The floating-point operations in its products, by the direct algorithm.
     pub fn flops(&self) -> f64 {
         match self {
-            Self::Contract(contract) => contract.flops(),
+            Self::Contraction(contraction) => contraction.flops(),
             Self::Attention(attention) => attention.flops(),
             _ => 0.0,
         }

@@ -296,6 +296,10 @@ impl<E: Cell> Winograd<E> {
 }
 
 impl<E: Cell> Step for Winograd<E> {
+    fn is_winograd(&self) -> bool {
+        true
+    }
+
     fn method(&self) -> String {
         format!(
             "Winograd F(4×4, 3×3) in {}, boxes of {} tiles, filter transformed {}",

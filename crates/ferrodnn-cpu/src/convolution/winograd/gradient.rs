@@ -213,6 +213,10 @@ impl<E: Cell> Winograd<E> {
 }
 
 impl<E: Cell> Step for Winograd<E> {
+    fn is_winograd(&self) -> bool {
+        true
+    }
+
     fn method(&self) -> String {
         let (channels, features, tiles, splits) =
             (self.channels.size, self.features.size, self.boxes.size, self.splits.count());

@@ -1,6 +1,6 @@
 //! A mixture of experts, as matrix products on a copy of its rows in which every segment starts a tile.
 
-use ferrodnn_ir::{Contract, DataType, View};
+use ferrodnn_ir::{Contraction, DataType, View};
 
 use super::matmul::{Product, layouts};
 use super::{MMA_ROWS, MOST_SIZE, takes};
@@ -13,29 +13,34 @@ use crate::target::WARP;
 /// The columns that `product/pack_segments.cu` moves at once.
 const RUN: usize = 8;
 
-pub(in crate::plan) fn applies(planner: &Planner, contract: &Contract) -> bool {
+pub(in crate::plan) fn applies(planner: &Planner, contraction: &Contraction) -> bool {
     let is_small = |dims: &[usize]| dims.iter().all(|&size| size < MOST_SIZE / 256);
-    takes(planner, element(planner, contract))
+    takes(planner, element(planner, contraction))
         && !planner.is_frugal
-        && is_small(&contract.dims)
-        && contract.factor_reads().all(|view| is_small(&view.dims))
+        && is_small(&contraction.dims)
+        && contraction.operand_reads().all(|view| is_small(&view.dims))
 }
 
-fn element(planner: &Planner, contract: &Contract) -> DataType {
-    planner.target.product_type(contract.factors().map(|factor| factor.view.data_type), contract.accumulator())
+fn element(planner: &Planner, contraction: &Contraction) -> DataType {
+    planner.target.product_type(contraction.operands().map(|factor| factor.view.data_type), contraction.accumulator())
 }
 
 /// `packing` is a kernel with the routing's fields.
-pub(in crate::plan) fn plan_routed(planner: &mut Planner, contract: &Contract, segments: usize, mut packing: Kernel) {
-    let (a, b, rows) = (&contract.products[0].a.view, &contract.products[0].b.view, contract.dims[0]);
+pub(in crate::plan) fn plan_routed(
+    planner: &mut Planner,
+    contraction: &Contraction,
+    segments: usize,
+    mut packing: Kernel,
+) {
+    let (a, b, rows) = (&contraction.pairs[0].a.view, &contraction.pairs[0].b.view, contraction.dims[0]);
     let unit = if rows / segments > MMA_ROWS { 2 * MMA_ROWS } else { MMA_ROWS };
     let tiles = rows / unit + segments;
     let [table, tile_experts] = [tiles * unit, tiles].map(|len| planner.buffers.scratch(DataType::Int32, &[len], &[1]));
     packing.constant("ROUTED", true).field("table", &table).field("tile_experts", &tile_experts);
-    let a = pack(planner, packing, a, element(planner, contract), [rows, unit, tiles]);
+    let a = pack(planner, packing, a, element(planner, contraction), [rows, unit, tiles]);
 
     let epilogue =
-        Map { dims: contract.dims.clone(), body: contract.epilogue.clone() }.arranged(&[None, Some(0), Some(1)]);
+        Map { dims: contraction.dims.clone(), body: contraction.epilogue.clone() }.arranged(&[None, Some(0), Some(1)]);
     let matmul = Matmul { a, b: vec![b.clone()], epilogue };
     let mut product = Product::new(planner, &matmul, layouts(planner, &matmul));
     product.scatters_rows();
@@ -46,16 +51,16 @@ pub(in crate::plan) fn plan_routed(planner: &mut Planner, contract: &Contract, s
     product.launch(planner, schedule, kernel, "");
 }
 
-pub(in crate::plan) fn plan_segmented(planner: &mut Planner, contract: &Contract, mut packing: Kernel) {
-    let (ferrodnn_ir::Product { a, b }, segments) = (&contract.products[0], contract.dims[0]);
-    let (rows, element) = (a.view.dims[0], element(planner, contract));
+pub(in crate::plan) fn plan_segmented(planner: &mut Planner, contraction: &Contraction, mut packing: Kernel) {
+    let (ferrodnn_ir::OperandPair { a, b }, segments) = (&contraction.pairs[0], contraction.dims[0]);
+    let (rows, element) = (a.view.dims[0], element(planner, contraction));
     let table = planner.buffers.scratch(DataType::Int32, &[segments + 1], &[1]);
     packing.constant("ROUTED", false).field("table", &table).field("tokens", rows);
     let [a, b] = [a, b].map(|factor| {
         pack(planner, packing.clone(), &factor.view, element, [rows, MMA_ROWS, rows / MMA_ROWS + segments])
     });
 
-    let epilogue = Map { dims: contract.dims.clone(), body: contract.epilogue.clone() };
+    let epilogue = Map { dims: contraction.dims.clone(), body: contraction.epilogue.clone() };
     let matmul = Matmul { a: a.permuted(&[0, 2, 1]), b: vec![b], epilogue };
     let mut product = Product::new(planner, &matmul, layouts(planner, &matmul));
     product.sizes[2] = rows.div_ceil(segments);

@@ -1,6 +1,6 @@
 //! Matrix products on the FP8 tensor cores, with the factors' scales applied to partial sums.
 
-use ferrodnn_ir::{Binary, Body, Contract, DataType, Factor, Op, Scalar, Store, Type, View};
+use ferrodnn_ir::{Binary, Body, Contraction, DataType, Op, Operand, Scalar, Store, Type, View};
 
 use super::matmul::{Product, suits};
 use super::tiling::Schedule;
@@ -21,15 +21,19 @@ pub(in crate::plan) struct Fp8Matmul {
 }
 
 impl Fp8Matmul {
-    /// The contract, if it has that form. Its results must be too narrow to show what a stage's sums lose.
-    pub fn of(planner: &Planner, contract: &Contract) -> Option<Self> {
-        let [product] = &contract.products[..] else { return None };
-        let rank = contract.dims.len();
+    /// The contraction, if it has that form. Its results must be too narrow to show what a stage's sums lose.
+    pub fn of(planner: &Planner, contraction: &Contraction) -> Option<Self> {
+        let [product] = &contraction.pairs[..] else { return None };
+        let rank = contraction.dims.len();
         let ((a, a_scale), (b, b_scale)) = (separate(&product.a, rank - 1)?, separate(&product.b, rank - 2)?);
-        let matmul =
-            Matmul { a, b: vec![b], epilogue: Map { dims: contract.dims.clone(), body: contract.epilogue.clone() } };
+        let matmul = Matmul {
+            a,
+            b: vec![b],
+            epilogue: Map { dims: contraction.dims.clone(), body: contraction.epilogue.clone() },
+        };
         let is_narrow = |store: &Store| store.view.data_type.is_float() && store.view.data_type.bits() <= 16;
-        let applies = suits(planner, &matmul) && !planner.is_frugal && contract.epilogue.stores.iter().all(is_narrow);
+        let applies =
+            suits(planner, &matmul) && !planner.is_frugal && contraction.epilogue.stores.iter().all(is_narrow);
         applies.then_some(Self { matmul, scales: [a_scale, b_scale] })
     }
 
@@ -64,7 +68,7 @@ impl Fp8Matmul {
 }
 
 /// A factor's elements, and the code for their scale.
-fn separate(factor: &Factor, depth_axis: usize) -> Option<(View, Body)> {
+fn separate(factor: &Operand, depth_axis: usize) -> Option<(View, Body)> {
     let is_fp8 = |view: &View| matches!(view.data_type, DataType::Fp8E4M3 | DataType::Fp8E5M2);
     let Some(body) = &factor.prologue else {
         let stores = vec![Store { view: factor.view.clone(), value: 0, across_rows: false }];

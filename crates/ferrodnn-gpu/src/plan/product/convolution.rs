@@ -1,6 +1,6 @@
 //! Convolutions in their three directions.
 
-use ferrodnn_ir::{Contract, DataType, Direction, Factor, Slide, View};
+use ferrodnn_ir::{Contraction, DataType, Direction, Operand, Slide, View};
 
 use super::digits::{A, B, Digits, OUTPUT, Part};
 use super::{depthwise, epilogue_of, portable, reshape};
@@ -25,16 +25,16 @@ pub(in crate::plan) struct Convolution {
 }
 
 impl Convolution {
-    pub fn of(contract: &Contract, geometry: &ferrodnn_ir::Convolution) -> Self {
+    pub fn of(contraction: &Contraction, geometry: &ferrodnn_ir::Convolution) -> Self {
         let ferrodnn_ir::Convolution { direction, mut slides, groups, flipped } = geometry.clone();
-        let (a, b) = (contract.products[0].a.view.clone(), contract.products[0].b.view.clone());
-        let [_, w, y] = direction.as_xwy(&a.dims, &b.dims, &contract.dims);
+        let (a, b) = (contraction.pairs[0].a.view.clone(), contraction.pairs[0].b.view.clone());
+        let [_, w, y] = direction.as_xwy(&a.dims, &b.dims, &contraction.dims);
         // A step that is never taken may be any size.
         for (axis, slide) in slides.iter_mut().enumerate() {
             slide.stride = if y[2 + axis] == 1 { 1 } else { slide.stride };
             slide.dilation = if w[2 + axis] == 1 { 1 } else { slide.dilation };
         }
-        Self { direction, slides, groups, flipped, bundle: 1, a, b, epilogue: epilogue_of(contract) }
+        Self { direction, slides, groups, flipped, bundle: 1, a, b, epilogue: epilogue_of(contraction) }
     }
 
     /// The dims of `x`, `w` and `y`.
@@ -79,7 +79,7 @@ impl Convolution {
             Direction::Dgrad => ([self.a.clone(), self.b.clone()], self.dgrad_digits()),
             Direction::Wgrad => ([self.b.clone(), self.a.clone()], self.wgrad_digits()),
         };
-        portable::Product::new(factors.each_ref().map(Factor::stored), digits, &self.epilogue).plan(planner);
+        portable::Product::new(factors.each_ref().map(Operand::stored), digits, &self.epilogue).plan(planner);
     }
 
     /// Each spatial axis with its slide, the innermost first.

@@ -67,7 +67,7 @@ pub(super) fn plan_on_sums(planner: &mut Planner, epilogue: &Map, terms: &[View]
     let reduced: Vec<_> = (0..dims.len()).map(|axis| axis + 1 == dims.len() && dims[axis] > 1).collect();
     let widened = epilogue.body.reindexed(&dims, |strides| Some(strides.to_vec()), |_| None);
     let body = widened.expect("an epilogue has no block scales").rewritten(|body, op| {
-        let Op::Product(_, number) = op else { return body.push(op) };
+        let Op::Accumulator(_, number) = op else { return body.push(op) };
         let term = body.push(Op::Load(terms[number].broadcast(&dims)));
         if reduced.contains(&true) { body.push(Op::Reduce(Reduction::Sum, term)) } else { term }
     });

@@ -1,6 +1,6 @@
 //! Batched matrix products.
 
-use ferrodnn_ir::{Contract, DataType, Factor, View};
+use ferrodnn_ir::{Contraction, DataType, Operand, View};
 
 use super::digits::{Digits, Part};
 use super::{epilogue_of, portable};
@@ -17,10 +17,10 @@ pub(in crate::plan) struct Matmul {
 }
 
 impl Matmul {
-    /// The contract's products, which share their left factor.
-    pub fn of(contract: &Contract) -> Self {
-        let b = contract.products.iter().map(|product| product.b.view.clone()).collect();
-        Self { a: contract.products[0].a.view.clone(), b, epilogue: epilogue_of(contract) }.simplified()
+    /// The contraction's products, which share their left factor.
+    pub fn of(contraction: &Contraction) -> Self {
+        let b = contraction.pairs.iter().map(|product| product.b.view.clone()).collect();
+        Self { a: contraction.pairs[0].a.view.clone(), b, epilogue: epilogue_of(contraction) }.simplified()
     }
 
     pub fn batch_rank(&self) -> usize {
@@ -69,7 +69,7 @@ impl Matmul {
         if hopper::matmul::applies(planner, self) {
             return hopper::matmul::plan(planner, self);
         }
-        let factors = [&self.a, &self.b[0]].map(Factor::stored);
+        let factors = [&self.a, &self.b[0]].map(Operand::stored);
         let product = portable::Product::new(factors, digits(&self.a.dims, &self.epilogue.dims), &self.epilogue);
         portable::Product { twin: self.b.get(1).cloned(), ..product }.plan(planner);
     }

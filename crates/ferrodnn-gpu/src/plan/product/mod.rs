@@ -12,7 +12,7 @@ mod routed;
 
 pub(super) use convolution::{CHANNEL, Convolution};
 pub(super) use epilogue::{Lines, Splits, Staged};
-use ferrodnn_ir::{Contract, Form, Op, View};
+use ferrodnn_ir::{Contraction, Form, Op, View};
 pub(super) use matmul::Matmul;
 
 use super::{Planner, hopper};
@@ -20,10 +20,10 @@ use crate::body::Map;
 
 /// Block scales stay out of epilogues, whose axes are cut and joined freely. So do floats wider than the sums, for which a
 /// tile leaves no registers.
-pub(super) fn accepts(planner: &Planner, contract: &Contract) -> bool {
-    let has_prologue = contract.factors().any(|factor| factor.prologue.is_some());
-    let is_matmul = contract.form == Form::Matmul;
-    let factors_suit = match &contract.products[..] {
+pub(super) fn accepts(planner: &Planner, contraction: &Contraction) -> bool {
+    let has_prologue = contraction.operands().any(|factor| factor.prologue.is_some());
+    let is_matmul = contraction.form == Form::Matmul;
+    let factors_suit = match &contraction.pairs[..] {
         [product] => !has_prologue || (is_matmul && quantized::accepts(product)),
         [first, second] if is_matmul && !has_prologue && first.a == second.a => {
             let [first, second] = [first, second].map(|product| &product.b.view);
@@ -33,23 +33,23 @@ pub(super) fn accepts(planner: &Planner, contract: &Contract) -> bool {
         _ => false,
     };
     factors_suit
-        && contract.epilogue.precision() == contract.accumulator()
-        && !contract.epilogue.ops.iter().any(|op| matches!(op, Op::LoadBlock(..)))
+        && contraction.epilogue.precision() == contraction.accumulator()
+        && !contraction.epilogue.ops.iter().any(|op| matches!(op, Op::LoadBlock(..)))
 }
 
-pub(super) fn plan(planner: &mut Planner, contract: &Contract) {
-    match &contract.form {
-        Form::Matmul => match hopper::fp8::Fp8Matmul::of(planner, contract) {
+pub(super) fn plan(planner: &mut Planner, contraction: &Contraction) {
+    match &contraction.form {
+        Form::Matmul => match hopper::fp8::Fp8Matmul::of(planner, contraction) {
             Some(fp8) => fp8.plan(planner),
-            None if quantized::applies(contract) => quantized::plan(planner, contract),
-            None => Matmul::of(contract).plan(planner),
+            None if quantized::applies(contraction) => quantized::plan(planner, contraction),
+            None => Matmul::of(contraction).plan(planner),
         },
-        Form::Convolution(geometry) => Convolution::of(contract, geometry).plan(planner),
-        Form::Routed(routing) => routed::plan_routed(planner, contract, routing),
-        Form::Segmented(starts) => routed::plan_segmented(planner, contract, starts),
+        Form::Convolution(geometry) => Convolution::of(contraction, geometry).plan(planner),
+        Form::Routed(routing) => routed::plan_routed(planner, contraction, routing),
+        Form::Segmented(starts) => routed::plan_segmented(planner, contraction, starts),
     }
 }
 
-fn epilogue_of(contract: &Contract) -> Map {
-    Map { dims: contract.dims.clone(), body: contract.epilogue.clone() }
+fn epilogue_of(contraction: &Contraction) -> Map {
+    Map { dims: contraction.dims.clone(), body: contraction.epilogue.clone() }
 }

@@ -1,6 +1,6 @@
 //! The tiled product that takes any type and layout, on any card.
 
-use ferrodnn_ir::{DataType, Factor, View};
+use ferrodnn_ir::{DataType, Operand, View};
 
 use super::digits::{A, B, Digits, OUTPUT, Part};
 use super::{Lines, Splits, Staged, quantized};
@@ -24,7 +24,7 @@ pub(super) enum Jobs {
 }
 
 pub(super) struct Product<'a> {
-    pub factors: [Factor; 2],
+    pub factors: [Operand; 2],
     /// A second right factor, laid out like the first.
     pub twin: Option<View>,
     pub digits: Digits,
@@ -59,7 +59,7 @@ struct Reading {
 }
 
 impl<'a> Product<'a> {
-    pub fn new(factors: [Factor; 2], digits: Digits, epilogue: &'a Map) -> Self {
+    pub fn new(factors: [Operand; 2], digits: Digits, epilogue: &'a Map) -> Self {
         Self { factors, twin: None, digits, epilogue, jobs: Jobs::Dense, kernel: Kernel::new("product/portable") }
     }
 
@@ -196,7 +196,7 @@ impl<'a> Product<'a> {
     }
 }
 
-fn define_factor(planner: &Planner, kernel: &mut Kernel, name: &str, factor: &Factor, reading: Reading) {
+fn define_factor(planner: &Planner, kernel: &mut Kernel, name: &str, factor: &Operand, reading: Reading) {
     let (field, prologue) = (name.to_lowercase(), format!("Prologue{name}"));
     kernel.constant(&format!("{name}_RUN"), reading.run).constant(&format!("{name}_ACROSS"), reading.across);
     match &factor.prologue {

@@ -1,6 +1,8 @@
 //! Matrix products whose factors are dequantized on the way in.
 
-use ferrodnn_ir::{Binary, Body, Contract, DataType, Factor, Loop, MiniFloat, Op, Product, View, dense_strides};
+use ferrodnn_ir::{
+    Binary, Body, Contraction, DataType, Loop, MiniFloat, Op, Operand, OperandPair, View, dense_strides,
+};
 
 use super::{Matmul, epilogue_of, matmul, portable};
 use crate::plan::{Planner, hopper, loops};
@@ -9,13 +11,13 @@ use crate::plan::{Planner, hopper, loops};
 const FEW_LINES: usize = 64;
 
 /// A prologue is taken if it widens a tensor of at most 8 bits.
-pub(super) fn accepts(product: &Product) -> bool {
+pub(super) fn accepts(product: &OperandPair) -> bool {
     let widens = |body: &Body| elements(body).is_some() && !body.ops.iter().any(|op| matches!(op, Op::Index(_)));
     [&product.a, &product.b].iter().all(|factor| factor.prologue.as_ref().is_none_or(widens))
 }
 
-pub(super) fn applies(contract: &Contract) -> bool {
-    contract.factors().any(|factor| factor.prologue.is_some())
+pub(super) fn applies(contraction: &Contraction) -> bool {
+    contraction.operands().any(|factor| factor.prologue.is_some())
 }
 
 /// The narrow tensor that a prologue reads an element of at each point of a matrix.
@@ -27,15 +29,16 @@ pub(super) fn elements(body: &Body) -> Option<&View> {
     })
 }
 
-pub(super) fn plan(planner: &mut Planner, contract: &Contract) {
-    let (Product { a, b }, epilogue) = (&contract.products[0], epilogue_of(contract));
+pub(super) fn plan(planner: &mut Planner, contraction: &Contraction) {
+    let (OperandPair { a, b }, epilogue) = (&contraction.pairs[0], epilogue_of(contraction));
     let mut factors = [a, b].map(narrowed);
-    let [rows, columns] = [2, 1].map(|from_end| contract.dims[contract.dims.len() - from_end]);
+    let [rows, columns] = [2, 1].map(|from_end| contraction.dims[contraction.dims.len() - from_end]);
     let element =
         planner.target.product_type(factors.iter().map(|factor| factor.view.data_type), epilogue.body.precision());
-    let is_used_once = |(factor, lines): (&Factor, usize)| factor.prologue.is_some() && lines <= FEW_LINES;
+    let is_used_once = |(factor, lines): (&Operand, usize)| factor.prologue.is_some() && lines <= FEW_LINES;
     if planner.is_frugal || !hopper::takes(planner, element) || factors.iter().zip([columns, rows]).any(is_used_once) {
-        return portable::Product::new(factors, matmul::digits(&a.view.dims, &contract.dims), &epilogue).plan(planner);
+        return portable::Product::new(factors, matmul::digits(&a.view.dims, &contraction.dims), &epilogue)
+            .plan(planner);
     }
     factors.iter_mut().for_each(|factor| materialize(planner, factor, element));
     let [a, b] = factors.map(|factor| factor.view);
@@ -43,7 +46,7 @@ pub(super) fn plan(planner: &mut Planner, contract: &Contract) {
 }
 
 /// The factor in bf16, if that holds every product of an element and its scale exactly.
-fn narrowed(factor: &Factor) -> Factor {
+fn narrowed(factor: &Operand) -> Operand {
     let is_exact = |body: &Body| {
         let digits = body.propagate(|op, digits: &[usize]| match *op {
             Op::Load(ref view) | Op::LoadBlock(ref view, _) => significant_bits(view.data_type),
@@ -66,7 +69,7 @@ fn significant_bits(data_type: DataType) -> usize {
 }
 
 /// Runs the prologue into scratch, once for each distinct matrix.
-fn materialize(planner: &mut Planner, factor: &mut Factor, element: DataType) {
+fn materialize(planner: &mut Planner, factor: &mut Operand, element: DataType) {
     let Some(body) = factor.prologue.take() else { return };
     let (full, nesting) =
         (factor.view.dims.clone(), elements(&body).expect("the prologue was accepted").strides.clone());

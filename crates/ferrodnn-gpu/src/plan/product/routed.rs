@@ -1,6 +1,6 @@
 //! The products of a mixture of experts, each in one launch over all the experts.
 
-use ferrodnn_ir::{Contract, Routing, Space, View};
+use ferrodnn_ir::{Contraction, Routing, Space, View};
 
 use super::digits::{Digits, Part};
 use super::epilogue_of;
@@ -9,14 +9,14 @@ use crate::kernel::Kernel;
 use crate::plan::hopper::experts;
 use crate::plan::{Planner, loops};
 
-pub(super) fn plan_routed(planner: &mut Planner, contract: &Contract, routing: &Routing) {
-    let (ferrodnn_ir::Product { a, b }, epilogue) = (&contract.products[0], epilogue_of(contract));
+pub(super) fn plan_routed(planner: &mut Planner, contraction: &Contraction, routing: &Routing) {
+    let (ferrodnn_ir::OperandPair { a, b }, epilogue) = (&contraction.pairs[0], epilogue_of(contraction));
     // Rows that nothing reaches are zero.
     let space = Space::new(&epilogue.dims);
     space.store(epilogue.output(), 0.0);
     loops::plan_space(planner, space, epilogue.body.precision());
 
-    let (mut kernel, segments) = (reader_of(planner, contract, &routing.starts), routing.starts.dims[0]);
+    let (mut kernel, segments) = (reader_of(planner, contraction, &routing.starts), routing.starts.dims[0]);
     kernel.field("experts", b.view.dims[0]).field("tokens", a.view.dims[0]);
     if let Some(sources) = &routing.source {
         kernel.field("sources", sources).field("source_count", sources.dims[0]);
@@ -25,8 +25,8 @@ pub(super) fn plan_routed(planner: &mut Planner, contract: &Contract, routing: &
         kernel.field("destinations", tokens).field("ranks", ranks).field("top_k", routing.top_k);
         kernel.field("destination_count", tokens.dims[0].min(ranks.dims[0]));
     }
-    if experts::applies(planner, contract) {
-        return experts::plan_routed(planner, contract, segments, kernel);
+    if experts::applies(planner, contraction) {
+        return experts::plan_routed(planner, contraction, segments, kernel);
     }
 
     let mut digits = Digits::default();
@@ -46,12 +46,12 @@ pub(super) fn plan_routed(planner: &mut Planner, contract: &Contract, routing: &
     .plan(planner);
 }
 
-pub(super) fn plan_segmented(planner: &mut Planner, contract: &Contract, starts: &View) {
-    let kernel = reader_of(planner, contract, starts);
-    if experts::applies(planner, contract) {
-        return experts::plan_segmented(planner, contract, kernel);
+pub(super) fn plan_segmented(planner: &mut Planner, contraction: &Contraction, starts: &View) {
+    let kernel = reader_of(planner, contraction, starts);
+    if experts::applies(planner, contraction) {
+        return experts::plan_segmented(planner, contraction, kernel);
     }
-    let (ferrodnn_ir::Product { a, b }, epilogue) = (&contract.products[0], epilogue_of(contract));
+    let (ferrodnn_ir::OperandPair { a, b }, epilogue) = (&contraction.pairs[0], epilogue_of(contraction));
     let mut digits = Digits::default();
     digits.push(Part::Batch, epilogue.dims[0], [None, None, Some((0, 1))]);
     digits.push(Part::Row, epilogue.dims[1], [Some((1, 1)), None, Some((1, 1))]);
@@ -62,9 +62,9 @@ pub(super) fn plan_segmented(planner: &mut Planner, contract: &Contract, starts:
 }
 
 /// The kernel that will read the segments' starts.
-fn reader_of(planner: &Planner, contract: &Contract, starts: &View) -> Kernel {
+fn reader_of(planner: &Planner, contraction: &Contraction, starts: &View) -> Kernel {
     let mut kernel =
-        Kernel::new(if experts::applies(planner, contract) { "product/pack_segments" } else { "product/portable" });
+        Kernel::new(if experts::applies(planner, contraction) { "product/pack_segments" } else { "product/portable" });
     kernel.field("starts", starts).field("segments", starts.dims[0]);
     kernel
 }

@@ -112,7 +112,7 @@ pub fn experts(seed: u64) -> Case {
         let routing = Routing { starts, source, destination, top_k: 2 };
         (Form::Routed(Box::new(routing)), draw.matrix(&[experts], k, n), draw.output("y", &[rows, n], 1))
     };
-    draw.program.push_contract(form, &a, &b, &output);
+    draw.program.push_contraction(form, &a, &b, &output);
     draw.finish(format!("{experts} experts of {k}x{n} on {rows} rows"))
 }
 
@@ -149,7 +149,7 @@ pub fn convolution(seed: u64) -> Case {
     };
     let (a, b) = (draw.input(&a, inner), draw.input(&b, inner));
     let (product, push_epilogue) = draw.result(&result, inner, 1);
-    draw.program.push_contract(Form::Convolution(geometry), &a, &b, &product);
+    draw.program.push_contraction(Form::Convolution(geometry), &a, &b, &product);
     push_epilogue(&mut draw);
     draw.finish(name)
 }

@@ -104,7 +104,7 @@ impl Convolution {
             groups: x.dims[1] / w.dims[1],
             flipped: self.conv_mode == ConvMode::Convolution,
         });
-        node.program.push_contract(form, &a, &b, &result);
+        node.program.push_contraction(form, &a, &b, &result);
     }
 
     /// A random convolution, with the dims of its `x`, `w` and `y`. `known` are those of `x`, or in dgrad of `y`.

@@ -42,7 +42,7 @@ impl Runner for Compiled {
     }
 
     unsafe fn run(&self, addresses: Addresses, launch: &Launch) -> Result<()> {
-        let control = Control { stream: launch.stream, interrupt: launch.interrupt };
+        let control = Control { stream: launch.stream, interrupt: launch.interrupt, only: None };
         self.ports.bind(addresses, launch.workspace, |table| {
             // SAFETY: `bind` has checked that no address is missing, misaligned or overlapped by an output. The caller
             // vouches for the sizes, and that nobody else uses the memory.
@@ -79,8 +79,11 @@ impl Runner for Compiled {
 
     fn alternatives(&self) -> Vec<Knobs> {
         let setting = |name: &str, value: usize| Knobs::from([(name.to_owned(), (value as i64).into())]);
-        let uses_winograd = self.kernels().iter().any(|kernel| kernel.method.to_lowercase().contains("winograd"));
-        let variants = (1..self.executable.variants()).map(|variant| setting(knobs::VARIANT, variant));
+        let reports: Vec<_> =
+            (0..self.executable.program().kernels().len()).map(|at| self.executable.report(at)).collect();
+        let uses_winograd = reports.iter().any(|report| report.is_winograd);
+        let most = reports.iter().map(|report| report.alternatives).max().unwrap_or(0);
+        let variants = (1..=most).map(|variant| setting(knobs::VARIANT, variant));
         variants.chain(uses_winograd.then(|| setting(knobs::WINOGRAD, 0))).collect()
     }
 }

@@ -46,7 +46,7 @@ pub(super) fn apply<'a>(options: &BuildOptions) -> Result<CompileOptions<'a>> {
     let number = |name| if let Some(&KnobValue::Int(number)) = options.knobs.get(name) { Some(number) } else { None };
     Ok(CompileOptions {
         workspace_limit: options.workspace_limit(),
-        variant: number(VARIANT).unwrap_or(0) as usize,
+        variants: ferrodnn_ir::Variants::All(number(VARIANT).unwrap_or(0) as usize),
         forbid_winograd: number(WINOGRAD) == Some(0),
         allow_tf32: number(TF32) == Some(1),
         allow_unordered_sums: number(UNORDERED_SUMS) == Some(1),

@@ -1,22 +1,22 @@
 //! Products, by their definitions. Tensors are row-major arrays here.
 
 use super::{Cells, flatten, loops::evaluate};
-use crate::{Contract, Convolution, Direction, Factor, Form, Routing, for_each_index};
+use crate::{Contraction, Convolution, Direction, Form, Operand, Routing, for_each_index};
 
-pub(super) fn run(contract: &Contract, cells: &Cells) {
-    let results = contract.products.iter().map(|product| {
+pub(super) fn run(contraction: &Contraction, cells: &Cells) {
+    let results = contraction.pairs.iter().map(|product| {
         let (a, b) = (Array::of(&product.a, cells), Array::of(&product.b, cells));
-        let mut result = Array { dims: &contract.dims, values: vec![0.0; contract.dims.iter().product()] };
-        multiply(&contract.form, &a, &b, &mut result, cells);
+        let mut result = Array { dims: &contraction.dims, values: vec![0.0; contraction.dims.iter().product()] };
+        multiply(&contraction.form, &a, &b, &mut result, cells);
         result.values
     });
     let results: Vec<_> = results.collect();
     let (mut at, mut products, mut values) = (0, Vec::new(), Vec::new());
-    cells.for_each_index(&contract.dims, |index| {
+    cells.for_each_index(&contraction.dims, |index| {
         products.clear();
         products.extend(results.iter().map(|result| result[at]));
-        evaluate(&contract.epilogue, index, &products, cells, &mut values);
-        for store in &contract.epilogue.stores {
+        evaluate(&contraction.epilogue, index, &products, cells, &mut values);
+        for store in &contraction.epilogue.stores {
             cells.write(&store.view, store.view.position(index), values[store.value]);
         }
         at += 1;
@@ -29,16 +29,16 @@ struct Array<'a> {
 }
 
 impl<'a> Array<'a> {
-    fn of(factor: &'a Factor, cells: &Cells) -> Self {
-        let (mut values, mut scratch) = (Vec::with_capacity(factor.view.volume()), Vec::new());
-        for_each_index(&factor.view.dims, |index| match &factor.prologue {
+    fn of(operand: &'a Operand, cells: &Cells) -> Self {
+        let (mut values, mut scratch) = (Vec::with_capacity(operand.view.volume()), Vec::new());
+        for_each_index(&operand.view.dims, |index| match &operand.prologue {
             Some(body) => {
                 evaluate(body, index, &[], cells, &mut scratch);
                 values.push(scratch[body.stores[0].value].as_f64());
             }
-            None => values.push(cells.float(&factor.view, index)),
+            None => values.push(cells.float(&operand.view, index)),
         });
-        Self { dims: &factor.view.dims, values }
+        Self { dims: &operand.view.dims, values }
     }
 
     fn width(&self) -> usize {
@@ -50,14 +50,14 @@ impl<'a> Array<'a> {
         &self.values[row * self.width()..][..self.width()]
     }
 
-    fn add_to_row(&mut self, row: usize, factor: f64, terms: &[f64]) {
+    fn add_to_row(&mut self, row: usize, operand: f64, terms: &[f64]) {
         let start = row * self.width();
-        self.values[start..].iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
+        self.values[start..].iter_mut().zip(terms).for_each(|(sum, term)| *sum += operand * term);
     }
 
     /// Adds the product of a row and one of the matrices in `b`.
     fn add_row_product(&mut self, row: usize, a: &[f64], b: &Array, matrix: usize) {
-        a.iter().enumerate().for_each(|(k, &factor)| self.add_to_row(row, factor, b.row(matrix * a.len() + k)));
+        a.iter().enumerate().for_each(|(k, &operand)| self.add_to_row(row, operand, b.row(matrix * a.len() + k)));
     }
 }
 
@@ -84,8 +84,8 @@ fn multiply(form: &Form, a: &Array, b: &Array, result: &mut Array, cells: &Cells
         Form::Segmented(starts) => {
             for segment in 0..result.dims[0] {
                 for row in Routing::segment(segment, starts, a.dims[0], cells.integers()) {
-                    for (k, &factor) in a.row(row).iter().enumerate() {
-                        result.add_to_row(segment * a.width() + k, factor, b.row(row));
+                    for (k, &operand) in a.row(row).iter().enumerate() {
+                        result.add_to_row(segment * a.width() + k, operand, b.row(row));
                     }
                 }
             }

@@ -4,29 +4,29 @@ use crate::{Body, Op, Precision, Slide, Type, View};
 
 /// Products of one form and shape, and scalar code run on each element of their results.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Contract {
-    /// How the factors' axes meet.
+pub struct Contraction {
+    /// How the operands' axes meet.
     pub form: Form,
-    /// The products. Only fusion makes more than one; their factors then have equal dims.
-    pub products: Vec<Product>,
+    /// The products. Only fusion makes more than one; their operands then have equal dims.
+    pub pairs: Vec<OperandPair>,
     /// The dims of each product's result.
     pub dims: Vec<usize>,
-    /// Code over `dims` that reads [`Op::Product`]. It has no reductions.
+    /// Code over `dims` that reads [`Op::Accumulator`]. It has no reductions.
     pub epilogue: Body,
 }
 
-/// Two factors.
+/// Two operands.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Product {
+pub struct OperandPair {
     /// The first, as [`Form`] names them.
-    pub a: Factor,
+    pub a: Operand,
     /// The second.
-    pub b: Factor,
+    pub b: Operand,
 }
 
 /// One side of a product.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Factor {
+pub struct Operand {
     /// Its elements or, with a prologue, only their dims, type and preferred layout.
     pub view: View,
     /// Code over the view's dims whose one store gives the elements, which then never reach the view's buffer.
@@ -34,17 +34,17 @@ pub struct Factor {
     pub prologue: Option<Body>,
 }
 
-impl Factor {
-    /// A factor that is read from memory.
+impl Operand {
+    /// An operand that is read from memory.
     pub fn stored(view: &View) -> Self {
         Self { view: view.clone(), prologue: None }
     }
 }
 
-/// How the axes of factors `a` and `b` meet.
+/// How the axes of operands `a` and `b` meet.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Form {
-    /// `[B.., M, K] × [B.., K, N] → [B.., M, N]`. Both factors have all the batch dims, with stride 0 where they repeat.
+    /// `[B.., M, K] × [B.., K, N] → [B.., M, N]`. Both operands have all the batch dims, with stride 0 where they repeat.
     Matmul,
     /// A convolution or one of its gradients.
     Convolution(Convolution),
@@ -57,7 +57,7 @@ pub enum Form {
 }
 
 impl Form {
-    /// The most terms in one sum, for factors and a result of these dims.
+    /// The most terms in one sum, for operands and a result of these dims.
     pub(crate) fn terms(&self, a: &[usize], b: &[usize], result: &[usize]) -> usize {
         match self {
             Self::Matmul | Self::Routed(_) => a[a.len() - 1],
@@ -174,31 +174,31 @@ impl Routing {
     }
 }
 
-impl Contract {
-    pub(crate) fn new(form: Form, product: Product, output: &View, precision: Precision) -> Self {
-        let mut epilogue = Body { ops: vec![Op::Product(precision.into(), 0)], stores: Vec::new() };
+impl Contraction {
+    pub(crate) fn new(form: Form, product: OperandPair, output: &View, precision: Precision) -> Self {
+        let mut epilogue = Body { ops: vec![Op::Accumulator(precision.into(), 0)], stores: Vec::new() };
         epilogue.store(output.broadcast(&output.dims), 0);
-        Self { form, products: vec![product], dims: output.dims.clone(), epilogue }
+        Self { form, pairs: vec![product], dims: output.dims.clone(), epilogue }
     }
 
     /// The precision of the sums.
     pub fn accumulator(&self) -> Precision {
-        let is_double = self.epilogue.ops.iter().any(|op| matches!(op, Op::Product(Type::F64, _)));
+        let is_double = self.epilogue.ops.iter().any(|op| matches!(op, Op::Accumulator(Type::F64, _)));
         if is_double { Precision::Double } else { Precision::Single }
     }
 
-    /// Every product's factors.
-    pub fn factors(&self) -> impl Iterator<Item = &Factor> {
-        self.products.iter().flat_map(|product| [&product.a, &product.b])
+    /// Every product's operands.
+    pub fn operands(&self) -> impl Iterator<Item = &Operand> {
+        self.pairs.iter().flat_map(|pair| [&pair.a, &pair.b])
     }
 
     /// The views that it reads outside the epilogue.
-    pub fn factor_reads(&self) -> impl Iterator<Item = &View> {
+    pub fn operand_reads(&self) -> impl Iterator<Item = &View> {
         let mut views = Vec::new();
-        for factor in self.factors() {
-            match &factor.prologue {
+        for operand in self.operands() {
+            match &operand.prologue {
                 Some(body) => views.extend(body.loads()),
-                None => views.push(&factor.view),
+                None => views.push(&operand.view),
             }
         }
         match &self.form {
@@ -214,7 +214,7 @@ impl Contract {
 
     pub(crate) fn flops(&self) -> f64 {
         let volume = |dims: &[usize]| dims.iter().map(|&size| size as f64).product::<f64>();
-        let (a, b) = (&self.products[0].a.view.dims, &self.products[0].b.view.dims);
+        let (a, b) = (&self.pairs[0].a.view.dims, &self.pairs[0].b.view.dims);
         let terms = match &self.form {
             Form::Matmul | Form::Routed(_) => volume(&self.dims) * a[a.len() - 1] as f64,
             Form::Segmented(_) => volume(a) * b[1] as f64,
@@ -223,6 +223,6 @@ impl Contract {
                 volume(y) * volume(&w[1..])
             }
         };
-        2.0 * terms * self.products.len() as f64
+        2.0 * terms * self.pairs.len() as f64
     }
 }
