@@ -18,6 +18,7 @@ mod loops;
 mod pooling;
 mod processor;
 mod product;
+mod scalar;
 mod scratch;
 mod simd;
 mod step;

@@ -144,7 +144,11 @@ fn polynomial<S: Arithmetic, const N: usize>(s: S, x: S::Vector, coefficients: [
 }
 
 /// The leading bits of ln 2, whose product with an exponent is exact.
-const LN_2_HIGH: f64 = 355.0 / 512.0;
+pub(crate) const LN_2_HIGH: f64 = 355.0 / 512.0;
+/// Adding this to an `f32` leaves no room for a fraction.
+pub(crate) const ROUNDER: f64 = 1.5 * 8_388_608.0;
+/// A minimax fit of `(exp x − 1 − x) / x²` for `|x| ≤ ½ ln 2`, the highest coefficient first.
+pub(crate) const EXP_M1_FIT: [f64; 5] = [0.0013882532, 0.008366523, 0.0416672, 0.16666543, 0.49999997];
 
 /// `(n, r)` with `x = n ln 2 + r` and `|r| ≤ ½ ln 2`.
 #[inline(always)]

@@ -1,0 +1,133 @@
+//! Elementary functions.
+//!
+//! In `f32`, each stays within the relative error that [`error_bound`] gives wherever the result is a normal number, and
+//! takes NaN, infinities and zeros as the standard library does. In `f64` the standard library does the work.
+
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
+
+use ferrodnn_ir::Unary as Function;
+
+use super::builder::Value;
+use crate::scalar::program::{Binary, Call, Lane, Unary};
+use crate::simd::math::{EXP_M1_FIT, LN_2_HIGH, ROUNDER};
+
+/// The greatest relative error of a function in `f32`, in units of 2⁻²³.
+#[cfg(test)]
+pub(in crate::scalar) fn error_bound(function: Function) -> f64 {
+    use Function::*;
+    match function {
+        Not | Neg | Abs | Ceil | Floor => 0.0,
+        Sqrt | Rsqrt | Sin | Tan | Exp | Exp2 => 1.0,
+        ExpM1 | Log | Sigmoid | Tanh | Erf => 2.0,
+        Log1p => 3.0,
+    }
+}
+
+/// A function of floats.
+pub(super) fn apply(function: Function, x: Value) -> Value {
+    let by_library = || {
+        let wide = x.convert(Lane::F64);
+        wide.call(Call::Function(function), wide).convert(x.lane)
+    };
+    match function {
+        Function::Not => unreachable!("it takes a boolean"),
+        Function::Neg => x ^ -0.0,
+        Function::Abs => x.abs(),
+        Function::Ceil => x.unary(Unary::Ceil),
+        Function::Floor => x.unary(Unary::Floor),
+        Function::Sqrt => x.unary(Unary::Sqrt),
+        Function::Rsqrt => 1.0 / x.unary(Unary::Sqrt),
+        Function::Sin | Function::Tan => by_library(),
+        _ if x.lane == Lane::F64 => by_library(),
+        Function::Exp => exp(x),
+        Function::Sigmoid => 1.0 / (exp(x ^ -0.0) + 1.0),
+        Function::Exp2 => {
+            let x = x.at_least(-151.0).at_most(129.0);
+            let rounded = x + ROUNDER;
+            scale(exp_m1_near_zero((x - (rounded - ROUNDER)) * LN_2) + 1.0, rounded)
+        }
+        Function::ExpM1 => x.lt(20.0).select(exp_m1(x.at_least(-20.0).at_most(20.0)), exp(x)),
+        Function::Log => log(x),
+        Function::Log1p => {
+            // The quotient undoes the rounding of the sum.
+            let sum = x + 1.0;
+            sum.eq(1.0).select(x, log(sum) * (x / (sum - 1.0)).binary(Binary::MinOrSecond, 2.0))
+        }
+        Function::Tanh => {
+            let grown = exp_m1((x.abs() * 2.0).at_most(20.0));
+            (grown / (grown + 2.0)).flip_sign(x)
+        }
+        Function::Erf => {
+            // A minimax fit of ln(erfc x) / x on [0, 4]; erf rounds to 1 beyond.
+            const FIT: [f64; 9] = [
+                9.255818e-6,
+                -1.1763711e-4,
+                6.328213e-4,
+                -1.6669974e-3,
+                1.6036395e-4,
+                0.019153083,
+                -0.10277784,
+                -0.6366194,
+                -FRAC_2_SQRT_PI,
+            ];
+            let size = x.abs().at_most(4.0);
+            exp_m1(size * polynomial(size, &FIT)).abs().flip_sign(x)
+        }
+    }
+}
+
+/// The highest coefficient comes first.
+fn polynomial<'a>(x: Value<'a>, coefficients: &[f64]) -> Value<'a> {
+    coefficients[1..].iter().fold(x.literal(coefficients[0]), |sum, &coefficient| sum.mul_add(x, coefficient))
+}
+
+/// `(n + ROUNDER, r)` with `x = n ln 2 + r` and `|r| ≤ ½ ln 2`. The first has `n` in its low bits.
+fn split_at_powers_of_two(x: Value) -> (Value, Value) {
+    let rounded = x.mul_add(LOG2_E, ROUNDER);
+    let power = rounded - ROUNDER;
+    (rounded, power.mul_add(LN_2_HIGH - LN_2, power.mul_add(-LN_2_HIGH, x)))
+}
+
+/// `2ⁿ`, for the `n` from −126 to 127 in the low bits of an integer.
+fn power_of_two(n: Value) -> Value {
+    ((n << 23) + (127 << 23)).seen_as(Lane::F32)
+}
+
+/// `x × 2ⁿ`, in two steps because the result may be subnormal or infinite although each factor is normal.
+fn scale<'a>(x: Value<'a>, rounded: Value<'a>) -> Value<'a> {
+    // With twice the exponent's bias added, both halves come out biased.
+    let biased = rounded.bits() + 254;
+    let half = biased >> 1;
+    x * (half << 23).seen_as(Lane::F32) * ((biased - half) << 23).seen_as(Lane::F32)
+}
+
+fn exp_m1_near_zero(x: Value) -> Value {
+    polynomial(x, &EXP_M1_FIT).mul_add(x * x, x)
+}
+
+fn exp(x: Value) -> Value {
+    let (rounded, rest) = split_at_powers_of_two(x.at_least(-110.0).at_most(90.0));
+    scale(exp_m1_near_zero(rest) + 1.0, rounded)
+}
+
+/// For `|x| ≤ 20`.
+fn exp_m1(x: Value) -> Value {
+    let (rounded, rest) = split_at_powers_of_two(x);
+    let scale = power_of_two(rounded);
+    exp_m1_near_zero(rest).mul_add(scale, scale - 1.0)
+}
+
+fn log(x: Value) -> Value {
+    let is_subnormal = x.lt(f64::from(f32::MIN_POSITIVE));
+    let normal = is_subnormal.select(x * f64::from(1 << 24), x).bits();
+    // With m = x / 2ⁿ between √½ and √2, ln m = 2 atanh t for t = (m − 1) / (m + 1).
+    let exponent = (normal - i64::from(((SQRT_2 / 2.0) as f32).to_bits())).unary(Unary::ShiftRightSigned(23));
+    let excess = (normal - (exponent << 23)).seen_as(Lane::F32) - 1.0;
+    let t = excess / (excess + 2.0);
+    let tail = polynomial(t * t, &[2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0]).mul_add(t * t, 0.0 - excess);
+    let power = (exponent - (is_subnormal & 24)).convert(Lane::F32);
+    let finite = power.mul_add(LN_2_HIGH, power.mul_add(LN_2 - LN_2_HIGH, t.mul_add(tail, excess)));
+
+    let not_positive = x.eq(0.0).select(x.literal(f64::NEG_INFINITY), f64::NAN);
+    x.gt(0.0).select(x.lt(f64::INFINITY).select(finite, x), not_positive)
+}

@@ -1,0 +1,51 @@
+//! A tile program as AVX2 or AVX-512 machine code.
+//!
+//! [`select`] chooses instructions on virtual registers for each straight-line block, [`allocate`] gives those real
+//! registers, and [`emit`] puts the loops around the blocks.
+
+mod allocate;
+mod assembler;
+mod emit;
+mod machine;
+mod opcodes;
+mod select;
+
+use memmap2::{Mmap, MmapMut};
+
+use self::machine::Target;
+use super::{Argument, Program};
+use crate::Isa;
+
+/// It takes the frame, the rows and the columns.
+type Entry = unsafe extern "sysv64" fn(*mut Argument, usize, usize);
+
+pub(super) struct MachineCode {
+    pages: Mmap,
+    entry: usize,
+    locals_size: usize,
+}
+
+impl MachineCode {
+    /// `None` if the instruction set is too old, the program calls a library, or the host refuses executable memory.
+    pub fn new(program: &Program, isa: Isa) -> Option<Self> {
+        let target = Target::of(isa).filter(|_| !program.has_calls())?;
+        let emit::Assembled { bytes, entry, locals_size } = emit::assemble(program, target);
+        // The pages are never writable and executable at once.
+        let mut pages = MmapMut::map_anon(bytes.len()).ok()?;
+        pages.copy_from_slice(&bytes);
+        Some(Self { pages: pages.make_exec().ok()?, entry, locals_size })
+    }
+
+    pub fn locals_size(&self) -> usize {
+        self.locals_size
+    }
+
+    /// # Safety
+    /// As for [`Routine::run`](super::Routine::run).
+    #[inline]
+    pub unsafe fn run(&self, frame: *mut Argument, rows: usize, cols: usize) {
+        // SAFETY: the pages hold a function of this signature, for instructions that the processor has. It touches the
+        // frame and the tile's elements, for which the caller vouches.
+        unsafe { std::mem::transmute::<*const u8, Entry>(self.pages.as_ptr().add(self.entry))(frame, rows, cols) }
+    }
+}
