@@ -1,11 +1,11 @@
 //! What lies between a graph and a device.
 //!
 //! Operations lower to a [`Program`]: buffers, and a list of kernels that each hold one of a few [`Primitive`]s.
-//! [`fuse`] rewrites a program into one with fewer kernels of the same few kinds. A [`Device`] compiles that to an
+//! [`Passes`] rewrite a program into one with fewer kernels of the same few kinds. A [`Device`] compiles that to an
 //! [`Executable`]; the [`Interpreter`] is the plainest one.
 //!
 //! ```
-//! use ferrodnn_ir::{DataType, Program, Space, fuse};
+//! use ferrodnn_ir::{DataType, Passes, Primitive, Program, Space};
 //!
 //! let mut program = Program::default();
 //! let (dims, strides) = ([8, 100], [100, 1]);
@@ -24,7 +24,8 @@
 //! rows.store(&y, power / power.sum());
 //! program.push_loop(rows);
 //!
-//! assert_eq!(fuse(&program, |_| true).kernels()[0].nodes, ["exp", "normalize"]);
+//! let fused = Passes::default().run(&program, &|_: &Primitive| Some(1.0));
+//! assert_eq!(fused.kernels()[0].nodes, ["exp", "normalize"]);
 //! ```
 //!
 //! Shapes are checked before lowering, so the builders here panic on ones that do not fit.
@@ -32,11 +33,13 @@
 mod body;
 mod data;
 mod device;
-mod fuse;
 mod integer_contraction;
 mod interpret;
+mod passes;
 mod primitive;
+mod print;
 mod program;
+mod verify;
 mod view;
 
 pub use body::{Binary, Body, Expr, Kind, Op, Precision, Reduction, Space, Store, Term, Type, Unary, ValueId, uniform};
@@ -45,8 +48,8 @@ pub use device::{
     CompileOptions, Control, Declined, Device, Executable, Failure, Interrupt, KernelReport, Memory, Stream, Variants,
     Workspace, in_place_pairs,
 };
-pub use fuse::fuse;
 pub use interpret::Interpreter;
+pub use passes::{CostModel, Passes};
 pub use primitive::{
     Attention, AttentionPass, Band, Contraction, Convolution, Direction, Dropout, Form, Loop, Number, Opaque,
     OpaqueCall, Operand, OperandPair, Pass, Placement, Pooling, Primitive, Routing, Sequence, Slide, Window,

@@ -64,7 +64,7 @@ pub struct Kernel {
 #[derive(Clone, Debug, Default)]
 pub struct Program {
     buffers: Vec<Buffer>,
-    kernels: Vec<Kernel>,
+    pub(crate) kernels: Vec<Kernel>,
     node: String,
     precision: Precision,
 }

@@ -1,8 +1,8 @@
 //! Fusion makes the kernels that it should, and they compute what the unfused ones do.
 
 use ferrodnn_ir::{
-    CompileOptions, Control, DataType, Device, Expr, Interpreter, Primitive, Program, Reduction, Role, Scalar, Space,
-    View, fuse, in_place_pairs, packed_strides,
+    CompileOptions, Control, Convolution, DataType, Device, Direction, Expr, Form, Interpreter, Passes, Primitive,
+    Program, Reduction, Role, Scalar, Slide, Space, View, in_place_pairs, packed_strides,
 };
 
 #[derive(Default)]
@@ -45,14 +45,43 @@ impl Builder {
         c
     }
 
+    /// With a filter of one tap, in NCHW.
+    fn convolve(&mut self, x: &View, features: usize) -> View {
+        let (w, y) = (self.input(&[features, x.dims[1], 1]), self.temporary(&[x.dims[0], features, x.dims[2]]));
+        let slides = vec![Slide { stride: 1, dilation: 1, padding: 0 }];
+        let convolution = Convolution { direction: Direction::Fprop, slides, groups: 1, flipped: false };
+        self.0.push_contraction(Form::Convolution(convolution), x, &w, &y);
+        y
+    }
+
+    /// The fused program, which must give the outputs of the unfused one.
+    fn printed(&self) -> String {
+        self.fused();
+        fuse(&self.0).to_string()
+    }
+
     /// The titles of the fused kernels, which must give the outputs of the unfused ones.
     fn fused(&self) -> Vec<&'static str> {
-        let fused = fuse(&self.0, |_| true);
+        let fused = fuse(&self.0);
         for (got, want) in outputs(&fused).into_iter().zip(outputs(&self.0)) {
             assert!((got - want).abs() <= 1e-5 * (1.0 + want.abs()), "{got} is not {want}");
         }
         fused.kernels().iter().map(|kernel| kernel.primitive.title()).collect()
     }
+}
+
+/// For a device that runs anything, and pays for each kernel and for each tensor that it walks across its layout.
+fn fuse(program: &Program) -> Program {
+    Passes::default().run(program, &|primitive: &Primitive| {
+        let views = primitive.reads().into_iter().chain(primitive.writes());
+        let crossings = match primitive {
+            Primitive::Contraction(contraction) if matches!(contraction.form, Form::Convolution(_)) => {
+                views.filter(|view| view.strides[1] > 1).count()
+            }
+            _ => 0,
+        };
+        Some(100.0 + crossings as f64)
+    })
 }
 
 fn outputs(program: &Program) -> Vec<f32> {
@@ -78,7 +107,7 @@ fn a_softmax_is_one_loop_of_three_passes() {
     let y = b.map(&powers, &sum, |power, sum| power / sum);
     let y = b.keep(&y);
     assert_eq!(b.fused(), ["reduce"]);
-    let fused = fuse(&b.0, |_| true);
+    let fused = fuse(&b.0);
     assert!(matches!(&fused.kernels()[0].primitive, Primitive::Loop(kernel) if kernel.passes().len() == 3));
     assert_eq!(in_place_pairs(&fused), [(x.buffer, y.buffer)]);
 }
@@ -95,14 +124,131 @@ fn two_products_share_an_epilogue() {
 }
 
 #[test]
-fn an_epilogue_reaches_through_a_reshape_but_not_a_shuffle_of_its_parts() {
-    for (order, kernels) in [([0, 1, 2], &["matmul"][..]), ([1, 0, 2], &["matmul", "map"])] {
+fn an_epilogue_reaches_through_a_reshape_and_a_shuffle_of_its_parts() {
+    for order in [[0, 1, 2], [1, 0, 2], [2, 0, 1]] {
         let mut b = Builder::default();
-        let (x, w, bias) = (b.input(&[6, 4]), b.input(&[4, 5]), b.input(&[5]));
+        let (x, w) = (b.input(&[6, 4]), b.input(&[4, 5]));
         let y = b.matmul(&x, &w).reshaped(&[2, 3, 5]).unwrap().permuted(&order);
+        let bias = b.input(&y.dims[1..]);
         let y = b.map(&y, &bias, |y, bias| y + bias);
         b.keep(&y);
-        assert_eq!(b.fused(), kernels);
+        assert_eq!(b.fused(), ["matmul"]);
+    }
+}
+
+#[test]
+fn gemms_of_one_input_are_one_kernel() {
+    let mut b = Builder::default();
+    let x = b.input(&[4, 6]);
+    for _ in ["queries", "keys", "values"] {
+        let (w, bias) = (b.input(&[6, 5]), b.input(&[5]));
+        let y = b.matmul(&x, &w);
+        let y = b.map(&y, &bias, |y, bias| y + bias);
+        b.keep(&y);
+    }
+    insta::assert_snapshot!(b.printed());
+}
+
+#[test]
+fn the_halves_of_one_gemm_gate_each_other_in_its_epilogue() {
+    let mut b = Builder::default();
+    let (x, w, bias) = (b.input(&[4, 6]), b.input(&[6, 10]), b.input(&[10]));
+    let both = b.matmul(&x, &w);
+    let both = b.map(&both, &bias, |y, bias| y + bias);
+    let [gate, up] = [0, 5].map(|start| both.sliced(1, start, 5, 1));
+    let gate = b.map(&gate, &gate, |x, _| x * x.sigmoid());
+    let y = b.map(&gate, &up, |gate, up| gate * up);
+    b.keep(&y);
+    insta::assert_snapshot!(b.printed());
+}
+
+#[test]
+fn a_rotary_embedding_runs_in_the_epilogue() {
+    for (name, second, step) in [("rotary_by_halves", 4, 1), ("rotary_by_neighbours", 1, 2)] {
+        let mut b = Builder::default();
+        let (x, w, cos, sin) = (b.input(&[2 * 5, 6]), b.input(&[6, 3 * 8]), b.input(&[5, 4]), b.input(&[5, 4]));
+        let heads = b.matmul(&x, &w).reshaped(&[2, 5, 3, 8]).unwrap().permuted(&[0, 2, 1, 3]);
+        let [real, imaginary] = [0, second].map(|start| heads.sliced(3, start, 4, step));
+        let terms = [(&real, &cos), (&imaginary, &sin)].map(|(x, factor)| b.map(x, factor, |x, factor| x * factor));
+        let first = b.map(&terms[0], &terms[1], |a, b| a - b);
+        let terms = [(&imaginary, &cos), (&real, &sin)].map(|(x, factor)| b.map(x, factor, |x, factor| x * factor));
+        let second = b.map(&terms[0], &terms[1], |a, b| a + b);
+        b.keep(&first);
+        b.keep(&second);
+        insta::assert_snapshot!(name, b.printed());
+    }
+}
+
+#[test]
+fn a_gemm_is_not_sliced_while_another_kernel_reads_it_whole() {
+    let mut b = Builder::default();
+    let (x, w) = (b.input(&[4, 6]), b.input(&[6, 10]));
+    let both = b.matmul(&x, &w);
+    let y = b.map(&both.sliced(1, 0, 5, 1), &both.sliced(1, 5, 5, 1), |gate, up| gate * up);
+    b.keep(&y);
+    b.keep(&both);
+    assert_eq!(b.fused(), ["matmul", "map"]);
+}
+
+#[test]
+fn a_bias_gradient_is_summed_in_the_epilogue() {
+    let mut b = Builder::default();
+    let (dy, w) = (b.input(&[4, 6]), b.input(&[6, 5]));
+    let dx = b.matmul(&dy, &w);
+    b.keep(&dx);
+    let sums = b.reduce(&dx, 0, Reduction::Sum);
+    b.keep(&sums);
+    insta::assert_snapshot!(b.printed());
+}
+
+#[test]
+fn a_norm_takes_its_statistics_from_the_epilogue_before_it() {
+    let mut b = Builder::default();
+    let x = b.input(&[2, 3, 4]);
+    let y = b.convolve(&x, 5);
+    let (channels, normalized) = (Space::reducing(&y.dims, [0, 2]), b.temporary(&y.dims));
+    let y = channels.load(&y);
+    channels.store(&normalized, (y - y.mean()) * y.variance().rsqrt());
+    b.0.push_loop(channels);
+    b.keep(&normalized);
+    insta::assert_snapshot!(b.printed());
+}
+
+#[test]
+fn images_between_convolutions_become_channels_last() {
+    let mut b = Builder::default();
+    let x = b.input(&[2, 3, 4]);
+    let hidden = b.convolve(&x, 5);
+    let active = b.map(&hidden, &hidden, |x, _| x.max(0.0));
+    let y = b.convolve(&active, 6);
+    b.keep(&y);
+    insta::assert_snapshot!(b.printed());
+}
+
+#[test]
+fn an_image_that_is_also_read_flat_keeps_its_layout() {
+    let mut b = Builder::default();
+    let x = b.input(&[2, 3, 4]);
+    let hidden = b.convolve(&x, 5);
+    let w = b.input(&[20, 3]);
+    let y = b.matmul(&hidden.reshaped(&[2, 20]).unwrap(), &w);
+    b.keep(&y);
+    assert_eq!(b.fused(), ["convolution fprop", "matmul"]);
+    assert_eq!(fuse(&b.0).kernels()[0].primitive.writes()[0].strides, hidden.strides);
+}
+
+#[test]
+fn a_merge_that_costs_more_than_its_parts_is_not_made() {
+    let mut b = Builder::default();
+    let x = b.input(&[8]);
+    let y = b.map(&x, &x, |a, b| a * b);
+    b.keep(&y);
+    for (merged, kernels) in [(Some(2.0), 1), (Some(2.1), 2), (None, 2)] {
+        let cost = |primitive: &Primitive| {
+            let is_merged = primitive.reads()[0].buffer == x.buffer && primitive.writes()[0].buffer != y.buffer;
+            if is_merged { merged } else { Some(1.0) }
+        };
+        assert_eq!(Passes::default().run(&b.0, &cost).kernels().len(), kernels);
     }
 }
 

@@ -27,7 +27,7 @@ pub enum Op {
     LoadBlock(View, Vec<usize>),
     /// The integer `Σ index[axis] × weights[axis]`.
     Index(Vec<usize>),
-    /// In an epilogue, this point's element of the contraction's product with this number, in the accumulator's type.
+    /// In an epilogue, this point's sum for the contraction's operand pair with this number.
     Accumulator(Type, usize),
     /// A function of one value.
     Unary(Unary, ValueId),
@@ -47,7 +47,7 @@ pub enum Op {
     Wrap(DataType, ValueId),
     /// [`uniform`] of three integers: seed, offset and counter.
     Uniform(ValueId, ValueId, ValueId),
-    /// In a loop, the value combined over the reduced axes.
+    /// The value combined over the reduced axes.
     Reduce(Reduction, ValueId),
 }
 
@@ -198,6 +198,31 @@ impl Body {
     /// The views that it loads from.
     pub fn loads(&self) -> impl Iterator<Item = &View> {
         self.ops.iter().filter_map(Op::view)
+    }
+
+    /// The views that it loads from and stores to.
+    pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        let loads = self.ops.iter_mut().filter_map(|op| match op {
+            Op::Load(view) | Op::LoadBlock(view, _) => Some(view),
+            _ => None,
+        });
+        loads.chain(self.stores.iter_mut().map(|store| &mut store.view))
+    }
+
+    /// Takes in the operations and stores of another body over the same space.
+    pub(crate) fn append(&mut self, other: &Self) {
+        let values = other.propagate(|op, values| self.push(op.renumbered(|x| values[x])));
+        self.stores.extend(other.stores.iter().map(|store| Store { value: values[store.value], ..store.clone() }));
+    }
+
+    /// The same epilogue, for operand pairs that come after `first` others.
+    pub(crate) fn with_accumulators_from(mut self, first: usize) -> Self {
+        for op in &mut self.ops {
+            if let Op::Accumulator(_, number) = op {
+                *number += first;
+            }
+        }
+        self
     }
 
     /// Which values change along any of the axes that `along` picks. A reduction's result does as its operand,

@@ -11,7 +11,7 @@ pub use in_place::in_place_pairs;
 pub use memory::Memory;
 pub use workspace::Workspace;
 
-use crate::{BufferId, Program};
+use crate::{BufferId, Passes, Program};
 
 /// A device's queue of work; null is the default one. The CPU ignores it.
 pub type Stream = *mut c_void;
@@ -77,6 +77,8 @@ pub struct CompileOptions<'a> {
     pub allow_tf32: bool,
     /// Whether sums may be added up in an order that varies between runs.
     pub allow_unordered_sums: bool,
+    /// How the program is rewritten before it is planned.
+    pub passes: Passes<'a>,
     /// Which algorithm and tiles each kernel takes.
     pub variants: Variants,
     /// What [`Executable::save`] gave for this program, if anything. A device ignores what does not suit it.

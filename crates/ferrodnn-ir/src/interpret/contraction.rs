@@ -1,6 +1,6 @@
 //! Products, by their definitions. Tensors are row-major arrays here.
 
-use super::{Cells, flatten, loops::evaluate};
+use super::{Cells, flatten, loops};
 use crate::{Contraction, Convolution, Direction, Form, Operand, Routing, for_each_index};
 
 pub(super) fn run(contraction: &Contraction, cells: &Cells) {
@@ -10,17 +10,7 @@ pub(super) fn run(contraction: &Contraction, cells: &Cells) {
         multiply(&contraction.form, &a, &b, &mut result, cells);
         result.values
     });
-    let results: Vec<_> = results.collect();
-    let (mut at, mut products, mut values) = (0, Vec::new(), Vec::new());
-    cells.for_each_index(&contraction.dims, |index| {
-        products.clear();
-        products.extend(results.iter().map(|result| result[at]));
-        evaluate(&contraction.epilogue, index, &products, cells, &mut values);
-        for store in &contraction.epilogue.stores {
-            cells.write(&store.view, store.view.position(index), values[store.value]);
-        }
-        at += 1;
-    });
+    loops::run(&contraction.epilogue_loop(), &Vec::from_iter(results), cells);
 }
 
 struct Array<'a> {
@@ -33,7 +23,7 @@ impl<'a> Array<'a> {
         let (mut values, mut scratch) = (Vec::with_capacity(operand.view.volume()), Vec::new());
         for_each_index(&operand.view.dims, |index| match &operand.prologue {
             Some(body) => {
-                evaluate(body, index, &[], cells, &mut scratch);
+                loops::evaluate(body, index, |_| unreachable!("a prologue has no sums"), cells, &mut scratch);
                 values.push(scratch[body.stores[0].value].as_f64());
             }
             None => values.push(cells.float(&operand.view, index)),

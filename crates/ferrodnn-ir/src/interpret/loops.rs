@@ -4,7 +4,13 @@ use super::Cells;
 use crate::{Body, Loop, Op, Scalar, for_each_index, uniform};
 
 /// Computes a body's values at one point. Those of reductions are left as they are in `values`.
-pub(super) fn evaluate(body: &Body, index: &[usize], products: &[f64], cells: &Cells, values: &mut Vec<Scalar>) {
+pub(super) fn evaluate(
+    body: &Body,
+    index: &[usize],
+    sum_of: impl Fn(usize) -> f64,
+    cells: &Cells,
+    values: &mut Vec<Scalar>,
+) {
     values.resize(body.ops.len(), Scalar::Int(0));
     for (value, op) in body.ops.iter().enumerate() {
         values[value] = match *op {
@@ -17,7 +23,7 @@ pub(super) fn evaluate(body: &Body, index: &[usize], products: &[f64], cells: &C
             Op::Index(ref weights) => {
                 Scalar::Int(index.iter().zip(weights).map(|(i, weight)| (i * weight) as i64).sum())
             }
-            Op::Accumulator(_, number) => Scalar::Float(products[number]),
+            Op::Accumulator(_, number) => Scalar::Float(sum_of(number)),
             Op::Unary(function, x) => function.apply(values[x]),
             Op::Binary(function, x, y) => function.apply(values[x], values[y]),
             Op::Select(condition, x, y) => values[if values[condition].is_true() { x } else { y }],
@@ -34,7 +40,9 @@ pub(super) fn evaluate(body: &Body, index: &[usize], products: &[f64], cells: &C
     }
 }
 
-pub(super) fn run(kernel: &Loop, cells: &Cells) {
+/// An epilogue finds the sums of each operand pair in `accumulators`, in row-major order.
+pub(super) fn run(kernel: &Loop, accumulators: &[Vec<f64>], cells: &Cells) {
+    let sum_at = |index: &[usize], pair: usize| accumulators[pair][super::flatten(index.iter().copied(), &kernel.dims)];
     let (body, passes) = (&kernel.body, kernel.passes());
     let dims_where = |reduced: bool| -> Vec<usize> {
         kernel.dims.iter().zip(&kernel.reduced).map(|(&size, &own)| if own == reduced { size } else { 1 }).collect()
@@ -48,7 +56,7 @@ pub(super) fn run(kernel: &Loop, cells: &Cells) {
             let mut terms = Vec::from_iter(pass.reductions.iter().map(|_| Vec::with_capacity(kernel.row_len())));
             for_each_index(&row_dims, |along| {
                 index.iter_mut().zip(row.iter().zip(along)).for_each(|(i, (row, along))| *i = row + along);
-                evaluate(body, &index, &[], cells, &mut values);
+                evaluate(body, &index, |pair| sum_at(&index, pair), cells, &mut values);
                 for (terms, &reduction) in terms.iter_mut().zip(&pass.reductions) {
                     terms.extend(body.ops[reduction].operands().map(|x| values[x]));
                 }
@@ -74,7 +82,7 @@ pub(super) fn run(kernel: &Loop, cells: &Cells) {
             }
         }
         if kernel.reduces() {
-            evaluate(body, row, &[], cells, &mut values);
+            evaluate(body, row, |pair| sum_at(row, pair), cells, &mut values);
             kernel
                 .row_stores()
                 .for_each(|store| cells.write(&store.view, store.view.position(row), values[store.value]));

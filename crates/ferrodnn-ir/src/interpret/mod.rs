@@ -17,6 +17,7 @@ pub struct Interpreter;
 
 impl Device for Interpreter {
     fn compile(&self, program: &Program, _: &CompileOptions) -> Result<Box<dyn Executable>, Declined> {
+        debug_assert_eq!(program.verify(), Ok(()), "in\n{program}");
         let workspace = Workspace::new(program, |at| match &program.kernels()[at].primitive {
             Primitive::Opaque(opaque) => opaque.scratch_size,
             _ => 0,
@@ -52,7 +53,7 @@ impl Executable for Interpreted {
         let cells = Cells { program: &self.program, memory, interrupt: control.interrupt };
         for (at, kernel) in self.program.kernels().iter().enumerate().filter(|&(at, _)| control.includes(at)) {
             match &kernel.primitive {
-                Primitive::Loop(kernel) => loops::run(kernel, &cells),
+                Primitive::Loop(kernel) => loops::run(kernel, &[], &cells),
                 Primitive::Contraction(contraction) => contraction::run(contraction, &cells),
                 Primitive::Window(window) => window::run(window, &cells),
                 Primitive::Attention(attention) => attention::run(attention, &cells),

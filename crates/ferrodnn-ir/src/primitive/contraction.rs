@@ -1,18 +1,20 @@
 //! Sums of products: convolutions and matrix multiplications.
 
-use crate::{Body, Op, Precision, Slide, Type, View};
+use crate::{Body, Loop, Op, Precision, Slide, Type, View};
 
-/// Products of one form and shape, and scalar code run on each element of their results.
+/// GEMMs or convolutions of one form and shape, and scalar code run on each element of their results.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Contraction {
     /// How the operands' axes meet.
     pub form: Form,
-    /// The products. Only fusion makes more than one; their operands then have equal dims.
+    /// What is multiplied. Only fusion makes more than one pair; their operands then have equal dims.
     pub pairs: Vec<OperandPair>,
-    /// The dims of each product's result.
+    /// The dims of each pair's result.
     pub dims: Vec<usize>,
-    /// Code over `dims` that reads [`Op::Accumulator`]. It has no reductions.
+    /// Code over `dims` that reads [`Op::Accumulator`].
     pub epilogue: Body,
+    /// The axes that the epilogue reduces over, in one pass. Only fusion sets any, so a device may decline them all.
+    pub reduced: Vec<bool>,
 }
 
 /// Two operands.
@@ -24,7 +26,7 @@ pub struct OperandPair {
     pub b: Operand,
 }
 
-/// One side of a product.
+/// One side of a GEMM or a convolution.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Operand {
     /// Its elements or, with a prologue, only their dims, type and preferred layout.
@@ -178,7 +180,13 @@ impl Contraction {
     pub(crate) fn new(form: Form, product: OperandPair, output: &View, precision: Precision) -> Self {
         let mut epilogue = Body { ops: vec![Op::Accumulator(precision.into(), 0)], stores: Vec::new() };
         epilogue.store(output.broadcast(&output.dims), 0);
-        Self { form, pairs: vec![product], dims: output.dims.clone(), epilogue }
+        Self {
+            form,
+            pairs: vec![product],
+            dims: output.dims.clone(),
+            epilogue,
+            reduced: vec![false; output.dims.len()],
+        }
     }
 
     /// The precision of the sums.
@@ -187,9 +195,23 @@ impl Contraction {
         if is_double { Precision::Double } else { Precision::Single }
     }
 
-    /// Every product's operands.
+    /// Every pair's operands.
     pub fn operands(&self) -> impl Iterator<Item = &Operand> {
         self.pairs.iter().flat_map(|pair| [&pair.a, &pair.b])
+    }
+
+    pub(crate) fn operands_mut(&mut self) -> impl Iterator<Item = &mut Operand> {
+        self.pairs.iter_mut().flat_map(|pair| [&mut pair.a, &mut pair.b])
+    }
+
+    /// Whether the epilogue has reduced axes.
+    pub fn reduces(&self) -> bool {
+        self.reduced.contains(&true)
+    }
+
+    /// The epilogue, with its space.
+    pub fn epilogue_loop(&self) -> Loop {
+        Loop { dims: self.dims.clone(), reduced: self.reduced.clone(), body: self.epilogue.clone() }
     }
 
     /// The views that it reads outside the epilogue.

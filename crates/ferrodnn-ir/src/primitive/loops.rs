@@ -60,6 +60,7 @@ impl Loop {
     pub fn varies_in_row(&self) -> Vec<bool> {
         self.body.propagate(|op, varies| match op.strides() {
             Some(strides) => self.moves_in_row(strides),
+            None if matches!(op, Op::Accumulator(..)) => true,
             None => !matches!(op, Op::Reduce(..)) && op.operands().any(|x| varies[x]),
         })
     }
@@ -92,7 +93,8 @@ impl Loop {
         self.body.stores.iter().filter(|store| self.is_row_store(store))
     }
 
-    fn is_row_store(&self, store: &Store) -> bool {
+    /// Whether a store is one of the [`row_stores`](Self::row_stores).
+    pub fn is_row_store(&self, store: &Store) -> bool {
         self.reduces() && !self.moves_in_row(&store.view.strides)
     }
 
@@ -100,7 +102,7 @@ impl Loop {
         strides.iter().zip(&self.reduced).any(|(&stride, &reduced)| reduced && stride != 0)
     }
 
-    fn stores_each_element_once(&self) -> bool {
+    pub(crate) fn stores_each_element_once(&self) -> bool {
         let varies = self.varies_in_row();
         self.body.stores.iter().all(|store| {
             let per_row = self.is_row_store(store);

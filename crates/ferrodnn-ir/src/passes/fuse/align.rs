@@ -90,6 +90,25 @@ impl Side {
         self.parts.iter().map(|part| part.is_some_and(|part| flags[part.axis])).collect()
     }
 
+    /// A flag on each shared axis, carried back to the kernel's own. The parts of an axis must agree.
+    pub fn reclaim_flags(&self, flags: &[bool]) -> Option<Vec<bool>> {
+        let mut own = vec![false; self.dims.len()];
+        self.parts
+            .iter()
+            .zip(flags)
+            .filter_map(|(part, &flag)| part.zip(Some(flag)))
+            .for_each(|(part, flag)| own[part.axis] = flag);
+        (self.flags(&own) == flags).then_some(own)
+    }
+
+    /// Where the kernel's axes are cut: each axis with the length of the runs, the longest first.
+    pub fn cuts(&self) -> Vec<(usize, usize)> {
+        let mut cuts = Vec::from_iter(self.parts.iter().flatten().map(|part| (part.axis, part.weight)));
+        cuts.retain(|&(_, inner)| inner > 1);
+        cuts.sort_by(|a, b| b.cmp(a));
+        cuts
+    }
+
     /// The kernel's code, over the shared space.
     pub fn share(&self, body: &Body, dims: &[usize]) -> Option<Body> {
         let strides =

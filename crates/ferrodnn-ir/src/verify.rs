@@ -1,0 +1,139 @@
+//! The rules that every program keeps, from lowering to the device.
+
+use crate::{Binary, Body, Contraction, Form, Kind, Loop, Op, Primitive, Program, Role, Type, Unary, View};
+
+type Verdict = Result<(), String>;
+
+macro_rules! require {
+    ($condition:expr, $($message:tt)*) => {
+        if !$condition {
+            return Err(format!($($message)*));
+        }
+    };
+}
+
+impl Program {
+    /// Names the first kernel and rule that are broken. That is always a fault of ferrodnn's, so only tests ask.
+    pub fn verify(&self) -> Verdict {
+        let is_given = |role| matches!(role, Role::Input | Role::HostScalar);
+        let mut is_ready = Vec::from_iter(self.buffers().iter().map(|buffer| is_given(buffer.role)));
+        for (at, kernel) in self.kernels().iter().enumerate() {
+            self.verify_kernel(&kernel.primitive, &mut is_ready)
+                .map_err(|rule| format!("kernel {at}, for {:?}: {rule}", kernel.nodes))?;
+        }
+        let unwritten =
+            self.buffers().iter().zip(is_ready).find(|(buffer, is_ready)| buffer.role == Role::Output && !is_ready);
+        unwritten.map_or(Ok(()), |(buffer, _)| Err(format!("no kernel writes the output {:?}", buffer.name)))
+    }
+
+    fn verify_kernel(&self, primitive: &Primitive, is_ready: &mut [bool]) -> Verdict {
+        for view in primitive.reads() {
+            self.verify_view(&reached(primitive, view))?;
+            require!(is_ready[view.buffer.index()], "{view} is read before it is written");
+        }
+        for view in primitive.writes() {
+            self.verify_view(view)?;
+            require!(!std::mem::replace(&mut is_ready[view.buffer.index()], true), "{view} has its elements already");
+        }
+        match primitive {
+            Primitive::Loop(kernel) => verify_loop(kernel, 0),
+            Primitive::Contraction(contraction) => verify_contraction(contraction),
+            Primitive::Window(_) | Primitive::Attention(_) | Primitive::Opaque(_) => Ok(()),
+        }
+    }
+
+    fn verify_view(&self, view: &View) -> Verdict {
+        let buffer = self.buffer(view.buffer);
+        require!(view.data_type == buffer.data_type, "{view} takes {} for {}", buffer.data_type, view.data_type);
+        require!(view.dims.len() == view.strides.len() && !view.dims.contains(&0), "{view:#} is no tensor");
+        require!(view.offset + view.span() <= buffer.len, "{view:#} ends past its buffer");
+        Ok(())
+    }
+}
+
+/// The elements that a load reaches. One of blocks has the dims of its space.
+fn reached(primitive: &Primitive, view: &View) -> View {
+    let mut bodies = Vec::from_iter(primitive.body().map(|(_, body)| body));
+    if let Primitive::Contraction(contraction) = primitive {
+        bodies.extend(contraction.operands().filter_map(|operand| operand.prologue.as_ref()));
+    }
+    let blocks = bodies.iter().flat_map(|body| &body.ops).find_map(|op| match op {
+        Op::LoadBlock(own, block) if own == view => {
+            Some(view.dims.iter().zip(block).map(|(size, block)| size.div_ceil(*block)))
+        }
+        _ => None,
+    });
+    View { dims: blocks.map_or_else(|| view.dims.clone(), Vec::from_iter), ..view.clone() }
+}
+
+fn verify_contraction(contraction: &Contraction) -> Verdict {
+    let Contraction { form, pairs, dims, .. } = contraction;
+    require!(!pairs.is_empty(), "there is nothing to multiply");
+    for pair in pairs {
+        let (a, b) = (&pair.a.view.dims, &pair.b.view.dims);
+        require!((a, b) == (&pairs[0].a.view.dims, &pairs[0].b.view.dims), "the pairs differ in their dims");
+        if let (Form::Matmul, [batch @ .., m, n], Some(&k)) = (form, &dims[..], a.last()) {
+            let fits = *a == [batch, &[*m, k]].concat() && *b == [batch, &[k, *n]].concat();
+            require!(fits, "{a:?} times {b:?} is not {dims:?}");
+        }
+    }
+    for operand in contraction.operands() {
+        let Some(prologue) = &operand.prologue else { continue };
+        require!(prologue.stores.len() == 1, "a prologue gives one value");
+        verify_body(prologue, &operand.view.dims, 0, false)?;
+    }
+    let epilogue = contraction.epilogue_loop();
+    verify_loop(&epilogue, pairs.len())?;
+    require!(epilogue.passes().len() == 1, "an epilogue has one pass");
+    Ok(())
+}
+
+fn verify_loop(kernel: &Loop, accumulators: usize) -> Verdict {
+    let Loop { dims, reduced, body } = kernel;
+    require!(reduced.len() == dims.len(), "{reduced:?} are not flags of {dims:?}");
+    require!(dims.iter().zip(reduced).all(|(&size, &reduced)| size > 1 || !reduced), "an axis of size 1 is reduced");
+    verify_body(body, dims, accumulators, kernel.reduces())?;
+    require!(kernel.stores_each_element_once(), "an element is stored twice");
+    Ok(())
+}
+
+fn verify_body(body: &Body, dims: &[usize], accumulators: usize, may_reduce: bool) -> Verdict {
+    for (value, op) in body.ops.iter().enumerate() {
+        require!(op.operands().all(|x| x < value), "v{value} reads a value that comes later");
+        require!(
+            op.strides().is_none_or(|strides| strides.len() == dims.len()),
+            "v{value} has other axes than {dims:?}"
+        );
+        require!(op.view().is_none_or(|view| view.dims == dims), "v{value} has other dims than {dims:?}");
+        let types = Vec::from_iter(op.operands().map(|x| body.type_of(x)));
+        require!(takes(op, &types), "v{value} cannot take {types:?}");
+        require!(
+            !matches!(*op, Op::Accumulator(_, number) if number >= accumulators),
+            "v{value} reads no operand pair"
+        );
+        require!(may_reduce || !matches!(op, Op::Reduce(..)), "v{value} reduces over no axis");
+    }
+    for store in &body.stores {
+        let view = &store.view;
+        require!(store.value < body.ops.len() && view.dims == dims, "the store to {view} does not fit its body");
+        let own = body.type_of(store.value);
+        require!(own.kind() == Kind::of(view.data_type), "{view} holds {} and is given {own}", view.data_type);
+    }
+    Ok(())
+}
+
+/// Whether an operation is defined for operands of these types.
+fn takes(op: &Op, types: &[Type]) -> bool {
+    let are_alike = |types: &[Type]| types.iter().all(|&own| own == types[0]);
+    let all = |kinds: &[Kind]| are_alike(types) && kinds.contains(&types[0].kind());
+    match *op {
+        Op::Constant(..) | Op::Load(_) | Op::LoadBlock(..) | Op::Index(_) | Op::Accumulator(..) | Op::Cast(..) => true,
+        Op::Unary(Unary::Not, _) | Op::Binary(Binary::And | Binary::Or, ..) => all(&[Kind::Bool]),
+        Op::Unary(Unary::Neg | Unary::Abs, _) | Op::Binary(..) => all(&[Kind::Int, Kind::Float]),
+        Op::Reduce(reduction, _) if reduction.combiner().is_some() => all(&[Kind::Int, Kind::Float]),
+        Op::Unary(..) | Op::MulAdd(..) | Op::RoundUp(..) | Op::Reduce(..) => all(&[Kind::Float]),
+        Op::Select(..) => types[0] == Type::Bool && are_alike(&types[1..]),
+        Op::Round(data_type, _) => all(&[Kind::of(data_type)]),
+        Op::Wrap(..) | Op::Uniform(..) => all(&[Kind::Int]),
+    }
+}
