@@ -2,7 +2,7 @@
 //
 // "Compiling" builds a shared object with g++, against the two ptx.cuh beside this file. A block's threads are fibers,
 // each of which runs until it has to wait. Memory starts as NaN and ends at a page that faults, and a misaligned access
-// traps. Timing, and the ordering of asynchronous copies and products, are not modelled.
+// traps. Timing, and the ordering of asynchronous copies and GEMMs, are not modelled.
 //
 // EMULATED_CAPABILITY picks the card (90 by default). The build defines EMULATOR_DIRECTORY and EMULATOR_LIBRARY.
 #undef _FORTIFY_SOURCE  // it forbids jumps between stacks

@@ -1,4 +1,4 @@
-// Copies a tensor into the layout and type that the copy engine needs, adding zeros where the source has no element.
+// Copies a tensor into the layout and type that TMA needs, adding zeros where the source has no element.
 //
 // Axes are listed innermost first. A thread moves ITEMS blocks of WIDTH elements along axis 0, which is contiguous in
 // the destination, by HEIGHT along axis 1. HEIGHT is above 1 where axis 1 is contiguous in the source: the block is
@@ -13,10 +13,10 @@ struct Block {
 
   DEVICE void fetch(const Params& p, Index number) {
     // A few lanes go along axis 0 and the rest along axis 1, so that a warp covers whole sectors of both tensors.
-    at[0] = p.lanes.take_digit(number);
+    at[0] = p.lanes.take_remainder(number);
     UNROLL for (int axis = 1; axis < RANK; axis++) {
-      at[axis] = p.blocks[axis].take_digit(number) * (axis == 1 ? HEIGHT : 1);
-      if (axis == 1) at[0] = (at[0] + p.blocks[0].take_digit(number) * Index(p.lanes.value)) * WIDTH;
+      at[axis] = p.blocks[axis].take_remainder(number) * (axis == 1 ? HEIGHT : 1);
+      if (axis == 1) at[0] = (at[0] + p.blocks[0].take_remainder(number) * Index(p.lanes.value)) * WIDTH;
     }
     Index from[RANK];
     bool inside = DIAGONAL[0] < 0 || at[greater(DIAGONAL[0], 0)] == at[greater(DIAGONAL[1], 0)];

@@ -97,7 +97,7 @@ KERNEL(window) {
   await_previous_kernel();
   Index number = Index(blockIdx.x) * THREADS + threadIdx.x, at[RANK];
   if (number >= p.vectors) return;
-  UNROLL for (int i = 0; i < RANK; i++) at[ORDER[i]] = p.sizes[ORDER[i]].take_digit(number);
+  UNROLL for (int i = 0; i < RANK; i++) at[ORDER[i]] = p.sizes[ORDER[i]].take_remainder(number);
   at[CHANNEL] *= VECTOR;
   if constexpr (BACKWARD) backward(p, at); else forward(p, at);
 }

@@ -5,11 +5,13 @@
 //! | `kernels/` | Templates in CUDA C++ |
 //! | `plan` | Picks templates and tiles: a pure function from a program and a [`Target`] to a [`Plan`] |
 //! | `body` | Turns fused scalar code into C++ |
+//! | `buffers` | Knows where each tensor lies and how it is aligned, scratch included |
 //! | `kernel` | Joins a template, its constants and that code into a [`Source`], and lays out its parameter |
 //! | `runtime` | The driver, the compiler and the cache, behind [`Gpu`] |
 //! | `emulator/` | A stand-in for the driver and the compiler, which runs the kernels on the host for tests |
 
 mod body;
+mod buffers;
 mod error;
 mod kernel;
 mod plan;

@@ -4,6 +4,10 @@ use ferrodnn_ir::{DataType, Precision};
 
 /// The threads that run in step. Wider wavefronts are treated as several such warps.
 pub(crate) const WARP: usize = 32;
+/// The bytes that a thread moves in one access.
+pub(crate) const ACCESS_BYTES: usize = 16;
+/// The 32-bit registers of a multiprocessor.
+pub(crate) const REGISTERS: usize = 65_536;
 
 /// The facts about a GPU that kernels are chosen by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +32,7 @@ impl Target {
         format!("sm_{}{}", self.capability, if self.is_hopper() { "a" } else { "" })
     }
 
-    /// Whether it has wgmma and the copy engine. Later cards dropped wgmma.
+    /// Whether it has wgmma and TMA. Later cards dropped wgmma.
     pub(crate) fn is_hopper(&self) -> bool {
         self.capability == 90
     }
@@ -38,8 +42,8 @@ impl Target {
         self.capability >= 80
     }
 
-    /// The type in which factors of these types meet: one that the tensor cores take, if it holds them all exactly.
-    pub(crate) fn product_type(&self, types: impl IntoIterator<Item = DataType>, precision: Precision) -> DataType {
+    /// The type in which operands of these types meet: one that the tensor cores take, if it holds them all exactly.
+    pub(crate) fn operand_type(&self, types: impl IntoIterator<Item = DataType>, precision: Precision) -> DataType {
         let types: Vec<_> = types.into_iter().collect();
         let is_narrow = |data_type: DataType| data_type.bits() <= 8 && data_type != DataType::Fp8E8M0;
         let holds_all = |wide: DataType| types.iter().all(|&own| own == wide || is_narrow(own));

@@ -1,4 +1,4 @@
-// kernels/hopper/ptx.cuh on the host. Copies and products finish as they are issued.
+// kernels/hopper/ptx.cuh on the host. Copies and GEMMs finish as they are issued.
 #pragma once
 
 constexpr int WARPGROUP = 128;
@@ -89,9 +89,9 @@ inline void store_matrices(void* row, const u32* from) {
 
 template <int REGISTERS> void shrink_registers() {}
 template <int REGISTERS> void grow_registers() {}
-inline void begin_products() {}
-inline void commit_products() {}
-template <int PENDING> void await_products() { sync_warp(); }
+inline void begin_wgmma() {}
+inline void commit_wgmma() {}
+template <int PENDING> void await_wgmma() { sync_warp(); }
 template <class T, int N> void pin(T (&)[N]) {}
 
 // The 16 summed elements of one row of `a` or one column of `b`.

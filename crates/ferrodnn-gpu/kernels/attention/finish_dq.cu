@@ -9,7 +9,7 @@ KERNEL(attention_finish_dq) {
   const float* from = shared_dq(p, job.batch, job.first_head, job.first() + first_row, job.first_column);
   float sums[WIDTH / 2] = {};
   UNROLL for (int i = 0; i < WIDTH / 2; i += 4) {
-    if (job.first_column + fragment_column(i) >= p.depth) continue;
+    if (job.first_column + fragment_column(i) >= p.head_dim) continue;
     const auto group = load<4>(reinterpret_cast<const Float*>(from), place_of_sums(i));
     UNROLL for (int j = 0; j < 4; j++) sums[i + j] = group[j];
   }

@@ -1,4 +1,4 @@
-// What the backward pass does between its products.
+// What the backward pass does between its GEMMs.
 //
 // Owning queries, it multiplies (q, dO) by (k, v) and sums dq. Owning keys, it multiplies (k, v) by (q, dO) and sums dk
 // if WANTS_FIRST and dv if WANTS_SECOND. Each has one owner, so nothing depends on the order of the blocks.
@@ -28,13 +28,13 @@ struct Pairs {
   DEVICE const Pair& operator[](int sum) const { return OWNS_KEYS ? of_columns[fragment_column(sum)] : of_rows[sum / 2 % 2]; }
 };
 
-// Turns the first product into probabilities.
+// Turns the first GEMM into probabilities.
 template <int N> DEVICE void recover(const Params& p, const Rows& rows, const Pairs& pairs, Real (&sums)[N], Index start) {
   rows.score(p, sums, start);
   UNROLL for (int i = 0; i < N; i++) sums[i] = power(p, sums[i], pairs[i].shift);
 }
 
-// Turns the second product into the gradients of the scores, and applies dropout to the probabilities.
+// Turns the second GEMM into the gradients of the scores, and applies dropout to the probabilities.
 template <int N>
 DEVICE void differentiate(const Params& p, const Rows& rows, const Pairs& pairs, Real (&probabilities)[N], Real (&sums)[N], Index start) {
   UNROLL for (int i = 0; i < N; i++) {
@@ -58,7 +58,7 @@ DEVICE void write_gradient(const Params& p, const Job& job, const Rows& rows, co
 template <class P, int N, int M>
 DEVICE void write_gradients(const P& p, const Job& job, const Rows& rows, const Real (&first)[N], const Real (&second)[M]) {
   if constexpr (WANTS_FIRST) {
-    write_gradient<D_FIRST_CONTIGUOUS>(p, job, rows, p.d_first, p.own_groups[0], first, value_of(p.scale), p.depth);
+    write_gradient<D_FIRST_CONTIGUOUS>(p, job, rows, p.d_first, p.own_groups[0], first, value_of(p.scale), p.head_dim);
   }
   if constexpr (WANTS_SECOND) write_gradient<D_SECOND_CONTIGUOUS>(p, job, rows, p.d_second, p.own_groups[1], second, 1, p.width);
 }

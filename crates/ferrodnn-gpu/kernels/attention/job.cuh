@@ -4,7 +4,7 @@
 // steps that the band hides from all its rows. With PACK above 1, its rows are that many heads of each of fewer
 // queries.
 #pragma once
-#include "product/fragment.cuh"
+#include "gemm/fragment.cuh"
 
 constexpr int OWNED = ROWS / PACK;
 
@@ -46,10 +46,10 @@ struct Job {
 
   // Under a causal band, a unit's two members are a long block and its short mirror image, the long one first.
   DEVICE Job(const Params& p, Index unit, int member = 0)
-      : block(p.blocks_per_head.take_digit(unit)),
-        split(p.splits.take_digit(unit)),
-        first_column(p.column_parts.take_digit(unit) * WIDTH),
-        first_head(p.head_units.take_digit(unit) * p.heads_per_job),
+      : block(p.blocks_per_head.take_remainder(unit)),
+        split(p.splits.take_remainder(unit)),
+        first_column(p.column_parts.take_remainder(unit) * WIDTH),
+        first_head(p.head_units.take_remainder(unit) * p.heads_per_job),
         batch(unit),
         extent(p, batch) {
     if ((member == 0) != OWNS_KEYS) block = p.blocks - 1 - block;

@@ -6,13 +6,13 @@
 KERNEL(attention_mask_gradient) {
   await_previous_kernel();
   Index own[4], rest = blockIdx.x;
-  UNROLL for (int axis = 3; axis >= 0; axis--) own[axis] = p.distinct[axis].take_digit(rest);
+  UNROLL for (int axis = 3; axis >= 0; axis--) own[axis] = p.distinct[axis].take_remainder(rest);
 
   Real sums[STEP / 2] = {};
   for (Index repeat = 0; repeat < p.repeat_count; repeat++) {
     Index at[4];
     rest = repeat;
-    UNROLL for (int axis = 3; axis >= 0; axis--) at[axis] = own[axis] + p.repeats[axis].take_digit(rest);
+    UNROLL for (int axis = 3; axis >= 0; axis--) at[axis] = own[axis] + p.repeats[axis].take_remainder(rest);
     const Job job(p, (at[0] * p.heads + at[1]) * p.blocks + p.blocks - 1 - at[2]);
     if (!within(at[3] - job.first_step, job.steps)) continue;
 

@@ -5,8 +5,8 @@ KERNEL(attention_merge) {
   await_previous_kernel();
   Index batch = Index(blockIdx.x) * THREADS + threadIdx.x;
   if (batch >= p.elements) return;
-  const Index column = p.sizes[3].take_digit(batch), query = p.sizes[2].take_digit(batch),
-              head = p.sizes[1].take_digit(batch);
+  const Index column = p.sizes[3].take_remainder(batch), query = p.sizes[2].take_remainder(batch),
+              head = p.sizes[1].take_remainder(batch);
 
   Real greatest = -infinity(), total = 0, sum = 0;
   UNROLL_BY(8) for (Index part = batch; part < p.parts; part += p.batches) greatest = maximum(greatest, p.part_max({part, head, query, 0}));

@@ -1,4 +1,4 @@
-// What is done to a fragment of scores between the products, on any card.
+// What is done to a fragment of scores between the GEMMs, on any card.
 //
 // If the scores are PLAIN, nothing is added to them and their scale is positive. They then stay unscaled, and the scale
 // joins the multiplication that each exponential needs anyway.

@@ -29,7 +29,7 @@ template <class V, class Table> struct Paged {
   Index entries, pages;
 
   DEVICE Index row(Index batch, Index head, Index row) const {
-    const Index in_page = page_rows.take_digit(row);
+    const Index in_page = page_rows.take_remainder(row);
     const i64 page = row < entries ? i64(table({batch, row})) : -1;
     return within(page, i64(pages)) ? view.position({Index(page), head, in_page, 0}) : -1;
   }

@@ -3,7 +3,7 @@
 // Each fragment of a head's queries has `p.dq_columns` columns, in groups of eight. A group holds four sums of each
 // lane, as they lie in its registers, so that a warp's accesses are contiguous.
 #pragma once
-#include "product/fragment.cuh"
+#include "gemm/fragment.cuh"
 
 template <class P> DEVICE float* shared_dq(const P& p, Index batch, Index head, Index first_query, Index column) {
   const Index row = (batch * p.heads + head) * p.padded_queries + first_query;

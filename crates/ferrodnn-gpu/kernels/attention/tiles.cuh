@@ -1,10 +1,10 @@
-// The two products of portable attention, for any type, layout and head size. Each warp has one fragment of the rows.
+// The two GEMMs of portable attention, for any type, layout and head size. Each warp has one fragment of the rows.
 //
 // The owned tensors are `own0` and `own1` and the streamed ones `stream0` and `stream1`. Those numbered 0 are q and k,
-// of `p.depth` columns; those numbered 1 are dO and v, of `p.width`. A dot product takes CHUNK columns at a time.
+// of `p.head_dim` columns; those numbered 1 are dO and v, of `p.width`. A dot product takes CHUNK columns at a time.
 #pragma once
 #include "attention/scores.cuh"
-#include "product/warp_tile.cuh"
+#include "gemm/warp_tile.cuh"
 
 constexpr int RUN = 128 / Element::BITS;
 using OwnedTile = SharedTile<Element, ROWS, CHUNK, false>;
@@ -40,10 +40,11 @@ template <int NUMBER> DEVICE const auto& streamed(const Params& p) {
   if constexpr (NUMBER == 0) return p.stream0; else return p.stream1;
 }
 
-// The dot products of the owned rows with those of a step. An owned tile that has all its columns stays if not `is_new`.
+// The dot products of the owned rows with those of a step. An owned tile that has all its columns stays if not
+// `is_new`.
 template <int NUMBER>
 DEVICE void dot_products(const Params& p, const Job& job, Index head, Index start, bool is_new, Real (&sums)[1][STEP / 2]) {
-  const Index width = NUMBER == 0 ? p.depth : p.width;
+  const Index width = NUMBER == 0 ? p.head_dim : p.width;
   NO_UNROLL for (Index first = 0; first < width; first += CHUNK) {
     __syncthreads();
     if (is_new || width > CHUNK) {
@@ -66,7 +67,7 @@ DEVICE void add_weighted(const Params& p, const Job& job, Index head, Index star
   UNROLL for (int i = 0; i < STEP / 2; i += 2) {
     shared().weights.run<2>(warp_row() + fragment_row(i), fragment_column(i)) = Packed<Element, 2>::encode(weights + i);
   }
-  fill<WIDTH, STREAM_CONTIGUOUS[NUMBER]>(shared().by_columns.codes, streamed<NUMBER>(p), job.first_column, NUMBER == 0 ? p.depth : p.width, [&](int row) {
+  fill<WIDTH, STREAM_CONTIGUOUS[NUMBER]>(shared().by_columns.codes, streamed<NUMBER>(p), job.first_column, NUMBER == 0 ? p.head_dim : p.width, [&](int row) {
     return job.streamed_row(streamed<NUMBER>(p), p.stream_groups[NUMBER], head, start + row);
   });
   __syncthreads();

@@ -60,11 +60,11 @@ struct Divisor {
   DEVICE int divide(int number) const { return (__umulhi(number, multiplier) + u32(number)) >> shift; }
   DEVICE i64 divide(i64 number) const { return number >> 31 == 0 ? divide(int(number)) : number / value; }
 
-  // Removes the lowest digit, in this base, from a number that is not negative.
-  template <class T> DEVICE T take_digit(T& number) const {
-    T rest = divide(number), digit = number - rest * T(value);
+  // Gives the remainder of a number that is not negative, and leaves the quotient in its place.
+  template <class T> DEVICE T take_remainder(T& number) const {
+    T rest = divide(number), remainder = number - rest * T(value);
     number = rest;
-    return digit;
+    return remainder;
   }
 };
 

@@ -1,4 +1,5 @@
-// The instructions that portable kernels need and C++ lacks. Another vendor's GPUs need only their version of this file.
+// The instructions that portable kernels need and C++ lacks. Another vendor's GPUs need only their version of this
+// file.
 #pragma once
 
 constexpr int WARP = 32;
@@ -138,7 +139,7 @@ DEVICE u32 round_to_tf32(float value) {
   return rounded;
 }
 
-// sums[16x8] += a[16x8] b[8x8] across a warp. The lanes of a quad hold the depths lane % 4 and lane % 4 + 4.
+// sums[16x8] += a[16x8] b[8x8] across a warp. The lanes of a quad hold k = lane % 4 and lane % 4 + 4.
 DEVICE void warp_mma_tf32(float* sums, const u32 (&a)[4], u32 b_low, u32 b_high) {
   asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"

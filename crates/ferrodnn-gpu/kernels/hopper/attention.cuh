@@ -2,9 +2,10 @@
 //
 // Blocks stay resident. The first warpgroup fills two rings, one with each job's owned tiles and one with the tiles
 // that stream past them, and each of the other CONSUMERS warpgroups computes 64 of the owned rows. A tile is panels of
-// 64 columns. The tensors numbered 0 (q and k) are padded to DEPTH columns, and those numbered 1 (dO and v) to WIDTH.
+// 64 columns. The tensors numbered 0 (q and k) are padded to HEAD_DIM columns, and those numbered 1 (dO and v) to
+// WIDTH.
 //
-// One thread drives the copy engine, unless rows are GATHERED: placed by other tensors, or ending where those say. Then
+// One thread drives TMA, unless rows are GATHERED: placed by other tensors, or ending where those say. Then
 // all of the first warpgroup copies them, 16 bytes at a time.
 #pragma once
 #include "attention/scores.cuh"
@@ -12,7 +13,7 @@
 #include "hopper/tile.cuh"
 
 constexpr int PANEL = 64, PANEL_ROW_BYTES = 2 * PANEL, CONSUMER_WARPS = CONSUMERS * WARPGROUP / WARP;
-constexpr int OWNED_BYTES = 2 * ROWS * (DEPTH + (OWNED_TILES > 1 ? WIDTH : 0));
+constexpr int OWNED_BYTES = 2 * ROWS * (HEAD_DIM + (OWNED_TILES > 1 ? WIDTH : 0));
 using OwnedRing = Ring<OWNED_STAGES>;
 using StreamRing = Ring<STAGES>;
 
@@ -45,7 +46,7 @@ DEVICE void copy_tile(u8* tile, const TensorMap& map, Barrier& done, int batch, 
   UNROLL for (int column = 0; column < COLUMNS; column += PANEL) copy_box(tile + column * 2 * LINES, map, done, column, head, first_row, batch, 0);
 }
 
-// Fills one stage of a ring with what `copy(slot)` copies, which is `bytes` long if the copy engine does it.
+// Fills one stage of a ring with what `copy(slot)` copies, which is `bytes` long if TMA does it.
 template <class R, class Copy> DEVICE void fill_stage(R& ring, int bytes, Copy copy) {
   if constexpr (GATHERED) {
     auto slot = ring.claim();
@@ -59,14 +60,14 @@ template <class R, class Copy> DEVICE void fill_stage(R& ring, int bytes, Copy c
 template <class P> DEVICE void fetch_owned(const P& p, const Job& job, OwnedRing& ring) {
   fill_stage(ring, OWNED_BYTES / ROWS * OWNED * PACK, [&](auto slot) {
     auto fetch = [&]<int NUMBER, int COLUMNS>(const auto& tensor, Index width) {
-      u8* tile = slot.data + NUMBER * 2 * ROWS * DEPTH;
+      u8* tile = slot.data + NUMBER * 2 * ROWS * HEAD_DIM;
       if constexpr (GATHERED) {
         gather_tile<ROWS, COLUMNS>(tile, tensor, width, [&](int row) { return job.owned_row(p, tensor, p.own_groups[NUMBER], job.first_head, row); });
       } else {
         copy_tile<ROWS, COLUMNS>(tile, tensor, slot.filled, job.batch, p.own_groups[NUMBER].divide(job.first_head), job.first());
       }
     };
-    fetch.template operator()<0, DEPTH>(p.own0, p.depth);
+    fetch.template operator()<0, HEAD_DIM>(p.own0, p.head_dim);
     if constexpr (OWNED_TILES > 1) fetch.template operator()<1, WIDTH>(p.own1, p.width);
   });
 }
@@ -75,11 +76,11 @@ template <class P> DEVICE void fetch_owned(const P& p, const Job& job, OwnedRing
 template <int NUMBER, int EXTRA_BYTES = 0, class Tensor>
 DEVICE void fetch_streamed(const Params& p, const Job& job, StreamRing& ring, const Tensor& tensor, Index head, Index start,
                            const void* extra = nullptr) {
-  constexpr int COLUMNS = NUMBER == 0 ? DEPTH : WIDTH;
+  constexpr int COLUMNS = NUMBER == 0 ? HEAD_DIM : WIDTH;
   fill_stage(ring, 2 * STEP * COLUMNS + EXTRA_BYTES, [&](auto slot) {
     u8* end = slot.data + STAGE_BYTES - EXTRA_BYTES;
     if constexpr (GATHERED) {
-      gather_tile<STEP, COLUMNS>(slot.data, tensor, NUMBER == 0 ? p.depth : p.width, [&](int row) {
+      gather_tile<STEP, COLUMNS>(slot.data, tensor, NUMBER == 0 ? p.head_dim : p.width, [&](int row) {
         return job.streamed_row(tensor, p.stream_groups[NUMBER], head, start + row);
       });
       if (16 * threadIdx.x < EXTRA_BYTES) copy_async(end + 16 * threadIdx.x, static_cast<const u8*>(extra) + 16 * threadIdx.x, true);
@@ -98,25 +99,26 @@ template <class R> DEVICE const u8* take_stage(R& ring) {
 
 // Issues, as one batch, the dot products of a consumer's rows of an owned tile with the rows of a streamed one.
 template <int COLUMNS> DEVICE void issue_dots(float (&sums)[STEP / 2], const u8* owned, int consumer, const u8* streamed) {
-  begin_products();
+  begin_wgmma();
   multiply<Element, COLUMNS>(sums, Tile<PANEL, false>(owned + consumer * MMA_ROWS * PANEL_ROW_BYTES, ROWS * PANEL_ROW_BYTES),
                              Tile<PANEL, false>(streamed, STEP * PANEL_ROW_BYTES), false);
-  commit_products();
+  commit_wgmma();
 }
 
 // Issues, as one batch, the sums of a streamed tile's rows under these weights.
 template <int N> DEVICE void issue_weighted(float (&sums)[N], u32 (&weights)[STEP / 4], const u8* streamed) {
   pin(sums), pin(weights);
-  begin_products();
+  begin_wgmma();
   multiply_registers<Element>(sums, weights, Tile<PANEL, true>(streamed, STEP * PANEL_ROW_BYTES));
-  commit_products();
+  commit_wgmma();
 }
 
 DEVICE void round_weights(u32 (&weights)[STEP / 4], const float (&sums)[STEP / 2]) {
   UNROLL for (int i = 0; i < STEP / 4; i++) weights[i] = Element::encode_pair(sums[2 * i], sums[2 * i + 1]);
 }
 
-// `produce(job, ring)` streams a job's tiles, and `consume(owned_ring, stream_ring, consumer, first_row)` runs all jobs.
+// `produce(job, ring)` streams a job's tiles, and `consume(owned_ring, stream_ring, consumer, first_row)` runs all
+// jobs.
 template <class Produce, class Consume> DEVICE void run_attention(const Params& p, Produce produce, Consume consume) {
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
   OwnedRing owned(shared.owned[0], OWNED_BYTES, shared.barriers);

@@ -19,7 +19,7 @@ template <class P> DEVICE void consume(const P& p, OwnedRing& owned, StreamRing&
   constexpr bool ADDS_DQ = requires { p.dq_sums; };
   QueryGradient dq(first_row);
   for_each_job(p, [&](const Job& job) {
-    float first[DEPTH / 2] = {}, second[WIDTH / 2] = {};
+    float first[HEAD_DIM / 2] = {}, second[WIDTH / 2] = {};
     if (job.steps > 0) {
       const u8* own = take_stage(owned);
       NO_UNROLL for (Index head = job.first_head; head < job.first_head + p.heads_per_job; head++) {
@@ -29,11 +29,11 @@ template <class P> DEVICE void consume(const P& p, OwnedRing& owned, StreamRing&
           const u8 *stream1 = take_stage(streamed), *stream0 = take_stage(streamed);
           pairs.of_columns = reinterpret_cast<const Pair*>(stream0 + STAGE_BYTES - PAIR_BYTES);
           float probabilities[STEP / 2], gradients[STEP / 2];
-          issue_dots<DEPTH>(probabilities, own, consumer, stream0);
-          if constexpr (WANTS_FIRST) issue_dots<WIDTH>(gradients, own + 2 * ROWS * DEPTH, consumer, stream1);
-          await_products<WANTS_FIRST>(), pin(probabilities);
+          issue_dots<HEAD_DIM>(probabilities, own, consumer, stream0);
+          if constexpr (WANTS_FIRST) issue_dots<WIDTH>(gradients, own + 2 * ROWS * HEAD_DIM, consumer, stream1);
+          await_wgmma<WANTS_FIRST>(), pin(probabilities);
           recover(p, rows, pairs, probabilities, start);
-          if constexpr (WANTS_FIRST) pin(probabilities), await_products<0>(), pin(gradients);
+          if constexpr (WANTS_FIRST) pin(probabilities), await_wgmma<0>(), pin(gradients);
           if constexpr (!WANTS_SECOND) streamed.release();
           differentiate(p, rows, pairs, probabilities, gradients, start);
 
@@ -43,7 +43,7 @@ template <class P> DEVICE void consume(const P& p, OwnedRing& owned, StreamRing&
           auto issue_first = [&] { issue_weighted(first, first_weights, stream0); };
           if constexpr (ADDS_DQ) dq.exchange(first_weights), dq.add(p, own, job.batch, head, start, issue_first);
           else if constexpr (WANTS_FIRST) issue_first();
-          await_products<0>();
+          await_wgmma<0>();
           if constexpr (WANTS_FIRST) pin(first);
           if constexpr (WANTS_SECOND) pin(second), streamed.release();
           streamed.release();

@@ -1,14 +1,14 @@
-// The queries' gradient as a by-product of the sweep that owns keys, which saves the two products of a second sweep.
+// The queries' gradient as a by-product of the sweep that owns keys, which saves the two GEMMs of a second sweep.
 //
 // The consumers put their rows of the scores' gradient into one tile. Each then multiplies all of it by some columns of
-// the keys, and the copy engine adds the result to what other blocks have found, in whatever order they come.
+// the keys, and TMA adds the result to what other blocks have found, in whatever order they come.
 #pragma once
 #include "attention/shared_dq.cuh"
 #include "hopper/attention.cuh"
 
 class QueryGradient {
   static constexpr int PANEL_BYTES = ROWS * PANEL_ROW_BYTES, TILE_BYTES = STEP / PANEL * PANEL_BYTES;
-  static constexpr int ACROSS = DEPTH / PANEL, SQUARES = STEP / PANEL * ACROSS;
+  static constexpr int ACROSS = HEAD_DIM / PANEL, SQUARES = STEP / PANEL * ACROSS;
   static constexpr int FRAGMENT_BYTES = FRAGMENT_ROWS * PANEL * sizeof(float), EXCHANGE_BARRIER = 1;
 
   // Shared memory ends with a fragment for each warp, and two tiles that take turns, so that a step needs one barrier.
@@ -42,16 +42,16 @@ class QueryGradient {
   // `issue_next()` issues one batch, which runs while the last sums are sent off.
   template <class P, class Issue> DEVICE void add(const P& p, const u8* keys, Index batch, Index head, Index start, Issue issue_next) const {
     UNROLL for (int first = 0; first < SQUARES; first += CONSUMERS) {
-      // A consumer that is left over repeats a product, since a branch around one would make them all wait.
+      // A consumer that is left over repeats a GEMM, since a branch around one would make them all wait.
       const int own = first + first_row / MMA_ROWS, square = lesser(own, SQUARES - 1);
       // The shuffle stops the compiler from hoisting these descriptors, for which it has no uniform registers left.
       const int down = square / ACROSS, across = warp_uniform(square % ACROSS);
       float sums[PANEL / 2];
-      begin_products();
+      begin_wgmma();
       multiply<Element, ROWS>(sums, Tile<PANEL, true>(tile() + down * PANEL_BYTES, PANEL_BYTES),
                               Tile<PANEL, true>(keys + across * PANEL_BYTES, PANEL_BYTES), false);
-      commit_products();
-      if (first + CONSUMERS < SQUARES) await_products<0>(); else issue_next(), await_products<1>();
+      commit_wgmma();
+      if (first + CONSUMERS < SQUARES) await_wgmma<0>(); else issue_next(), await_wgmma<1>();
       pin(sums);
       if (own < SQUARES) send(shared_dq(p, batch, head, start + down * PANEL + first_row % MMA_ROWS, across * PANEL), sums);
     }

@@ -1,7 +1,7 @@
 // Attention's forward pass on Hopper.
 //
 // A consumer computes one step's softmax while the tensor cores weight the values of the step before. The consumers
-// also take turns at issuing products, so that one's softmax falls under the others' products.
+// also take turns at issuing GEMMs, so that one's softmax falls under the others' GEMMs.
 #include "attention/softmax.cuh"
 #include "hopper/attention.cuh"
 
@@ -39,9 +39,9 @@ DEVICE void consume(const Params& p, OwnedRing& owned, StreamRing& streamed, int
     if (job.steps > 0) {
       const u8 *queries = take_stage(owned), *keys = take_stage(streamed);
       turns.await();
-      issue_dots<DEPTH>(scores, queries, consumer, keys);
+      issue_dots<HEAD_DIM>(scores, queries, consumer, keys);
       turns.pass();
-      await_products<0>(), pin(scores);
+      await_wgmma<0>(), pin(scores);
       streamed.release();
       softmax.absorb(p, rows, scores, job.start_of(0));
       round_weights(weights, scores);
@@ -49,14 +49,14 @@ DEVICE void consume(const Params& p, OwnedRing& owned, StreamRing& streamed, int
       NO_UNROLL for (Index step = 1; step < job.steps; step++) {
         keys = take_stage(streamed);
         turns.await();
-        issue_dots<DEPTH>(scores, queries, consumer, keys);
+        issue_dots<HEAD_DIM>(scores, queries, consumer, keys);
         softmax.correct(output);
         issue_weighted(output, weights, take_stage(streamed));
         turns.pass();
-        await_products<1>(), pin(scores);
+        await_wgmma<1>(), pin(scores);
         streamed.release();
         softmax.absorb(p, rows, scores, job.start_of(step));
-        await_products<0>(), pin(output), pin(scores);
+        await_wgmma<0>(), pin(output), pin(scores);
         streamed.release();
         round_weights(weights, scores);
       }
@@ -64,7 +64,7 @@ DEVICE void consume(const Params& p, OwnedRing& owned, StreamRing& streamed, int
       owned.release();
       softmax.correct(output);
       issue_weighted(output, weights, take_stage(streamed));
-      await_products<0>(), pin(output);
+      await_wgmma<0>(), pin(output);
       streamed.release();
     }
     softmax.finish(p, job, rows, output);

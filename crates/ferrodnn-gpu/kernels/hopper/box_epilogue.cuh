@@ -1,12 +1,12 @@
 // The epilogue for one 16-bit output whose other operands are few, such as a bias.
 //
-// The formula runs on the fragment as it lies in registers. Its results go to shared memory a slab at a time, and the
-// copy engine takes them from there while the warp gets on with its next job.
+// The formula runs on the fragment as it lies in registers. Its results go to shared memory a slab at a time, and
+// TMA takes them from there while the warp gets on with its next job.
 //
-// The host defines RANK, SLAB, SLABS, PRODUCTS, the `Output` type and the `Epilogue` formula, over vectors of 2.
+// The host defines RANK, SLAB, SLABS, ACCUMULATORS, the `Output` type and the `Epilogue` formula, over vectors of 2.
 #pragma once
 #include "hopper/tile.cuh"
-#include "product/fragment.cuh"
+#include "gemm/fragment.cuh"
 
 // One warp's share of shared memory.
 struct Staging {
@@ -23,7 +23,7 @@ struct Staging {
 template <int SUMS, class Fragment>
 DEVICE void finish_fragment(const Params& p, Staging& staging, const float (&sums)[SUMS], int real_columns,
                             Fragment fragment) {
-  constexpr int COLUMNS = 2 * SUMS / PRODUCTS, PAIRS = SLAB / 4;
+  constexpr int COLUMNS = 2 * SUMS / ACCUMULATORS, PAIRS = SLAB / 4;
   const int lane = threadIdx.x % WARP;
 
   UNROLL for (int first = 0; first < COLUMNS; first += SLAB) {
@@ -33,9 +33,9 @@ DEVICE void finish_fragment(const Params& p, Staging& staging, const float (&sum
       UNROLL for (int pair = 0; pair < PAIRS; pair++) {
         Index at[RANK];
         fragment(fragment_row(2 * pair), first + fragment_column(2 * pair), at);
-        float products[PRODUCTS][2], results[2];
-        UNROLL for (int i = 0; i < 2 * PRODUCTS; i++) products[i / 2][i % 2] = sums[(i / 2 * COLUMNS + first) / 2 + 2 * pair + i % 2];
-        Epilogue::compute(p, at, Epilogue::fetch(p, at), products, results);
+        float accumulators[ACCUMULATORS][2], results[2];
+        UNROLL for (int i = 0; i < 2 * ACCUMULATORS; i++) accumulators[i / 2][i % 2] = sums[(i / 2 * COLUMNS + first) / 2 + 2 * pair + i % 2];
+        Epilogue::compute(p, at, Epilogue::fetch(p, at), accumulators, results);
         pairs[pair] = Output::encode_pair(results[0], results[1]);
       }
       if (lane == 0) await_stores<SLABS - 1>();

@@ -1,11 +1,11 @@
-// Convolution fprop and dgrad on Hopper. Rows are output pixels, columns are output channels, and the depth runs over
+// Convolution fprop and dgrad on Hopper. Rows are output pixels, columns are output channels, and K runs over
 // taps and input channels.
 //
 // A strided dgrad is one dense convolution per phase, which is an output position modulo the stride, using only the
 // taps that reach that phase. The filter's map has the axes (c, k, x, y, z), so a dgrad reads it transposed. The
 // epilogue's axes are (channel, x, y, z, image, split).
 #include "hopper/pixels.cuh"
-#include "hopper/product.cuh"
+#include "hopper/gemm.cuh"
 
 constexpr int A_COPY_BYTES = (MMA_ROWS + (SHARED_TAPS - 1) * TAP_ROWS) * CHUNK * 2;
 constexpr int A_BLOCK_BYTES = (A_COPY_BYTES + 1023) / 1024 * 1024, A_BYTES = CONSUMERS * BLOCKS * A_BLOCK_BYTES;
@@ -40,9 +40,9 @@ struct Job {
   int column, group, first_box, split, phase[3], first_chunk, chunks, steps;
 
   DEVICE Job(const Params& p, int number) {
-    column = p.column_tiles.take_digit(number) * TILE_COLUMNS;
-    group = p.groups.take_digit(number);
-    first_box = p.row_tiles.take_digit(number) * CONSUMERS * BLOCKS;
+    column = p.column_tiles.take_remainder(number) * TILE_COLUMNS;
+    group = p.groups.take_remainder(number);
+    first_box = p.row_tiles.take_remainder(number) * CONSUMERS * BLOCKS;
     UNROLL for (int axis = 0; axis < 3; axis++) phase[axis] = number % phases(axis), number /= phases(axis);
     split = number, first_chunk = split * p.chunks_per_split, chunks = lesser(p.chunks_per_split, p.chunks - first_chunk);
     steps = chunks * taps(0).count * taps(1).count * (taps(2).count / SHARED_TAPS);
@@ -69,7 +69,7 @@ struct Job {
     for_each_step([&](int channel, int x, int y, int z) {
       auto [stage, filled] = ring.produce(A_COPY_BYTES);
       // In a dgrad it is the last of the shared taps that reaches furthest back.
-      copy_box(stage + block * A_BLOCK_BYTES, p.a, filled, group * p.group_depth + channel,
+      copy_box(stage + block * A_BLOCK_BYTES, p.a, filled, group * p.group_k + channel,
                along[0].source(box.corner[0], x), along[1].source(box.corner[1], y), box.corner[IMAGE],
                along[2].source(box.corner[2], DGRAD ? z + SHARED_TAPS - 1 : z));
     });
@@ -80,7 +80,7 @@ struct Job {
     for_each_step([&](int channel, int x, int y, int z) {
       auto [stage, filled] = ring.produce(B_COPY_BYTES);
       int c = DGRAD ? column + part * B_COPY_COLUMNS : channel;
-      int k = DGRAD ? group * p.group_depth + channel : group * p.group_columns + column;
+      int k = DGRAD ? group * p.group_k + channel : group * p.group_columns + column;
       copy_box(stage + A_BYTES + part * B_COPY_BYTES, p.b[0], filled, c, k, along[0].element(x), along[1].element(y),
                along[2].element(FLIPPED ? z + SHARED_TAPS - 1 : z));
     });
@@ -137,9 +137,9 @@ struct Job {
     }
 
     template <class P> DEVICE float sum_directly(const P& p, const Index (&at)[RANK]) const {
-      const int column = at[0] - job.group * p.group_columns, depth = p.group_depth / BUNDLE;
-      const int own = column / (p.group_columns / BUNDLE) * depth;
-      const int first = greater(own, job.first_chunk * CHUNK), end = lesser(own + depth, (job.first_chunk + job.chunks) * CHUNK);
+      const int column = at[0] - job.group * p.group_columns, channels = p.group_k / BUNDLE;
+      const int own = column / (p.group_columns / BUNDLE) * channels;
+      const int first = greater(own, job.first_chunk * CHUNK), end = lesser(own + channels, (job.first_chunk + job.chunks) * CHUNK);
       const Taps along[] = {job.taps(0), job.taps(1), job.taps(2)};
       float sum = 0;
       NO_UNROLL for (int tap = 0; tap < along[0].count * along[1].count * along[2].count; tap++) {
@@ -151,7 +151,7 @@ struct Job {
           is_real &= within(input[1 + axis], p.input_pixels[axis]);
         }
         NO_UNROLL for (int channel = first; is_real && channel < end; channel++) {
-          input[0] = job.group * p.group_depth + channel;
+          input[0] = job.group * p.group_k + channel;
           weight[0] = DGRAD ? column : channel, weight[4] = DGRAD ? input[0] : at[0];
           sum += p.inputs(input) * p.filter(weight);
         }
@@ -169,5 +169,5 @@ struct Job {
 };
 
 KERNEL(hopper_convolution) {
-  run_product<Job>(p);
+  run_gemm<Job>(p);
 }

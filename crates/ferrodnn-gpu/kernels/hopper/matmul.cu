@@ -1,4 +1,4 @@
-// Batched matrix products in 16 bits.
+// Batched GEMMs in 16 bits.
 #include "hopper/matmul.cuh"
 
-KERNEL(hopper_matmul) { run_product<MatmulJob>(p); }
+KERNEL(hopper_matmul) { run_gemm<MatmulJob>(p); }

@@ -1,38 +1,38 @@
-// Batched matrix products on Hopper: one left factor times PRODUCTS right factors, each plain or transposed.
+// Batched GEMMs on Hopper: one left operand times ACCUMULATORS right operands, each plain or transposed.
 //
 // Tensor maps have the axes (contiguous, other, three batch axes). The epilogue's are (column, row, batch axes, split).
 #pragma once
-#include "hopper/product.cuh"
+#include "hopper/gemm.cuh"
 
 constexpr int TILE_ROWS = CONSUMERS * BLOCKS * MMA_ROWS;
 constexpr int A_BLOCK_BYTES = MMA_ROWS * CHUNK * 2, A_BYTES = CONSUMERS * BLOCKS * A_BLOCK_BYTES;
 constexpr int B_COPY_COLUMNS = B_TRANSPOSED ? lesser(TILE_COLUMNS, 64) : TILE_COLUMNS,
               B_COPY_BYTES = B_COPY_COLUMNS * CHUNK * 2;
-constexpr int PER_UNIT = 16 / Element::BITS;  // the depth is counted in units of 16 bits
+constexpr int PER_UNIT = 16 / Element::BITS;  // K is counted in units of 16 bits
 constexpr int BAND =
-    16;  // row tiles that are walked together, so that the blocks running at one time share factors in L2
+    16;  // row tiles that are walked together, so that the blocks running at one time share operands in L2
 
 struct MatmulJob {
-  static constexpr int A_COPIES = CONSUMERS * BLOCKS, B_COPIES = PRODUCTS * TILE_COLUMNS / B_COPY_COLUMNS;
+  static constexpr int A_COPIES = CONSUMERS * BLOCKS, B_COPIES = ACCUMULATORS * TILE_COLUMNS / B_COPY_COLUMNS;
 
-  int row, column, batch[3], split, first_depth, steps;
+  int row, column, batch[3], split, first_k, steps;
 
   DEVICE MatmulJob(const Params& p, int number) {
-    int tile = p.tiles.take_digit(number), in_band = p.band_tiles.take_digit(tile);
-    int band_row = (tile + 1) * BAND <= p.row_tiles ? in_band % BAND : p.last_band_rows.take_digit(in_band);
+    int tile = p.tiles.take_remainder(number), in_band = p.band_tiles.take_remainder(tile);
+    int band_row = (tile + 1) * BAND <= p.row_tiles ? in_band % BAND : p.last_band_rows.take_remainder(in_band);
     row = (tile * BAND + band_row) * TILE_ROWS;
     column = ((tile + 1) * BAND <= p.row_tiles ? in_band / BAND : in_band) * TILE_COLUMNS;
-    UNROLL for (int axis = 0; axis < 3; axis++) batch[axis] = p.batches[axis].take_digit(number);
-    split = number, first_depth = split * p.chunks_per_split * CHUNK;
+    UNROLL for (int axis = 0; axis < 3; axis++) batch[axis] = p.batches[axis].take_remainder(number);
+    split = number, first_k = split * p.chunks_per_split * CHUNK;
     steps = lesser(p.chunks_per_split, p.chunks - split * p.chunks_per_split);
   }
 
-  // `moves` is 0 for a batch axis along which the factor repeats, and 1 for the others.
+  // `moves` is 0 for a batch axis along which the operand repeats, and 1 for the others.
   template <bool TRANSPOSED>
   DEVICE void copy(Stages& ring, const TensorMap& map, const int (&moves)[3], int line, int offset, int bytes) const {
-    for (int depth = first_depth; depth < first_depth + steps * CHUNK; depth += CHUNK) {
+    for (int k = first_k; k < first_k + steps * CHUNK; k += CHUNK) {
       auto [stage, filled] = ring.produce(bytes);
-      copy_box(stage + offset, map, filled, TRANSPOSED ? line : depth * PER_UNIT, TRANSPOSED ? depth : line,
+      copy_box(stage + offset, map, filled, TRANSPOSED ? line : k * PER_UNIT, TRANSPOSED ? k : line,
                batch[0] * moves[0], batch[1] * moves[1], batch[2] * moves[2]);
     }
   }
@@ -42,8 +42,8 @@ struct MatmulJob {
   }
 
   DEVICE void copy_b(const Params& p, Stages& ring, int part) const {
-    int product = part * B_COPY_COLUMNS / TILE_COLUMNS, line = column + part * B_COPY_COLUMNS % TILE_COLUMNS;
-    copy<B_TRANSPOSED>(ring, p.b[product], p.b_moves, line, A_BYTES + part * B_COPY_BYTES, B_COPY_BYTES);
+    int accumulator = part * B_COPY_COLUMNS / TILE_COLUMNS, line = column + part * B_COPY_COLUMNS % TILE_COLUMNS;
+    copy<B_TRANSPOSED>(ring, p.b[accumulator], p.b_moves, line, A_BYTES + part * B_COPY_BYTES, B_COPY_BYTES);
   }
 
   template <class Sums> static DEVICE void multiply_stage(Sums& sums, const u8* stage, int consumer) {

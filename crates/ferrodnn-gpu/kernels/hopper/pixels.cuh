@@ -1,7 +1,7 @@
 // How Hopper's convolutions cut their pixels into blocks of 64.
 //
 // A block is a box of a few pixels along each spatial axis and a few images, so a filter tap just moves the box, and
-// the copy engine supplies the padding. Tensor maps order the axes (channel, x, y, image, z), where z is the outermost
+// TMA supplies the padding. Tensor maps order the axes (channel, x, y, image, z), where z is the outermost
 // spatial axis that the convolution has. In shared memory, the box one step further along z is therefore the same box a
 // whole number of rows on. SHARED_TAPS taps along z use that to share one copy of a taller box.
 #pragma once
@@ -13,7 +13,7 @@ struct Box {
 
   // Boxes past the last one lie past the last image.
   DEVICE Box(const Params& p, int number) {
-    UNROLL for (int axis = 0; axis < IMAGE; axis++) corner[axis] = p.boxes[axis].take_digit(number) << p.box_bits[axis];
+    UNROLL for (int axis = 0; axis < IMAGE; axis++) corner[axis] = p.boxes[axis].take_remainder(number) << p.box_bits[axis];
     corner[IMAGE] = number << p.box_bits[IMAGE];
   }
 

@@ -1,4 +1,4 @@
-// Hopper's instructions: barriers in shared memory, the copy engine (TMA) and the warpgroup's tensor cores (wgmma).
+// Hopper's instructions: barriers in shared memory, TMA and the warpgroup's tensor cores (wgmma).
 #pragma once
 
 constexpr int WARPGROUP = 128;
@@ -38,7 +38,7 @@ struct Barrier {
   }
 };
 
-// Makes this thread's writes to shared memory visible to the copy engine and the tensor cores.
+// Makes this thread's writes to shared memory visible to TMA and the tensor cores.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // One of the block's 16 hardware barriers, of which `__syncthreads` is number 0.
@@ -101,12 +101,12 @@ template <int REGISTERS> DEVICE void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(REGISTERS));
 }
 
-// Products are issued in batches: `begin_products`, any number of `warpgroup_mma`, `commit_products`.
-DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+// wgmma is issued in batches: `begin_wgmma`, any number of `warpgroup_mma`, `commit_wgmma`.
+DEVICE void begin_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void commit_wgmma() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // Waits until at most the latest PENDING batches are unfinished.
-template <int PENDING> DEVICE void await_products() {
+template <int PENDING> DEVICE void await_wgmma() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory");
 }
 
@@ -177,7 +177,7 @@ DEVICE void warpgroup_mma(float (&sums)[N / 2], const u32* a, u64 b, bool accumu
 #undef OPERANDS
 }
 
-// sums[64xN] = a[64x32] b[32xN] in FP8, plus sums if `accumulate`. Each factor is E4M3, or else E5M2.
+// sums[64xN] = a[64x32] b[32xN] in FP8, plus sums if `accumulate`. Each operand is E4M3, or else E5M2.
 template <bool A_IS_E4M3, bool B_IS_E4M3, int N> DEVICE void warpgroup_mma_fp8(float (&sums)[N / 2], u64 a, u64 b, bool accumulate) {
 #define FP8_OF(types, n, ...) WGMMA_OF("k32.f32." types, n, __VA_ARGS__, "l"(a), "l"(b))
 #define FP8(n, ...)                                                                             \

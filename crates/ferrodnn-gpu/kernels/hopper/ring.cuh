@@ -1,4 +1,4 @@
-// A ring of stages in shared memory, which a few threads fill through the copy engine and several warps drain.
+// A ring of stages in shared memory, which a few threads fill through TMA and several warps drain.
 #pragma once
 #include "hopper/ptx.cuh"
 
@@ -41,7 +41,7 @@ template <int STAGES> class Ring {
     return slot;
   }
 
-  // A producer waits for a free stage, into which the copy engine must then put exactly `bytes` for it.
+  // A producer waits for a free stage, into which TMA must then put exactly `bytes` for it.
   DEVICE Slot produce(int bytes) {
     Slot slot = claim();
     slot.filled.arrive_expecting(bytes);

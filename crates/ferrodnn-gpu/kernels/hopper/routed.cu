@@ -1,4 +1,4 @@
-// A mixture of experts' product, on rows that product/pack_segments.cu has packed. Each tile has one expert.
+// A mixture of experts' GEMM, on rows that gemm/pack_segments.cu has packed. Each tile has one expert.
 #include "hopper/matmul.cuh"
 
 struct RoutedJob : MatmulJob {
@@ -20,4 +20,4 @@ struct RoutedJob : MatmulJob {
   };
 };
 
-KERNEL(hopper_routed) { run_product<RoutedJob>(p); }
+KERNEL(hopper_routed) { run_gemm<RoutedJob>(p); }

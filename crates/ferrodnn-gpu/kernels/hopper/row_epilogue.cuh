@@ -3,9 +3,9 @@
 // Each row of results is laid in shared memory at the alignment that it has in the output, so all but its two ends
 // leave in whole units of 16 bytes.
 //
-// The host defines RANK, PRODUCTS, `p.output` and the `Epilogue` formula, over single elements.
+// The host defines RANK, ACCUMULATORS, `p.output` and the `Epilogue` formula, over single elements.
 #pragma once
-#include "product/fragment.cuh"
+#include "gemm/fragment.cuh"
 
 constexpr int UNIT = 8;
 using Output = decltype(Params::output)::Type;
@@ -30,11 +30,11 @@ DEVICE void finish_fragment(const Params& p, Staging& staging, const float (&sum
   UNROLL for (int half = 0; half < 2; half++) {
     rows[half] = staging.rows[fragment_row(2 * half)] + (shuffle(own_start, fragment_row(2 * half)) & (UNIT - 1));
   }
-  UNROLL for (int i = 0; i < SUMS / PRODUCTS; i++) {
-    float products[PRODUCTS][1], result;
-    UNROLL for (int product = 0; product < PRODUCTS; product++) products[product][0] = sums[product * SUMS / PRODUCTS + i];
+  UNROLL for (int i = 0; i < SUMS / ACCUMULATORS; i++) {
+    float accumulators[ACCUMULATORS][1], result;
+    UNROLL for (int accumulator = 0; accumulator < ACCUMULATORS; accumulator++) accumulators[accumulator][0] = sums[accumulator * SUMS / ACCUMULATORS + i];
     fragment(fragment_row(i), fragment_column(i), at);
-    Epilogue::compute(p, at, Epilogue::fetch(p, at), products, &result);
+    Epilogue::compute(p, at, Epilogue::fetch(p, at), accumulators, &result);
     rows[i / 2 % 2][fragment_column(i)] = Output::encode(result);
   }
   sync_warp();

@@ -1,11 +1,11 @@
-// Operands in shared memory, as the copy engine writes them and the tensor cores read them.
+// Operands in shared memory, as TMA writes them and the tensor cores read them.
 //
 // Both work on panels: rows of 16, 32 or 64 elements, swizzled so that eight rows cover all banks. In a plain operand a
 // row runs along the summed axis; in a transposed one it runs across, and the rows count the summed axis.
 #pragma once
 #include "hopper/ptx.cuh"
 
-constexpr int MMA_ROWS = 64, MMA_DEPTH = 16;
+constexpr int MMA_ROWS = 64, MMA_K = 16;
 
 // Where a 16-byte piece of a row lies in its panel.
 template <int ROW_BYTES> DEVICE int swizzled(int row, int piece) {
@@ -22,28 +22,28 @@ template <int WIDTH, bool IS_TRANSPOSED> struct Tile {
 
   DEVICE Tile(const void* start, u32 panel_bytes) : address(shared_address(start)), panel_bytes(panel_bytes) {}
 
-  // The descriptor of the 16 summed elements from `depth` on.
-  DEVICE u64 descriptor(int depth) const {
+  // The descriptor of the 16 summed elements from `k` on.
+  DEVICE u64 descriptor(int k) const {
     constexpr u32 SWIZZLE = WIDTH == 64 ? 1 : WIDTH == 32 ? 2 : 3;
-    u32 offset = TRANSPOSED ? depth * ROW_BYTES : depth / WIDTH * panel_bytes + depth % WIDTH * 2;
+    u32 offset = TRANSPOSED ? k * ROW_BYTES : k / WIDTH * panel_bytes + k % WIDTH * 2;
     u32 start = (address >> 4 & 0x3fff) + (offset >> 4), leading = TRANSPOSED ? panel_bytes >> 4 : 1;
     return u64(8 * ROW_BYTES >> 4 | SWIZZLE << 30) << 32 | (start + (leading << 16));
   }
 };
 
-// Issues sums[64xN] (+)= a b over DEPTH summed elements.
-template <class Element, int DEPTH, int SUMS, class A, class B>
+// Issues sums[64xN] (+)= a b over K summed elements.
+template <class Element, int K, int SUMS, class A, class B>
 DEVICE void multiply(float (&sums)[SUMS], A a, B b, bool accumulate = true) {
-  UNROLL for (int depth = 0; depth < DEPTH; depth += MMA_DEPTH) {
+  UNROLL for (int k = 0; k < K; k += MMA_K) {
     warpgroup_mma<SAME<Element, BFloat16>, 2 * SUMS, A::TRANSPOSED, B::TRANSPOSED>(
-        sums, a.descriptor(depth), b.descriptor(depth), accumulate || depth > 0);
+        sums, a.descriptor(k), b.descriptor(k), accumulate || k > 0);
   }
 }
 
-// Issues sums[64xN] += a b, where `a` holds the sums of an earlier product, rounded and paired.
+// Issues sums[64xN] += a b, where `a` holds the sums of an earlier GEMM, rounded and paired.
 template <class Element, int SUMS, int PAIRS, class B>
 DEVICE void multiply_registers(float (&sums)[SUMS], const u32 (&a)[PAIRS], B b) {
   UNROLL for (int i = 0; i < PAIRS / 4; i++) {
-    warpgroup_mma<SAME<Element, BFloat16>, 2 * SUMS, B::TRANSPOSED>(sums, a + 4 * i, b.descriptor(i * MMA_DEPTH), true);
+    warpgroup_mma<SAME<Element, BFloat16>, 2 * SUMS, B::TRANSPOSED>(sums, a + 4 * i, b.descriptor(i * MMA_K), true);
   }
 }

@@ -1,11 +1,11 @@
-// Convolution wgrad on Hopper. Rows are channels of dy, columns are taps and channels of x, and the depth runs over
-// boxes of pixels, so both factors are transposed.
+// Convolution wgrad on Hopper. Rows are channels of dy, columns are taps and channels of x, and K runs over
+// boxes of pixels, so both operands are transposed.
 //
 // The columns come in panels of CHUNK channels of one tap, with the taps along z innermost. If SHARED_TAPS is above 1,
 // a tile is those taps' panels, which overlap in one tall box. With too few rows for all the consumers, SLICES of them
 // take different boxes, and each counts as a split. The epilogue's axes are (c, x, y, z, k, split).
 #include "hopper/pixels.cuh"
-#include "hopper/product.cuh"
+#include "hopper/gemm.cuh"
 
 constexpr int ROW_BLOCKS = CONSUMERS * BLOCKS / SLICES, PANELS = TILE_COLUMNS / CHUNK,
               COPIES_PER_SLICE = PANELS / SHARED_TAPS;
@@ -28,9 +28,9 @@ struct Job {
   int first_panel, row, group, split, steps;
 
   DEVICE Job(const Params& p, int number) {
-    first_panel = p.column_tiles.take_digit(number) * PANELS;
-    row = p.row_tiles.take_digit(number) * ROW_BLOCKS * MMA_ROWS;
-    group = p.groups.take_digit(number);
+    first_panel = p.column_tiles.take_remainder(number) * PANELS;
+    row = p.row_tiles.take_remainder(number) * ROW_BLOCKS * MMA_ROWS;
+    group = p.groups.take_remainder(number);
     split = number, steps = lesser(p.steps_per_split, p.steps - split * p.steps_per_split);
   }
 
@@ -87,5 +87,5 @@ struct Job {
 };
 
 KERNEL(hopper_wgrad) {
-  run_product<Job>(p);
+  run_gemm<Job>(p);
 }

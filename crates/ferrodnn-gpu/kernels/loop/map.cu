@@ -10,7 +10,7 @@ KERNEL(loop_map) {
   UNROLL for (int item = 0; item < ITEMS; item++) {
     Index rest = first + item * THREADS;
     if (rest >= p.vectors) break;
-    UNROLL for (int axis = RANK - 1; axis > 0; axis--) at[item][axis] = p.sizes[axis].take_digit(rest);
+    UNROLL for (int axis = RANK - 1; axis > 0; axis--) at[item][axis] = p.sizes[axis].take_remainder(rest);
     at[item][0] = rest;
     at[item][RANK - 1] *= VECTOR;
     operands[item] = fetch(p, at[item]);

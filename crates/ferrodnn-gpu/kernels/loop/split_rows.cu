@@ -1,8 +1,9 @@
-// One step of a loop whose rows are too few to fill the GPU, so that each is split between several teams.
+// One step of a loop whose rows are too few to fill the GPU, so that each is split between several thread groups.
 //
-// A pass takes two launches. In the first, each team sweeps its part of a row and writes its reducers to the workspace.
-// In the second, which MERGES, a team joins a row's parts, and writes the results as one more part for later passes.
-#include "loop/team.cuh"
+// A pass takes two launches. In the first, each thread group sweeps its part of a row and writes its reducers to the
+// workspace. In the second, which MERGES, a thread group joins a row's parts, and writes the results as one more part
+// for later passes.
+#include "loop/thread_group.cuh"
 
 // Where the reducer with this number keeps a part of a row.
 template <class Reducer> DEVICE Reducer* cell(const Params& p, int number, Index part, Index row) {
@@ -11,7 +12,7 @@ template <class Reducer> DEVICE Reducer* cell(const Params& p, int number, Index
 
 KERNEL(loop_split_rows) {
   await_previous_kernel();
-  Index part = blockIdx.x, number = p.row_blocks.take_digit(part) * TEAMS + team();
+  Index part = blockIdx.x, number = p.row_blocks.take_remainder(part) * GROUPS + thread_group();
   bool is_real = number < p.rows;
   if (!is_real) number = 0;
   Point row = Point().moved<false>(p, number);
@@ -24,15 +25,15 @@ KERNEL(loop_split_rows) {
     });
   });
   if constexpr (MERGES) {
-    UNROLL_BY(4) for (Index other = member(); other < p.parts; other += TEAM) {
+    UNROLL_BY(4) for (Index other = member(); other < p.parts; other += GROUP_THREADS) {
       for_each_reducer<THIS_PASS>(reducers, [&]<class Reducer>(Reducer(&slots)[SLOTS], int reducer) {
         UNROLL for (int slot = 0; slot < SLOTS; slot++) slots[slot].merge(cell<Reducer>(p, reducer, other, number)[slot]);
       });
     }
   } else if (is_real) {
-    sweep<THIS_PASS>(p, row, row_operands, reducers, part * TEAM + member(), p.parts * TEAM);
+    sweep<THIS_PASS>(p, row, row_operands, reducers, part * GROUP_THREADS + member(), p.parts * GROUP_THREADS);
   }
-  merge_team<THIS_PASS>(reducers);
+  merge_group<THIS_PASS>(reducers);
 
   if (!is_real || member() != 0) return;
   for_each_reducer<THIS_PASS>(reducers, [&]<class Reducer>(Reducer(&slots)[SLOTS], int reducer) {

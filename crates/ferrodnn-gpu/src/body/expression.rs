@@ -2,8 +2,7 @@
 
 use ferrodnn_ir::{Binary, Body, Kind, Op, Precision, Reduction, Scalar, Type, Unary, ValueId};
 
-use super::Vectorized;
-use crate::kernel::{Value, codec};
+use crate::kernel::FieldValue;
 
 pub(crate) fn real_type(precision: Precision) -> &'static str {
     match precision {
@@ -22,16 +21,16 @@ pub(super) fn value_type(own: Type) -> &'static str {
 }
 
 /// Literals are fields, because some follow from sizes, and an instruction reads a field as cheaply as a literal.
-pub(super) fn constant(own: Type, constant: Scalar) -> Value {
+pub(super) fn constant(own: Type, constant: Scalar) -> FieldValue {
     match own {
-        Type::Bool | Type::I64 => Value::Long(constant.as_i64()),
-        Type::F32 => Value::Float(constant.as_f64() as f32),
-        Type::F64 => Value::Double(constant.as_f64()),
+        Type::Bool | Type::I64 => FieldValue::Long(constant.as_i64()),
+        Type::F32 => FieldValue::Float(constant.as_f64() as f32),
+        Type::F64 => FieldValue::Double(constant.as_f64()),
     }
 }
 
-/// The values that need full accuracy, and the same bits wherever they are computed. The others only reach 16-bit floats,
-/// by steps that do not magnify a last bit.
+/// The values that need full accuracy, and the same bits wherever they are computed. The others only reach 16-bit
+/// floats, by steps that do not magnify a last bit.
 pub(super) fn exact_values(body: &Body) -> Vec<bool> {
     let is_step = |op: &&Op| match op {
         Op::Unary(function, _) => matches!(function, Unary::Ceil | Unary::Floor),
@@ -45,35 +44,7 @@ pub(super) fn exact_values(body: &Body) -> Vec<bool> {
     body.needs(stored.chain(stepped).chain(doubles), |_| false)
 }
 
-impl Vectorized<'_> {
-    /// A value at point `i` of the vector. A load finds its operand in `holder`.
-    pub(super) fn formula(&self, value: ValueId, exact: bool, holder: &str) -> String {
-        let (kind, field) = (self.body.kind(value), format!("p.{}", self.input_name(value)));
-        match self.body.ops[value] {
-            Op::Constant(..) => field,
-            Op::Load(_) | Op::LoadBlock(..) => format!("{holder}.v{value}[i % {}]", self.count(value)),
-            Op::Index(ref weights) => {
-                let terms = (0..weights.len()).map(|axis| format!(" + at[{axis}] * {field}[{axis}]"));
-                format!("i * {field}[{}]{}", self.axis, terms.collect::<String>())
-            }
-            Op::Accumulator(_, number) => format!("products[{number}][i]"),
-            Op::Unary(function, x) => format!("{}(v{x})", unary(function, kind, exact)),
-            Op::Binary(function, x, y) => binary(function, self.body.kind(x), exact, x, y),
-            Op::Select(condition, x, y) => format!("v{condition} ? v{x} : v{y}"),
-            Op::MulAdd(x, y, z) => format!("fma(v{x}, v{y}, v{z})"),
-            Op::Cast(Type::Bool, x) => format!("v{x} != 0"),
-            Op::Cast(Type::I64, x) => format!("rounded<Int64>(v{x})"),
-            Op::Cast(Type::F32 | Type::F64, x) => format!("v{x}"),
-            Op::Wrap(data_type, x) => format!("{}::decode(v{x})", codec(data_type)),
-            Op::Round(data_type, x) => format!("rounded<{}>(v{x})", codec(data_type)),
-            Op::RoundUp(data_type, x) => format!("{}::round_up(v{x})", codec(data_type)),
-            Op::Uniform(seed, offset, counter) => format!("uniform(v{seed}, v{offset}, v{counter})"),
-            Op::Reduce(..) => format!("reducers.v{value}[i % SLOTS].value()"),
-        }
-    }
-}
-
-fn unary(function: Unary, kind: Kind, exact: bool) -> &'static str {
+pub(super) fn unary(function: Unary, kind: Kind, exact: bool) -> &'static str {
     match function {
         Unary::Neg if kind == Kind::Int => "wrapping_neg",
         Unary::Abs if kind == Kind::Int => "wrapping_abs",
@@ -100,7 +71,7 @@ fn unary(function: Unary, kind: Kind, exact: bool) -> &'static str {
     }
 }
 
-fn binary(function: Binary, operands: Kind, exact: bool, x: ValueId, y: ValueId) -> String {
+pub(super) fn binary(function: Binary, operands: Kind, exact: bool, x: ValueId, y: ValueId) -> String {
     let call = |name| format!("{name}(v{x}, v{y})");
     let infix = |operator| format!("v{x} {operator} v{y}");
     match (function, operands) {

@@ -1,27 +1,28 @@
-//! The code of a loop with reductions, in the shape that `loop/team.cuh` expects.
+//! The code of a loop with reductions, in the shape that `loop/thread_group.cuh` expects.
 
 use ferrodnn_ir::{Loop, Op, Store, ValueId};
 
 use super::expression::value_type;
-use super::{POINT, Vectorized};
-use crate::kernel::Kernel;
+use super::vectorized::{POINT, Vectorized};
+use crate::kernel::KernelBuilder;
 
 /// Defines `Reducers`, `for_each_reducer`, `fetch_row`, `fetch_point`, `visit` and `finish_row`.
-pub(crate) fn define_passes(kernel: &mut Kernel, rows: &Loop, code: &Vectorized) {
+pub(crate) fn define_passes(kernel: &mut KernelBuilder, rows: &Loop, code: &Vectorized) {
     let (body, passes, varies) = (&rows.body, rows.passes(), rows.varies_in_row());
-    let code = &Vectorized { is_along_rows: rows.reduced[code.axis], ..*code };
+    let code = &code.along_rows(rows.reduced[code.axis]);
     let holder = |value: ValueId| if varies[value] { "point" } else { "row" };
     let summed: Vec<_> = body.stores.iter().filter(|store| store.across_rows).collect();
 
     let (mut members, mut listings, mut visits) = (String::new(), String::new(), String::new());
+    let mut reducer = 0;
     for (number, pass) in passes.iter().enumerate() {
         let mut uses = Vec::new();
         for &value in &pass.reductions {
             let Op::Reduce(reduction, term) = body.ops[value] else { unreachable!("a pass lists reductions") };
-            let reducer = members.lines().count();
             members += &format!("  {reduction:?}<{}> v{value}[SLOTS];\n", value_type(body.type_of(value)));
             listings += &format!("  if constexpr (PASS == {number}) action(reducers.v{value}, {reducer});\n");
             uses.push((term, format!("reducers.v{value}[i % SLOTS].add(v{term});")));
+            reducer += 1;
         }
         for (sum, store) in summed.iter().enumerate().filter(|(_, store)| pass.stores.contains(store)) {
             uses.push((store.value, format!("across[{sum}][i] += v{};", store.value)));

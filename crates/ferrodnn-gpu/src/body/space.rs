@@ -4,12 +4,12 @@ use ferrodnn_ir::{Body, Op, Precision, Store, View};
 
 /// A body without reductions, and the space that it runs over.
 #[derive(Clone, Debug)]
-pub(crate) struct Map {
+pub(crate) struct Elementwise {
     pub dims: Vec<usize>,
     pub body: Body,
 }
 
-impl Map {
+impl Elementwise {
     /// The map whose axis `i` is this one's axis `axes[i]`, or a new one of size 1. Axes left out must have size 1.
     pub fn arranged(&self, axes: &[Option<usize>]) -> Self {
         let pick = |own: &[usize], absent| axes.iter().map(|axis| axis.map_or(absent, |axis| own[axis])).collect();
@@ -34,7 +34,7 @@ impl Map {
         Some(Self { body: self.body.reindexed(&dims, strides, |_| None)?, dims })
     }
 
-    /// A map that stores each product in its view, as it is.
+    /// A map that stores each accumulator in its view, as it is.
     pub fn storing(views: &[View], precision: Precision) -> Self {
         let ops = (0..views.len()).map(|number| Op::Accumulator(precision.into(), number)).collect();
         let store =

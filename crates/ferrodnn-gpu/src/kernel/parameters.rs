@@ -1,15 +1,15 @@
 //! A kernel's one parameter: a C++ struct and its bytes, made from one list so that they cannot disagree.
 
-use ferrodnn_ir::{BufferId, Precision, View};
+use ferrodnn_ir::{BufferId, DataType, Precision, View};
 
-use super::{TensorMap, codec};
+use super::tensor_map::TensorMap;
 
 /// Indices take 32 bits if none reaches this, which leaves room for a last tile to overshoot.
 const NARROW_INDEX_LIMIT: usize = 1 << 30;
 
 /// What a field holds.
 #[derive(Clone, Debug)]
-pub(crate) enum Value {
+pub(crate) enum FieldValue {
     Int(i32),
     Long(i64),
     /// A size, stride or position, of the kernel's `Index` type.
@@ -18,9 +18,9 @@ pub(crate) enum Value {
     Double(f64),
     View(View),
     TensorMap(TensorMap),
-    Array(Vec<Value>),
+    Array(Vec<FieldValue>),
     /// A struct of the templates, which takes the types of the views in it as its template arguments.
-    Struct(&'static str, Vec<Value>),
+    Struct(&'static str, Vec<FieldValue>),
 }
 
 /// A number that is 32 bits wide in any kernel.
@@ -31,25 +31,25 @@ pub(crate) struct Int(pub usize);
 #[derive(Clone, Copy)]
 pub(crate) struct Divisor(pub usize);
 
-impl From<usize> for Value {
+impl From<usize> for FieldValue {
     fn from(index: usize) -> Self {
         Self::Index(index as isize)
     }
 }
 
-impl From<isize> for Value {
+impl From<isize> for FieldValue {
     fn from(index: isize) -> Self {
         Self::Index(index)
     }
 }
 
-impl From<Int> for Value {
+impl From<Int> for FieldValue {
     fn from(Int(number): Int) -> Self {
         Self::Int(number as i32)
     }
 }
 
-impl From<Divisor> for Value {
+impl From<Divisor> for FieldValue {
     /// Granlund and Montgomery's round-up method, for dividends below 2³¹.
     fn from(Divisor(divisor): Divisor) -> Self {
         let small = divisor.min(1 << 31) as u64;
@@ -59,20 +59,20 @@ impl From<Divisor> for Value {
     }
 }
 
-impl From<&View> for Value {
+impl From<&View> for FieldValue {
     fn from(view: &View) -> Self {
         // C++ has no empty arrays.
         Self::View(if view.dims.is_empty() { view.with_axes([(1, 0)]) } else { view.clone() })
     }
 }
 
-impl From<TensorMap> for Value {
+impl From<TensorMap> for FieldValue {
     fn from(map: TensorMap) -> Self {
         Self::TensorMap(map)
     }
 }
 
-impl Value {
+impl FieldValue {
     pub fn array(items: impl IntoIterator<Item: Into<Self>>) -> Self {
         Self::Array(items.into_iter().map(Into::into).collect())
     }
@@ -106,7 +106,7 @@ pub(crate) enum Address {
 
 /// A part of the parameter that is known only at a launch.
 #[derive(Debug)]
-pub(crate) enum Patch {
+pub(crate) enum Relocation {
     Address(Address),
     TensorMap(Address, TensorMap),
 }
@@ -115,7 +115,7 @@ pub(crate) enum Patch {
 pub(crate) struct Parameters {
     pub bytes: Vec<u8>,
     /// Each with its place in `bytes`.
-    pub patches: Vec<(usize, Patch)>,
+    pub relocations: Vec<(usize, Relocation)>,
     /// Whether `Index` is 64 bits wide.
     pub is_wide: bool,
 }
@@ -125,10 +125,10 @@ impl Parameters {
     pub const LIMIT: usize = 4096;
 
     /// The parameter, and the declaration of its type.
-    pub fn new(fields: &[(String, Value)], address: &dyn Fn(BufferId) -> Address) -> (Self, String) {
+    pub fn new(fields: &[(String, FieldValue)], address: &dyn Fn(BufferId) -> Address) -> (Self, String) {
         let is_wide = fields.iter().any(|(_, value)| value.needs_wide_index());
-        let mut writer = Writer { parameters: Self { bytes: Vec::new(), patches: Vec::new(), is_wide }, address };
-        writer.write(&Value::Struct("Params", fields.iter().map(|(_, value)| value.clone()).collect()));
+        let mut writer = Writer { parameters: Self { bytes: Vec::new(), relocations: Vec::new(), is_wide }, address };
+        writer.write(&FieldValue::Struct("Params", fields.iter().map(|(_, value)| value.clone()).collect()));
         let members: String = fields.iter().map(|(name, value)| writer.member(name, value)).collect();
         let size = writer.parameters.bytes.len();
         (writer.parameters, format!("struct Params {{\n{members}}};\nstatic_assert(sizeof(Params) == {size});\n"))
@@ -141,78 +141,83 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn member(&self, name: &str, value: &Value) -> String {
+    fn member(&self, name: &str, value: &FieldValue) -> String {
         match value {
-            Value::Array(items) => self.member(&format!("{name}[{}]", items.len()), &items[0]),
+            FieldValue::Array(items) => self.member(&format!("{name}[{}]", items.len()), &items[0]),
             _ => format!("  {} {name};\n", self.type_name(value)),
         }
     }
 
-    fn type_name(&self, value: &Value) -> String {
+    fn type_name(&self, value: &FieldValue) -> String {
         match value {
-            Value::Int(_) => "int".into(),
-            Value::Long(_) => "i64".into(),
-            Value::Index(_) => "Index".into(),
-            Value::Float(_) => "float".into(),
-            Value::Double(_) => "double".into(),
-            Value::TensorMap(_) => "TensorMap".into(),
-            Value::Array(items) => self.type_name(&items[0]),
-            Value::View(view) => {
+            FieldValue::Int(_) => "int".into(),
+            FieldValue::Long(_) => "i64".into(),
+            FieldValue::Index(_) => "Index".into(),
+            FieldValue::Float(_) => "float".into(),
+            FieldValue::Double(_) => "double".into(),
+            FieldValue::TensorMap(_) => "TensorMap".into(),
+            FieldValue::Array(items) => self.type_name(&items[0]),
+            FieldValue::View(view) => {
                 let name = if let Address::Host(..) = (self.address)(view.buffer) { "HostScalar" } else { "View" };
                 format!("{name}<{}, {}>", codec(view.data_type), view.dims.len())
             }
-            Value::Struct(name, parts) => {
-                let views = parts.iter().filter(|part| matches!(part, Value::View(_)));
+            FieldValue::Struct(name, parts) => {
+                let views = parts.iter().filter(|part| matches!(part, FieldValue::View(_)));
                 let arguments: Vec<_> = views.map(|view| self.type_name(view)).collect();
                 if arguments.is_empty() { (*name).into() } else { format!("{name}<{}>", arguments.join(", ")) }
             }
         }
     }
 
-    fn alignment(&self, value: &Value) -> usize {
+    fn alignment(&self, value: &FieldValue) -> usize {
         match value {
-            Value::Int(_) | Value::Float(_) => 4,
-            Value::Index(_) if !self.parameters.is_wide => 4,
-            Value::Index(_) | Value::Long(_) | Value::Double(_) | Value::View(_) => 8,
-            Value::TensorMap(_) => TensorMap::ALIGNMENT,
-            Value::Array(parts) | Value::Struct(_, parts) => {
+            FieldValue::Int(_) | FieldValue::Float(_) => 4,
+            FieldValue::Index(_) if !self.parameters.is_wide => 4,
+            FieldValue::Index(_) | FieldValue::Long(_) | FieldValue::Double(_) | FieldValue::View(_) => 8,
+            FieldValue::TensorMap(_) => TensorMap::ALIGNMENT,
+            FieldValue::Array(parts) | FieldValue::Struct(_, parts) => {
                 parts.iter().map(|part| self.alignment(part)).max().unwrap_or(1)
             }
         }
     }
 
-    fn write(&mut self, value: &Value) {
+    fn write(&mut self, value: &FieldValue) {
         self.pad(value);
         let bytes = &mut self.parameters.bytes;
         match value {
-            Value::Int(number) => bytes.extend(number.to_le_bytes()),
-            Value::Long(number) => bytes.extend(number.to_le_bytes()),
-            Value::Index(index) if self.parameters.is_wide => bytes.extend((*index as i64).to_le_bytes()),
-            Value::Index(index) => bytes.extend((*index as i32).to_le_bytes()),
-            Value::Float(number) => bytes.extend(number.to_le_bytes()),
-            Value::Double(number) => bytes.extend(number.to_le_bytes()),
-            Value::View(view) => {
-                self.reserve(Patch::Address((self.address)(view.buffer)), size_of::<u64>());
-                self.write(&Value::array([view.offset].into_iter().chain(view.strides.iter().copied())));
+            FieldValue::Int(number) => bytes.extend(number.to_le_bytes()),
+            FieldValue::Long(number) => bytes.extend(number.to_le_bytes()),
+            FieldValue::Index(index) if self.parameters.is_wide => bytes.extend((*index as i64).to_le_bytes()),
+            FieldValue::Index(index) => bytes.extend((*index as i32).to_le_bytes()),
+            FieldValue::Float(number) => bytes.extend(number.to_le_bytes()),
+            FieldValue::Double(number) => bytes.extend(number.to_le_bytes()),
+            FieldValue::View(view) => {
+                self.reserve(Relocation::Address((self.address)(view.buffer)), size_of::<u64>());
+                self.write(&FieldValue::array([view.offset].into_iter().chain(view.strides.iter().copied())));
             }
-            Value::TensorMap(map) => {
-                self.reserve(Patch::TensorMap((self.address)(map.buffer), map.clone()), TensorMap::BYTES);
+            FieldValue::TensorMap(map) => {
+                self.reserve(Relocation::TensorMap((self.address)(map.buffer), map.clone()), TensorMap::BYTES);
             }
-            Value::Array(parts) | Value::Struct(_, parts) => parts.iter().for_each(|part| self.write(part)),
+            FieldValue::Array(parts) | FieldValue::Struct(_, parts) => parts.iter().for_each(|part| self.write(part)),
         }
         self.pad(value);
     }
 
-    fn pad(&mut self, value: &Value) {
+    fn pad(&mut self, value: &FieldValue) {
         let len = self.parameters.bytes.len().next_multiple_of(self.alignment(value));
         self.parameters.bytes.resize(len, 0);
     }
 
-    fn reserve(&mut self, patch: Patch, len: usize) {
-        let Parameters { bytes, patches, .. } = &mut self.parameters;
-        patches.push((bytes.len(), patch));
+    fn reserve(&mut self, relocation: Relocation, len: usize) {
+        let Parameters { bytes, relocations, .. } = &mut self.parameters;
+        relocations.push((bytes.len(), relocation));
         bytes.resize(bytes.len() + len, 0);
     }
+}
+
+/// The struct of `base/types.cuh` that encodes and decodes a type.
+pub(crate) fn codec(data_type: DataType) -> String {
+    format!("{data_type:?}")
 }
 
 #[cfg(test)]
@@ -222,8 +227,10 @@ mod tests {
     #[test]
     fn a_divisor_divides_every_dividend_below_two_to_the_31() {
         for divisor in [1, 2, 3, 7, 197, 4096, 65_537, (1 << 31) - 1, 1 << 31, 5 << 31] {
-            let Value::Struct(_, parts) = Divisor(divisor).into() else { panic!("a divisor is a struct") };
-            let [_, Value::Int(multiplier), Value::Int(shift)] = parts[..] else { panic!("of three numbers") };
+            let FieldValue::Struct(_, parts) = Divisor(divisor).into() else { panic!("a divisor is a struct") };
+            let [_, FieldValue::Int(multiplier), FieldValue::Int(shift)] = parts[..] else {
+                panic!("of three numbers")
+            };
             let multiples = (0..1 << 31).step_by(divisor * 1009).take(5000);
             for number in multiples.flat_map(|n: usize| [n, n.saturating_sub(1)]).chain([(1 << 31) - 1]) {
                 let high = (number * multiplier as u32 as usize) >> 32;

@@ -1,4 +1,4 @@
-//! A tensor as Hopper's copy engine sees it.
+//! A tensor as Hopper's TMA sees it.
 
 use ferrodnn_ir::{BufferId, View};
 

@@ -1,70 +1,43 @@
 //! Chooses the launches that compute each primitive. This needs no GPU: it is a function of a program and a [`Target`].
 
 mod attention;
-mod buffers;
+mod contraction;
+mod depthwise;
+mod gemm;
 mod hopper;
 mod loops;
-mod product;
+mod planner;
 mod repack;
 mod window;
 
-pub(crate) use buffers::Buffers;
 use ferrodnn_ir::{Declined, Primitive, Program, fuse};
+pub use planner::Preferences;
 
-use crate::kernel::{Grid, Kernel, Launch, Parameters};
-use crate::{Source, Target};
+use crate::kernel::{KernelLaunch, Parameters, Source};
+use crate::target::Target;
+use planner::{KernelPlan, Planner};
 
 const MOST_VARIANTS: usize = 12;
-
-/// What steers the planner, besides the target.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Preferences {
-    /// Which tiling to take from the cost model's ranking: 0 is the best, and so is any rank past its end.
-    pub tile_rank: usize,
-    /// The most scratch, in bytes, that one primitive may spend on going faster.
-    pub scratch_limit: Option<usize>,
-    /// Whether matrix products and convolutions of floats may round their factors to TF32.
-    pub allow_tf32: bool,
-    /// Whether blocks may add to one sum in the order in which they happen to finish.
-    pub allow_unordered_sums: bool,
-}
 
 /// A fused program, and the launches for each of its primitives.
 #[derive(Debug)]
 pub struct Plan {
     pub(crate) program: Program,
-    pub(crate) steps: Vec<Step>,
-}
-
-/// How one primitive is run.
-#[derive(Debug, Default)]
-pub(crate) struct Step {
-    pub launches: Vec<Launch>,
-    /// For people, a phrase per launch.
-    pub methods: Vec<String>,
-    pub scratch_bytes: usize,
-    /// The length of the longest ranking that was chosen from.
-    choices: usize,
-}
-
-impl Step {
-    pub fn method(&self) -> String {
-        self.methods.join(", then ")
-    }
+    pub(crate) steps: Vec<KernelPlan>,
 }
 
 impl Plan {
     /// Fuses and plans a program.
     pub fn new(program: &Program, target: Target, preferences: Preferences) -> Result<Self, Declined> {
-        let mut planner =
-            Planner { target, preferences, buffers: Buffers::new(program), is_frugal: false, step: Step::default() };
+        let mut planner = Planner::new(program, target, preferences);
         let program = fuse(program, |primitive| match primitive {
             Primitive::Loop(kernel) => loops::accepts(&planner, kernel),
-            Primitive::Contraction(contraction) => product::accepts(&planner, contraction),
+            Primitive::Contraction(contraction) => contraction::accepts(&planner, contraction),
             _ => true,
         });
         let steps = program.kernels().iter().map(|kernel| {
-            planner.plan(&kernel.primitive).map_err(|rule| Declined(format!("{}: {rule}", kernel.nodes.join(", "))))
+            plan_kernel(&mut planner, &kernel.primitive)
+                .map_err(|rule| Declined(format!("{}: {rule}", kernel.nodes.join(", "))))
         });
         Ok(Self { steps: steps.collect::<Result<_, _>>()?, program })
     }
@@ -76,7 +49,7 @@ impl Plan {
 
     /// How each of the fused program's kernels is run, for people.
     pub fn methods(&self) -> Vec<String> {
-        self.steps.iter().map(Step::method).collect()
+        self.steps.iter().map(KernelPlan::method).collect()
     }
 
     /// How many values of [`Preferences::tile_rank`] are worth timing.
@@ -84,59 +57,43 @@ impl Plan {
         self.steps.iter().map(|step| step.choices).max().unwrap_or(1).clamp(1, MOST_VARIANTS)
     }
 
-    pub(crate) fn launches(&self) -> impl Iterator<Item = &Launch> {
+    /// Whether any GEMM rounds its operands to TF32.
+    pub fn rounds_to_tf32(&self) -> bool {
+        self.steps.iter().any(|step| step.rounds_to_tf32)
+    }
+
+    /// Whether the last bits of a result may vary between runs.
+    pub fn has_unordered_sums(&self) -> bool {
+        self.steps.iter().any(|step| step.has_unordered_sums)
+    }
+
+    pub(crate) fn launches(&self) -> impl Iterator<Item = &KernelLaunch> {
         self.steps.iter().flat_map(|step| &step.launches)
     }
 }
 
-/// Collects the launches of the primitive in hand.
-struct Planner {
-    target: Target,
-    preferences: Preferences,
-    buffers: Buffers,
-    /// Whether to do without scratch wherever that is possible.
-    is_frugal: bool,
-    step: Step,
+fn plan_kernel(planner: &mut Planner, primitive: &Primitive) -> Result<KernelPlan, &'static str> {
+    let mut step = plan_once(planner, primitive, false);
+    if planner.preferences.scratch_limit.is_some_and(|limit| step.scratch_bytes > limit) {
+        step = plan_once(planner, primitive, true);
+    }
+    let fits = |launch: &KernelLaunch| {
+        launch.parameters.bytes.len() <= Parameters::LIMIT && i32::try_from(launch.grid.blocks).is_ok()
+    };
+    if step.launches.iter().all(fits) { Ok(step) } else { Err("too many axes or tiles for one launch; split it") }
 }
 
-impl Planner {
-    fn plan(&mut self, primitive: &Primitive) -> Result<Step, &'static str> {
-        let mut step = self.plan_once(primitive, false);
-        if self.preferences.scratch_limit.is_some_and(|limit| step.scratch_bytes > limit) {
-            step = self.plan_once(primitive, true);
+fn plan_once(planner: &mut Planner, primitive: &Primitive, is_frugal: bool) -> KernelPlan {
+    planner.is_frugal = is_frugal;
+    match primitive {
+        Primitive::Loop(kernel) => loops::plan(planner, kernel),
+        Primitive::Contraction(contraction) => contraction::plan(planner, contraction),
+        Primitive::Window(window) => window::plan(planner, window),
+        Primitive::Attention(attention) => attention::plan(planner, attention),
+        Primitive::Opaque(opaque) => {
+            let methods = vec!["the op's own code".into()];
+            return KernelPlan { methods, scratch_bytes: opaque.scratch_size, ..KernelPlan::default() };
         }
-        let fits = |launch: &Launch| {
-            launch.parameters.bytes.len() <= Parameters::LIMIT && i32::try_from(launch.grid.blocks).is_ok()
-        };
-        if step.launches.iter().all(fits) { Ok(step) } else { Err("too many axes or tiles for one launch; split it") }
     }
-
-    fn plan_once(&mut self, primitive: &Primitive, is_frugal: bool) -> Step {
-        self.is_frugal = is_frugal;
-        match primitive {
-            Primitive::Loop(kernel) => loops::plan(self, kernel),
-            Primitive::Contraction(contraction) => product::plan(self, contraction),
-            Primitive::Window(window) => window::plan(self, window),
-            Primitive::Attention(attention) => attention::plan(self, attention),
-            Primitive::Opaque(opaque) => {
-                let methods = vec!["the op's own code".into()];
-                return Step { methods, scratch_bytes: opaque.scratch_size, ..Step::default() };
-            }
-        }
-        Step { scratch_bytes: self.buffers.release_scratch(), ..std::mem::take(&mut self.step) }
-    }
-
-    fn launch(&mut self, kernel: Kernel, grid: Grid, method: impl Into<String>) {
-        self.step.launches.push(kernel.finish(grid, &|buffer| self.buffers.address(buffer)));
-        self.step.methods.push(method.into());
-    }
-
-    /// The candidate of least cost, unless another rank is asked for.
-    fn choose<T>(&mut self, candidates: impl IntoIterator<Item = T>, cost: impl Fn(&T) -> f64) -> T {
-        let mut ranking: Vec<_> = candidates.into_iter().map(|candidate| (cost(&candidate), candidate)).collect();
-        ranking.sort_by(|(a, _), (b, _)| a.total_cmp(b));
-        self.step.choices = self.step.choices.max(ranking.len());
-        let rank = self.preferences.tile_rank;
-        ranking.swap_remove(if rank < ranking.len() { rank } else { 0 }).1
-    }
+    KernelPlan { scratch_bytes: planner.buffers.release_scratch(), ..std::mem::take(&mut planner.step) }
 }

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 
 use ferrodnn_ir::{DataType, View, dense_strides};
 
-use super::Planner;
-use crate::body::{ACCESS_BYTES, joined, longest_run};
-use crate::kernel::{Divisor, Grid, Kernel, TensorMap, Value};
+use super::planner::Planner;
+use crate::body::{joined, longest_run};
+use crate::kernel::{Divisor, FieldValue, Grid, KernelBuilder, TensorMap};
+use crate::target::ACCESS_BYTES;
 
 /// A copy into a tensor that may be larger. What the source does not cover becomes zero.
 pub(super) struct Repack {
@@ -54,12 +55,12 @@ impl Repack {
         blocks[0] /= lanes;
         let items = (16 / (width * height)).clamp(1, 4);
 
-        let mut kernel = Kernel::new("repack");
+        let mut kernel = KernelBuilder::new("repack");
         kernel.constant("RANK", to.dims.len()).constant("WIDTH", width).constant("HEIGHT", height);
         kernel.constant("ITEMS", items).constants("DIAGONAL", diagonal);
         kernel.field("from", &from).field("to", &to).field("count", count).field("lanes", Divisor(lanes));
-        kernel.field("blocks", Value::array(blocks.into_iter().map(Divisor)));
-        kernel.field("margins", Value::array(margins)).field("sizes", Value::array(from.dims.clone()));
+        kernel.field("blocks", FieldValue::array(blocks.into_iter().map(Divisor)));
+        kernel.field("margins", FieldValue::array(margins)).field("sizes", FieldValue::array(from.dims.clone()));
         planner.launch(kernel, Grid::covering(count.div_ceil(items), 256), "a repacking copy");
     }
 
@@ -79,7 +80,7 @@ impl Repack {
     }
 }
 
-/// What the copy engine is to read.
+/// What TMA is to read.
 #[derive(Clone, Copy)]
 pub(super) struct Boxed {
     pub element: DataType,
@@ -90,7 +91,7 @@ pub(super) struct Boxed {
 }
 
 impl Boxed {
-    /// Whether the copy engine can take the view as it is.
+    /// Whether TMA can take the view as it is.
     pub fn fits(self, planner: &Planner, view: &View) -> bool {
         view.data_type == self.element
             && view.axes().skip(self.batch_rank).all(|(size, stride)| size == 1 || stride != 0)

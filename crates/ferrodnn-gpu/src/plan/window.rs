@@ -2,9 +2,10 @@
 
 use ferrodnn_ir::{Pooling, Window};
 
-use super::Planner;
-use crate::body::{ACCESS_BYTES, longest_run, real_type};
-use crate::kernel::{Divisor, Grid, Kernel, Value};
+use super::planner::Planner;
+use crate::body::{longest_run, real_type};
+use crate::kernel::{Divisor, FieldValue, Grid, KernelBuilder};
+use crate::target::ACCESS_BYTES;
 
 const CHANNEL: usize = 1;
 
@@ -23,7 +24,7 @@ pub(super) fn plan(planner: &mut Planner, window: &Window) {
     sizes[CHANNEL] /= vector;
     let vectors = output.volume() / vector;
 
-    let mut kernel = Kernel::new("window");
+    let mut kernel = KernelBuilder::new("window");
     kernel.alias("Real", real_type(window.precision)).constant("VECTOR", vector).constants("ORDER", order);
     kernel.constant("BACKWARD", window.backward).constant("MAXIMUM", is_maximum);
     kernel.constant("ZERO_PADDING", window.pooling == Pooling::Max { zero_padding: true });
@@ -33,9 +34,9 @@ pub(super) fn plan(planner: &mut Planner, window: &Window) {
     kernel.constants("PADDING", slides.iter().map(|slide| slide.padding));
     kernel.constants("OVERLAP", size.iter().zip(slides).map(|(size, slide)| size.div_ceil(slide.stride)));
     kernel.field("input", input).field("output", output).optional("index", index);
-    kernel.field("x_sizes", Value::array(x.dims[2..].iter().copied()));
-    kernel.field("y_sizes", Value::array(y.dims[2..].iter().copied()));
-    kernel.field("vectors", vectors).field("sizes", Value::array(sizes.into_iter().map(Divisor)));
-    kernel.field("least_value", Value::real(output.data_type.min_finite(), window.precision));
+    kernel.field("x_sizes", FieldValue::array(x.dims[2..].iter().copied()));
+    kernel.field("y_sizes", FieldValue::array(y.dims[2..].iter().copied()));
+    kernel.field("vectors", vectors).field("sizes", FieldValue::array(sizes.into_iter().map(Divisor)));
+    kernel.field("least_value", FieldValue::real(output.data_type.min_finite(), window.precision));
     planner.launch(kernel, Grid::covering(vectors, 256), format!("a thread per {vector} channels of an output"));
 }

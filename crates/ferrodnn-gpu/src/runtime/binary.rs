@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use sha2::{Digest, Sha256};
 
-use crate::{Source, TEMPLATES, Target};
+use crate::kernel::{Source, TEMPLATES};
+use crate::target::Target;
 
 const HASH_BYTES: usize = 32;
 
@@ -28,12 +29,12 @@ impl fmt::Display for Key {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Binary {
+pub(super) struct Cubin {
     pub key: Key,
     pub image: Vec<u8>,
 }
 
-impl Binary {
+impl Cubin {
     /// A checksum of the rest, then the key, length and image of each binary.
     pub fn save<'a>(binaries: impl IntoIterator<Item = &'a Self>) -> Vec<u8> {
         let entry =
@@ -64,14 +65,14 @@ mod tests {
 
     #[test]
     fn saved_binaries_come_back_whole_or_not_at_all() {
-        let binaries = [1, 2].map(|n| Binary { key: Key([n; HASH_BYTES]), image: vec![n; 5 * usize::from(n)] });
-        let saved = Binary::save(&binaries);
-        assert_eq!(Binary::restore(&saved), binaries);
+        let binaries = [1, 2].map(|n| Cubin { key: Key([n; HASH_BYTES]), image: vec![n; 5 * usize::from(n)] });
+        let saved = Cubin::save(&binaries);
+        assert_eq!(Cubin::restore(&saved), binaries);
         for at in 0..saved.len() {
             let mut damaged = saved.clone();
             damaged[at] ^= 1;
-            assert_eq!(Binary::restore(&damaged), []);
-            assert_eq!(Binary::restore(&saved[..at]), []);
+            assert_eq!(Cubin::restore(&damaged), []);
+            assert_eq!(Cubin::restore(&saved[..at]), []);
         }
     }
 }

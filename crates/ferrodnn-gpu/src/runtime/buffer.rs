@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Context;
-use crate::{Error, Result};
+use super::driver::Context;
+use crate::error::{Error, Result};
 
 /// Bytes in a GPU's memory, aligned to 256.
 ///

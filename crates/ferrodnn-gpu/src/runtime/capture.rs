@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ferrodnn_ir::Stream;
 
 use super::driver::Current;
-use crate::Result;
+use crate::error::Result;
 
 type Resource = Arc<dyn Any + Send + Sync>;
 

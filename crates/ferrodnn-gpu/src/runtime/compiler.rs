@@ -4,8 +4,10 @@ use std::ffi::{CStr, CString, OsString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::library;
-use crate::{Error, Result, Source, TEMPLATES, Target};
+use super::library::library;
+use crate::error::{Error, Result};
+use crate::kernel::{Source, TEMPLATES};
+use crate::target::Target;
 
 type Program = *mut c_void;
 

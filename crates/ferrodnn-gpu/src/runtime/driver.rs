@@ -4,9 +4,10 @@ use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
 
-use super::library;
+use super::library::library;
+use crate::error::{Error, Result};
 use crate::kernel::{Grid, TensorMap};
-use crate::{Error, Result, Target};
+use crate::target::Target;
 
 type Handle = *mut c_void;
 
@@ -251,7 +252,7 @@ impl Current<'_> {
         unsafe { call!(self.driver, cuMemcpyDtoH_v2(bytes.as_mut_ptr(), address, bytes.len())) }
     }
 
-    /// Writes the copy engine's description of the tensor at `address` into `encoded`, which is aligned to 64 bytes.
+    /// Writes TMA's description of the tensor at `address` into `encoded`, which is aligned to 64 bytes.
     pub fn encode(&self, map: &TensorMap, address: u64, encoded: &mut [u8; TensorMap::BYTES]) -> Result<()> {
         const NOT_INTERLEAVED: c_int = 0;
         const FETCH_128_BYTES: c_int = 2;

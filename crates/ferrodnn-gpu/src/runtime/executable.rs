@@ -5,14 +5,21 @@ use std::sync::Arc;
 
 use ferrodnn_ir::{Control, Declined, Failure, KernelReport, Memory, Primitive, Program, Workspace};
 
-use super::binary::Binary;
-use super::driver::Current;
-use super::gpu::Loaded;
-use super::{Context, Gpu, capture};
-use crate::kernel::{Address, Parameters, Patch, TensorMap};
-use crate::{Error, Plan, Result};
+use super::binary::Cubin;
+use super::capture;
+use super::driver::{Context, Current, Function};
+use crate::error::{Error, Result};
+use crate::kernel::{Address, Parameters, Relocation, TensorMap};
+use crate::plan::Plan;
+use crate::target::Target;
 
-pub(super) struct Executable {
+/// A kernel stays loaded for as long as a plan uses it.
+pub(super) struct Loaded {
+    pub function: Function,
+    pub binary: Cubin,
+}
+
+pub(super) struct LoadedPlan {
     context: Arc<Context>,
     plan: Plan,
     /// One for each of the plan's launches.
@@ -26,16 +33,15 @@ pub(super) struct Executable {
 #[repr(C, align(64))]
 struct ParameterBytes([u8; Parameters::LIMIT]);
 
-impl Executable {
-    pub fn new(gpu: &Gpu, plan: Plan, kernels: Vec<Arc<Loaded>>) -> std::result::Result<Self, Declined> {
+impl LoadedPlan {
+    pub fn new(
+        context: Arc<Context>,
+        card: Target,
+        plan: Plan,
+        kernels: Vec<Arc<Loaded>>,
+    ) -> std::result::Result<Self, Declined> {
         let workspace = Workspace::new(&plan.program, |kernel| plan.steps[kernel].scratch_bytes)?;
-        Ok(Self {
-            context: gpu.context.clone(),
-            plan,
-            kernels: kernels.into(),
-            workspace,
-            overlaps: gpu.card.capability >= 90,
-        })
+        Ok(Self { context, plan, kernels: kernels.into(), workspace, overlaps: card.capability >= 90 })
     }
 
     /// Kernels count on the alignment that the graph declares, and would fault without it.
@@ -58,21 +64,27 @@ impl Executable {
 ///
 /// # Safety
 /// The host scalars in `memory` must be readable.
-unsafe fn patch(current: &Current, to: &mut [u8], parameters: &Parameters, memory: &Memory, step: usize) -> Result<()> {
+unsafe fn relocate(
+    current: &Current,
+    to: &mut [u8],
+    parameters: &Parameters,
+    memory: &Memory,
+    step: usize,
+) -> Result<()> {
     let locate = |address| match address {
         Address::Device(buffer) | Address::Host(buffer, _) => memory.buffer(buffer),
         Address::Scratch(offset) => memory.scratch(step).wrapping_add(offset),
     };
     to[..parameters.bytes.len()].copy_from_slice(&parameters.bytes);
-    for (at, patch) in &parameters.patches {
+    for (at, relocation) in &parameters.relocations {
         let to = &mut to[*at..];
-        match *patch {
-            Patch::Address(address @ Address::Host(_, len)) => {
+        match *relocation {
+            Relocation::Address(address @ Address::Host(_, len)) => {
                 // SAFETY: the caller vouches for the scalar, which has `len` bytes.
                 to[..len].copy_from_slice(unsafe { std::slice::from_raw_parts(locate(address), len) });
             }
-            Patch::Address(address) => to[..8].copy_from_slice(&(locate(address) as u64).to_le_bytes()),
-            Patch::TensorMap(address, ref map) => {
+            Relocation::Address(address) => to[..8].copy_from_slice(&(locate(address) as u64).to_le_bytes()),
+            Relocation::TensorMap(address, ref map) => {
                 let encoded = to.first_chunk_mut().expect("the map has its room");
                 current.encode(map, (locate(address) as usize + map.offset_bytes) as u64, encoded)?;
             }
@@ -81,7 +93,7 @@ unsafe fn patch(current: &Current, to: &mut [u8], parameters: &Parameters, memor
     Ok(())
 }
 
-impl ferrodnn_ir::Executable for Executable {
+impl ferrodnn_ir::Executable for LoadedPlan {
     fn program(&self) -> &Program {
         &self.plan.program
     }
@@ -100,7 +112,7 @@ impl ferrodnn_ir::Executable for Executable {
 
     fn save(&self) -> Vec<u8> {
         let mut seen = HashSet::new();
-        Binary::save(self.kernels.iter().map(|kernel| &kernel.binary).filter(|binary| seen.insert(binary.key)))
+        Cubin::save(self.kernels.iter().map(|kernel| &kernel.binary).filter(|binary| seen.insert(binary.key)))
     }
 
     unsafe fn run(
@@ -123,7 +135,7 @@ impl ferrodnn_ir::Executable for Executable {
                 // SAFETY: the caller vouches for the memory and the stream, the parameter was laid out with this
                 // kernel's source, and every template begins with `await_previous_kernel`.
                 unsafe {
-                    patch(&current, &mut bytes.0, &launch.parameters, &memory, at)?;
+                    relocate(&current, &mut bytes.0, &launch.parameters, &memory, at)?;
                     current.launch(&kernel.function, launch.grid, &bytes.0, self.overlaps, stream)?;
                 }
             }

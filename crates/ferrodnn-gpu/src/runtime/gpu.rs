@@ -7,29 +7,28 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use ferrodnn_ir::{CompileOptions, Declined, Device, Program, Stream};
 
-use super::binary::{Binary, Key};
-use super::driver::Function;
-use super::{Cache, Context, DeviceBuffer, Executable, capture};
-use crate::kernel::Launch;
-use crate::{Error, Plan, Preferences, Result, Target};
+use super::binary::{Cubin, Key};
+use super::buffer::DeviceBuffer;
+use super::cache::Cache;
+use super::capture;
+use super::driver::Context;
+use super::executable::{Loaded, LoadedPlan};
+use crate::error::{Error, Result};
+use crate::kernel::KernelLaunch;
+use crate::plan::{Plan, Preferences};
+use crate::target::Target;
 
 /// One NVIDIA GPU, in its primary context. Clones share their loaded kernels.
 #[derive(Clone)]
 pub struct Gpu {
-    pub(super) context: Arc<Context>,
+    context: Arc<Context>,
     name: String,
     /// The card as it is, which kernels are compiled for.
-    pub(super) card: Target,
+    card: Target,
     /// The card as the planner sees it.
     target: Target,
     cache: Option<Arc<Cache>>,
     loaded: Arc<Mutex<HashMap<Key, Weak<Loaded>>>>,
-}
-
-/// A kernel stays loaded for as long as a plan uses it.
-pub(super) struct Loaded {
-    pub function: Function,
-    pub binary: Binary,
 }
 
 impl Gpu {
@@ -57,7 +56,7 @@ impl Gpu {
         Self { target: Target { capability: capability.min(self.card.capability), ..self.card }, ..self.clone() }
     }
 
-    /// The product's name.
+    /// The card's name.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -87,7 +86,7 @@ impl Gpu {
     }
 
     /// The kernel of each launch. Those that are not loaded, `saved` or cached are compiled in parallel.
-    fn load_all(&self, launches: &[&Launch], saved: &[Binary]) -> Result<Vec<Arc<Loaded>>> {
+    fn load_all(&self, launches: &[&KernelLaunch], saved: &[Cubin]) -> Result<Vec<Arc<Loaded>>> {
         let keys: Vec<_> = launches.iter().map(|launch| Key::new(&launch.source, &self.card)).collect();
         let distinct: Vec<_> = keys.iter().zip(launches).collect::<HashMap<_, _>>().into_iter().collect();
         let (next, results) = (AtomicUsize::new(0), Mutex::new(HashMap::new()));
@@ -109,7 +108,7 @@ impl Gpu {
         Ok(keys.iter().map(|key| results[key].clone()).collect())
     }
 
-    fn load(&self, key: Key, launch: &Launch, saved: &[Binary]) -> Result<Arc<Loaded>> {
+    fn load(&self, key: Key, launch: &KernelLaunch, saved: &[Cubin]) -> Result<Arc<Loaded>> {
         let loaded = || self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(kernel) = loaded().get(&key).and_then(Weak::upgrade) {
             return Ok(kernel);
@@ -121,7 +120,7 @@ impl Gpu {
             (None, None) => compile()?,
         };
         let function = self.context.load(&image, &launch.source.name, launch.grid.shared_bytes)?;
-        let kernel = Arc::new(Loaded { function, binary: Binary { key, image } });
+        let kernel = Arc::new(Loaded { function, binary: Cubin { key, image } });
         let mut loaded = loaded();
         loaded.retain(|_, kernel| kernel.strong_count() > 0);
         loaded.insert(key, Arc::downgrade(&kernel));
@@ -143,9 +142,9 @@ impl Device for Gpu {
             allow_unordered_sums: options.allow_unordered_sums,
         };
         let plan = Plan::new(program, self.target, preferences)?;
-        let kernels = self.load_all(&plan.launches().collect::<Vec<_>>(), &Binary::restore(options.saved));
+        let kernels = self.load_all(&plan.launches().collect::<Vec<_>>(), &Cubin::restore(options.saved));
         let kernels = kernels.map_err(|error| Declined(error.to_string()))?;
-        Ok(Box::new(Executable::new(self, plan, kernels)?))
+        Ok(Box::new(LoadedPlan::new(self.context.clone(), self.card, plan, kernels)?))
     }
 }
 

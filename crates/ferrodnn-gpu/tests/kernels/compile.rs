@@ -27,10 +27,10 @@ pub fn sources(target: Target, most: usize) -> BTreeMap<String, Vec<Source>> {
 }
 
 /// The sources of the first case that uses a method which has to be allowed.
-fn opted_in(draw: fn(u64) -> Case, target: Target, method: &str) -> Vec<(Source, Target)> {
+fn opted_in(draw: fn(u64) -> Case, target: Target, uses: fn(&Plan) -> bool) -> Vec<(Source, Target)> {
     let preferences = Preferences { allow_tf32: true, allow_unordered_sums: true, ..Preferences::default() };
     let mut plans = (0..).map(|seed| Plan::new(&draw(seed).program, target, preferences).unwrap());
-    let plan = plans.find(|plan| plan.methods().concat().contains(method)).unwrap();
+    let plan = plans.find(uses).unwrap();
     plan.sources().map(|source| (source.clone(), target)).collect()
 }
 
@@ -46,8 +46,8 @@ fn the_random_cases_reach_every_template() {
 fn every_family_compiles_for_sm_75_sm_80_and_sm_90a() {
     let each = |target: Target, most| sources(target, most).into_values().flatten().map(move |source| (source, target));
     let mut all: Vec<_> = each(Target::H100, 2).chain(each(A100, 1)).chain(each(T4, 1)).collect();
-    all.extend(opted_in(cases::matmul, A100, "TF32"));
-    all.extend(opted_in(cases::attention, Target::H100, "unordered"));
+    all.extend(opted_in(cases::matmul, A100, Plan::rounds_to_tf32));
+    all.extend(opted_in(cases::attention, Target::H100, Plan::has_unordered_sums));
     if let Err(missing @ Error::NoCompiler(_)) = all[0].0.compile(&all[0].1) {
         return crate::skip(&missing);
     }

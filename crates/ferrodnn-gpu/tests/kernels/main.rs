@@ -1,4 +1,5 @@
-//! The kernels against the interpreter, on a GPU or the emulator, and through the compiler alone where there is neither.
+//! The kernels against the interpreter, on a GPU or the emulator, and through the compiler alone where there is
+//! neither.
 //!
 //! `FERRODNN_TEST_SEEDS=first..end` picks the random cases. `scripts/test-gpu` runs everything.
 
@@ -6,11 +7,13 @@ mod amd;
 mod cases;
 mod check;
 mod compile;
+mod imports;
 mod planning;
 mod runtime;
 
 use cases::Case;
 use ferrodnn_gpu::{Gpu, Plan, Preferences, Target};
+use ferrodnn_ir::{Buffer, CompileOptions, DataType, Role, Variants};
 
 /// The first GPU. Without one the test says that it was skipped, or fails if `FERRODNN_DEVICE` asks for one.
 fn gpu() -> Option<Gpu> {
@@ -32,8 +35,8 @@ fn check_random(draw: fn(u64) -> Case) {
     check::in_parallel(first.parse().unwrap()..end.parse().unwrap(), |seed: u64| {
         let capability = [usize::MAX, usize::MAX, 80, usize::MAX, usize::MAX, 0][seed as usize % 6];
         let frugal = (seed % 11 == 10).then_some(0);
-        let options = ferrodnn_ir::CompileOptions {
-            variants: ferrodnn_ir::Variants::All(seed as usize % 5 * 3),
+        let options = CompileOptions {
+            variants: Variants::All(seed as usize % 5 * 3),
             workspace_limit: frugal,
             ..Default::default()
         };
@@ -45,16 +48,18 @@ fn check_random(draw: fn(u64) -> Case) {
 #[test]
 fn tf32_is_as_exact_as_half_whose_mantissa_it_shares() {
     let Some(gpu) = gpu() else { return };
-    let products = (0..60).flat_map(|seed| [cases::matmul, cases::convolution, cases::experts].map(|draw| draw(seed)));
-    check::in_parallel(products.filter(|case| case.name.ends_with("in float")).enumerate(), |(number, case)| {
-        let options = ferrodnn_ir::CompileOptions {
-            allow_tf32: true,
-            variants: ferrodnn_ir::Variants::All(number % 5),
-            ..Default::default()
-        };
-        let tolerance = check::tolerance([ferrodnn_ir::DataType::Half]);
-        check::against_interpreter(&gpu, &Case { tolerance, ..case }, &options)
-    });
+    let contractions =
+        (0..60).flat_map(|seed| [cases::matmul, cases::convolution, cases::experts].map(|draw| draw(seed)));
+    let is_float_output = |buffer: &Buffer| buffer.role == Role::Output && buffer.data_type == DataType::Float;
+    check::in_parallel(
+        contractions.filter(|case| case.program.buffers().iter().any(is_float_output)).enumerate(),
+        |(number, case)| {
+            let options =
+                CompileOptions { allow_tf32: true, variants: Variants::All(number % 5), ..Default::default() };
+            let tolerance = check::tolerance([DataType::Half]);
+            check::against_interpreter(&gpu, &Case { tolerance, ..case }, &options)
+        },
+    );
 }
 
 #[test]
@@ -62,11 +67,8 @@ fn unordered_sums_keep_the_gradients_of_attention() {
     let Some(gpu) = gpu() else { return };
     let cases = (0..200).map(cases::attention).filter(|case| has_unordered_sum(case, true));
     check::in_parallel(cases.enumerate(), |(number, case)| {
-        let options = ferrodnn_ir::CompileOptions {
-            allow_unordered_sums: true,
-            variants: ferrodnn_ir::Variants::All(number % 4),
-            ..Default::default()
-        };
+        let options =
+            CompileOptions { allow_unordered_sums: true, variants: Variants::All(number % 4), ..Default::default() };
         check::against_interpreter(&gpu, &case, &options)
     });
 }
@@ -80,7 +82,7 @@ fn no_sum_is_unordered_unless_that_is_allowed() {
 
 fn has_unordered_sum(case: &Case, allow_unordered_sums: bool) -> bool {
     let plan = Plan::new(&case.program, Target::H100, Preferences { allow_unordered_sums, ..Default::default() });
-    plan.unwrap().methods().iter().any(|method| method.contains("unordered"))
+    plan.unwrap().has_unordered_sums()
 }
 
 macro_rules! random_tests {

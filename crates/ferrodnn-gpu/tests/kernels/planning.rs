@@ -12,7 +12,7 @@ fn convolution(direction: Direction, data_type: DataType, [batch, size, channels
     let filter = [channels, channels / groups, 3, 3];
     let [a, b, result] = if direction == Direction::Wgrad { [image, image, filter] } else { [image, filter, image] };
     let strides = |dims: &[usize]| dense_strides(dims, &[1, 0, 1, 1]);
-    let [a, b] = [a, b].map(|dims| program.input("a factor", data_type, &dims, &strides(&dims)));
+    let [a, b] = [a, b].map(|dims| program.input("an operand", data_type, &dims, &strides(&dims)));
     let result = program.output("the result", data_type, &result, &strides(&result));
     let slides = vec![Slide { stride: 1, dilation: 1, padding: 1 }; 2];
     program.push_contraction(
@@ -62,7 +62,7 @@ fn tf32_needs_both_permission_and_ampere() {
     {
         let preferences = Preferences { allow_tf32, ..Preferences::default() };
         let plan = Plan::new(&program, Target { capability, ..Target::H100 }, preferences).unwrap();
-        assert_eq!(plan.methods()[0].contains("TF32"), wanted, "{capability}: {:?}", plan.methods());
+        assert_eq!(plan.rounds_to_tf32(), wanted, "{capability}: {:?}", plan.methods());
     }
 }
 

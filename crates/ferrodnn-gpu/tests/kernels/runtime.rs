@@ -52,7 +52,7 @@ fn every_type_rounds_as_on_the_host() {
 #[test]
 fn tensors_of_more_than_two_to_the_31_elements_are_right() {
     let Some(gpu) = gpu() else { return };
-    if gpu.name().starts_with("emulated") {
+    if std::env::var_os("FERRODNN_TEST_EMULATED").is_some() {
         return skip(&"the emulator is too slow");
     }
     let (rows, columns) = (65_544, 32_776);

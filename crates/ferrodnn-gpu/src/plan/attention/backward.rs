@@ -3,10 +3,15 @@
 
 use ferrodnn_ir::{Attention, AttentionPass, Sequence, View, packed_strides};
 
-use super::sweep::{Factors, Goal, Sweep, plain_scale};
-use super::{COLUMN, HEAD, ROW, add_sequence, hopper, new_kernel};
-use crate::kernel::{Divisor, Grid, Kernel, Value};
-use crate::plan::{Planner, loops};
+use super::goal::Goal;
+use super::operands::AttentionOperands;
+use super::scores::plain_scale;
+use super::sequence::{COLUMN, HEAD, ROW, add_sequence, new_kernel};
+use super::sweep::ScoreSweep;
+use super::{dispatch, hopper};
+use crate::kernel::{Divisor, FieldValue, Grid, KernelBuilder};
+use crate::plan::loops;
+use crate::plan::planner::Planner;
 
 /// Queries are padded to a multiple of every tile and step.
 const QUERY_UNIT: usize = 128;
@@ -15,37 +20,38 @@ pub(super) fn plan(planner: &mut Planner, attention: &Attention) {
     let AttentionPass::Backward { o, d_o, stats, dq, dk, dv, d_mask } = &attention.pass else {
         unreachable!("this is the backward pass")
     };
-    let factors = Factors::new(planner, attention, Some(d_o));
+    let operands = dispatch::prepare(planner, attention, Some(d_o));
     let shares_heads = dk.view.dims[HEAD] == dv.view.dims[HEAD];
-    let sums_both = shares_heads && (!factors.is_for_hopper || hopper::holds_both_gradients(&factors));
+    let sums_both = shares_heads && (!operands.is_for_hopper || hopper::holds_both_gradients(&operands));
     let may_share = planner.preferences.allow_unordered_sums && !planner.is_frugal;
-    let dq_sums = (may_share && sums_both && factors.is_for_hopper)
-        .then(|| per_query(planner, attention, hopper::padded_widths(&factors)[0]));
+    let dq_sums = (may_share && sums_both && operands.is_for_hopper)
+        .then(|| per_query(planner, attention, hopper::padded_widths(&operands)[0]));
     let pairs = plan_pairs(planner, attention, [o, d_o, stats], dq_sums.as_ref());
     let goals: &[_] = match sums_both {
         _ if dq_sums.is_some() => &[(Goal::AllGradients, Some(dk), Some(dv))],
         true => &[(Goal::Dq, Some(dq), None), (Goal::DkAndDv, Some(dk), Some(dv))],
         false => &[(Goal::Dq, Some(dq), None), (Goal::Dk, Some(dk), None), (Goal::Dv, None, Some(dv))],
     };
-    let portable = Factors { is_for_hopper: false, ..factors.clone() };
+    let portable = AttentionOperands { is_for_hopper: false, ..operands.clone() };
     for &(goal, first, second) in goals {
         // Hopper's kernels keep one head of both keys and values for a whole job.
-        let factors = if goal.owns_keys() && !shares_heads { &portable } else { &factors };
-        let (mut kernel, grid, method) =
-            Sweep::new(planner, attention, factors, goal, 1).describe(planner, "attention/backward");
+        let operands = if goal.owns_keys() && !shares_heads { &portable } else { &operands };
+        let sweep = dispatch::choose(planner, attention, operands, goal, 1);
+        let (mut kernel, grid, method) = dispatch::describe(planner, &sweep, "attention/backward");
         add_gradients(planner, &mut kernel, &pairs, [first, second]);
         add_dq_sums(&mut kernel, dq_sums.as_ref());
         planner.launch(kernel, grid, method);
     }
     if dq_sums.is_some() {
-        let (mut kernel, grid, _) =
-            Sweep::new(planner, attention, &portable, Goal::Dq, 1).describe(planner, "attention/finish_dq");
+        planner.step.has_unordered_sums = true;
+        let sweep = dispatch::choose(planner, attention, &portable, Goal::Dq, 1);
+        let (mut kernel, grid, _) = dispatch::describe(planner, &sweep, "attention/finish_dq");
         add_gradients(planner, &mut kernel, &pairs, [Some(dq), None]);
         add_dq_sums(&mut kernel, dq_sums.as_ref());
         planner.launch(kernel, Grid { shared_bytes: 0, ..grid }, "rounding dq");
     }
     if let Some(d_mask) = d_mask {
-        let sweep = Sweep::new(planner, attention, &portable, Goal::DMask, 1);
+        let sweep = dispatch::choose(planner, attention, &portable, Goal::DMask, 1);
         plan_mask_gradient(planner, sweep, &pairs, dq, d_mask);
     }
 }
@@ -72,18 +78,18 @@ fn plan_pairs(
     add_sequence(planner, &mut kernel, "d_o", d_o);
     kernel.field("forward_stats", stats).field("pairs", &pairs).field("heads", Divisor(pairs.dims[HEAD]));
     kernel.field("padded_queries", Divisor(pairs.dims[ROW]));
-    kernel.field("inverse_unit", Value::real(plain_scale(attention).map_or(1.0, f64::recip), attention.precision));
+    kernel.field("inverse_unit", FieldValue::real(plain_scale(attention).map_or(1.0, f64::recip), attention.precision));
     planner.launch(kernel, Grid::covering(pairs.volume() / 2 * THREADS_PER_ROW, 256), "the rows' dot products");
     pairs
 }
 
-fn add_dq_sums(kernel: &mut Kernel, sums: Option<&View>) {
+fn add_dq_sums(kernel: &mut KernelBuilder, sums: Option<&View>) {
     if let Some(sums) = sums {
         kernel.field("dq_sums", sums).field("dq_columns", sums.dims[COLUMN]);
     }
 }
 
-fn add_gradients(planner: &Planner, kernel: &mut Kernel, pairs: &View, gradients: [Option<&Sequence>; 2]) {
+fn add_gradients(planner: &Planner, kernel: &mut KernelBuilder, pairs: &View, gradients: [Option<&Sequence>; 2]) {
     kernel.field("pairs", pairs).field("padded_queries", pairs.dims[ROW]);
     for (name, gradient) in ["first", "second"].into_iter().zip(gradients) {
         kernel.constant(&format!("WANTS_{}", name.to_uppercase()), gradient.is_some());
@@ -95,7 +101,7 @@ fn add_gradients(planner: &Planner, kernel: &mut Kernel, pairs: &View, gradients
 }
 
 /// Along queries or keys on which the mask repeats, the kernel leaves one tile's worth to be added up afterwards.
-fn plan_mask_gradient(planner: &mut Planner, sweep: Sweep, pairs: &View, dq: &Sequence, d_mask: &View) {
+fn plan_mask_gradient(planner: &mut Planner, sweep: ScoreSweep, pairs: &View, dq: &Sequence, d_mask: &View) {
     let units = [1, 1, sweep.tile.rows, sweep.tile.step];
     let repeats = |axis: usize| d_mask.strides[axis] == 0;
     let tiles = |axis: usize| d_mask.dims[axis].div_ceil(units[axis]);
@@ -110,10 +116,12 @@ fn plan_mask_gradient(planner: &mut Planner, sweep: Sweep, pairs: &View, dq: &Se
         false => total.clone(),
     };
 
-    let (mut kernel, grid, method) = sweep.describe(planner, "attention/mask_gradient");
+    let (mut kernel, grid, method) = dispatch::describe(planner, &sweep, "attention/mask_gradient");
     add_gradients(planner, &mut kernel, pairs, [Some(dq), None]);
-    kernel.field("d_mask", &written).field("d_mask_sizes", Value::array([dims[2], dims[3]]));
-    kernel.field("distinct", Value::array(distinct.map(Divisor))).field("repeats", Value::array(repeated.map(Divisor)));
+    kernel.field("d_mask", &written).field("d_mask_sizes", FieldValue::array([dims[2], dims[3]]));
+    kernel
+        .field("distinct", FieldValue::array(distinct.map(Divisor)))
+        .field("repeats", FieldValue::array(repeated.map(Divisor)));
     kernel.field("repeat_count", repeated.iter().product::<usize>());
     planner.launch(kernel, Grid { blocks: distinct.iter().product(), ..grid }, method);
     if needs_sum {

@@ -2,32 +2,39 @@
 
 use ferrodnn_ir::{Attention, AttentionPass, Sequence, packed_strides};
 
-use super::sweep::{Factors, Goal, Sweep};
-use super::{HEAD, ROW, add_sequence, new_kernel};
-use crate::kernel::{Divisor, Grid, Kernel, Value};
-use crate::plan::Planner;
+use super::goal::Goal;
+use super::sequence::{HEAD, ROW, add_sequence, new_kernel};
+use super::sweep::ScoreSweep;
+use super::{dispatch, hopper, portable};
+use crate::kernel::{Divisor, FieldValue, Grid, KernelBuilder};
+use crate::plan::planner::Planner;
 
 /// With fewer queries than this, the heads that share keys and values share a tile too.
 const FEW_QUERIES: usize = 64;
 /// The steps that a split must keep, to be worth its partial results.
 const LEAST_STEPS: usize = 2;
+/// The steps' worth that starting a job takes, and merging the splits.
+const JOB_STEPS: usize = 1;
+const MERGE_STEPS: usize = 2;
+/// How many times the splits of a decoding step may fill the GPU.
+const DECODING_WAVES: usize = 4;
 
 pub(super) fn plan(planner: &mut Planner, attention: &Attention) {
     let AttentionPass::Forward { o, stats, max, sum_exp } = &attention.pass else {
         unreachable!("this is the forward pass")
     };
-    let add_results = |planner: &Planner, kernel: &mut Kernel| {
+    let add_results = |planner: &Planner, kernel: &mut KernelBuilder| {
         add_sequence(planner, kernel, "o", o);
         kernel.optional("stats", stats.as_ref()).optional("max", max.as_ref()).optional("sum_exp", sum_exp.as_ref());
     };
-    let (factors, dims) = (Factors::new(planner, attention, None), &o.view.dims);
+    let (operands, dims) = (dispatch::prepare(planner, attention, None), &o.view.dims);
     let shares_both =
-        |heads: &usize| [&factors.k, &factors.v].iter().all(|shared| factors.group(shared).is_multiple_of(*heads));
+        |heads: &usize| [&operands.k, &operands.v].iter().all(|shared| operands.group(shared).is_multiple_of(*heads));
     let pack =
         if dims[ROW] < FEW_QUERIES { (1..=FEW_QUERIES.min(dims[HEAD])).rfind(shares_both).unwrap_or(1) } else { 1 };
-    let mut sweep = Sweep::new(planner, attention, &factors, Goal::Output, pack);
+    let mut sweep = dispatch::choose(planner, attention, &operands, Goal::Output, pack);
     sweep.tile.splits = splits(planner, &sweep);
-    let (mut kernel, grid, method) = sweep.describe(planner, "attention/forward");
+    let (mut kernel, grid, method) = dispatch::describe(planner, &sweep, "attention/forward");
     if sweep.tile.splits == 1 {
         add_results(planner, &mut kernel);
         return planner.launch(kernel, grid, method);
@@ -46,19 +53,24 @@ pub(super) fn plan(planner: &mut Planner, attention: &Attention) {
     add_results(planner, &mut merge);
     merge.field("part_o", &part_o).field("part_max", &part_max).field("part_sum_exp", &part_sum_exp);
     merge.field("parts", parts).field("batches", dims[0]).field("elements", o.view.volume());
-    merge.field("sizes", Value::array(dims.iter().copied().map(Divisor)));
+    merge.field("sizes", FieldValue::array(dims.iter().copied().map(Divisor)));
     planner.launch(merge, Grid::covering(o.view.volume(), 128), "parts merged");
 }
 
 /// The count that leaves the busiest multiprocessor the fewest steps.
-fn splits(planner: &Planner, sweep: &Sweep) -> usize {
-    let slots = planner.target.multiprocessors * if sweep.factors.is_for_hopper { 1 } else { 3 };
+fn splits(planner: &Planner, sweep: &ScoreSweep) -> usize {
+    let slots = planner.target.multiprocessors
+        * if sweep.operands.is_for_hopper { hopper::BLOCKS_PER_SM } else { portable::FORWARD_BLOCKS_PER_SM };
     let (jobs, steps) = (sweep.jobs(), sweep.lengths()[1].div_ceil(sweep.tile.step));
     let is_decoding = sweep.lengths()[0] < FEW_QUERIES;
-    let most =
-        if planner.is_frugal { 1 } else { (if is_decoding { 4 } else { 1 } * slots / jobs).min(steps / LEAST_STEPS) };
+    let most = if planner.is_frugal {
+        1
+    } else {
+        (if is_decoding { DECODING_WAVES } else { 1 } * slots / jobs).min(steps / LEAST_STEPS)
+    };
     let cost = |&splits: &usize| {
-        (jobs * splits).div_ceil(slots) * (steps.div_ceil(splits) + 1) + if splits > 1 { 2 } else { 0 }
+        (jobs * splits).div_ceil(slots) * (steps.div_ceil(splits) + JOB_STEPS)
+            + if splits > 1 { MERGE_STEPS } else { 0 }
     };
     (1..=most).min_by_key(cost).unwrap_or(1)
 }

@@ -2,22 +2,37 @@
 
 use ferrodnn_ir::{Placement, Sequence};
 
-use super::sweep::{Factors, Goal, Sweep, Tile};
-use super::{COLUMN, HEAD, ROW, is_contiguous};
-use crate::kernel::{BoxAxis, Grid, Kernel, TensorMap};
-use crate::plan::Planner;
+use super::goal::Goal;
+use super::operands::AttentionOperands;
+use super::sequence::{COLUMN, HEAD, ROW, is_contiguous};
+use super::sweep::{ScoreSweep, ScoreTile};
+use crate::kernel::{BoxAxis, Grid, KernelBuilder, TensorMap};
 use crate::plan::hopper::{MMA_ROWS, MOST_SIZE, WARPGROUP, takes};
+use crate::plan::planner::Planner;
 use crate::plan::repack::Boxed;
 
+pub(super) const BLOCKS_PER_SM: usize = 1;
 const PANEL: usize = 64;
 const MOST_COLUMNS: usize = 256;
 const MOST_STAGES: usize = 8;
+/// The shared memory that the owned tiles and the shortest ring may take.
+const TILE_BYTES: usize = 208 << 10;
 /// Enough to keep the tiles after them aligned.
 const BARRIER_BYTES: usize = 1024;
 
-/// Marks the factors as Hopper's if its kernels can take them, after copying dense ones that need it.
-pub(super) fn prepare(planner: &mut Planner, factors: &mut Factors) {
-    let layout = Boxed { element: factors.element, inner: COLUMN, batch_rank: 0 };
+/// What the cost model adds to a tile's scores, in positions along either side.
+mod overhead {
+    /// The streamed positions' worth that starting and finishing takes: a job, and each of its steps.
+    pub const JOB_KEYS: usize = 128;
+    pub const STEP_KEYS: f64 = 16.0;
+    /// The owned rows' worth that streaming takes, and the rows below which a tile gets no faster.
+    pub const ROWS: usize = 16;
+    pub const LEAST_ROWS: usize = 96;
+}
+
+/// Marks the operands as Hopper's if its kernels can take them, after copying dense ones that need it.
+pub(super) fn prepare(planner: &mut Planner, operands: &mut AttentionOperands) {
+    let layout = Boxed { element: operands.element, inner: COLUMN, batch_rank: 0 };
     let suits = |sequence: &Sequence| {
         let fits = layout.fits(planner, &sequence.view) && is_contiguous(planner, sequence);
         let may_copy = sequence.placement == Placement::Dense && !planner.is_frugal;
@@ -25,9 +40,9 @@ pub(super) fn prepare(planner: &mut Planner, factors: &mut Factors) {
             && sequence.view.dims.iter().all(|&size| size < MOST_SIZE)
             && (fits || may_copy)
     };
-    factors.is_for_hopper = takes(planner, factors.element) && factors.all().all(suits);
-    if factors.is_for_hopper {
-        for sequence in [&mut factors.q, &mut factors.k, &mut factors.v].into_iter().chain(&mut factors.d_o) {
+    operands.is_for_hopper = takes(planner, operands.element) && operands.all().all(suits);
+    if operands.is_for_hopper {
+        for sequence in [&mut operands.q, &mut operands.k, &mut operands.v].into_iter().chain(&mut operands.d_o) {
             // Gathering reads whole units, so a row that ends inside one needs the copy's zeros.
             let is_whole = is_contiguous(planner, sequence);
             sequence.view =
@@ -36,13 +51,13 @@ pub(super) fn prepare(planner: &mut Planner, factors: &mut Factors) {
     }
 }
 
-pub(super) fn padded_widths(factors: &Factors) -> [usize; 2] {
-    factors.widths().map(|width| width.next_multiple_of(PANEL))
+pub(super) fn padded_widths(operands: &AttentionOperands) -> [usize; 2] {
+    operands.widths().map(|width| width.next_multiple_of(PANEL))
 }
 
 /// Whether one consumer has the registers for the gradients of both keys and values.
-pub(super) fn holds_both_gradients(factors: &Factors) -> bool {
-    padded_widths(factors).iter().sum::<usize>() <= MOST_COLUMNS
+pub(super) fn holds_both_gradients(operands: &AttentionOperands) -> bool {
+    padded_widths(operands).iter().sum::<usize>() <= MOST_COLUMNS
 }
 
 /// The two tiles and the fragments of `hopper/attention_dq.cuh`.
@@ -51,28 +66,38 @@ fn exchange_bytes(goal: Goal, rows: usize, step: usize) -> usize {
 }
 
 /// The tiles whose sums fit the registers, and whose rings fit shared memory.
-pub(super) fn tiles(factors: &Factors, goal: Goal) -> Vec<Tile> {
-    let [depth, width] = padded_widths(factors);
+pub(super) fn tiles(operands: &AttentionOperands, goal: Goal) -> Vec<ScoreTile> {
+    let [head_dim, width] = padded_widths(operands);
     let registers = |step: usize| match goal {
         Goal::Output | Goal::Dv => width / 2 + step * 3 / 4,
-        Goal::Dq | Goal::Dk | Goal::DMask => depth / 2 + step,
-        Goal::DkAndDv | Goal::AllGradients => (depth + width) / 2 + step * 5 / 4 - 16,
+        Goal::Dq | Goal::Dk | Goal::DMask => head_dim / 2 + step,
+        Goal::DkAndDv | Goal::AllGradients => (head_dim + width) / 2 + step * 5 / 4 - 16,
     };
     let fits = |&(consumers, step): &(usize, usize)| {
-        let owned = consumers * MMA_ROWS * if goal == Goal::Output { depth } else { depth + width };
+        let owned = consumers * MMA_ROWS * if goal == Goal::Output { head_dim } else { head_dim + width };
         registers(step) <= if consumers == 3 { 128 } else { 192 }
-            && 2 * (owned + 3 * step * depth.max(width)) + exchange_bytes(goal, consumers * MMA_ROWS, step) <= 208 << 10
+            && 2 * (owned + 3 * step * head_dim.max(width)) + exchange_bytes(goal, consumers * MMA_ROWS, step)
+                <= TILE_BYTES
     };
     let shapes = [(3, 128), (2, 128), (3, 64), (2, 64), (1, 128), (1, 64)].into_iter().filter(fits);
     let shapes = shapes.filter(|&(consumers, _)| goal == Goal::Output || consumers < 3);
-    shapes.map(|(consumers, step)| Tile { rows: consumers * MMA_ROWS, step, width, pack: 1, splits: 1 }).collect()
+    shapes.map(|(consumers, step)| ScoreTile { rows: consumers * MMA_ROWS, step, width, pack: 1, splits: 1 }).collect()
 }
 
-pub(super) fn define(planner: &Planner, kernel: &mut Kernel, sweep: &Sweep, units: usize) -> Grid {
-    let (Sweep { factors, tile, goal, .. }, [depth, width]) = (sweep, padded_widths(sweep.factors));
+/// Relative only: the padded scores of the busiest multiprocessor, each dearer in a smaller tile.
+pub(super) fn cost(sweep: &ScoreSweep, multiprocessors: usize) -> f64 {
+    let ScoreTile { rows, step, .. } = sweep.tile;
+    let diagonal = if sweep.attention.band.right.is_some() { rows.max(step) } else { 0 };
+    let streamed = sweep.lengths()[1].next_multiple_of(step) + diagonal + overhead::JOB_KEYS;
+    (sweep.jobs().div_ceil(multiprocessors) * (rows.max(overhead::LEAST_ROWS) + overhead::ROWS) * streamed) as f64
+        * (1.0 + overhead::STEP_KEYS / step as f64)
+}
+
+pub(super) fn define(planner: &Planner, kernel: &mut KernelBuilder, sweep: &ScoreSweep, units: usize) -> Grid {
+    let (ScoreSweep { operands, tile, goal, .. }, [head_dim, width]) = (sweep, padded_widths(sweep.operands));
     let is_gathered =
-        sweep.attention.lengths.is_some() || factors.all().any(|sequence| sequence.placement != Placement::Dense);
-    let sides = factors.sides(*goal);
+        sweep.attention.lengths.is_some() || operands.all().any(|sequence| sequence.placement != Placement::Dense);
+    let sides = operands.sides(*goal);
     for (name, side, [heads, rows]) in
         [("own", &sides[0], [tile.pack, tile.rows / tile.pack]), ("stream", &sides[1], [1, tile.step])]
     {
@@ -87,8 +112,8 @@ pub(super) fn define(planner: &Planner, kernel: &mut Kernel, sweep: &Sweep, unit
         }
     }
 
-    let owned_bytes = 2 * tile.rows * if sides[0].len() == 1 { depth } else { depth + width };
-    let stage_bytes = 2 * tile.step * depth.max(width) + if goal.owns_keys() { 1024 } else { 0 };
+    let owned_bytes = 2 * tile.rows * if sides[0].len() == 1 { head_dim } else { head_dim + width };
+    let stage_bytes = 2 * tile.step * head_dim.max(width) + if goal.owns_keys() { 1024 } else { 0 };
     let other_bytes = BARRIER_BYTES + exchange_bytes(*goal, tile.rows, tile.step);
     let stages = |owned_stages| {
         (planner.target.shared_bytes - other_bytes).saturating_sub(owned_stages * owned_bytes) / stage_bytes
@@ -102,7 +127,7 @@ pub(super) fn define(planner: &Planner, kernel: &mut Kernel, sweep: &Sweep, unit
     };
     kernel
         .include("hopper/ptx")
-        .constant("DEPTH", depth)
+        .constant("HEAD_DIM", head_dim)
         .constant("GATHERED", is_gathered)
         .constant("CONSUMERS", consumers);
     kernel.constant("OWNED_TILES", sides[0].len()).constant("OWNED_STAGES", owned_stages);
@@ -111,7 +136,7 @@ pub(super) fn define(planner: &Planner, kernel: &mut Kernel, sweep: &Sweep, unit
     Grid {
         blocks: units.min(planner.target.multiprocessors),
         threads: (1 + consumers) * WARPGROUP,
-        blocks_per_sm: 1,
+        blocks_per_sm: BLOCKS_PER_SM,
         shared_bytes: owned_stages * owned_bytes + stages * stage_bytes + other_bytes,
     }
 }

@@ -2,22 +2,24 @@
 
 use ferrodnn_ir::{Direction, View};
 
-use super::epilogue::{self, COLUMN, Exit};
-use super::pixels::{Boxes, Geometry};
-use super::tiling::{Tile, Work, chunks};
-use crate::kernel::{BoxAxis, Divisor, Int, Kernel, TensorMap, Value};
-use crate::plan::Planner;
-use crate::plan::product::{CHANNEL, Convolution, Lines, Splits};
+use super::epilogue;
+use super::exit::{COLUMN, Exit};
+use super::pixels::{BoxGeometry, Boxes};
+use super::tiling::{BlockTile, TileWork, chunks};
+use crate::kernel::{BoxAxis, Divisor, FieldValue, Int, KernelBuilder, TensorMap};
+use crate::plan::gemm::convolution::{CHANNEL, ConvProblem};
+use crate::plan::gemm::epilogue::{Splits, TileAxes};
+use crate::plan::planner::Planner;
 
 /// Each phase of a dgrad that stores boxes takes a tensor map in the kernel's parameter.
 const MOST_OUTPUT_MAPS: usize = 8;
 
-pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &Convolution) {
-    let geometry = Geometry::new(planner, convolution);
+pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &ConvProblem) {
+    let geometry = BoxGeometry::new(planner, convolution);
     let (is_dgrad, groups, [c, k]) =
         (convolution.direction == Direction::Dgrad, convolution.groups, convolution.group_channels());
     let strides = geometry.slides.map(|slide| slide.stride);
-    let (depth, columns, phases, steps) = if is_dgrad { (k, c, strides, [1; 3]) } else { (c, k, [1; 3], strides) };
+    let (gemm_k, columns, phases, steps) = if is_dgrad { (k, c, strides, [1; 3]) } else { (c, k, [1; 3], strides) };
     let (pixels, phase_count) = (geometry.pixels(&convolution.epilogue.dims), phases.iter().product::<usize>());
     let in_phase = std::array::from_fn(|axis| pixels[axis].div_ceil(phases.get(axis).copied().unwrap_or(1)));
 
@@ -25,7 +27,7 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &Convolution) {
     let map = convolution.epilogue.arranged(&[Some(CHANNEL), x, y, z, Some(0)]);
     let lines = |boxes: Boxes| {
         let run = 1 << boxes.bits[0].min(pixels[0].trailing_zeros() as usize);
-        Lines { columns: (COLUMN, columns), rows: Some((1, if phases[0] == 1 { run } else { 1 })) }
+        TileAxes { columns: (COLUMN, columns), rows: Some((1, if phases[0] == 1 { run } else { 1 })) }
     };
     let has_every_phase = phase_count <= MOST_OUTPUT_MAPS && (0..3).all(|axis| pixels[axis] >= phases[axis]);
     let exit = Exit::of(planner, &map, 1..5).unless_boxed(has_every_phase);
@@ -34,27 +36,27 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &Convolution) {
     let mut candidates = Vec::new();
     for boxes in geometry.boxes(in_phase, steps, map.output().strides[1] == 1) {
         let store_run_bytes = epilogue::store_run_bytes(&map, lines(boxes));
-        for tile in Tile::all(1).filter(|tile| !is_dgrad || tile.suits_transposed()) {
-            for chunk in chunks(depth, groups > 1) {
+        for tile in BlockTile::all(1).filter(|tile| !is_dgrad || tile.suits_transposed()) {
+            for chunk in chunks(gemm_k, groups > 1) {
                 let (a_bytes, b_bytes) = (2 * chunk * boxes.rows(), 2 * chunk * tile.columns * boxes.shared_taps);
-                let work = Work {
+                let work = TileWork {
                     tile,
                     tiles: boxes.count().div_ceil(tile.row_blocks())
                         * columns.div_ceil(tile.columns)
                         * groups
                         * phase_count,
-                    steps: depth.div_ceil(chunk) * taps.div_ceil(boxes.shared_taps),
+                    steps: gemm_k.div_ceil(chunk) * taps.div_ceil(boxes.shared_taps),
                     stage_bytes: (tile.row_blocks() * a_bytes.next_multiple_of(1024) + b_bytes).next_multiple_of(1024),
                     copied_bytes: tile.row_blocks() * a_bytes + b_bytes,
                     copied_rows: boxes.effort(tile.row_blocks() * boxes.rows())
                         + tile.column_rows(chunk, is_dgrad) * boxes.shared_taps,
-                    depth: chunk * boxes.shared_taps,
+                    stage_k: chunk * boxes.shared_taps,
                     // A box would reach into the next group.
                     exit: exit.unless_boxed(groups == 1 || columns.is_multiple_of(tile.columns)),
                     store_run_bytes,
                 };
                 candidates
-                    .extend(work.schedules(planner, depth.div_ceil(chunk)).map(|schedule| (schedule, boxes, chunk)));
+                    .extend(work.schedules(planner, gemm_k.div_ceil(chunk)).map(|schedule| (schedule, boxes, chunk)));
             }
         }
     }
@@ -63,7 +65,7 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &Convolution) {
     let tile = schedule.work.tile;
 
     let splits = Splits::new(planner, &map, 1, schedule.splits, COLUMN);
-    let mut kernel = Kernel::new("hopper/convolution");
+    let mut kernel = KernelBuilder::new("hopper/convolution");
     let grid = schedule.define(&mut kernel, &target);
     geometry.define(&mut kernel, boxes, chunk);
     let [c_count, k_count] = if is_dgrad { [tile.columns.min(64), chunk] } else { [chunk, tile.columns] };
@@ -73,7 +75,7 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &Convolution) {
         .field("a", geometry.tensor_map(&geometry.a, chunk, boxes.copied_extents(), steps));
     kernel.field(
         "b",
-        Value::array([TensorMap::new(&geometry.b, &filter_box.map(|(axis, count)| BoxAxis::new(axis, count)))]),
+        FieldValue::array([TensorMap::new(&geometry.b, &filter_box.map(|(axis, count)| BoxAxis::new(axis, count)))]),
     );
     kernel.constant("BUNDLE", convolution.bundle);
     if convolution.bundle > 1 {
@@ -82,14 +84,14 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &Convolution) {
             view.with_axes([Some(CHANNEL), x, y, z, Some(0)].map(axis))
         };
         kernel.field("inputs", &in_order(&geometry.a)).field("filter", &in_order(&geometry.b));
-        kernel.field("input_pixels", Value::array(geometry.pixels(&geometry.a.dims)));
+        kernel.field("input_pixels", FieldValue::array(geometry.pixels(&geometry.a.dims)));
     }
-    kernel.field("pixels", Value::array(pixels)).field("groups", Divisor(groups));
-    kernel.field("group_columns", Int(columns)).field("group_depth", Int(depth));
+    kernel.field("pixels", FieldValue::array(pixels)).field("groups", Divisor(groups));
+    kernel.field("group_columns", Int(columns)).field("group_k", Int(gemm_k));
     kernel.field("column_tiles", Divisor(columns.div_ceil(tile.columns)));
     kernel.field("row_tiles", Divisor(boxes.count().div_ceil(tile.row_blocks())));
-    kernel.field("chunks", Int(depth.div_ceil(chunk)));
-    kernel.field("chunks_per_split", Int(depth.div_ceil(chunk).div_ceil(schedule.splits)));
+    kernel.field("chunks", Int(gemm_k.div_ceil(chunk)));
+    kernel.field("chunks_per_split", Int(gemm_k.div_ceil(chunk).div_ceil(schedule.splits)));
     epilogue::define(planner, &mut kernel, schedule, &splits.map, lines(boxes), |slab| {
         let outputs = (0..phase_count).map(|phase| phase_of(convolution.epilogue.output(), &geometry, phases, phase));
         outputs.map(|view| geometry.tensor_map(&view, slab, boxes.extents(16), [1; 3])).collect()
@@ -99,7 +101,7 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &Convolution) {
 }
 
 /// The pixels of the phase with this number, which counts x fastest.
-fn phase_of(output: &View, geometry: &Geometry, phases: [usize; 3], mut number: usize) -> View {
+fn phase_of(output: &View, geometry: &BoxGeometry, phases: [usize; 3], mut number: usize) -> View {
     let mut view = output.clone();
     for (axis, step) in geometry.axes.into_iter().zip(phases) {
         let first = number % step;

@@ -1,16 +1,16 @@
-//! A mixture of experts, as matrix products on a copy of its rows in which every segment starts a tile.
+//! A mixture of experts, as GEMMs on a copy of its rows in which every segment starts a tile.
 
 use ferrodnn_ir::{Contraction, DataType, View};
 
-use super::matmul::{Product, layouts};
+use super::matmul::{WgmmaGemm, layouts};
 use super::{MMA_ROWS, MOST_SIZE, takes};
-use crate::body::Map;
-use crate::kernel::{Grid, Kernel};
-use crate::plan::Planner;
-use crate::plan::product::Matmul;
+use crate::body::Elementwise;
+use crate::kernel::{Grid, KernelBuilder};
+use crate::plan::gemm::matmul::Gemm;
+use crate::plan::planner::Planner;
 use crate::target::WARP;
 
-/// The columns that `product/pack_segments.cu` moves at once.
+/// The columns that `gemm/pack_segments.cu` moves at once.
 const RUN: usize = 8;
 
 pub(in crate::plan) fn applies(planner: &Planner, contraction: &Contraction) -> bool {
@@ -22,7 +22,7 @@ pub(in crate::plan) fn applies(planner: &Planner, contraction: &Contraction) -> 
 }
 
 fn element(planner: &Planner, contraction: &Contraction) -> DataType {
-    planner.target.product_type(contraction.operands().map(|factor| factor.view.data_type), contraction.accumulator())
+    planner.target.operand_type(contraction.operands().map(|operand| operand.view.data_type), contraction.accumulator())
 }
 
 /// `packing` is a kernel with the routing's fields.
@@ -30,7 +30,7 @@ pub(in crate::plan) fn plan_routed(
     planner: &mut Planner,
     contraction: &Contraction,
     segments: usize,
-    mut packing: Kernel,
+    mut packing: KernelBuilder,
 ) {
     let (a, b, rows) = (&contraction.pairs[0].a.view, &contraction.pairs[0].b.view, contraction.dims[0]);
     let unit = if rows / segments > MMA_ROWS { 2 * MMA_ROWS } else { MMA_ROWS };
@@ -39,41 +39,44 @@ pub(in crate::plan) fn plan_routed(
     packing.constant("ROUTED", true).field("table", &table).field("tile_experts", &tile_experts);
     let a = pack(planner, packing, a, element(planner, contraction), [rows, unit, tiles]);
 
-    let epilogue =
-        Map { dims: contraction.dims.clone(), body: contraction.epilogue.clone() }.arranged(&[None, Some(0), Some(1)]);
-    let matmul = Matmul { a, b: vec![b.clone()], epilogue };
-    let mut product = Product::new(planner, &matmul, layouts(planner, &matmul));
-    product.scatters_rows();
+    let epilogue = Elementwise { dims: contraction.dims.clone(), body: contraction.epilogue.clone() }.arranged(&[
+        None,
+        Some(0),
+        Some(1),
+    ]);
+    let matmul = Gemm { a, b: vec![b.clone()], epilogue };
+    let mut gemm = WgmmaGemm::new(planner, &matmul, layouts(planner, &matmul));
+    gemm.scatters_rows();
     let schedule =
-        product.choose(planner, |schedule| schedule.splits == 1 && schedule.work.tile.row_blocks() * MMA_ROWS == unit);
-    let mut kernel = Kernel::new("hopper/routed");
+        gemm.choose(planner, |schedule| schedule.splits == 1 && schedule.work.tile.row_blocks() * MMA_ROWS == unit);
+    let mut kernel = KernelBuilder::new("hopper/routed");
     kernel.field("table", &table).field("tile_experts", &tile_experts);
-    product.launch(planner, schedule, kernel, "");
+    gemm.launch(planner, schedule, kernel, "");
 }
 
-pub(in crate::plan) fn plan_segmented(planner: &mut Planner, contraction: &Contraction, mut packing: Kernel) {
+pub(in crate::plan) fn plan_segmented(planner: &mut Planner, contraction: &Contraction, mut packing: KernelBuilder) {
     let (ferrodnn_ir::OperandPair { a, b }, segments) = (&contraction.pairs[0], contraction.dims[0]);
     let (rows, element) = (a.view.dims[0], element(planner, contraction));
     let table = planner.buffers.scratch(DataType::Int32, &[segments + 1], &[1]);
     packing.constant("ROUTED", false).field("table", &table).field("tokens", rows);
-    let [a, b] = [a, b].map(|factor| {
-        pack(planner, packing.clone(), &factor.view, element, [rows, MMA_ROWS, rows / MMA_ROWS + segments])
+    let [a, b] = [a, b].map(|operand| {
+        pack(planner, packing.clone(), &operand.view, element, [rows, MMA_ROWS, rows / MMA_ROWS + segments])
     });
 
-    let epilogue = Map { dims: contraction.dims.clone(), body: contraction.epilogue.clone() };
-    let matmul = Matmul { a: a.permuted(&[0, 2, 1]), b: vec![b], epilogue };
-    let mut product = Product::new(planner, &matmul, layouts(planner, &matmul));
-    product.sizes[2] = rows.div_ceil(segments);
-    let schedule = product.choose(planner, |schedule| schedule.splits == 1);
-    let mut kernel = Kernel::new("hopper/segmented");
+    let epilogue = Elementwise { dims: contraction.dims.clone(), body: contraction.epilogue.clone() };
+    let matmul = Gemm { a: a.permuted(&[0, 2, 1]), b: vec![b], epilogue };
+    let mut gemm = WgmmaGemm::new(planner, &matmul, layouts(planner, &matmul));
+    gemm.sizes[2] = rows.div_ceil(segments);
+    let schedule = gemm.choose(planner, |schedule| schedule.splits == 1);
+    let mut kernel = KernelBuilder::new("hopper/segmented");
     kernel.field("table", &table);
-    product.launch(planner, schedule, kernel, "");
+    gemm.launch(planner, schedule, kernel, "");
 }
 
 /// Packs `rows` routed rows of a matrix into `tiles` of `unit` rows, and gives the copy as a batch of one.
 fn pack(
     planner: &mut Planner,
-    mut kernel: Kernel,
+    mut kernel: KernelBuilder,
     from: &View,
     element: DataType,
     [rows, unit, tiles]: [usize; 3],

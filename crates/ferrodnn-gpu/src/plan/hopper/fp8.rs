@@ -1,35 +1,35 @@
-//! Matrix products on the FP8 tensor cores, with the factors' scales applied to partial sums.
+//! GEMMs on the FP8 tensor cores, with the operands' scales applied to partial sums.
 
 use ferrodnn_ir::{Binary, Body, Contraction, DataType, Op, Operand, Scalar, Store, Type, View};
 
-use super::matmul::{Product, suits};
+use super::matmul::{WgmmaGemm, suits};
 use super::tiling::Schedule;
-use crate::body::{Map, Vectorized};
-use crate::kernel::{Kernel, codec};
-use crate::plan::Planner;
-use crate::plan::product::Matmul;
+use crate::body::{Elementwise, Vectorized};
+use crate::kernel::{KernelBuilder, codec};
+use crate::plan::gemm::matmul::Gemm;
+use crate::plan::planner::Planner;
 use crate::plan::repack::Boxed;
 
-/// The terms in a stage, within which a scale must not change.
-const STAGE_TERMS: usize = 128;
+/// The K of a stage, within which a scale must not change.
+const STAGE_K: usize = 128;
 const MOST_COLUMNS: usize = 128;
 
-/// A product whose factors are each FP8 elements times a scale.
-pub(in crate::plan) struct Fp8Matmul {
-    matmul: Matmul,
+/// A GEMM whose operands are each FP8 elements times a scale.
+pub(in crate::plan) struct Fp8Gemm {
+    matmul: Gemm,
     scales: [Body; 2],
 }
 
-impl Fp8Matmul {
+impl Fp8Gemm {
     /// The contraction, if it has that form. Its results must be too narrow to show what a stage's sums lose.
     pub fn of(planner: &Planner, contraction: &Contraction) -> Option<Self> {
-        let [product] = &contraction.pairs[..] else { return None };
+        let [pair] = &contraction.pairs[..] else { return None };
         let rank = contraction.dims.len();
-        let ((a, a_scale), (b, b_scale)) = (separate(&product.a, rank - 1)?, separate(&product.b, rank - 2)?);
-        let matmul = Matmul {
+        let ((a, a_scale), (b, b_scale)) = (separate(&pair.a, rank - 1)?, separate(&pair.b, rank - 2)?);
+        let matmul = Gemm {
             a,
             b: vec![b],
-            epilogue: Map { dims: contraction.dims.clone(), body: contraction.epilogue.clone() },
+            epilogue: Elementwise { dims: contraction.dims.clone(), body: contraction.epilogue.clone() },
         };
         let is_narrow = |store: &Store| store.view.data_type.is_float() && store.view.data_type.bits() <= 16;
         let applies =
@@ -38,23 +38,23 @@ impl Fp8Matmul {
     }
 
     pub fn plan(&self, planner: &mut Planner) {
-        let (Matmul { a, b, .. }, batch_rank) = (&self.matmul, self.matmul.batch_rank());
+        let (Gemm { a, b, .. }, batch_rank) = (&self.matmul, self.matmul.batch_rank());
         let layouts = [(a, batch_rank + 1), (&b[0], batch_rank)].map(|(view, inner)| Boxed {
             element: view.data_type,
             inner,
             batch_rank,
         });
-        let product = Product::new(planner, &self.matmul, layouts);
+        let gemm = WgmmaGemm::new(planner, &self.matmul, layouts);
         // The partial sums take as many registers again.
-        let schedule = product.choose(planner, |&Schedule { work, .. }| {
+        let schedule = gemm.choose(planner, |&Schedule { work, .. }| {
             let tile = work.tile;
-            work.depth == STAGE_TERMS / 2
+            work.stage_k == STAGE_K / 2
                 && tile.blocks == 1
                 && tile.blocks_per_sm == 1
                 && [64, MOST_COLUMNS].contains(&tile.columns)
         });
 
-        let mut kernel = Kernel::new("hopper/fp8_matmul");
+        let mut kernel = KernelBuilder::new("hopper/fp8_matmul");
         kernel
             .alias("ElementB", codec(b[0].data_type))
             .constant("BATCH_RANK", batch_rank)
@@ -63,17 +63,17 @@ impl Fp8Matmul {
         for (scale, [name, prefix]) in self.scales.iter().zip([["ScaleA", "a_"], ["ScaleB", "b_"]]) {
             Vectorized::new(scale, batch_rank, 1, &planner.buffers).prefixed(prefix).define_formula(&mut kernel, name);
         }
-        product.launch(planner, schedule, kernel, "FP8 ");
+        gemm.launch(planner, schedule, kernel, "FP8 ");
     }
 }
 
-/// A factor's elements, and the code for their scale.
-fn separate(factor: &Operand, depth_axis: usize) -> Option<(View, Body)> {
+/// An operand's elements, and the code for their scale.
+fn separate(operand: &Operand, k_axis: usize) -> Option<(View, Body)> {
     let is_fp8 = |view: &View| matches!(view.data_type, DataType::Fp8E4M3 | DataType::Fp8E5M2);
-    let Some(body) = &factor.prologue else {
-        let stores = vec![Store { view: factor.view.clone(), value: 0, across_rows: false }];
+    let Some(body) = &operand.prologue else {
+        let stores = vec![Store { view: operand.view.clone(), value: 0, across_rows: false }];
         let one = Body { ops: vec![Op::Constant(Type::F32, Scalar::Float(1.0))], stores };
-        return is_fp8(&factor.view).then(|| (factor.view.clone(), one));
+        return is_fp8(&operand.view).then(|| (operand.view.clone(), one));
     };
     let Op::Binary(Binary::Mul, x, y) = body.ops[body.stores[0].value] else { return None };
     [[x, y], [y, x]].into_iter().find_map(|[elements, value]| {
@@ -81,7 +81,7 @@ fn separate(factor: &Operand, depth_axis: usize) -> Option<(View, Body)> {
         let mut scale = body.clone();
         scale.stores[0].value = value;
         scale.prune();
-        (is_fp8(elements) && is_constant_in_blocks(&scale, depth_axis, STAGE_TERMS)).then(|| (elements.clone(), scale))
+        (is_fp8(elements) && is_constant_in_blocks(&scale, k_axis, STAGE_K)).then(|| (elements.clone(), scale))
     })
 }
 

@@ -1,60 +1,61 @@
-//! Matrix products.
+//! Batched GEMMs.
 
 use ferrodnn_ir::View;
 
-use super::epilogue::{self, COLUMN, Exit};
-use super::tiling::{Schedule, Tile, Work, chunks};
-use super::{MMA_ROWS, MOST_SIZE, takes};
-use crate::body::Map;
-use crate::kernel::{BoxAxis, Divisor, Int, Kernel, TensorMap, Value, codec};
-use crate::plan::Planner;
-use crate::plan::product::{Lines, Matmul, Splits};
+use super::exit::{COLUMN, Exit};
+use super::tiling::{BlockTile, Schedule, TileWork, chunks};
+use super::{MMA_ROWS, MOST_SIZE, epilogue, takes};
+use crate::body::Elementwise;
+use crate::kernel::{BoxAxis, Divisor, FieldValue, Int, KernelBuilder, TensorMap, codec};
+use crate::plan::gemm::epilogue::{Splits, TileAxes};
+use crate::plan::gemm::matmul::Gemm;
+use crate::plan::planner::Planner;
 use crate::plan::repack::Boxed;
 
 const BATCH_AXES: usize = 3;
 /// As in `hopper/matmul.cuh`.
 const BAND: usize = 16;
 
-pub(in crate::plan) fn applies(planner: &Planner, matmul: &Matmul) -> bool {
+pub(in crate::plan) fn applies(planner: &Planner, matmul: &Gemm) -> bool {
     suits(planner, matmul) && (!planner.is_frugal || reads_in_place(planner, matmul))
 }
 
-/// Whether no factor needs a copy.
-fn reads_in_place(planner: &Planner, matmul: &Matmul) -> bool {
+/// Whether no operand needs a copy.
+fn reads_in_place(planner: &Planner, matmul: &Gemm) -> bool {
     let [a, b] = layouts(planner, matmul);
     a.fits(planner, &matmul.a) && matmul.b.iter().all(|view| b.fits(planner, view))
 }
 
-pub(super) fn suits(planner: &Planner, matmul: &Matmul) -> bool {
+pub(super) fn suits(planner: &Planner, matmul: &Gemm) -> bool {
     takes(planner, matmul.element(&planner.target))
         && matmul.batch_rank() <= BATCH_AXES
         && matmul.sizes().iter().all(|&size| size < MOST_SIZE)
         && matmul.epilogue.dims.iter().product::<usize>() / (MMA_ROWS * 16) < MOST_SIZE / 64
 }
 
-/// Each factor stays contiguous along the axis that it is, and otherwise becomes so along the depth.
-pub(super) fn layouts(planner: &Planner, matmul: &Matmul) -> [Boxed; 2] {
+/// Each operand stays contiguous along the axis that it is, and otherwise becomes so along K.
+pub(super) fn layouts(planner: &Planner, matmul: &Gemm) -> [Boxed; 2] {
     let (element, batch_rank) = (matmul.element(&planner.target), matmul.batch_rank());
-    [(&matmul.a, batch_rank, batch_rank + 1), (&matmul.b[0], batch_rank + 1, batch_rank)].map(|(view, lines, depth)| {
-        let inner = if view.strides[lines] == 1 && view.dims[lines] > 1 { lines } else { depth };
+    [(&matmul.a, batch_rank, batch_rank + 1), (&matmul.b[0], batch_rank + 1, batch_rank)].map(|(view, lines, k)| {
+        let inner = if view.strides[lines] == 1 && view.dims[lines] > 1 { lines } else { k };
         Boxed { element, inner, batch_rank }
     })
 }
 
-pub(in crate::plan) fn plan(planner: &mut Planner, matmul: &Matmul) {
-    let product = Product::new(planner, matmul, layouts(planner, matmul));
-    let schedule = product.choose(planner, |_| true);
-    product.launch(planner, schedule, Kernel::new("hopper/matmul"), "");
+pub(in crate::plan) fn plan(planner: &mut Planner, matmul: &Gemm) {
+    let gemm = WgmmaGemm::new(planner, matmul, layouts(planner, matmul));
+    let schedule = gemm.choose(planner, |_| true);
+    gemm.launch(planner, schedule, KernelBuilder::new("hopper/matmul"), "");
 }
 
-/// A product for `hopper/matmul.cuh`, with factors that the copy engine can read.
-pub(super) struct Product {
+/// A GEMM for `hopper/matmul.cuh`, with operands that TMA can read.
+pub(super) struct WgmmaGemm {
     a: View,
     b: Vec<View>,
     layouts: [Boxed; 2],
     /// In the axes column, row and batch, the innermost first.
-    map: Map,
-    /// The rows, columns and depth.
+    map: Elementwise,
+    /// The rows, columns and K.
     pub sizes: [usize; 3],
     /// The batches that the grid covers, the innermost first.
     batches: [usize; BATCH_AXES],
@@ -62,8 +63,8 @@ pub(super) struct Product {
     keeps_rows_together: bool,
 }
 
-impl Product {
-    pub fn new(planner: &mut Planner, matmul: &Matmul, layouts: [Boxed; 2]) -> Self {
+impl WgmmaGemm {
+    pub fn new(planner: &mut Planner, matmul: &Gemm, layouts: [Boxed; 2]) -> Self {
         let row = matmul.batch_rank();
         let map = matmul.epilogue.arranged(&[&[Some(row + 1), Some(row)], &batch_axes(row)[..]].concat());
         Self {
@@ -83,39 +84,39 @@ impl Product {
         (self.exit, self.keeps_rows_together) = (self.exit.unless_boxed(false), false);
     }
 
-    /// Whether each factor is contiguous across the depth.
+    /// Whether each operand is contiguous across K.
     fn transposed(&self) -> [bool; 2] {
         [0, 1].map(|side| self.layouts[side].inner == self.layouts[side].batch_rank + side)
     }
 
-    /// The elements in each 16 bits, by which the kernel counts the depth.
+    /// The elements in each 16 bits, by which the kernel counts K.
     fn per_unit(&self) -> usize {
         16 / self.a.data_type.bits()
     }
 
-    fn lines(&self) -> Lines {
-        Lines { columns: (COLUMN, self.sizes[1]), rows: self.keeps_rows_together.then_some((1, self.sizes[0])) }
+    fn lines(&self) -> TileAxes {
+        TileAxes { columns: (COLUMN, self.sizes[1]), rows: self.keeps_rows_together.then_some((1, self.sizes[0])) }
     }
 
-    fn tile_counts(&self, tile: Tile) -> [usize; 2] {
+    fn tile_counts(&self, tile: BlockTile) -> [usize; 2] {
         [self.sizes[0].div_ceil(tile.row_blocks() * MMA_ROWS), self.sizes[1].div_ceil(tile.columns)]
     }
 
     /// The best of the schedules that the kernel `allows`.
     pub fn choose(&self, planner: &mut Planner, allows: impl Fn(&Schedule) -> bool) -> Schedule {
-        let ([a_transposed, b_transposed], depth) = (self.transposed(), self.sizes[2].div_ceil(self.per_unit()));
-        let tiles = Tile::all(self.b.len()).filter(|tile| !b_transposed || tile.suits_transposed());
+        let ([a_transposed, b_transposed], k) = (self.transposed(), self.sizes[2].div_ceil(self.per_unit()));
+        let tiles = BlockTile::all(self.b.len()).filter(|tile| !b_transposed || tile.suits_transposed());
         let works = tiles.flat_map(|tile| {
             let rows = tile.row_blocks() * MMA_ROWS;
-            chunks(depth, false).map(move |chunk| Work {
+            chunks(k, false).map(move |chunk| TileWork {
                 tile,
                 tiles: self.tile_counts(tile).iter().chain(&self.batches).product(),
-                steps: depth.div_ceil(chunk),
+                steps: k.div_ceil(chunk),
                 stage_bytes: (2 * chunk * (rows + tile.width())).next_multiple_of(1024),
                 copied_bytes: 2 * chunk * (rows.min(self.sizes[0]) + tile.width()),
                 copied_rows: if a_transposed { tile.row_blocks() * chunk } else { rows }
                     + tile.column_rows(chunk, b_transposed),
-                depth: chunk,
+                stage_k: chunk,
                 exit: self.exit,
                 store_run_bytes: epilogue::store_run_bytes(&self.map, self.lines()),
             })
@@ -126,8 +127,8 @@ impl Product {
     }
 
     /// `kernel` has whatever its template needs beyond `hopper/matmul.cuh`, and `prefix` starts its description.
-    pub fn launch(&self, planner: &mut Planner, schedule: Schedule, mut kernel: Kernel, prefix: &str) {
-        let (Work { tile, depth: chunk, steps, .. }, row) = (schedule.work, self.layouts[0].batch_rank);
+    pub fn launch(&self, planner: &mut Planner, schedule: Schedule, mut kernel: KernelBuilder, prefix: &str) {
+        let (TileWork { tile, stage_k: chunk, steps, .. }, row) = (schedule.work, self.layouts[0].batch_rank);
         let ([a_transposed, b_transposed], [row_tiles, column_tiles]) = (self.transposed(), self.tile_counts(tile));
         let tensor_map = |view: &View, side: usize, lines: usize| {
             let inner = self.layouts[side].inner;
@@ -138,7 +139,7 @@ impl Product {
         };
         let moves = |view: &View| {
             let moves_along = |axis: usize| view.strides[axis] != 0 && view.dims[axis] > 1;
-            Value::array(batch_axes(row).map(|axis| Int(axis.is_some_and(moves_along).into())))
+            FieldValue::array(batch_axes(row).map(|axis| Int(axis.is_some_and(moves_along).into())))
         };
 
         let splits = Splits::new(planner, &self.map, self.b.len(), schedule.splits, COLUMN);
@@ -146,8 +147,8 @@ impl Product {
         kernel.alias("Element", codec(self.a.data_type)).constant("CHUNK", chunk);
         kernel.constant("A_TRANSPOSED", a_transposed).constant("B_TRANSPOSED", b_transposed);
         kernel.field("a", tensor_map(&self.a, 0, MMA_ROWS)).field("a_moves", moves(&self.a));
-        kernel.field("b", Value::array(self.b.iter().map(|view| tensor_map(view, 1, tile.columns))));
-        kernel.field("b_moves", moves(&self.b[0])).field("batches", Value::array(self.batches.map(Divisor)));
+        kernel.field("b", FieldValue::array(self.b.iter().map(|view| tensor_map(view, 1, tile.columns))));
+        kernel.field("b_moves", moves(&self.b[0])).field("batches", FieldValue::array(self.batches.map(Divisor)));
         kernel.field("rows", self.sizes[0]).field("columns", self.sizes[1]).field("row_tiles", Int(row_tiles));
         kernel.field("tiles", Divisor(row_tiles * column_tiles)).field("band_tiles", Divisor(BAND * column_tiles));
         kernel.field("last_band_rows", Divisor((row_tiles % BAND).max(1)));

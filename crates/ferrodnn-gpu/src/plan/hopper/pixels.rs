@@ -4,27 +4,29 @@ use std::cmp::Reverse;
 
 use ferrodnn_ir::{Slide, View};
 
-use super::{MMA_DEPTH, MMA_ROWS, MOST_SIZE, takes};
-use crate::kernel::{BoxAxis, Divisor, Int, Kernel, TensorMap, Value, codec};
-use crate::plan::Planner;
-use crate::plan::product::{CHANNEL, Convolution};
+use super::{MMA_K, MMA_ROWS, MOST_SIZE, takes};
+use crate::kernel::{BoxAxis, Divisor, FieldValue, Int, KernelBuilder, TensorMap, codec};
+use crate::plan::gemm::convolution::{CHANNEL, ConvProblem};
+use crate::plan::planner::Planner;
 use crate::plan::repack::Boxed;
 
 /// Pixels have the coordinates x, y, z and image.
 pub(super) const Z: usize = 2;
 const IMAGE: usize = 3;
 const BOX_BITS: usize = MMA_ROWS.ilog2() as usize;
+/// How many jumps to another line of pixels take TMA as long as one row.
+const JUMPS_PER_ROW: usize = 3;
 /// The order in which a box's rows nest, the innermost first.
 const NESTING: [usize; 4] = [0, 1, IMAGE, Z];
 
-pub(in crate::plan) fn applies(planner: &Planner, convolution: &Convolution) -> bool {
+pub(in crate::plan) fn applies(planner: &Planner, convolution: &ConvProblem) -> bool {
     let layout = layout(planner, convolution);
     suits_geometry(planner, convolution)
-        && (convolution.groups == 1 || convolution.group_channels().iter().all(|count| count.is_multiple_of(MMA_DEPTH)))
+        && (convolution.groups == 1 || convolution.group_channels().iter().all(|count| count.is_multiple_of(MMA_K)))
         && (!planner.is_frugal || (layout.fits(planner, &convolution.a) && layout.fits(planner, &convolution.b)))
 }
 
-pub(in crate::plan) fn suits_geometry(planner: &Planner, convolution: &Convolution) -> bool {
+pub(in crate::plan) fn suits_geometry(planner: &Planner, convolution: &ConvProblem) -> bool {
     let is_small = |slide: &Slide| slide.stride <= TensorMap::MOST_STEP && slide.dilation.max(slide.padding) < 1 << 16;
     takes(planner, convolution.element(&planner.target))
         && (1..=3).contains(&convolution.slides.len())
@@ -32,12 +34,12 @@ pub(in crate::plan) fn suits_geometry(planner: &Planner, convolution: &Convoluti
         && convolution.dims().iter().all(|dims| dims[0] * dims[2..].iter().product::<usize>() < MOST_SIZE)
 }
 
-fn layout(planner: &Planner, convolution: &Convolution) -> Boxed {
+fn layout(planner: &Planner, convolution: &ConvProblem) -> Boxed {
     Boxed { element: convolution.element(&planner.target), inner: CHANNEL, batch_rank: 0 }
 }
 
-/// A convolution along x, y and z, with factors that the copy engine can read.
-pub(super) struct Geometry {
+/// A convolution along x, y and z, with operands that TMA can read.
+pub(super) struct BoxGeometry {
     /// The tensors' axes for x, y and z.
     pub axes: [Option<usize>; 3],
     pub slides: [Slide; 3],
@@ -47,8 +49,8 @@ pub(super) struct Geometry {
     flipped: bool,
 }
 
-impl Geometry {
-    pub fn new(planner: &mut Planner, convolution: &Convolution) -> Self {
+impl BoxGeometry {
+    pub fn new(planner: &mut Planner, convolution: &ConvProblem) -> Self {
         let axes = match convolution.slides.len() {
             1 => [Some(2), None, None],
             2 => [Some(3), None, Some(2)],
@@ -103,16 +105,16 @@ impl Geometry {
         TensorMap::new(view, &[&[BoxAxis::new(CHANNEL, channels)], &NESTING.map(along)[..]].concat())
     }
 
-    pub fn define(&self, kernel: &mut Kernel, boxes: Boxes, chunk: usize) {
+    pub fn define(&self, kernel: &mut KernelBuilder, boxes: Boxes, chunk: usize) {
         kernel.alias("Element", codec(self.a.data_type)).constant("CHUNK", chunk).constant("FLIPPED", self.flipped);
         kernel.constants("FILTER", self.filter).constants("STRIDE", self.slides.map(|slide| slide.stride));
         kernel.constants("DILATION", self.slides.map(|slide| slide.dilation));
         kernel.constants("PADDING", self.slides.map(|slide| slide.padding));
         kernel.constant("SHARED_TAPS", boxes.shared_taps);
         kernel.constant("TAP_ROWS", if boxes.shared_taps > 1 { boxes.tap_rows() } else { 0 });
-        kernel.field("boxes", Value::array([0, 1, Z].map(|axis| Divisor(boxes.along(axis)))));
-        kernel.field("box_bits", Value::array(boxes.bits.map(Int)));
-        kernel.field("box_shifts", Value::array([0, 1, Z, IMAGE].map(|axis| Int(boxes.shift(axis)))));
+        kernel.field("boxes", FieldValue::array([0, 1, Z].map(|axis| Divisor(boxes.along(axis)))));
+        kernel.field("box_bits", FieldValue::array(boxes.bits.map(Int)));
+        kernel.field("box_shifts", FieldValue::array([0, 1, Z, IMAGE].map(|axis| Int(boxes.shift(axis)))));
     }
 }
 
@@ -152,7 +154,7 @@ impl Boxes {
 
     /// What copying `rows` of these boxes costs, in rows: each jump to another line of pixels takes a part of one.
     pub fn effort(self, rows: usize) -> usize {
-        rows + ((rows / 3) >> self.bits[0])
+        rows + ((rows / JUMPS_PER_ROW) >> self.bits[0])
     }
 
     /// The extents of a box's first `rows` rows, which is a power of two.

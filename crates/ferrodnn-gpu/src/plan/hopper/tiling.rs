@@ -1,43 +1,45 @@
-//! The ways to run `hopper/product.cuh`, and what each costs.
+//! The ways to run `hopper/gemm.cuh`, and what each costs.
 
-use super::epilogue::Exit;
-use super::{MMA_DEPTH, MMA_ROWS, WARPGROUP};
-use crate::Target;
-use crate::kernel::{Grid, Int, Kernel};
-use crate::plan::Planner;
+use super::exit::Exit;
+use super::{MMA_K, MMA_ROWS, WARPGROUP};
+use crate::kernel::{Grid, Int, KernelBuilder};
+use crate::plan::gemm::epilogue::Splits;
+use crate::plan::planner::Planner;
+use crate::target::{ACCESS_BYTES, REGISTERS, Target};
 
 /// The shape of a block's work.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Tile {
+pub(super) struct BlockTile {
     /// The warpgroups that multiply, and the blocks of 64 rows that each takes.
     pub consumers: usize,
     pub blocks: usize,
-    /// The columns of each of the products.
+    /// The columns of each accumulator.
     pub columns: usize,
-    pub products: usize,
-    /// With two resident blocks, one's epilogue hides behind the other's products.
+    pub accumulators: usize,
+    /// With two resident blocks, one's epilogue hides behind the other's main loop.
     pub blocks_per_sm: usize,
 }
 
-impl Tile {
+impl BlockTile {
     /// Every tile whose sums fit the registers.
-    pub fn all(products: usize) -> impl Iterator<Item = Self> {
+    pub fn all(accumulators: usize) -> impl Iterator<Item = Self> {
         let shapes =
             [(2, 1, 1), (2, 2, 1), (2, 4, 1), (1, 1, 1), (1, 1, 2), (1, 2, 2), (1, 4, 2), (2, 1, 2), (2, 2, 2)];
         let tiles = shapes.into_iter().flat_map(move |(consumers, blocks, blocks_per_sm)| {
             [256, 192, 128, 96, 64, 32, 16].map(|width| Self {
                 consumers,
                 blocks,
-                columns: width / products,
-                products,
+                columns: width / accumulators,
+                accumulators,
                 blocks_per_sm,
             })
         });
-        let is_issued = |tile: &Self| tile.products == 1 || tile.columns.is_multiple_of(32) && tile.columns != 96;
+        let is_issued = |tile: &Self| tile.accumulators == 1 || tile.columns.is_multiple_of(32) && tile.columns != 96;
         // The assembler also wants one instruction to fit the registers that a thread starts with.
         let fits = |tile: &Self| {
-            let at_start = 65_536 / (tile.blocks_per_sm * (1 + tile.consumers) * WARPGROUP);
-            tile.blocks * tile.width() / 2 <= (tile.registers()[1] - 40).min(128) && tile.width() / 2 + 26 <= at_start
+            let at_start = REGISTERS / (tile.blocks_per_sm * (1 + tile.consumers) * WARPGROUP);
+            tile.blocks * tile.width() / 2 <= (tile.registers()[1] - SPARE_REGISTERS).min(MOST_SUMS)
+                && tile.width() / 2 + ASSEMBLER_REGISTERS <= at_start
         };
         tiles.filter(is_issued).filter(fits)
     }
@@ -48,17 +50,17 @@ impl Tile {
 
     /// The columns of one instruction.
     pub fn width(self) -> usize {
-        self.products * self.columns
+        self.accumulators * self.columns
     }
 
-    /// Whether a factor that is contiguous across the columns can be cut into whole panels.
+    /// Whether an operand that is contiguous across the columns can be cut into whole panels.
     pub fn suits_transposed(self) -> bool {
         self.columns != 96
     }
 
-    /// The rows that are copied for `depth` of such a factor, or of one that is contiguous along the depth.
-    pub fn column_rows(self, depth: usize, is_transposed: bool) -> usize {
-        if is_transposed { self.products * self.columns.div_ceil(64) * depth } else { self.width() }
+    /// The rows that are copied for `k` of such an operand, or of one that is contiguous along K.
+    pub fn column_rows(self, k: usize, is_transposed: bool) -> usize {
+        if is_transposed { self.accumulators * self.columns.div_ceil(64) * k } else { self.width() }
     }
 
     /// A producer's registers, and a consumer's.
@@ -71,11 +73,11 @@ impl Tile {
     }
 }
 
-/// What a tile would have to do for a product.
+/// What a tile would have to do for a GEMM.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Work {
-    pub tile: Tile,
-    /// The tiles in the result, and the stages that each takes when its depth is not split.
+pub(super) struct TileWork {
+    pub tile: BlockTile,
+    /// The tiles in the result, and the stages that each takes when its K is not split.
     pub tiles: usize,
     pub steps: usize,
     /// What a stage takes of shared memory, how much of that is copied, and in how many rows.
@@ -83,30 +85,39 @@ pub(super) struct Work {
     pub copied_bytes: usize,
     pub copied_rows: usize,
     /// The summed elements in a stage.
-    pub depth: usize,
+    pub stage_k: usize,
     /// How whole sums can leave, and how many bytes of them are neighbours in a tile.
     pub exit: Exit,
     pub store_run_bytes: usize,
 }
 
-/// A way to do some [`Work`].
+/// A way to do some [`TileWork`].
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Schedule {
-    pub work: Work,
+    pub work: TileWork,
     pub splits: usize,
     pub stages: usize,
-    /// The slabs that each warp has for the copy engine to store from; 0 if it does not.
+    /// The slabs that each warp has for TMA to store from; 0 if it does not.
     pub slabs: usize,
 }
 
 const SECTOR_BYTES: f64 = 32.0;
+const SUM_BYTES: usize = 4;
+const RESULT_BYTES: usize = 2;
+/// How many bytes of partial sums are neighbours in a tile.
+const PARTIAL_RUN_BYTES: usize = 64;
+/// The registers that a consumer needs beside its sums, and the most sums that it holds.
+const SPARE_REGISTERS: usize = 40;
+const MOST_SUMS: usize = 128;
+/// The registers that the assembler wants beside those of one instruction.
+const ASSEMBLER_REGISTERS: usize = 26;
 const MOST_STAGES: usize = 8;
 /// What the driver keeps of a multiprocessor's shared memory for each block.
 const RESERVED_BYTES: usize = 1024;
 const BARRIER_BYTES: usize = 16 * MOST_STAGES;
 
-impl Work {
-    /// The schedules that fit: with the depth whole and, if that leaves multiprocessors idle, in up to `most_splits`.
+impl TileWork {
+    /// The schedules that fit: with K whole and, if that leaves multiprocessors idle, in up to `most_splits`.
     pub fn schedules(self, planner: &Planner, most_splits: usize) -> impl Iterator<Item = Schedule> + use<> {
         let (target, slots) = (planner.target, planner.target.multiprocessors * self.tile.blocks_per_sm);
         let most = if planner.is_frugal { 1 } else { most_splits };
@@ -143,6 +154,11 @@ impl Work {
 /// The cost model's constants, roughly in clocks of one multiprocessor. They were fitted to rank tiles as
 /// `examples/sweep.rs` times them, over some 60 layers, and overstate the time itself.
 mod clocks {
+    /// Per column of one instruction, at the tensor cores' rating.
+    pub const MMA: f64 = 0.5;
+    /// What an instruction takes to read shared memory: for its left operand, and per column of its right one.
+    pub const READ_A: f64 = 16.0;
+    pub const READ_B: f64 = 0.25;
     /// How much longer the tensor cores take than their rating, since power limits them.
     pub const SLOWDOWN: f64 = 1.14;
     /// Per byte that is copied into shared memory, during which the tensor cores cannot read it.
@@ -188,14 +204,14 @@ impl Schedule {
     /// The staged epilogue's slab, which is narrower if two blocks share a multiprocessor.
     pub fn staged_slab(self) -> usize {
         let tile = self.work.tile;
-        self.work.slab().min(if tile.products > 1 || tile.consumers * tile.blocks_per_sm > 2 { 32 } else { 64 })
+        self.work.slab().min(if tile.accumulators > 1 || tile.consumers * tile.blocks_per_sm > 2 { 32 } else { 64 })
     }
 
     fn staging_bytes(self) -> usize {
         let row_bytes = match self.exit() {
             Exit::Boxes => 2 * self.work.slab() * self.slabs,
             Exit::Rows => 2 * self.work.tile.columns + 16,
-            Exit::Staged => 4 * self.staged_slab() * self.work.tile.products,
+            Exit::Staged => 4 * self.staged_slab() * self.work.tile.accumulators,
         };
         self.work.tile.consumers * MMA_ROWS * row_bytes
     }
@@ -203,17 +219,21 @@ impl Schedule {
     /// The time of the busiest multiprocessor.
     pub fn clocks(self, target: &Target) -> f64 {
         let (Self { work, splits, stages, slabs }, tile) = (self, self.work.tile);
-        let (width, instructions) = (tile.width() as f64, (tile.row_blocks() * work.depth / MMA_DEPTH) as f64);
-        let shared = instructions * (16.0 + width / 4.0) + work.copied_bytes as f64 * clocks::FILL;
+        let (width, instructions) = (tile.width() as f64, (tile.row_blocks() * work.stage_k / MMA_K) as f64);
+        let shared = instructions * (clocks::READ_A + width * clocks::READ_B) + work.copied_bytes as f64 * clocks::FILL;
         let copies = (work.copied_bytes as f64 * clocks::LOAD).max(work.copied_rows as f64 * clocks::ROW);
-        let step = (instructions * width / 2.0 * clocks::SLOWDOWN).max(shared).max(copies)
+        let step = (instructions * width * clocks::MMA * clocks::SLOWDOWN).max(shared).max(copies)
             + clocks::STEP
             + clocks::CONTENTION * copies;
         let stall = (clocks::LATENCY + clocks::STALL * copies) / (stages - 1).pow(2) as f64;
         let steps = work.steps.div_ceil(splits) as f64;
 
         let elements = (tile.row_blocks() * MMA_ROWS * tile.columns) as f64;
-        let (bytes, run_bytes) = if splits > 1 { (4 * tile.products, 64) } else { (2, work.store_run_bytes) };
+        let (bytes, run_bytes) = if splits > 1 {
+            (SUM_BYTES * tile.accumulators, PARTIAL_RUN_BYTES)
+        } else {
+            (RESULT_BYTES, work.store_run_bytes)
+        };
         let stored = elements
             * bytes as f64
             * clocks::STORE
@@ -222,7 +242,8 @@ impl Schedule {
         // Where tiles cut unaligned rows, two blocks share a sector, which the memory must read before it can write.
         let stored =
             stored * if self.exit() == Exit::Rows { (clocks::CUT / tile.columns as f64).max(1.0) } else { 1.0 };
-        let (own, vector) = (elements / tile.consumers as f64, 1 << (run_bytes.trailing_zeros().clamp(1, 4) - 1));
+        let (own, vector) =
+            (elements / tile.consumers as f64, 1 << (run_bytes.trailing_zeros().clamp(1, ACCESS_BYTES.ilog2()) - 1));
         let overflow = 1.0 - (slabs * work.slab()) as f64 / (tile.blocks * tile.columns) as f64;
         let epilogue = match self.exit() {
             Exit::Boxes => own * clocks::BOXED + stored * overflow * clocks::OVERFLOW,
@@ -239,8 +260,8 @@ impl Schedule {
         together.max(apart) + unhidden + clocks::RAMP * (copies + stored) + join
     }
 
-    /// Defines what `hopper/product.cuh` needs.
-    pub fn define(self, kernel: &mut Kernel, target: &Target) -> Grid {
+    /// Defines what `hopper/gemm.cuh` needs.
+    pub fn define(self, kernel: &mut KernelBuilder, target: &Target) -> Grid {
         let (tile, [producer, consumer]) = (self.work.tile, self.work.tile.registers());
         kernel.include("hopper/ptx").field("jobs", Int(self.jobs()));
         kernel
@@ -258,10 +279,10 @@ impl Schedule {
     }
 
     pub fn method(self) -> String {
-        let Self { work: Work { tile, depth, .. }, stages, .. } = self;
-        let (rows, splits) = (tile.row_blocks() * MMA_ROWS, crate::plan::product::Splits::note(self.splits));
+        let Self { work: TileWork { tile, stage_k, .. }, stages, .. } = self;
+        let (rows, splits) = (tile.row_blocks() * MMA_ROWS, Splits::note(self.splits));
         let warpgroups = format!("{}x{}", tile.blocks_per_sm, tile.consumers);
-        format!("wgmma on {rows}x{}x{depth} tiles, {warpgroups} warpgroups, {stages} stages{splits}", tile.width())
+        format!("wgmma on {rows}x{}x{stage_k} tiles, {warpgroups} warpgroups, {stages} stages{splits}", tile.width())
     }
 }
 

@@ -1,32 +1,32 @@
 //! Maps and reductions.
 
+mod map;
 mod rows;
-mod teams;
+mod thread_groups;
 
 use ferrodnn_ir::{Loop, Precision, Space, View};
 
-use super::Planner;
-use crate::body::{Map, Vectorized};
-use crate::kernel::{Divisor, Grid, Kernel, Value};
-
-const THREADS: usize = 256;
-/// The registers that a thread of a map fills with loads before it waits for any.
-const REGISTERS_IN_FLIGHT: usize = 16;
-const MOST_ITEMS: usize = 8;
+use super::planner::Planner;
+use crate::body::Elementwise;
+use thread_groups::ThreadGroups;
 
 /// Sums across rows need rows that stay in registers, and scratch.
 pub(super) fn accepts(planner: &Planner, kernel: &Loop) -> bool {
     kernel.body.stores.iter().all(|store| !store.across_rows)
-        || (planner.preferences.scratch_limit.is_none() && teams::Teams::new(planner, &kernel.simplified()).is_resident)
+        || (planner.preferences.scratch_limit.is_none() && ThreadGroups::new(planner, &kernel.simplified()).is_resident)
 }
 
 /// The loop must be simplified.
 pub(super) fn plan(planner: &mut Planner, kernel: &Loop) {
-    let map = Map { dims: kernel.dims.clone(), body: kernel.body.clone() };
+    let map = Elementwise { dims: kernel.dims.clone(), body: kernel.body.clone() };
     match kernel.dims.len() {
-        _ if kernel.reduces() => rows::plan(planner, kernel),
-        0 => plan_map(planner, &map.arranged(&[None])),
-        _ => plan_map(planner, &map),
+        _ if kernel.reduces() => {
+            if let Some(totals) = rows::plan(planner, kernel) {
+                plan_space(planner, totals, kernel.body.precision());
+            }
+        }
+        0 => map::plan(planner, &map.arranged(&[None])),
+        _ => map::plan(planner, &map),
     }
 }
 
@@ -42,25 +42,4 @@ pub(super) fn plan_sum(planner: &mut Planner, from: &View, to: &View) {
     let space = Space::reducing(&from.dims, summed);
     space.store(to, space.load(from).sum());
     plan_space(planner, space, Precision::Single);
-}
-
-fn plan_map(planner: &mut Planner, Map { dims, body }: &Map) {
-    let last = dims.len() - 1;
-    let code = Vectorized::new(body, last, dims[last], &planner.buffers);
-    let vectors = dims.iter().product::<usize>() / code.vector;
-    let spare = vectors / (4 * THREADS * planner.target.multiprocessors);
-    let items =
-        1 << (REGISTERS_IN_FLIGHT / code.operand_registers(|_| true).max(1)).min(spare).clamp(1, MOST_ITEMS).ilog2();
-
-    let mut kernel = Kernel::new("loop/map");
-    kernel.constant("ITEMS", items).field("vectors", vectors).field("sizes", vector_counts(dims, code.vector));
-    code.define_map(&mut kernel);
-    let method = format!("vectors of {}, {items} per thread", code.vector);
-    planner.launch(kernel, Grid::covering(vectors.div_ceil(items), THREADS), method);
-}
-
-/// The size of each axis, the last counted in vectors.
-fn vector_counts(dims: &[usize], vector: usize) -> Value {
-    let sizes = dims.iter().enumerate().map(|(axis, &size)| if axis + 1 == dims.len() { size / vector } else { size });
-    Value::array(sizes.map(Divisor))
 }

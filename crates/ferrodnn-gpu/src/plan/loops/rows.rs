@@ -2,34 +2,40 @@
 
 use ferrodnn_ir::{Binary, DataType, Loop, Op, Reduction, Scalar, Space, Store, packed_strides};
 
-use super::teams::{RESIDENT_THREADS, Teams};
-use super::{plan_space, vector_counts};
+use super::map::vector_counts;
+use super::thread_groups::{RESIDENT_THREADS, ThreadGroups};
 use crate::body::{Vectorized, define_passes};
-use crate::kernel::{Divisor, Grid, Kernel};
-use crate::plan::Planner;
+use crate::kernel::{Divisor, Grid, KernelBuilder};
+use crate::plan::planner::Planner;
+use crate::target::WARP;
 
-pub(super) fn plan(planner: &mut Planner, rows: &Loop) {
-    match Teams::new(planner, rows) {
-        teams if teams.parts > 1 => plan_split(planner, rows, teams),
-        teams if teams.is_resident => plan_whole(planner, &with_two_pass_variance(rows), teams),
-        teams => plan_whole(planner, rows, teams),
+/// Gives what is left to plan: the totals of the sums across rows, if there are any.
+pub(super) fn plan(planner: &mut Planner, rows: &Loop) -> Option<Space> {
+    match ThreadGroups::new(planner, rows) {
+        groups if groups.parts > 1 => {
+            plan_split(planner, rows, groups);
+            None
+        }
+        groups if groups.is_resident => plan_whole(planner, &with_two_pass_variance(rows), groups),
+        groups => plan_whole(planner, rows, groups),
     }
 }
 
-/// One launch for all passes, and one more if there are sums across rows.
-fn plan_whole(planner: &mut Planner, rows: &Loop, teams: Teams) {
-    let (mut kernel, mut grid) = describe(planner, "loop/rows", rows, teams);
+/// One launch for all passes.
+fn plan_whole(planner: &mut Planner, rows: &Loop, groups: ThreadGroups) -> Option<Space> {
+    let (mut kernel, mut grid) = describe(planner, "loop/rows", rows, groups);
     let summed: Vec<_> = rows.body.stores.iter().filter(|store| store.across_rows).collect();
-    kernel.constant("RESIDENT", teams.is_resident).constant("SUMS_ACROSS", summed.len());
-    let holding = if teams.is_resident { "held in registers" } else { "swept once per pass" };
-    let method = format!("{} threads per row, vectors of {}, {holding}", teams.team, teams.vector);
+    kernel.constant("RESIDENT", groups.is_resident).constant("SUMS_ACROSS", summed.len());
+    let holding = if groups.is_resident { "held in registers" } else { "swept once per pass" };
+    let method = format!("{} threads per row, vectors of {}, {holding}", groups.group_threads, groups.vector);
     if summed.is_empty() {
-        return planner.launch(kernel, grid, method);
+        planner.launch(kernel, grid, method);
+        return None;
     }
 
     let real = rows.body.precision().data_type();
     grid.blocks = grid.blocks.min(planner.target.multiprocessors * grid.blocks_per_sm);
-    grid.shared_bytes = grid.shared_bytes.max(real.bytes(teams.threads * teams.vector));
+    grid.shared_bytes = grid.shared_bytes.max(real.bytes(groups.threads * groups.vector));
     let dims = [summed.len(), grid.blocks, rows.row_len()];
     let partial_sums = planner.buffers.scratch(real, &dims, &packed_strides(&dims));
     kernel.field("partial_sums", &partial_sums);
@@ -40,46 +46,46 @@ fn plan_whole(planner: &mut Planner, rows: &Loop, teams: Teams) {
     };
     let space = Space::reducing(&total_of(summed[0]).dims, [0]);
     for (sum, total) in summed.into_iter().map(total_of).enumerate() {
-        let terms = partial_sums.sliced(0, sum, 1, 1).reshaped(&total.dims).expect("scratch is packed");
-        space.store(&total, space.load(&terms).sum());
+        let parts = partial_sums.sliced(0, sum, 1, 1).reshaped(&total.dims).expect("scratch is packed");
+        space.store(&total, space.load(&parts).sum());
     }
-    plan_space(planner, space, rows.body.precision());
+    Some(space)
 }
 
 /// For each pass, a launch that sweeps parts of the rows and one that merges their results.
-fn plan_split(planner: &mut Planner, rows: &Loop, teams: Teams) {
+fn plan_split(planner: &mut Planner, rows: &Loop, groups: ThreadGroups) {
     let passes = rows.passes();
     let reducers = passes.iter().map(|pass| pass.reductions.len()).sum::<usize>().max(1);
-    let dims = [reducers, (teams.parts + 1) * rows.rows() * reducer_bytes(rows)];
+    let dims = [reducers, (groups.parts + 1) * rows.rows() * reducer_bytes(rows)];
     let cells = planner.buffers.scratch(DataType::Uint8, &dims, &packed_strides(&dims));
     for (number, pass) in passes.iter().enumerate() {
         let is_last = number + 1 == passes.len();
         for merges in [false, true].into_iter().take(if pass.reductions.is_empty() { 1 } else { 2 }) {
-            let own = if merges { Teams::merging(rows, teams.parts) } else { teams };
+            let own = if merges { ThreadGroups::merging(rows, groups.parts) } else { groups };
             let (mut kernel, mut grid) = describe(planner, "loop/split_rows", rows, own);
             kernel.constant("THIS_PASS", number).constant("MERGES", merges);
             kernel.constant("FINISHES_ROWS", is_last && (merges || pass.reductions.is_empty()));
-            kernel.field("cells", &cells).field("parts", teams.parts).field("row_blocks", Divisor(grid.blocks));
-            grid.blocks *= if merges { 1 } else { teams.parts };
-            let sweeping = format!("rows in {} parts, vectors of {}", teams.parts, teams.vector);
+            kernel.field("cells", &cells).field("parts", groups.parts).field("row_blocks", Divisor(grid.blocks));
+            grid.blocks *= if merges { 1 } else { groups.parts };
+            let sweeping = format!("rows in {} parts, vectors of {}", groups.parts, groups.vector);
             planner.launch(kernel, grid, if merges { "parts merged".into() } else { sweeping });
         }
     }
 }
 
-fn describe(planner: &Planner, template: &'static str, rows: &Loop, teams: Teams) -> (Kernel, Grid) {
+fn describe(planner: &Planner, template: &'static str, rows: &Loop, groups: ThreadGroups) -> (KernelBuilder, Grid) {
     let last = rows.dims.len() - 1;
-    let mut kernel = Kernel::new(template);
-    kernel.constant("TEAM", teams.team).constant("ITEMS", teams.items);
-    kernel.field("rows", teams.rows).field("row_vectors", teams.row_vectors);
-    kernel.field("sizes", vector_counts(&rows.dims, teams.vector));
-    define_passes(&mut kernel, rows, &Vectorized::new(&rows.body, last, teams.vector, &planner.buffers));
-    let cells = if rows.reduced[last] { teams.threads / 32 } else { teams.threads * teams.vector };
+    let mut kernel = KernelBuilder::new(template);
+    kernel.constant("GROUP_THREADS", groups.group_threads).constant("ITEMS", groups.items);
+    kernel.field("rows", groups.rows).field("row_vectors", groups.row_vectors);
+    kernel.field("sizes", vector_counts(&rows.dims, groups.vector));
+    define_passes(&mut kernel, rows, &Vectorized::new(&rows.body, last, groups.vector, &planner.buffers));
+    let cells = if rows.reduced[last] { groups.threads / WARP } else { groups.threads * groups.vector };
     let grid = Grid {
-        blocks: teams.row_blocks(),
-        threads: teams.threads,
-        blocks_per_sm: RESIDENT_THREADS / teams.threads,
-        shared_bytes: if teams.team > 1 { cells * reducer_bytes(rows) } else { 0 },
+        blocks: groups.row_blocks(),
+        threads: groups.threads,
+        blocks_per_sm: RESIDENT_THREADS / groups.threads,
+        shared_bytes: if groups.group_threads > 1 { cells * reducer_bytes(rows) } else { 0 },
     };
     (kernel, grid)
 }

@@ -1,16 +1,16 @@
 //! Seeded programs, with sizes on both sides of the kernels' tiles.
 
 mod attention;
-mod products;
+mod contractions;
 
 use std::collections::HashMap;
 
 pub use attention::attention;
+pub use contractions::{convolution, experts, matmul, quantized_matmul};
 use fastrand::Rng;
 use ferrodnn_graph::{Domain, NoCustomOps, Sampler, ops::SCHEMAS};
 use ferrodnn_ir::DataType::{BFloat16, Double, Float, Half};
 use ferrodnn_ir::{DataType, Program, Reduction, Space, View, dense_strides};
-pub use products::{convolution, experts, matmul, quantized_matmul};
 
 use crate::check::tolerance;
 

@@ -1,0 +1,188 @@
+// Any contraction, in any type and layout, on any card.
+//
+// The host describes it as an implicit GEMM, with an index map that cuts each of batch, row, column and K into modes,
+// the innermost first. For each of the two operands and the output, a mode moves along at most one axis by a fixed
+// weight. Axes that are CHECKED may be left that way, as at a convolution's border, and then read as zero.
+#include "gemm/jobs.cuh"
+#include "gemm/warp_tile.cuh"
+
+enum GemmAxis { BATCH, ROW, COLUMN, K };
+enum Tensor { A, B, OUTPUT };
+using Job = Conditional<ROUTED, RoutedJob<Params>, Conditional<SEGMENTED, SegmentedJob<Params>, DenseJob>>;
+
+// With two ACCUMULATORS, each warp's columns are half from `p.b` and half from `p.b_twin`, which is laid out alike.
+constexpr int OWN_COLUMNS = WARP_COLUMNS / ACCUMULATORS;
+
+template <int TENSOR, class P, class V> DEVICE const auto& base_of(const P& p, const V& view, int line) {
+  if constexpr (TENSOR == B && ACCUMULATORS > 1) return line % WARP_COLUMNS < OWN_COLUMNS ? view.base : p.b_twin.base;
+  return view.base;
+}
+
+// Coordinates in one of the three tensors.
+template <int TENSOR> struct Place {
+  Index at[MOST_AXES] = {};
+
+  static DEVICE Place origin(const Params& p) {
+    Place place;
+    UNROLL for (int axis = 0; axis < MOST_AXES; axis++) place.at[axis] = p.origins[TENSOR * MOST_AXES + axis];
+    return place;
+  }
+
+  template <int GEMM_AXIS> DEVICE Place moved(const Params& p, Index number) const {
+    Place place = *this;
+    UNROLL for (int mode = 0; mode < MODES; mode++) {
+      if (MODE_GEMM_AXIS[mode] != GEMM_AXIS) continue;
+      bool is_outermost = mode + 1 == MODES || MODE_GEMM_AXIS[(mode + 1) % MODES] != GEMM_AXIS;
+      Index value = is_outermost ? number : p.mode_sizes[mode].take_remainder(number);
+      int axis = MODE_AXIS[TENSOR * MODES + mode];
+      if (axis >= 0) place.at[axis] += value * p.mode_weights[TENSOR * MODES + mode];
+    }
+    return place;
+  }
+
+  DEVICE Place operator+(Place step) const {
+    UNROLL for (int axis = 0; axis < MOST_AXES; axis++) step.at[axis] += at[axis];
+    return step;
+  }
+
+  DEVICE bool is_inside(const Params& p, const Place& step = {}) const {
+    bool inside = true;
+    UNROLL for (int axis = 0; axis < MOST_AXES; axis++) {
+      if (CHECKED[TENSOR * MOST_AXES + axis]) inside &= within(at[axis] + step.at[axis], p.sizes[TENSOR * MOST_AXES + axis]);
+    }
+    return inside;
+  }
+
+  template <class V> DEVICE Index distance(const V& view) const {
+    Index distance = 0;
+    UNROLL for (int axis = 0; axis < V::RANK; axis++) distance += at[axis] * view.strides[axis];
+    return distance;
+  }
+};
+
+// Brings one operand's tiles to shared memory by way of registers, so that a tile travels while the last is multiplied.
+// A thread takes several lines at one K, in runs of RUN elements that go along K or ACROSS the lines.
+// If it has a Prologue, that computes the runs from other tensors.
+template <int TENSOR, class V, class Prologue, int LINES, int RUN, bool ACROSS> class Loader {
+  static constexpr int LINE_RUN = ACROSS ? RUN : 1, K_RUN = ACROSS ? 1 : RUN;
+  static constexpr int K_THREADS = TILE_K / K_RUN, LINE_THREADS = THREADS / K_THREADS;
+  static constexpr int COUNT = ceil_div(LINES / LINE_RUN, LINE_THREADS);
+  static constexpr bool IS_STORED = SAME<typename Prologue::Operands, Packed<typename V::Type, RUN>>;
+
+  Place<TENSOR> places[COUNT];
+  Place<B> partner;
+  Index positions[COUNT];
+  u32 real_lines = 0;
+  u32 fetched_lines;
+  typename Prologue::Operands runs[COUNT];
+
+  static DEVICE int k() { return (ACROSS ? threadIdx.x / LINE_THREADS : threadIdx.x % K_THREADS) * K_RUN; }
+  static DEVICE int line(int i) {
+    return ((ACROSS ? threadIdx.x % LINE_THREADS : threadIdx.x / K_THREADS) + i * LINE_THREADS) * LINE_RUN;
+  }
+
+  DEVICE Packed<Element, RUN> elements(const Params& p, int i) const {
+    if constexpr (IS_STORED) {
+      return convert<Element>(runs[i]);
+    } else {
+      Real values[RUN] = {};
+      if (fetched_lines >> i & 1) Prologue::compute(p, nullptr, runs[i], nullptr, values);
+      return Packed<Element, RUN>::encode(values);
+    }
+  }
+
+ public:
+  // Only the tensor cores' loads can transpose for free.
+  using Tile = SharedTile<Element, LINES, TILE_K, ACROSS && Element::BITS == 16>;
+
+  // `number(line)` is the row or column that a line of the tile shows, or negative for none.
+  template <class Number> DEVICE Loader(const Params& p, const V& view, Index batch, Number number) {
+    Place<TENSOR> start = Place<TENSOR>::origin(p).template moved<BATCH>(p, batch);
+    partner = Place<B>::origin(p).moved<BATCH>(p, batch);
+    UNROLL for (int i = 0; i < COUNT; i++) {
+      Index shown = line(i) < LINES ? number(line(i)) : -1;
+      real_lines |= u32(shown >= 0) << i;
+      places[i] = start.template moved<TENSOR == A ? ROW : COLUMN>(p, greater<Index>(shown, 0));
+      positions[i] = view.offset + places[i].distance(view);
+    }
+  }
+
+  DEVICE void fetch(const Params& p, const V& view, Index first_k, Index end_k) {
+    u32 wanted = first_k + k() < end_k ? real_lines : 0;
+    if (SKIPS_TOGETHER && !partner.moved<K>(p, first_k + k()).is_inside(p)) wanted = 0;
+    Place<TENSOR> step = Place<TENSOR>().template moved<K>(p, first_k + k());
+    Index distance = step.distance(view);
+    fetched_lines = wanted;
+    UNROLL for (int i = 0; i < COUNT; i++) {
+      runs[i] = {};
+      if (!(wanted >> i & 1 && places[i].is_inside(p, step))) continue;
+      if constexpr (IS_STORED) runs[i] = load<RUN>(base_of<TENSOR>(p, view, line(i)), positions[i] + distance);
+      else runs[i] = Prologue::fetch(p, (places[i] + step).at);
+    }
+  }
+
+  DEVICE void deliver(const Params& p, Tile& tile) const {
+    UNROLL for (int i = 0; i < COUNT; i++) {
+      if (line(i) >= LINES) break;
+      Packed<Element, RUN> run = elements(p, i);
+      if constexpr (ACROSS == Tile::TRANSPOSED) {
+        tile.template run<RUN>(line(i), k()) = run;
+      } else {
+        UNROLL for (int j = 0; j < RUN; j++) tile.at(line(i) + j, k()) = run.code(j);
+      }
+    }
+  }
+};
+
+using LoaderA = Loader<A, decltype(Params::a), PrologueA, TILE_ROWS, A_RUN, A_ACROSS>;
+using LoaderB = Loader<B, decltype(Params::b), PrologueB, TILE_COLUMNS, B_RUN, B_ACROSS>;
+
+union Shared {
+  struct {
+    LoaderA::Tile a;
+    LoaderB::Tile b;
+  } stages[2];
+  Staging staging[THREADS / WARP];
+};
+static_assert(sizeof(Shared) <= SHARED_BYTES);
+
+KERNEL(gemm_portable) {
+  await_previous_kernel();
+  Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
+  const Job job(p);
+  auto column_number = [&](int line) {
+    const Index number = job.first_column + line / WARP_COLUMNS * OWN_COLUMNS + line % OWN_COLUMNS;
+    return number < p.columns ? number : -1;
+  };
+  LoaderA a(p, p.a, job.batch, [&](int line) { return job.source_row(p, job.first_row + line); });
+  LoaderB b(p, p.b, job.batch, column_number);
+
+  constexpr int WARPS_ACROSS = TILE_COLUMNS / WARP_COLUMNS, FRAGMENTS = WARP_ROWS / FRAGMENT_ROWS;
+  const int warp = threadIdx.x / WARP, row = warp / WARPS_ACROSS * WARP_ROWS, column = warp % WARPS_ACROSS * WARP_COLUMNS;
+  Real sums[FRAGMENTS][WARP_COLUMNS / 2] = {};
+
+  a.fetch(p, p.a, job.first_k, job.end_k), b.fetch(p, p.b, job.first_k, job.end_k);
+  int turn = 0;
+  for (Index k = job.first_k; k < job.end_k; k += TILE_K) {
+    auto& stage = shared.stages[turn ^= 1];
+    a.deliver(p, stage.a), b.deliver(p, stage.b);
+    __syncthreads();
+    a.fetch(p, p.a, k + TILE_K, job.end_k), b.fetch(p, p.b, k + TILE_K, job.end_k);
+    multiply_tiles<TILE_K, ROUNDS_TO_TF32>(sums, stage.a, row, stage.b, column);
+  }
+  __syncthreads();
+
+  const Place<OUTPUT> start = Place<OUTPUT>::origin(p).moved<BATCH>(p, job.batch);
+  const int real_columns = lesser<Index>(p.columns - job.first_column - column / ACCUMULATORS, OWN_COLUMNS);
+  UNROLL for (int fragment = 0; fragment < FRAGMENTS; fragment++) {
+    finish_fragment(p, shared.staging[warp], sums[fragment], real_columns, [&](int down, int across, Index(&at)[RANK]) {
+      Index out_row = job.destination_row(p, job.first_row + row + fragment * FRAGMENT_ROWS + down);
+      Index out_column = column_number(column + across);
+      Place<OUTPUT> place = start.moved<ROW>(p, greater<Index>(out_row, 0)).moved<COLUMN>(p, greater<Index>(out_column, 0));
+      bool is_real = out_row >= 0 && out_column >= 0 && place.is_inside(p);
+      UNROLL for (int axis = 0; axis < RANK - 1; axis++) at[axis] = is_real ? place.at[axis] : 0;
+      at[RANK - 1] = job.split;
+      return is_real;
+    });
+  }
+}

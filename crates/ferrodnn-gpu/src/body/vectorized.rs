@@ -1,0 +1,241 @@
+//! A body over a vector of neighbouring points.
+//!
+//! A thread's loads go into a struct of packed operands first, so that a template can have many in flight, and a loop
+//! over the vector then computes the values and stores the results.
+
+use ferrodnn_ir::{Body, Op, Precision, Store, Type, ValueId, View};
+
+use super::expression::real_type;
+use super::expression::{binary, constant, exact_values, unary, value_type};
+use crate::buffers::Buffers;
+use crate::kernel::{FieldValue, KernelBuilder, codec};
+use crate::target::ACCESS_BYTES;
+
+const MOST_VECTOR: usize = 8;
+
+/// The parameters that generated functions start with.
+pub(super) const POINT: &str = "const Params& p, const Index* at";
+
+/// A body whose points are taken `vector` at a time along `axis`.
+#[derive(Clone, Copy)]
+pub(crate) struct Vectorized<'a> {
+    pub body: &'a Body,
+    pub axis: usize,
+    pub vector: usize,
+    /// Starts the names of its fields, so that one kernel can have several bodies.
+    prefix: &'a str,
+    /// Whether reductions combine the points of a vector.
+    pub(super) is_along_rows: bool,
+    buffers: &'a Buffers,
+}
+
+impl<'a> Vectorized<'a> {
+    /// With the longest vector that divides `run` and suits every access along the axis.
+    pub fn new(body: &'a Body, axis: usize, run: usize, buffers: &'a Buffers) -> Self {
+        let loads = body.ops.iter().filter_map(|op| if let Op::Load(view) = op { Some(view) } else { None });
+        let accesses = loads.chain(body.stores.iter().map(|store| &store.view));
+        let contiguous: Vec<_> = accesses.filter(|view| view.strides[axis] == 1).collect();
+        let filling = contiguous.iter().map(|view| 8 * ACCESS_BYTES / view.data_type.bits()).max().unwrap_or(1);
+        let most = filling.min(if body.precision() == Precision::Single { MOST_VECTOR } else { MOST_VECTOR / 2 });
+        let suits = |vector: usize| {
+            let cuts_block = |op: &Op| matches!(op, Op::LoadBlock(_, block) if block[axis] > 1 && !block[axis].is_multiple_of(vector));
+            run.is_multiple_of(vector)
+                && !body.ops.iter().any(cuts_block)
+                && contiguous.iter().all(|view| buffers.is_aligned(view, axis, vector))
+        };
+        Self { body, axis, vector: longest_run(most, suits), prefix: "", is_along_rows: false, buffers }
+    }
+
+    pub(super) fn along_rows(self, is_along_rows: bool) -> Self {
+        Self { is_along_rows, ..self }
+    }
+
+    pub fn prefixed(self, prefix: &'a str) -> Self {
+        Self { prefix, ..self }
+    }
+
+    /// The registers that one vector's operands take, for the loads that are `chosen`.
+    pub fn operand_registers(&self, chosen: impl Fn(ValueId) -> bool) -> usize {
+        let loads = self.loads().filter(|&(value, _)| chosen(value));
+        loads.map(|(value, view)| view.data_type.bytes(self.count(value)).div_ceil(4)).sum()
+    }
+
+    /// Defines `Operands`, `fetch` and `finish` for a body without reductions.
+    pub fn define_map(&self, kernel: &mut KernelBuilder) {
+        self.declare(kernel);
+        let stores: Vec<_> = self.body.stores.iter().collect();
+        let statements = self.statements(&stores, &[], &|_| "operands");
+        kernel.code(&self.fetch("Operands", "fetch", |_| true)).code(&format!(
+            "DEVICE void finish({POINT}, const Operands& operands, const Real (*accumulators)[VECTOR]) {{\n{statements}}}\n"
+        ));
+    }
+
+    /// Defines `prefetch_operands` for the loads that have a different element at every point, if there are any.
+    pub fn define_prefetch(&self, kernel: &mut KernelBuilder) {
+        let whole = self.loads().filter(|(_, view)| view.strides[self.axis] == 1 && view.distinct() == view.volume());
+        let calls: String = whole.map(|(value, _)| format!("  p.{}.prefetch(at);\n", self.input_name(value))).collect();
+        if !calls.is_empty() {
+            let signature = "DEVICE void prefetch_operands(const Params& p, const Index (&at)[RANK])";
+            kernel.code(&format!("{signature} {{\n{calls}}}\n"));
+        }
+    }
+
+    /// Defines a struct with `Operands`, `fetch` and `compute`, which gives what the body's one store would write.
+    pub fn define_formula(&self, kernel: &mut KernelBuilder, name: &str) {
+        self.declare_inputs(kernel);
+        let result = self.body.stores[0].value;
+        let statements = self.statements(&[], &[(result, format!("values[i] = v{result};"))], &|_| "operands");
+        let (fetch, vector) = (self.fetch("Operands", "fetch", |_| true), self.vector);
+        kernel.code(&format!(
+            "struct {name} {{\n{fetch}static DEVICE void compute({POINT}, const Operands& operands,\n\
+             const Real (*accumulators)[{vector}], Real* values) {{\n{statements}}}\n}};\n"
+        ));
+    }
+
+    pub(super) fn declare(&self, kernel: &mut KernelBuilder) {
+        kernel.alias("Real", real_type(self.body.precision()));
+        kernel.constant("RANK", self.body.stores[0].view.dims.len()).constant("VECTOR", self.vector);
+        self.declare_inputs(kernel);
+        for store in self.body.stores.iter().filter(|store| !store.across_rows) {
+            kernel.field(&self.output_name(store), &store.view);
+        }
+    }
+
+    fn declare_inputs(&self, kernel: &mut KernelBuilder) {
+        for (value, op) in self.body.ops.iter().enumerate() {
+            let field = match op {
+                Op::Load(view) | Op::LoadBlock(view, _) => Some(view.into()),
+                Op::Index(weights) => {
+                    Some(FieldValue::array(weights.iter().map(|&weight| FieldValue::Long(weight as i64))))
+                }
+                &Op::Constant(own, scalar) => Some(constant(own, scalar)),
+                _ => None,
+            };
+            kernel.optional(&self.input_name(value), field);
+        }
+    }
+
+    fn input_name(&self, value: ValueId) -> String {
+        format!("{}in{value}", self.prefix)
+    }
+
+    fn output_name(&self, store: &Store) -> String {
+        format!("out{}", self.body.stores.iter().position(|own| own == store).expect("the store is the body's"))
+    }
+
+    fn loads(&self) -> impl Iterator<Item = (ValueId, &'a View)> + use<'a> {
+        self.body.ops.iter().enumerate().filter_map(|(value, op)| Some((value, op.view()?)))
+    }
+
+    /// How many different elements a load gives one vector.
+    fn count(&self, value: ValueId) -> usize {
+        match &self.body.ops[value] {
+            Op::LoadBlock(_, block) if block[self.axis] > 1 => 1,
+            op if op.strides().is_some_and(|strides| strides[self.axis] == 0) => 1,
+            _ => self.vector,
+        }
+    }
+
+    /// A call of a view's `read` or `write`, up to its first argument.
+    /// Axes of stride 0 are left out of the position, so that the compiler sees which loads repeat.
+    fn access(&self, field: &str, method: &str, view: &View, count: usize, block: Option<&[usize]>) -> String {
+        let offsets = (0..view.dims.len()).filter(|&axis| view.strides[axis] != 0).map(|axis| {
+            let coordinate = match block.map_or(1, |block| block[axis]) {
+                1 => format!(" + at[{axis}]"),
+                size => format!(" + at[{axis}] / {size}"),
+            };
+            let is_unit = axis == self.axis && view.strides[axis] == 1;
+            if is_unit { coordinate } else { format!("{coordinate} * p.{field}.strides[{axis}]") }
+        });
+        let contiguous = self.buffers.is_aligned(view, self.axis, count);
+        format!(
+            "p.{field}.{method}<{count}, {}, {contiguous}>(p.{field}.offset{}",
+            self.axis,
+            offsets.collect::<String>()
+        )
+    }
+
+    /// A struct of the `chosen` loads, and the function that fills it.
+    pub(super) fn fetch(&self, struct_name: &str, function: &str, chosen: impl Fn(ValueId) -> bool) -> String {
+        let (mut members, mut reads) = (String::new(), String::new());
+        for (value, view) in self.loads().filter(|&(value, _)| chosen(value)) {
+            let block = if let Op::LoadBlock(_, block) = &self.body.ops[value] { Some(&block[..]) } else { None };
+            members += &format!("  Packed<{}, {}> v{value};\n", codec(view.data_type), self.count(value));
+            reads +=
+                &format!("    {}),\n", self.access(&self.input_name(value), "read", view, self.count(value), block));
+        }
+        format!(
+            "struct {struct_name} {{\n{members}}};\n\
+             static DEVICE {struct_name} {function}({POINT}) {{\n  return {{\n{reads}  }};\n}}\n"
+        )
+    }
+
+    /// A value at point `i` of the vector. A load finds its operand in `holder`.
+    fn formula(&self, value: ValueId, exact: bool, holder: &str) -> String {
+        let (kind, field) = (self.body.kind(value), format!("p.{}", self.input_name(value)));
+        match self.body.ops[value] {
+            Op::Constant(..) => field,
+            Op::Load(_) | Op::LoadBlock(..) => format!("{holder}.v{value}[i % {}]", self.count(value)),
+            Op::Index(ref weights) => {
+                let offsets = (0..weights.len()).map(|axis| format!(" + at[{axis}] * {field}[{axis}]"));
+                format!("i * {field}[{}]{}", self.axis, offsets.collect::<String>())
+            }
+            Op::Accumulator(_, number) => format!("accumulators[{number}][i]"),
+            Op::Unary(function, x) => format!("{}(v{x})", unary(function, kind, exact)),
+            Op::Binary(function, x, y) => binary(function, self.body.kind(x), exact, x, y),
+            Op::Select(condition, x, y) => format!("v{condition} ? v{x} : v{y}"),
+            Op::MulAdd(x, y, z) => format!("fma(v{x}, v{y}, v{z})"),
+            Op::Cast(Type::Bool, x) => format!("v{x} != 0"),
+            Op::Cast(Type::I64, x) => format!("rounded<Int64>(v{x})"),
+            Op::Cast(Type::F32 | Type::F64, x) => format!("v{x}"),
+            Op::Wrap(data_type, x) => format!("{}::decode(v{x})", codec(data_type)),
+            Op::Round(data_type, x) => format!("rounded<{}>(v{x})", codec(data_type)),
+            Op::RoundUp(data_type, x) => format!("{}::round_up(v{x})", codec(data_type)),
+            Op::Uniform(seed, offset, counter) => format!("uniform(v{seed}, v{offset}, v{counter})"),
+            Op::Reduce(..) => format!("reducers.v{value}[i % SLOTS].value()"),
+        }
+    }
+
+    /// Computes a vector, makes the `stores`, and runs each of `uses`, a statement about a value, at every point.
+    /// `holder` names the struct that has a load's operand.
+    pub(super) fn statements(
+        &self,
+        stores: &[&Store],
+        uses: &[(ValueId, String)],
+        holder: &dyn Fn(ValueId) -> &'a str,
+    ) -> String {
+        let body = self.body;
+        let roots = stores.iter().map(|store| store.value).chain(uses.iter().map(|(value, _)| *value));
+        let needed = body.needs(roots, |value| matches!(body.ops[value], Op::Reduce(..)));
+        let exact = exact_values(body);
+
+        // What is the same at every point is computed once, at the first.
+        let varies = body.propagate(|op, varies| match op {
+            Op::Reduce(..) => !self.is_along_rows,
+            Op::LoadBlock(view, block) => view.strides[self.axis] != 0 && block[self.axis] == 1,
+            Op::Accumulator(..) => true,
+            _ => op.strides().map_or_else(|| op.operands().any(|x| varies[x]), |strides| strides[self.axis] != 0),
+        });
+
+        let (mut before, mut inside, mut after) = (String::from("  const int i = 0;\n"), String::new(), String::new());
+        for value in (0..body.ops.len()).filter(|&value| needed[value]) {
+            let formula = self.formula(value, exact[value], holder(value));
+            *if varies[value] { &mut inside } else { &mut before } +=
+                &format!("    const {} v{value} = {formula};\n", value_type(body.type_of(value)));
+        }
+        for store in stores {
+            let name = self.output_name(store);
+            let count = if store.view.strides[self.axis] == 0 { 1 } else { self.vector };
+            before += &format!("  {} {name}[{}];\n", value_type(body.type_of(store.value)), self.vector);
+            inside += &format!("    {name}[i] = v{};\n", store.value);
+            after += &format!("  {}, {name});\n", self.access(&name, "write", &store.view, count, None));
+        }
+        inside.extend(uses.iter().map(|(_, statement)| format!("    {statement}\n")));
+        format!("{before}  UNROLL for (int i = 0; i < {}; i++) {{\n{inside}  }}\n{after}", self.vector)
+    }
+}
+
+/// The greatest power of two up to `most` that `suits`, or else 1.
+pub(crate) fn longest_run(most: usize, suits: impl Fn(usize) -> bool) -> usize {
+    (1..=most.max(1).ilog2()).rev().map(|bits| 1 << bits).find(|&run| suits(run)).unwrap_or(1)
+}
