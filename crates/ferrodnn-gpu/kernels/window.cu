@@ -66,7 +66,7 @@ template <class P> DEVICE void forward(const P& p, const Index (&y)[RANK]) {
     else if (is_first) results[i] = p.least_value, winners[i] = -1;
   }
   write(p.output, y, results);
-  if constexpr (requires { p.index; }) write(p.index, y, winners);
+  if constexpr (HAS(index)) write(p.index, y, winners);
 }
 
 template <class P> DEVICE void backward(const P& p, const Index (&x)[RANK]) {
@@ -83,7 +83,7 @@ template <class P> DEVICE void backward(const P& p, const Index (&x)[RANK]) {
     }
     if (!holds) continue;
     auto gradients = read(p.input, y);
-    if constexpr (requires { p.index; }) {
+    if constexpr (HAS(index)) {
       auto winners = read(p.index, y);
       UNROLL for (int i = 0; i < VECTOR; i++) sums[i] += winners[i] == place_in_plane(p, x) ? Real(gradients[i]) : 0;
     } else {

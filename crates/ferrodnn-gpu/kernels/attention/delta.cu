@@ -1,11 +1,11 @@
 // Prepares the backward pass. For each query it writes a pair: the forward statistic, and the dot product of o and dO.
 // A query that does not count, or that saw nothing, gets +inf, which makes all its probabilities zero.
-#include "attention/statistics.cuh"
+#include "attention/lengths.cuh"
 
 constexpr int GROUP_THREADS = 8, RUN = 8;
 
 template <class P> DEVICE void clear_dq_sums(const P& p, Index row) {
-  if constexpr (requires { p.dq_sums; }) {
+  if constexpr (HAS(dq_sums)) {
     for (Index column = threadIdx.x % GROUP_THREADS * 4; column < p.dq_columns; column += GROUP_THREADS * 4) {
       store(p.dq_sums.base, row * p.dq_columns + column, Packed<Float, 4>{});
     }

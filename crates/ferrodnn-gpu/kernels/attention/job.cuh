@@ -20,7 +20,7 @@ struct Extent {
   Index queries, keys;
 
   template <class P> DEVICE Extent(const P& p, Index batch) : queries(p.queries), keys(p.keys) {
-    if constexpr (requires { p.query_counts; }) {
+    if constexpr (HAS(query_counts)) {
       queries = lesser<i64>(greater<i64>(p.query_counts({batch}), 0), queries);
       keys = lesser<i64>(greater<i64>(p.key_counts({batch}), 0), keys);
     }

@@ -1,4 +1,5 @@
 // Joins the results of a forward pass that was split along the keys. A thread computes one element of the output.
+#include "attention/lengths.cuh"
 #include "attention/statistics.cuh"
 
 KERNEL(attention_merge) {

@@ -7,9 +7,9 @@
 
 constexpr bool IS_NARROW = Element::BITS == 16;
 
-template <class T> DEVICE Real value_of(const T& number) {
-  if constexpr (requires { number.base; }) return load_value(number.base, number.offset);
-  else return number;
+DEVICE Real value_of(Real number) { return number; }
+template <class T, int N, class Base> DEVICE Real value_of(const View<T, N, Base>& number) {
+  return load_value(number.base, number.offset);
 }
 
 // The factor from a score as it is kept to its true value.
@@ -50,8 +50,8 @@ struct Rows {
       UNROLL for (int i = 0; i < N; i++) {
         const auto [at] = cell(i, start);
         sums[i] *= scale;
-        if constexpr (requires { p.mask; }) sums[i] += sees(i, start) ? Real(p.mask(at)) : 0;
-        if constexpr (requires { p.slopes; }) sums[i] += p.slopes({at[1]}) * Real(at[3] - at[2]);
+        if constexpr (HAS(mask)) sums[i] += sees(i, start) ? Real(p.mask(at)) : 0;
+        if constexpr (HAS(slopes)) sums[i] += p.slopes({at[1]}) * Real(at[3] - at[2]);
       }
     }
     if (start >= greater(bands[0].begin, bands[1].begin) && start + 2 * N <= lesser(bands[0].end, bands[1].end)) return;
@@ -68,9 +68,9 @@ struct Rows {
   // What dropout multiplies a probability by.
   template <class P> DEVICE Real kept(const P& p, int sum, Index start) const {
     const auto [at] = cell(sum, start);
-    if constexpr (requires { p.keep_mask; }) {
+    if constexpr (HAS(keep_mask)) {
       return sees(sum, start) ? p.keep_mask(at) * value_of(p.keep_scale) : 0;
-    } else if constexpr (requires { p.seed; }) {
+    } else if constexpr (HAS(seed)) {
       const i64 counter = ((i64(at[0]) * p.heads + at[1]) * p.queries + at[2]) * p.keys + at[3];
       return uniform(p.seed({0}), p.seed_offset({0}), counter) >= p.drop_probability ? p.keep_scale : 0;
     } else {

@@ -12,7 +12,7 @@ class Softmax {
   Real corrections[2];
 
   template <class P> DEVICE Softmax(const P& p, const Job& job, const Rows& rows) {
-    if constexpr (requires { p.sinks; }) {
+    if constexpr (HAS(sinks)) {
     UNROLL for (int half = 0; half < 2; half++) {
         if (job.split == 0 && rows.positions[half] < job.extent.queries) greatest[half] = p.sinks({rows.heads[half]});
         totals[half] = threadIdx.x % 4 == 0 && greatest[half] != -infinity();

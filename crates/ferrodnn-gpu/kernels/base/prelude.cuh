@@ -26,6 +26,11 @@ template <bool CONDITION, class Then, class Else> using Conditional = typename C
 template <class A, class B> constexpr bool SAME = false;
 template <class A> constexpr bool SAME<A, A> = true;
 
+// The host declares every optional field of Params, as Absent if a launch does without it. So a name that the two sides
+// spell differently is an error, which asking whether the member exists would hide.
+struct Absent {};
+#define HAS(field) (!SAME<decltype(Params::field), const Absent>)
+
 template <auto VALUE> constexpr auto CONSTANT = VALUE;
 
 // Calls `action.operator()<NUMBER>()` for each number from FIRST up to END.

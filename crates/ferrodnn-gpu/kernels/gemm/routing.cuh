@@ -37,14 +37,14 @@ template <int TILE> struct SegmentTile {
 // The row of `a` that a row reads, or -1.
 template <class P> DEVICE Index routed_source(const P& p, Index row) {
   i64 source = row;
-  if constexpr (requires { p.sources; }) source = row < p.source_count ? i64(p.sources({row})) : -1;
+  if constexpr (HAS(sources)) source = row < p.source_count ? i64(p.sources({row})) : -1;
   return within(source, i64(p.tokens)) ? source : -1;
 }
 
 // The row of the output that a row writes, or -1.
 template <class P> DEVICE Index routed_destination(const P& p, Index row) {
   if (routed_source(p, row) < 0) return -1;
-  if constexpr (requires { p.ranks; }) {
+  if constexpr (HAS(ranks)) {
     if (row >= p.destination_count) return -1;
     const i64 token = p.destinations({row}), rank = p.ranks({row});
     const bool is_valid = within(token, i64(p.rows)) && within(rank, i64(p.top_k)) && token * p.top_k + rank < p.rows;

@@ -16,7 +16,7 @@ DEVICE void produce(const Params& p, const Job& job, StreamRing& ring) {
 }
 
 template <class P> DEVICE void consume(const P& p, OwnedRing& owned, StreamRing& streamed, int consumer, int first_row) {
-  constexpr bool ADDS_DQ = requires { p.dq_sums; };
+  constexpr bool ADDS_DQ = HAS(dq_sums);
   QueryGradient dq(first_row);
   for_each_job(p, [&](const Job& job) {
     float first[HEAD_DIM / 2] = {}, second[WIDTH / 2] = {};

@@ -36,6 +36,7 @@ struct Taps {
 
 struct Job {
   static constexpr int A_COPIES = CONSUMERS * BLOCKS, B_COPIES = TILE_COLUMNS / B_COPY_COLUMNS;
+  static constexpr bool ACCUMULATES = false, REPAIRS = BUNDLE > 1;
 
   int column, group, first_box, split, phase[3], first_chunk, chunks, steps;
 
@@ -121,7 +122,7 @@ struct Job {
 
     // A block-diagonal filter multiplies the other groups' inputs by zero, which makes a NaN of any that is not finite.
     // So each sum that is NaN is taken again, over its own group.
-    template <int SUMS> DEVICE void repair(float (&sums)[SUMS]) const requires(BUNDLE > 1) {
+    template <int SUMS> DEVICE void repair(float (&sums)[SUMS]) const {
       float total = 0;
       UNROLL for (float sum : sums) total += sum;
       if (total == total) return;

@@ -7,6 +7,7 @@
 static_assert(BLOCKS == 1 && CHUNK == 64);
 
 struct ScaledJob : MatmulJob {
+  static constexpr bool ACCUMULATES = true;
   using MatmulJob::MatmulJob;
 
   template <class Scale> DEVICE float scale(const Params& p, Index matrix_row, Index matrix_column) const {

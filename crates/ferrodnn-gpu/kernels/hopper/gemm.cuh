@@ -4,8 +4,9 @@
 // thread per copy, with two warps for each operand. Each of the other CONSUMERS warpgroups multiplies BLOCKS blocks of
 // 64 rows by all TILE_COLUMNS, then runs the epilogue while the ring fills for its next job.
 //
-// A Job has: A_COPIES, B_COPIES, `copy_a` and `copy_b`, which fill `steps` stages; `multiply_stage`, or its own
-// `accumulate`; and `Fragment`, which places a warp's rows in the output, and may `repair` their sums.
+// A Job has: A_COPIES, B_COPIES, `copy_a` and `copy_b`, which fill `steps` stages; `multiply_stage`, or if it
+// ACCUMULATES its own `accumulate`; and `Fragment`, which places a warp's rows in the output, and has `repair` if the
+// job REPAIRS their sums.
 #pragma once
 #include "hopper/ring.cuh"
 #include "hopper/tile.cuh"
@@ -48,7 +49,7 @@ template <class Job> DEVICE void accumulate(Sums& sums, Stages& ring, int consum
 // An epilogue's own loads are too few to cover the memory's latency, so a warp asks for its operands ahead of them.
 template <class Job, class P> DEVICE void prefetch_epilogue(const P& p, int number, int warp) {
   Index at[RANK];
-  if constexpr (requires { prefetch_operands(p, at); }) {
+  if constexpr (PREFETCHES) {
     constexpr int LINE_COLUMNS = 32;
     const Job job(p, number);
     const int lane = threadIdx.x % WARP;
@@ -66,13 +67,13 @@ template <class Job> DEVICE void consume(const Params& p, Stages ring, Shared& s
   for (int number = blockIdx.x; number < p.jobs; number += gridDim.x) {
     prefetch_epilogue<Job>(p, number, warp);
     Sums sums = {};
-    if constexpr (requires { &Job::accumulate; }) Job(p, number).accumulate(p, sums, ring, warp);
+    if constexpr (Job::ACCUMULATES) Job(p, number).accumulate(p, sums, ring, warp);
     else accumulate<Job>(sums, ring, consumer, Job(p, number).steps);
 
     const Job job(p, number);
     UNROLL for (int block = 0; block < BLOCKS; block++) {
       typename Job::Fragment fragment(p, job, consumer * BLOCKS + block, warp % 4 * FRAGMENT_ROWS);
-      if constexpr (requires { fragment.repair(sums[block]); }) fragment.repair(sums[block]);
+      if constexpr (Job::REPAIRS) fragment.repair(sums[block]);
       finish_fragment(p, shared.staging[warp], sums[block], fragment.real_columns(), fragment);
     }
   }

@@ -14,6 +14,7 @@ constexpr int BAND =
 
 struct MatmulJob {
   static constexpr int A_COPIES = CONSUMERS * BLOCKS, B_COPIES = ACCUMULATORS * TILE_COLUMNS / B_COPY_COLUMNS;
+  static constexpr bool ACCUMULATES = false, REPAIRS = false;
 
   int row, column, batch[3], split, first_k, steps;
 

@@ -24,6 +24,7 @@ struct Panel {
 
 struct Job {
   static constexpr int A_COPIES = CONSUMERS * BLOCKS, B_COPIES = SLICES * COPIES_PER_SLICE;
+  static constexpr bool ACCUMULATES = false, REPAIRS = false;
 
   int first_panel, row, group, split, steps;
 

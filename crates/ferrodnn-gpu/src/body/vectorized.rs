@@ -70,14 +70,10 @@ impl<'a> Vectorized<'a> {
         ));
     }
 
-    /// Defines `prefetch_operands` for the loads that have a different element at every point, if there are any.
-    pub fn define_prefetch(&self, kernel: &mut KernelBuilder) {
+    /// The calls that prefetch the loads which have a different element at every point.
+    pub fn prefetches(&self) -> String {
         let whole = self.loads().filter(|(_, view)| view.strides[self.axis] == 1 && view.distinct() == view.volume());
-        let calls: String = whole.map(|(value, _)| format!("  p.{}.prefetch(at);\n", self.input_name(value))).collect();
-        if !calls.is_empty() {
-            let signature = "DEVICE void prefetch_operands(const Params& p, const Index (&at)[RANK])";
-            kernel.code(&format!("{signature} {{\n{calls}}}\n"));
-        }
+        whole.map(|(value, _)| format!("  p.{}.prefetch(at);\n", self.input_name(value))).collect()
     }
 
     /// Defines a struct with `Operands`, `fetch` and `compute`, which gives what the body's one store would write.
@@ -111,7 +107,9 @@ impl<'a> Vectorized<'a> {
                 &Op::Constant(own, scalar) => Some(constant(own, scalar)),
                 _ => None,
             };
-            kernel.optional(&self.input_name(value), field);
+            if let Some(field) = field {
+                kernel.field(&self.input_name(value), field);
+            }
         }
     }
 

@@ -80,10 +80,9 @@ impl KernelBuilder {
         self
     }
 
-    /// A field that the template tests for with `requires`.
+    /// A field that the template asks for with `HAS`. It is declared either way, so that both sides must spell it alike.
     pub fn optional(&mut self, name: &str, value: Option<impl Into<FieldValue>>) -> &mut Self {
-        self.fields.extend(value.map(|value| (name.to_owned(), value.into())));
-        self
+        self.field(name, value.map_or(FieldValue::Absent, Into::into))
     }
 
     /// Adds functions that can use the constants and `Params`.

@@ -2,6 +2,9 @@
 //!
 //! A template is a `.cu` file. The host puts constants, a `Params` struct and the fused code in front of it. Whatever
 //! changes with a tensor's size is a field of `Params`, so that a new size finds its kernel already compiled.
+//!
+//! `Params` is the one list of fields, and the compiler holds both sides to it: it declares even the optional fields
+//! that a launch does without, and no template has a default for a name that is missing.
 
 mod builder;
 mod parameters;

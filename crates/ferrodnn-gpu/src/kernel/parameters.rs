@@ -10,6 +10,8 @@ const NARROW_INDEX_LIMIT: usize = 1 << 30;
 /// What a field holds.
 #[derive(Clone, Debug)]
 pub(crate) enum FieldValue {
+    /// Nothing: an optional field that this launch does without. It takes no bytes.
+    Absent,
     Int(i32),
     Long(i64),
     /// A size, stride or position, of the kernel's `Index` type.
@@ -144,12 +146,14 @@ impl Writer<'_> {
     fn member(&self, name: &str, value: &FieldValue) -> String {
         match value {
             FieldValue::Array(items) => self.member(&format!("{name}[{}]", items.len()), &items[0]),
+            FieldValue::Absent => format!("  static const Absent {name};\n"),
             _ => format!("  {} {name};\n", self.type_name(value)),
         }
     }
 
     fn type_name(&self, value: &FieldValue) -> String {
         match value {
+            FieldValue::Absent => "Absent".into(),
             FieldValue::Int(_) => "int".into(),
             FieldValue::Long(_) => "i64".into(),
             FieldValue::Index(_) => "Index".into(),
@@ -171,6 +175,7 @@ impl Writer<'_> {
 
     fn alignment(&self, value: &FieldValue) -> usize {
         match value {
+            FieldValue::Absent => 1,
             FieldValue::Int(_) | FieldValue::Float(_) => 4,
             FieldValue::Index(_) if !self.parameters.is_wide => 4,
             FieldValue::Index(_) | FieldValue::Long(_) | FieldValue::Double(_) | FieldValue::View(_) => 8,
@@ -185,6 +190,7 @@ impl Writer<'_> {
         self.pad(value);
         let bytes = &mut self.parameters.bytes;
         match value {
+            FieldValue::Absent => {}
             FieldValue::Int(number) => bytes.extend(number.to_le_bytes()),
             FieldValue::Long(number) => bytes.extend(number.to_le_bytes()),
             FieldValue::Index(index) if self.parameters.is_wide => bytes.extend((*index as i64).to_le_bytes()),

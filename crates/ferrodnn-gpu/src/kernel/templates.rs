@@ -15,6 +15,7 @@ pub const TEMPLATES: &[(&str, &str)] = templates![
     "attention/forward.cu",
     "attention/gradients.cuh",
     "attention/job.cuh",
+    "attention/lengths.cuh",
     "attention/mask_gradient.cu",
     "attention/merge.cu",
     "attention/scores.cuh",

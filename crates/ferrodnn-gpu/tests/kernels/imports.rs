@@ -22,6 +22,8 @@ fn read_modules(directory: &Path, parent: &[String], sources: &mut BTreeMap<Modu
 fn paths(source: &str) -> Vec<Vec<String>> {
     let lines = source.lines().take_while(|&line| line != "#[cfg(test)]");
     let code: String = lines.flat_map(|line| [line.split("//").next().unwrap(), " "]).collect();
+    // A visibility is no import.
+    let code = code.replace("(in crate::", "(in ");
     let (mut paths, mut path, mut prefixes) = (Vec::new(), String::new(), vec![String::new()]);
     for character in code.chars() {
         if character.is_alphanumeric() || "_:".contains(character) {

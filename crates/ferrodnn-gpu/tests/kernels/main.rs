@@ -10,6 +10,7 @@ mod compile;
 mod imports;
 mod planning;
 mod runtime;
+mod spelling;
 
 use cases::Case;
 use ferrodnn_gpu::{Gpu, Plan, Preferences, Target};

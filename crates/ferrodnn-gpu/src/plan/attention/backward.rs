@@ -84,9 +84,7 @@ fn plan_pairs(
 }
 
 fn add_dq_sums(kernel: &mut KernelBuilder, sums: Option<&View>) {
-    if let Some(sums) = sums {
-        kernel.field("dq_sums", sums).field("dq_columns", sums.dims[COLUMN]);
-    }
+    kernel.optional("dq_sums", sums).optional("dq_columns", sums.map(|sums| sums.dims[COLUMN]));
 }
 
 fn add_gradients(planner: &Planner, kernel: &mut KernelBuilder, pairs: &View, gradients: [Option<&Sequence>; 2]) {

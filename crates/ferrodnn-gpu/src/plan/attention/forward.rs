@@ -23,10 +23,7 @@ pub(super) fn plan(planner: &mut Planner, attention: &Attention) {
     let AttentionPass::Forward { o, stats, max, sum_exp } = &attention.pass else {
         unreachable!("this is the forward pass")
     };
-    let add_results = |planner: &Planner, kernel: &mut KernelBuilder| {
-        add_sequence(planner, kernel, "o", o);
-        kernel.optional("stats", stats.as_ref()).optional("max", max.as_ref()).optional("sum_exp", sum_exp.as_ref());
-    };
+    let statistics = [stats, max, sum_exp].map(Option::as_ref);
     let (operands, dims) = (dispatch::prepare(planner, attention, None), &o.view.dims);
     let shares_both =
         |heads: &usize| [&operands.k, &operands.v].iter().all(|shared| operands.group(shared).is_multiple_of(*heads));
@@ -36,7 +33,7 @@ pub(super) fn plan(planner: &mut Planner, attention: &Attention) {
     sweep.tile.splits = splits(planner, &sweep);
     let (mut kernel, grid, method) = dispatch::describe(planner, &sweep, "attention/forward");
     if sweep.tile.splits == 1 {
-        add_results(planner, &mut kernel);
+        add_results(planner, &mut kernel, o, statistics);
         return planner.launch(kernel, grid, method);
     }
 
@@ -45,16 +42,26 @@ pub(super) fn plan(planner: &mut Planner, attention: &Attention) {
         let dims = [parts, dims[HEAD], dims[ROW], width];
         planner.buffers.scratch(attention.precision.data_type(), &dims, &packed_strides(&dims))
     });
-    add_sequence(planner, &mut kernel, "o", &Sequence::dense(&part_o));
-    kernel.field("max", &Sequence::dense(&part_max)).field("sum_exp", &Sequence::dense(&part_sum_exp));
+    let [o_parts, max_parts, sum_exp_parts] = [&part_o, &part_max, &part_sum_exp].map(Sequence::dense);
+    add_results(planner, &mut kernel, &o_parts, [None, Some(&max_parts), Some(&sum_exp_parts)]);
     planner.launch(kernel, grid, method);
 
     let mut merge = new_kernel("attention/merge", attention);
-    add_results(planner, &mut merge);
+    add_results(planner, &mut merge, o, statistics);
     merge.field("part_o", &part_o).field("part_max", &part_max).field("part_sum_exp", &part_sum_exp);
     merge.field("parts", parts).field("batches", dims[0]).field("elements", o.view.volume());
     merge.field("sizes", FieldValue::array(dims.iter().copied().map(Divisor)));
     planner.launch(merge, Grid::covering(o.view.volume(), 128), "parts merged");
+}
+
+fn add_results(
+    planner: &Planner,
+    kernel: &mut KernelBuilder,
+    o: &Sequence,
+    [stats, max, sum_exp]: [Option<&Sequence>; 3],
+) {
+    add_sequence(planner, kernel, "o", o);
+    kernel.optional("stats", stats).optional("max", max).optional("sum_exp", sum_exp);
 }
 
 /// The count that leaves the busiest multiprocessor the fewest steps.

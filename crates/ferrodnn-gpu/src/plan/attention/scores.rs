@@ -17,10 +17,16 @@ pub(super) fn define_scores(kernel: &mut KernelBuilder, attention: &Attention) {
     kernel.constant("PLAIN", plain_scale(attention).is_some()).field("scale", number(scale));
     kernel.optional("mask", mask.as_ref()).optional("slopes", slopes.as_ref()).optional("sinks", sink.as_ref());
     kernel.optional("key_counts", lengths.as_ref().map(|(_, keys)| keys));
+    let (keep_mask, seed) = match dropout {
+        Some(Dropout::Given { mask, .. }) => (Some(mask), None),
+        Some(Dropout::Random { seed, .. }) => (None, Some(seed.with_axes([]))),
+        None => (None, None),
+    };
+    kernel.optional("keep_mask", keep_mask).optional("seed", seed.as_ref());
     match dropout {
-        Some(Dropout::Given { mask, scale }) => kernel.field("keep_mask", mask).field("keep_scale", number(scale)),
-        Some(Dropout::Random { probability, seed, offset }) => {
-            kernel.field("seed", &seed.with_axes([])).field("seed_offset", &offset.with_axes([]));
+        Some(Dropout::Given { scale, .. }) => kernel.field("keep_scale", number(scale)),
+        Some(Dropout::Random { probability, offset, .. }) => {
+            kernel.field("seed_offset", &offset.with_axes([]));
             kernel.field("keep_scale", FieldValue::real(1.0 / (1.0 - f64::from(*probability)), *precision));
             kernel.field("drop_probability", FieldValue::Float(*probability))
         }

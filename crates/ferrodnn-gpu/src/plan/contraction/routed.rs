@@ -5,7 +5,7 @@ use ferrodnn_ir::{Contraction, Routing, Space, View};
 use crate::kernel::KernelBuilder;
 use crate::plan::gemm::epilogue::epilogue_of;
 use crate::plan::gemm::index_map::{GemmAxis, IndexMap};
-use crate::plan::gemm::portable::{Jobs, PortableGemm};
+use crate::plan::gemm::portable::{Jobs, PortableGemm, define_routing};
 use crate::plan::hopper::experts;
 use crate::plan::loops;
 use crate::plan::planner::Planner;
@@ -19,13 +19,7 @@ pub(super) fn plan_routed(planner: &mut Planner, contraction: &Contraction, rout
 
     let (mut kernel, segments) = (reader_of(planner, contraction, &routing.starts), routing.starts.dims[0]);
     kernel.field("experts", b.view.dims[0]).field("tokens", a.view.dims[0]);
-    if let Some(sources) = &routing.source {
-        kernel.field("sources", sources).field("source_count", sources.dims[0]);
-    }
-    if let Some((tokens, ranks)) = &routing.destination {
-        kernel.field("destinations", tokens).field("ranks", ranks).field("top_k", routing.top_k);
-        kernel.field("destination_count", tokens.dims[0].min(ranks.dims[0]));
-    }
+    define_routing(&mut kernel, Some(routing));
     if experts::applies(planner, contraction) {
         return experts::plan_routed(planner, contraction, segments, kernel);
     }
@@ -48,7 +42,8 @@ pub(super) fn plan_routed(planner: &mut Planner, contraction: &Contraction, rout
 }
 
 pub(super) fn plan_segmented(planner: &mut Planner, contraction: &Contraction, starts: &View) {
-    let kernel = reader_of(planner, contraction, starts);
+    let mut kernel = reader_of(planner, contraction, starts);
+    define_routing(&mut kernel, None);
     if experts::applies(planner, contraction) {
         return experts::plan_segmented(planner, contraction, kernel);
     }

@@ -116,9 +116,13 @@ impl StagedEpilogue {
         kernel.constant("VECTOR_DOWN_ROWS", down_rows.is_some());
         let code = Vectorized::new(&map.body, axis, run, &planner.buffers);
         code.define_map(kernel);
-        if down_rows.is_none() {
-            code.define_prefetch(kernel);
-        }
+        define_prefetch(kernel, &if down_rows.is_none() { code.prefetches() } else { String::new() });
         kernel.part("gemm/epilogue");
     }
+}
+
+/// Defines `prefetch_operands`, which makes these calls.
+pub(in crate::plan) fn define_prefetch(kernel: &mut KernelBuilder, calls: &str) {
+    kernel.constant("PREFETCHES", !calls.is_empty());
+    kernel.code(&format!("DEVICE void prefetch_operands(const Params& p, const Index (&at)[RANK]) {{\n{calls}}}\n"));
 }

@@ -1,6 +1,6 @@
 //! The tiled GEMM that takes any type and layout, on any card.
 
-use ferrodnn_ir::{Body, DataType, Op, Operand, View};
+use ferrodnn_ir::{Body, DataType, Op, Operand, Routing, View};
 
 use super::epilogue::{Splits, StagedEpilogue, TileAxes};
 use super::index_map::{A, B, GemmAxis, IndexMap, OUTPUT};
@@ -79,14 +79,9 @@ struct Reading {
 
 impl<'a> PortableGemm<'a> {
     pub fn new(operands: [Operand; 2], index_map: IndexMap, epilogue: &'a Elementwise) -> Self {
-        Self {
-            operands,
-            twin: None,
-            index_map,
-            epilogue,
-            jobs: Jobs::Dense,
-            kernel: KernelBuilder::new("gemm/portable"),
-        }
+        let mut kernel = KernelBuilder::new("gemm/portable");
+        define_routing(&mut kernel, None);
+        Self { operands, twin: None, index_map, epilogue, jobs: Jobs::Dense, kernel }
     }
 
     pub fn plan(self, planner: &mut Planner) {
@@ -222,6 +217,17 @@ impl<'a> PortableGemm<'a> {
         let step = (blocks as f64 * (arithmetic + shared_loads + global_loads) as f64).max(issue::LEAST_STEP);
         steps as f64 * step + if splits > 1 { issue::JOIN } else { 0.0 }
     }
+}
+
+/// The optional fields of `gemm/routing.cuh`.
+pub(in crate::plan) fn define_routing(kernel: &mut KernelBuilder, routing: Option<&Routing>) {
+    let (sources, destination) = routing.map_or((&None, &None), |routing| (&routing.source, &routing.destination));
+    let (sources, (tokens, ranks)) =
+        (sources.as_ref(), destination.as_ref().map(|(tokens, ranks)| (tokens, ranks)).unzip());
+    kernel.optional("sources", sources).optional("source_count", sources.map(|sources| sources.dims[0]));
+    kernel.optional("destinations", tokens).optional("ranks", ranks);
+    kernel.optional("top_k", ranks.and(routing).map(|routing| routing.top_k));
+    kernel.optional("destination_count", tokens.zip(ranks).map(|(tokens, ranks)| tokens.dims[0].min(ranks.dims[0])));
 }
 
 fn define_operand(planner: &Planner, kernel: &mut KernelBuilder, name: &str, operand: &Operand, reading: Reading) {

@@ -4,7 +4,7 @@ use super::exit::{COLUMN, Exit};
 use super::tiling::Schedule;
 use crate::body::{Elementwise, Vectorized};
 use crate::kernel::{FieldValue, KernelBuilder, TensorMap, codec};
-use crate::plan::gemm::epilogue::{StagedEpilogue, TileAxes};
+use crate::plan::gemm::epilogue::{StagedEpilogue, TileAxes, define_prefetch};
 use crate::plan::planner::Planner;
 
 /// The bytes of the output that lie side by side in a tile.
@@ -27,6 +27,7 @@ pub(super) fn define(
         return StagedEpilogue { slab: schedule.staged_slab(), accumulators }.define(planner, kernel, map, lines);
     }
     kernel.alias("Real", "float").constant("RANK", map.dims.len()).constant("ACCUMULATORS", accumulators);
+    define_prefetch(kernel, "");
     if schedule.exit() == Exit::Boxes {
         kernel.alias("Output", codec(map.output().data_type)).field("outputs", FieldValue::array(outputs(slab)));
         Vectorized::new(&map.body, COLUMN, 2, &planner.buffers).define_formula(kernel, "Epilogue");
