@@ -42,7 +42,7 @@ impl<'a> Trial<'a> {
 
     /// Executes once, and waits.
     pub fn execute(&mut self) -> Result<()> {
-        self.repeat(1).map(drop)
+        self.repeat(1, None).map(drop)
     }
 
     /// The outputs as they are now.
@@ -57,25 +57,30 @@ impl<'a> Trial<'a> {
 
     /// The times of one execution in rising order, from at least five samples that fill about `budget`.
     pub fn time(&mut self, budget: Duration) -> Result<Vec<Duration>> {
+        self.execute()?;
+        self.time_part(budget, None)
+    }
+
+    /// The same after a whole execution, for all kernels or `only` one.
+    pub(crate) fn time_part(&mut self, budget: Duration, only: Option<usize>) -> Result<Vec<Duration>> {
         // A sample is long enough to hide the clock and the wait for a GPU.
         const SAMPLE: Duration = Duration::from_millis(1);
-        self.execute()?;
-        let repeats = (SAMPLE.as_nanos() / self.repeat(1)?.as_nanos().max(100)).max(1) as u32;
+        let repeats = (SAMPLE.as_nanos() / self.repeat(1, only)?.as_nanos().max(100)).max(1) as u32;
         let (started, mut samples) = (Instant::now(), Vec::new());
         while samples.len() < 5 || started.elapsed() < budget {
-            samples.push(self.repeat(repeats)? / repeats);
+            samples.push(self.repeat(repeats, only)? / repeats);
         }
         samples.sort();
         Ok(samples)
     }
 
-    fn repeat(&mut self, times: u32) -> Result<Duration> {
+    pub(crate) fn repeat(&mut self, times: u32, only: Option<usize>) -> Result<Duration> {
         let bindings: Vec<_> = (self.scalars.iter().map(|(id, array)| Binding::input(*id, array.bytes())))
             .chain(self.inputs.iter().map(|(id, buffer)| Binding::input(*id, buffer)))
             .chain(self.outputs.iter_mut().map(|(id, buffer)| Binding::output(*id, buffer)))
             .collect();
         let started = Instant::now();
-        (0..times).try_for_each(|_| self.plan.execute(&bindings, &mut self.workspace))?;
+        (0..times).try_for_each(|_| self.plan.execute_part(&bindings, &mut self.workspace, &[], only))?;
         self.plan.engine().handle.synchronize()?;
         Ok(started.elapsed())
     }

@@ -7,8 +7,9 @@ use crate::setup::Target;
 
 /// Time the ways to run each graph, and store the fastest for later builds
 ///
-/// A candidate whose results differ from the default's is left out. Results are kept in FERRODNN_CACHE_DIR, or else
-/// ~/.cache/ferrodnn, under the graph's structure and the device.
+/// Each kernel gets its own fastest variant if that makes the whole plan faster. A candidate whose results differ from
+/// the default's is left out. Results are kept in FERRODNN_CACHE_DIR, or else ~/.cache/ferrodnn, under the graph's
+/// structure and the device.
 #[derive(clap::Args)]
 pub struct Tune {
     /// Graph files, MIOpenDriver lines, or files of such lines

@@ -17,8 +17,6 @@ use crate::kernel::{KernelLaunch, Parameters, Source};
 use crate::target::Target;
 use planner::{KernelPlan, Planner};
 
-const MOST_VARIANTS: usize = 12;
-
 /// A fused program, and the launches for each of its primitives.
 #[derive(Debug)]
 pub struct Plan {
@@ -35,7 +33,8 @@ impl Plan {
             Primitive::Contraction(contraction) => contraction::accepts(&planner, contraction),
             _ => true,
         });
-        let steps = program.kernels().iter().map(|kernel| {
+        let steps = program.kernels().iter().enumerate().map(|(number, kernel)| {
+            planner.variant = planner.preferences.variants.of(number);
             plan_kernel(&mut planner, &kernel.primitive)
                 .map_err(|rule| Declined(format!("{}: {rule}", kernel.nodes.join(", "))))
         });
@@ -52,9 +51,9 @@ impl Plan {
         self.steps.iter().map(KernelPlan::method).collect()
     }
 
-    /// How many values of [`Preferences::tile_rank`] are worth timing.
-    pub fn variants(&self) -> usize {
-        self.steps.iter().map(|step| step.choices).max().unwrap_or(1).clamp(1, MOST_VARIANTS)
+    /// For each of the fused program's kernels, how many variants after the first are worth timing.
+    pub fn alternatives(&self) -> Vec<usize> {
+        self.steps.iter().map(KernelPlan::alternatives).collect()
     }
 
     /// Whether any GEMM rounds its operands to TF32.

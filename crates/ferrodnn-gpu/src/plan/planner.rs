@@ -1,16 +1,18 @@
 //! What the planning of every primitive works with.
 
-use ferrodnn_ir::Program;
+use ferrodnn_ir::{Program, Variants};
 
 use crate::buffers::Buffers;
 use crate::kernel::{Grid, KernelBuilder, KernelLaunch};
 use crate::target::Target;
 
+const MOST_VARIANTS: usize = 12;
+
 /// What steers the planner, besides the target.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Preferences {
-    /// Which tiling to take from the cost model's ranking: 0 is the best, and so is any rank past its end.
-    pub tile_rank: usize,
+    /// Which tiling each kernel takes from the cost model's ranking: 0 is the best, and so is any rank past its end.
+    pub variants: Variants,
     /// The most scratch, in bytes, that one primitive may spend on going faster.
     pub scratch_limit: Option<usize>,
     /// Whether GEMMs and convolutions of floats may round their operands to TF32.
@@ -33,6 +35,11 @@ pub(crate) struct KernelPlan {
 }
 
 impl KernelPlan {
+    /// How many variants after the first are worth timing.
+    pub fn alternatives(&self) -> usize {
+        self.choices.clamp(1, MOST_VARIANTS) - 1
+    }
+
     pub fn method(&self) -> String {
         self.methods.join(", then ")
     }
@@ -45,12 +52,21 @@ pub(super) struct Planner {
     pub buffers: Buffers,
     /// Whether to do without scratch wherever that is possible.
     pub is_frugal: bool,
+    /// The rank that the primitive in hand takes.
+    pub variant: usize,
     pub step: KernelPlan,
 }
 
 impl Planner {
     pub fn new(program: &Program, target: Target, preferences: Preferences) -> Self {
-        Self { target, preferences, buffers: Buffers::new(program), is_frugal: false, step: KernelPlan::default() }
+        Self {
+            target,
+            preferences,
+            buffers: Buffers::new(program),
+            is_frugal: false,
+            variant: 0,
+            step: KernelPlan::default(),
+        }
     }
 
     pub fn launch(&mut self, kernel: KernelBuilder, grid: Grid, method: impl Into<String>) {
@@ -63,7 +79,7 @@ impl Planner {
         let mut ranking: Vec<_> = candidates.into_iter().map(|candidate| (cost(&candidate), candidate)).collect();
         ranking.sort_by(|(a, _), (b, _)| a.total_cmp(b));
         self.step.choices = self.step.choices.max(ranking.len());
-        let rank = self.preferences.tile_rank;
+        let rank = self.variant;
         ranking.swap_remove(if rank < ranking.len() { rank } else { 0 }).1
     }
 }

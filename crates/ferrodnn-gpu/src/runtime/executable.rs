@@ -101,7 +101,7 @@ impl ferrodnn_ir::Executable for LoadedPlan {
     fn report(&self, kernel: usize) -> KernelReport {
         KernelReport {
             method: self.plan.steps[kernel].method(),
-            alternatives: self.plan.variants() - 1,
+            alternatives: self.plan.steps[kernel].alternatives(),
             is_winograd: false,
         }
     }
@@ -119,19 +119,24 @@ impl ferrodnn_ir::Executable for LoadedPlan {
         &self,
         addresses: &[*mut u8],
         workspace: *mut u8,
-        Control { stream, .. }: Control,
+        control @ Control { stream, .. }: Control,
     ) -> std::result::Result<(), Failure> {
         self.check_alignment(addresses)?;
         let (current, memory) = (self.context.enter()?, self.workspace.memory(addresses, workspace));
         // SAFETY: the caller vouches for the stream.
         unsafe { capture::share(&current, stream, &self.kernels) }?;
-        let (mut kernels, mut bytes) = (self.kernels.iter(), ParameterBytes([0; Parameters::LIMIT]));
+        let (mut rest, mut bytes) = (&self.kernels[..], ParameterBytes([0; Parameters::LIMIT]));
         for (at, step) in self.plan.steps.iter().enumerate() {
+            let kernels;
+            (kernels, rest) = rest.split_at(step.launches.len());
+            if !control.includes(at) {
+                continue;
+            }
             if let Primitive::Opaque(opaque) = &self.plan.program.kernels()[at].primitive {
                 // SAFETY: the caller vouches for the memory, and the workspace has room for the op's scratch.
                 unsafe { opaque.call.run(opaque, &memory, memory.scratch(at), stream) }?;
             }
-            for (launch, kernel) in step.launches.iter().zip(&mut kernels) {
+            for (launch, kernel) in step.launches.iter().zip(kernels) {
                 // SAFETY: the caller vouches for the memory and the stream, the parameter was laid out with this
                 // kernel's source, and every template begins with `await_previous_kernel`.
                 unsafe {

@@ -136,7 +136,7 @@ impl Device for Gpu {
     ) -> std::result::Result<Box<dyn ferrodnn_ir::Executable>, Declined> {
         capture::free_released();
         let preferences = Preferences {
-            tile_rank: options.variants.of(0),
+            variants: options.variants.clone(),
             scratch_limit: options.workspace_limit,
             allow_tf32: options.allow_tf32,
             allow_unordered_sums: options.allow_unordered_sums,

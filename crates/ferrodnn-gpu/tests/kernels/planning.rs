@@ -2,7 +2,7 @@
 
 use ferrodnn_gpu::{Plan, Preferences, Target};
 use ferrodnn_ir::DataType::{self, BFloat16, Float};
-use ferrodnn_ir::{Convolution, Direction, Form, Program, Slide, dense_strides};
+use ferrodnn_ir::{Convolution, Direction, Form, Program, Slide, Variants, dense_strides};
 
 use crate::cases;
 
@@ -56,6 +56,24 @@ fn each_kind_of_convolution_gets_its_own_kernel() {
 }
 
 #[test]
+fn each_kernel_takes_its_own_variant() {
+    let mut program = convolution(Direction::Fprop, BFloat16, [32, 28, 128, 1]);
+    let [a, b] = ["a", "b"].map(|name| program.input(name, Float, &[512, 512], &[512, 1]));
+    let [c, copy] = ["c", "copy"].map(|name| program.output(name, Float, &[512, 512], &[512, 1]));
+    let x = program.input("x", Float, &[512, 512], &[512, 1]);
+    program.push_matmul(&a, &b, &c);
+    program.push_copy(&x, &copy);
+    assert_eq!(plan(&program).alternatives(), [11, 4, 0]);
+
+    let methods = |variants| {
+        Plan::new(&program, Target::H100, Preferences { variants, ..Preferences::default() }).unwrap().methods()
+    };
+    let [best, third, fourth] = [0, 2, 3].map(|variant| methods(Variants::All(variant)));
+    assert!(fourth[0] != best[0] && third[1] != best[1] && third[1] != fourth[1]);
+    assert_eq!(methods(Variants::Each(vec![3, 2, 9])), [&*fourth[0], &third[1], &best[2]]);
+}
+
+#[test]
 fn tf32_needs_both_permission_and_ampere() {
     let program = convolution(Direction::Fprop, Float, [32, 28, 128, 1]);
     for (capability, allow_tf32, wanted) in [(90, true, true), (80, true, true), (90, false, false), (75, true, false)]
@@ -77,7 +95,7 @@ fn every_case_has_a_plan_on_every_card_at_every_rank() {
             Target { capability, multiprocessors: 40, shared_bytes: 64 << 10 }
         };
         let preferences = Preferences {
-            tile_rank: seed % 7,
+            variants: Variants::All(seed % 7),
             scratch_limit: (seed % 3 == 0).then_some(0),
             allow_tf32: seed % 2 == 0,
             allow_unordered_sums: seed % 5 < 2,

@@ -120,6 +120,30 @@ fn a_custom_op_gets_device_pointers_and_the_stream() {
     assert_eq!(*spy.0.lock().unwrap(), [x.as_ptr().addr(), workspace.as_ptr().addr().next_multiple_of(256), 2]);
 }
 
+#[test]
+fn one_kernel_can_run_alone() {
+    let Some(gpu) = gpu() else { return };
+    let (mut program, lengths) = (Program::default(), [64, 40, 7]);
+    for len in lengths {
+        let (x, y) = (program.input("x", Int8, &[len], &[1]), program.output("y", Int8, &[len], &[1]));
+        program.push_copy(&x, &y);
+    }
+    let executable = gpu.compile(&program, &CompileOptions::default()).unwrap();
+    for only in 0..lengths.len() {
+        let mut buffers: Vec<_> = lengths.iter().flat_map(|&len| [len; 2]).map(|len| gpu.zeros(len).unwrap()).collect();
+        buffers.iter_mut().step_by(2).for_each(|x| x.write(&vec![1; x.len()]).unwrap());
+        let addresses: Vec<_> = buffers.iter().map(|buffer| buffer.as_ptr()).collect();
+        let control = Control { only: Some(only), ..Control::default() };
+        // SAFETY: every buffer has its own allocation of the full size, and copies need no workspace.
+        unsafe { executable.run(&addresses, std::ptr::null_mut(), control) }.unwrap();
+        for (kernel, y) in buffers.iter().skip(1).step_by(2).enumerate() {
+            let mut got = vec![0; y.len()];
+            y.read(&mut got).unwrap();
+            assert_eq!(got, vec![u8::from(kernel == only); y.len()], "kernel {kernel} when only {only} runs");
+        }
+    }
+}
+
 fn copy_with_alignment(alignment: usize) -> Case {
     let mut draw = Draw::new(0);
     let (x, y) = (draw.filled(Float, &[64], &[1], Domain::Between(0.0, 1.0)), draw.output("y", &[64], 0));

@@ -7,7 +7,7 @@ pub mod wire;
 
 use std::sync::Arc;
 
-pub(crate) use builtin::{Builtin, is_ours, lasting};
+pub(crate) use builtin::{Builtin, is_ours, lasting, setting_for};
 use ferrodnn_graph::ensure;
 pub(crate) use knob::Knobs;
 pub use knob::{Knob, KnobValue};
@@ -187,10 +187,18 @@ pub(crate) trait Runner: Send + Sync {
         Vec::new()
     }
 
-    /// Settings of the knobs, other than the default, that are worth timing.
-    fn alternatives(&self) -> Vec<Knobs> {
-        Vec::new()
+    fn alternatives(&self) -> Alternatives {
+        Alternatives::default()
     }
+}
+
+/// What is worth timing beside a plan.
+#[derive(Default)]
+pub(crate) struct Alternatives {
+    /// For each kernel, how many variants it has after the first.
+    pub variants: Vec<usize>,
+    /// Settings of the other knobs.
+    pub settings: Vec<Knobs>,
 }
 
 #[cfg(test)]

@@ -56,6 +56,17 @@ impl Plan {
         workspace: &mut (impl Memory + ?Sized),
         overrides: &[ShapeOverride],
     ) -> Result<()> {
+        self.execute_part(bindings, workspace, overrides, None)
+    }
+
+    /// Executes all kernels, or `only` one on what a whole execution has left in the same memory.
+    pub(crate) fn execute_part(
+        &self,
+        bindings: &[Binding],
+        workspace: &mut (impl Memory + ?Sized),
+        overrides: &[ShapeOverride],
+        only: Option<usize>,
+    ) -> Result<()> {
         let resized = if overrides.is_empty() { None } else { Some(self.graph()?.resized(overrides)?) };
         let graph = resized.as_ref().map_or_else(|| self.graph(), Ok)?;
         self.check_bindings(graph, bindings)?;
@@ -65,7 +76,7 @@ impl Plan {
         let addresses = bindings.iter().map(|binding| (graph.uid(binding.tensor), binding.region.address));
         // SAFETY: each operand has memory of its size on the right device, and that of outputs and of the workspace is
         // borrowed exclusively. GPU memory is a `Buffer`, which waits for queued work before it is copied or freed.
-        unsafe { self.execute_raw(addresses, &Launch::new(workspace.address).overrides(overrides)) }
+        unsafe { self.execute_raw(addresses, &Launch { only, ..Launch::new(workspace.address).overrides(overrides) }) }
     }
 
     fn check_bindings(&self, graph: &ValidGraph, bindings: &[Binding]) -> Result<()> {

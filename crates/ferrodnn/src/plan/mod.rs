@@ -11,7 +11,7 @@ pub(crate) use binding::{check_holds, foreign_tensor};
 use ferrodnn_graph::{ensure, error};
 use ferrodnn_ir::Interrupt;
 
-use crate::engine::Runner;
+use crate::engine::{Alternatives, Runner};
 use crate::trial::Trial;
 use crate::{Array, Buffer, BuildOptions, Engine, Error, Result, ShapeOverride, Stream, TensorId, ValidGraph};
 
@@ -56,12 +56,14 @@ pub struct Launch<'a> {
     pub(crate) stream: Stream,
     pub(crate) overrides: &'a [ShapeOverride],
     pub(crate) interrupt: Interrupt<'a>,
+    /// The one kernel to run, for timing it.
+    pub(crate) only: Option<usize>,
 }
 
 impl<'a> Launch<'a> {
     /// On the default stream, with a workspace at this address, which may be null if the plan needs none.
     pub fn new(workspace: *mut u8) -> Self {
-        Self { workspace, stream: std::ptr::null_mut(), overrides: &[], interrupt: Interrupt::default() }
+        Self { workspace, stream: std::ptr::null_mut(), overrides: &[], interrupt: Interrupt::default(), only: None }
     }
 
     /// Queues the work on this stream.
@@ -203,7 +205,7 @@ impl Plan {
         self.constants.get(&uid)
     }
 
-    pub(crate) fn alternatives(&self) -> Vec<crate::engine::Knobs> {
+    pub(crate) fn alternatives(&self) -> Alternatives {
         self.runner.alternatives()
     }
 }

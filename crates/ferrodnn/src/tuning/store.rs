@@ -124,18 +124,28 @@ fn evict(directory: &Path, keep: usize) -> io::Result<()> {
 mod tests {
     use std::time::{Duration, SystemTime};
 
+    use ferrodnn_ir::Variants;
+
     use super::*;
-    use crate::engine::id_of;
+    use crate::engine::{id_of, setting_for};
 
     #[test]
-    fn only_the_variant_is_tied_to_its_release() {
+    fn only_variants_are_tied_to_their_release() {
         let knobs = |names: &[&str]| names.iter().map(|&name| (name.to_owned(), 1.into())).collect::<Knobs>();
-        let both = knobs(&["ferrodnn.variant", "ferrodnn.winograd"]);
+        let all = knobs(&["ferrodnn.variant", "ferrodnn.kernel_variants", "ferrodnn.winograd"]);
         let carried = |engine, version: &str| {
-            Stored { version: version.into(), ..Stored::new(&[id_of(engine)], both.clone()) }.current().knobs
+            Stored { version: version.into(), ..Stored::new(&[id_of(engine)], all.clone()) }.current().knobs
         };
         assert_eq!(carried("cpu", "0.0.1"), knobs(&["ferrodnn.winograd"]));
-        assert_eq!([carried("cpu", VERSION), carried("a plugin's", "0.0.1")], [both.clone(), both]);
+        assert_eq!([carried("cpu", VERSION), carried("a plugin's", "0.0.1")], [all.clone(), all]);
+    }
+
+    #[test]
+    fn the_variant_of_each_kernel_is_read_back() {
+        let stored = Stored::new(&[id_of("cpu")], setting_for(&Variants::Each(vec![0, 2, 1])));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        serde_json::to_writer(&file, &stored).unwrap();
+        assert_eq!(Stored::read(file.path()).unwrap().current(), stored);
     }
 
     #[test]

@@ -40,6 +40,13 @@ fn knobs_are_checked() {
     );
     assert_says(build(BuildOptions::default().knob("ferrodnn.tf32", 2)), "from 0 to 1");
     assert_says(build(BuildOptions::default().knob("ferrodnn.tf32", "yes")), "takes an integer");
+    let each = |list| BuildOptions::default().knob("ferrodnn.kernel_variants", list);
+    for list in ["3", "0:1", "1:256", "1:1,", "a:b", "1:-1", "99999999999:1"] {
+        assert_says(build(each(list)), "lists KERNEL:VARIANT");
+    }
+    assert_says(build(each("1:1,1:2")), "kernel 1 twice");
+    assert_says(build(each("1:1").knob("ferrodnn.variant", 2)), "not both");
+    assert!(build(each("").knob("ferrodnn.variant", 2)).is_ok() && build(each("1:200, 7:1")).is_ok());
 }
 
 #[test]

@@ -102,6 +102,7 @@ fn constants_variants_workspace_limits_and_saving_keep_the_results() {
             weights.fold(BuildOptions::default(), bind),
             BuildOptions::default().knob("ferrodnn.variant", 1),
             BuildOptions::default().knob("ferrodnn.variant", 2).knob("ferrodnn.winograd", false),
+            BuildOptions::default().knob("ferrodnn.kernel_variants", "1:3,2:1"),
             BuildOptions::default().max_workspace(1 << 22),
         ];
         for ((name, engine), options) in TUNED.iter().flat_map(|engine| all_options.iter().map(move |it| (engine, it)))

@@ -6,7 +6,7 @@ use ferrodnn_ir::{Control, Executable, View};
 use super::knobs;
 use super::ports::Ports;
 use super::saved::Saved;
-use crate::engine::{Addresses, Knobs, Runner};
+use crate::engine::{Addresses, Alternatives, Knobs, Runner};
 use crate::{BuildOptions, Handle, Kernel, Launch, Result, TensorId, ValidGraph};
 
 pub(super) struct Compiled {
@@ -42,7 +42,7 @@ impl Runner for Compiled {
     }
 
     unsafe fn run(&self, addresses: Addresses, launch: &Launch) -> Result<()> {
-        let control = Control { stream: launch.stream, interrupt: launch.interrupt, only: None };
+        let control = Control { stream: launch.stream, interrupt: launch.interrupt, only: launch.only };
         self.ports.bind(addresses, launch.workspace, |table| {
             // SAFETY: `bind` has checked that no address is missing, misaligned or overlapped by an output. The caller
             // vouches for the sizes, and that nobody else uses the memory.
@@ -77,13 +77,13 @@ impl Runner for Compiled {
         self.ports.in_place_pairs()
     }
 
-    fn alternatives(&self) -> Vec<Knobs> {
-        let setting = |name: &str, value: usize| Knobs::from([(name.to_owned(), (value as i64).into())]);
+    fn alternatives(&self) -> Alternatives {
         let reports: Vec<_> =
             (0..self.executable.program().kernels().len()).map(|at| self.executable.report(at)).collect();
         let uses_winograd = reports.iter().any(|report| report.is_winograd);
-        let most = reports.iter().map(|report| report.alternatives).max().unwrap_or(0);
-        let variants = (1..=most).map(|variant| setting(knobs::VARIANT, variant));
-        variants.chain(uses_winograd.then(|| setting(knobs::WINOGRAD, 0))).collect()
+        Alternatives {
+            variants: reports.iter().map(|report| report.alternatives).collect(),
+            settings: uses_winograd.then(|| Knobs::from([(knobs::WINOGRAD.into(), 0.into())])).into_iter().collect(),
+        }
     }
 }

@@ -1,16 +1,20 @@
 //! The knobs of our engines.
 
-use ferrodnn_graph::error;
-use ferrodnn_ir::CompileOptions;
+use ferrodnn_graph::{ensure, error};
+use ferrodnn_ir::{CompileOptions, Variants};
 
 use crate::engine::Knobs;
 use crate::engine::options::WORKSPACE_LIMIT;
 use crate::{BuildOptions, Knob, KnobValue, Result};
 
-pub(super) const VARIANT: &str = "ferrodnn.variant";
+const VARIANT: &str = "ferrodnn.variant";
+const KERNEL_VARIANTS: &str = "ferrodnn.kernel_variants";
 pub(super) const WINOGRAD: &str = "ferrodnn.winograd";
 const TF32: &str = "ferrodnn.tf32";
 const UNORDERED_SUMS: &str = "ferrodnn.unordered_sums";
+
+/// Bounds the list that a few characters can ask for.
+const MOST_KERNELS: usize = 1 << 20;
 
 pub(super) fn all() -> Vec<Knob> {
     let knob = |name, default: i64, most: i64, description| Knob {
@@ -20,18 +24,53 @@ pub(super) fn all() -> Vec<Knob> {
     };
     vec![
         knob(WORKSPACE_LIMIT, i64::MAX, i64::MAX, "The most bytes of workspace"),
-        knob(VARIANT, 0, 255, "Which algorithm and tiles kernels take, from the one expected to be fastest"),
+        knob(VARIANT, 0, u8::MAX.into(), "Which algorithm and tiles kernels take, from the one expected to be fastest"),
         knob(WINOGRAD, 1, 1, "Whether convolutions may use Winograd's algorithm"),
         knob(TF32, 0, 1, "Whether products of floats may round their factors to TF32"),
         knob(UNORDERED_SUMS, 0, 1, "Whether sums may be added in an order that varies between runs"),
+        Knob::new(KERNEL_VARIANTS, "The variants of single kernels, as in 1:2,4:1, with kernels counted from 1", ""),
     ]
 }
 
 /// The settings that mean the same on another device or in another release, where variants are numbered otherwise.
 pub(crate) fn lasting(mut knobs: Knobs) -> Knobs {
     let known = all();
-    knobs.retain(|name, _| name != VARIANT && known.iter().any(|knob| knob.name == *name));
+    knobs.retain(|name, _| {
+        ![VARIANT, KERNEL_VARIANTS].contains(&&name[..]) && known.iter().any(|knob| knob.name == *name)
+    });
     knobs
+}
+
+/// The setting that gives kernels these variants.
+pub(crate) fn setting_for(variants: &Variants) -> Knobs {
+    let setting = match variants {
+        Variants::All(variant) => (VARIANT.into(), (*variant as i64).into()),
+        Variants::Each(variants) => {
+            let changed = (1..).zip(variants).filter(|(_, variant)| **variant != 0);
+            let entries: Vec<_> = changed.map(|(kernel, variant)| format!("{kernel}:{variant}")).collect();
+            (KERNEL_VARIANTS.into(), entries.join(",").into())
+        }
+    };
+    Knobs::from([setting])
+}
+
+/// A kernel that the plan lacks is no error: a workspace limit or other shapes may fuse the graph into fewer.
+fn parse_kernel_variants(list: &str) -> Result<Vec<usize>> {
+    let mut variants = Vec::new();
+    for entry in list.split(',') {
+        let parse = |(kernel, variant): (&str, &str)| {
+            let kernel = kernel.trim().parse().ok().filter(|kernel| (1..=MOST_KERNELS).contains(kernel))?;
+            Some((kernel, variant.trim().parse::<u8>().ok()?))
+        };
+        let (kernel, variant) = entry.split_once(':').and_then(parse).ok_or_else(|| {
+            let form = format!("a kernel from 1 to {MOST_KERNELS} and a variant from 0 to 255");
+            error!(Invalid, "knob {KERNEL_VARIANTS} lists KERNEL:VARIANT, with {form}, which \"{entry:.40}\" is not")
+        })?;
+        variants.resize(variants.len().max(kernel), None);
+        let earlier = variants[kernel - 1].replace(usize::from(variant));
+        ensure!(earlier.is_none(), "knob {KERNEL_VARIANTS} lists kernel {kernel} twice");
+    }
+    Ok(variants.into_iter().map(Option::unwrap_or_default).collect())
 }
 
 /// Checks the knobs, and puts them as devices take them.
@@ -44,9 +83,16 @@ pub(super) fn apply<'a>(options: &BuildOptions) -> Result<CompileOptions<'a>> {
             .check(value)?;
     }
     let number = |name| if let Some(&KnobValue::Int(number)) = options.knobs.get(name) { Some(number) } else { None };
+    let variants = match (number(VARIANT).unwrap_or(0), options.knobs.get(KERNEL_VARIANTS)) {
+        (variant, Some(KnobValue::Text(list))) if !list.is_empty() => {
+            ensure!(variant == 0, "set either {VARIANT} or {KERNEL_VARIANTS}, not both");
+            Variants::Each(parse_kernel_variants(list)?)
+        }
+        (variant, _) => Variants::All(variant as usize),
+    };
     Ok(CompileOptions {
         workspace_limit: options.workspace_limit(),
-        variants: ferrodnn_ir::Variants::All(number(VARIANT).unwrap_or(0) as usize),
+        variants,
         forbid_winograd: number(WINOGRAD) == Some(0),
         allow_tf32: number(TF32) == Some(1),
         allow_unordered_sums: number(UNORDERED_SUMS) == Some(1),

@@ -10,7 +10,7 @@ mod saved;
 use std::sync::Arc;
 
 use compiled::Compiled;
-pub(crate) use knobs::lasting;
+pub(crate) use knobs::{lasting, setting_for};
 use resizable::Resizable;
 use saved::Saved;
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ferrodnn_graph::ensure;
 
 use super::Compiled;
-use crate::engine::{Addresses, Knobs, Runner};
+use crate::engine::{Addresses, Alternatives, Runner};
 use crate::{BuildOptions, Handle, Kernel, Launch, Result, ShapeOverride, TensorId};
 
 /// Compiles the graph again for each new set of shapes, and keeps those that were used last.
@@ -86,7 +86,7 @@ impl Runner for Resizable {
         self.largest.in_place_pairs()
     }
 
-    fn alternatives(&self) -> Vec<Knobs> {
+    fn alternatives(&self) -> Alternatives {
         self.largest.alternatives()
     }
 }
