@@ -3,7 +3,7 @@ use ferrodnn_ir::{Opaque, Primitive};
 use super::{Op, Operation, SCHEMAS};
 use crate::format::{read_attributes, write_attributes};
 use crate::lower::Lowering;
-use crate::schema::{Json, Presence, Role, Storage, Value};
+use crate::schema::{Field, Json, OpSchema, Presence, Role, Storage, Value};
 use crate::shape::{Shapes, Strides};
 use crate::{Context, Graph, Result, Sampler, TensorId, ensure, limits};
 
@@ -72,33 +72,64 @@ impl Operation for CustomOp {
 }
 
 /// Operations of our own travel as custom operations, so that hipDNN's files and descriptors can hold them.
+///
+/// The ports share out the inputs and the outputs in the order of their declaration. Each takes one tensor, if any is
+/// left, unless the payload has a count under its name.
 impl CustomOp {
     pub(super) fn carrying(id: &str, op: &Op) -> Self {
-        let attributes = op
-            .schema()
-            .fields()
-            .zip(op.values())
-            .filter(|(field, value)| field.role == Role::Attribute && !value.is_empty());
-        let (fields, values): (Vec<_>, Vec<_>) = attributes.map(|(field, value)| (field, value.map(|_| 0))).unzip();
-        custom_op(id).inputs(op.inputs()).outputs(op.outputs()).data(write_attributes(fields, &values))
+        let (inputs, outputs) = (op.inputs(), op.outputs());
+        let (mut inputs_left, mut outputs_left) = (inputs.len(), outputs.len());
+        let entry = |(field, value): (&Field, Value)| {
+            let left = match field.role {
+                Role::Input => &mut inputs_left,
+                Role::Output => &mut outputs_left,
+                Role::Attribute => return if value.is_empty() { Value::Absent } else { value.map(|_| 0) },
+            };
+            let is_implied = value.len() == (*left).min(1);
+            *left -= value.len();
+            if is_implied { Value::Absent } else { Value::Int(value.len() as i64) }
+        };
+        let values: Vec<_> = op.schema().fields().zip(op.values()).map(entry).collect();
+        custom_op(id).inputs(inputs).outputs(outputs).data(write_attributes(&payload_fields(op.schema()), &values))
     }
 
     /// The operation that this one carries, if the id is that of one of ours.
     pub(super) fn carried(&self) -> Option<Result<Op>> {
         let schema =
             SCHEMAS.iter().find(|schema| matches!(schema.storage, Storage::Custom(id) if id == self.custom_op_id))?;
-        let unwrap = || {
-            let (mut inputs, mut outputs) = (self.inputs.iter(), self.outputs.iter());
-            let attributes = read_attributes(schema.fields(), &String::from_utf8_lossy(&self.data)).at(|| "data")?;
-            let values = schema.fields().zip(attributes).map(|(field, attribute)| match field.role {
-                Role::Input => inputs.next().map_or(Value::Absent, |&id| Value::Tensor(id)),
-                Role::Output => outputs.next().map_or(Value::Absent, |&id| Value::Tensor(id)),
-                Role::Attribute => attribute.map(|_| TensorId::NEW),
-            });
-            let op = schema.build(values.collect())?;
-            ensure!(inputs.chain(outputs).next().is_none(), "it has too many tensors");
-            Ok(op)
-        };
-        Some(unwrap().at(|| &self.custom_op_id))
+        Some(self.unwrapped(schema).at(|| &self.custom_op_id))
     }
+
+    fn unwrapped(&self, schema: &OpSchema) -> Result<Op> {
+        let (mut inputs, mut outputs) = (&self.inputs[..], &self.outputs[..]);
+        let text = String::from_utf8_lossy(&self.data);
+        let entries = read_attributes(payload_fields(schema).iter(), &text).at(|| "data")?;
+        let values = schema.fields().zip(entries).map(|(field, entry)| match field.role {
+            Role::Input => take_port(field, &entry, &mut inputs),
+            Role::Output => take_port(field, &entry, &mut outputs),
+            Role::Attribute => Ok(entry.map(|_| TensorId::NEW)),
+        });
+        let op = schema.build(values.collect::<Result<_>>()?)?;
+        ensure!(inputs.is_empty() && outputs.is_empty(), "it has too many tensors");
+        Ok(op)
+    }
+}
+
+/// The attributes as they are, and a count in the place of each port.
+fn payload_fields(schema: &OpSchema) -> Vec<Field> {
+    let count = |port: &Field| Field::new::<Option<i64>>(Role::Attribute, port.name, "");
+    schema.fields().map(|field| if field.role == Role::Attribute { *field } else { count(field) }).collect()
+}
+
+fn take_port(port: &Field, count: &Value<i64>, rest: &mut &[TensorId]) -> Result<Value> {
+    let most = if port.kind.is_list() { rest.len() } else { rest.len().min(1) } as i64;
+    let count = if let Value::Int(count) = *count { count } else { most.min(1) };
+    ensure!((0..=most).contains(&count), "data gives {} {count} tensors, but it can take 0 to {most}", port.name);
+    let taken;
+    (taken, *rest) = rest.split_at(count as usize);
+    Ok(match taken {
+        [] => Value::Absent,
+        _ if port.kind.is_list() => Value::Tensors(taken.to_vec()),
+        [tensor, ..] => Value::Tensor(*tensor),
+    })
 }

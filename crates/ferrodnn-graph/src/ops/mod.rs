@@ -14,17 +14,21 @@ use crate::widening::Promotion;
 use crate::{Domain, Graph, Result, Sampler, TensorId};
 
 macro_rules! operations {
-    ($($module:ident::$name:ident,)*) => {
+    ($($(#[$only:meta])? $module:ident::$name:ident,)*) => {
         $(
+            $(#[$only])?
             mod $module;
+            $(#[$only])?
             pub use self::$module::*;
 
+            $(#[$only])?
             impl From<$name> for Op {
                 fn from(op: $name) -> Self {
                     Self::$name(op.into())
                 }
             }
 
+            $(#[$only])?
             impl TryFrom<Op> for $name {
                 type Error = Op;
 
@@ -38,38 +42,38 @@ macro_rules! operations {
         #[derive(Clone, Debug, PartialEq)]
         #[non_exhaustive]
         pub enum Op {
-            $(#[doc = concat!("See [`", stringify!($name), "`].")] $name(Box<$name>),)*
+            $($(#[$only])? #[doc = concat!("See [`", stringify!($name), "`].")] $name(Box<$name>),)*
         }
 
         /// The schema of every operation.
         #[doc(hidden)]
-        pub static SCHEMAS: &[&OpSchema] = &[$(&$module::SCHEMA),*];
+        pub static SCHEMAS: &[&OpSchema] = &[$($(#[$only])? &$module::SCHEMA),*];
 
         impl Op {
             /// What is declared about it.
             #[doc(hidden)]
             pub fn schema(&self) -> &'static OpSchema {
-                match self { $(Self::$name(_) => &$module::SCHEMA,)* }
+                match self { $($(#[$only])? Self::$name(_) => &$module::SCHEMA,)* }
             }
 
             /// The content of each of the schema's fields.
             #[doc(hidden)]
             pub fn values(&self) -> Vec<Value> {
-                match self { $(Self::$name(op) => op.values(),)* }
+                match self { $($(#[$only])? Self::$name(op) => op.values(),)* }
             }
 
             /// The same kind of operation with other content.
             #[doc(hidden)]
             pub fn with_values(&self, values: Vec<Value>) -> Self {
-                match self { $(Self::$name(_) => $name::from_values(&mut values.into_iter()).into(),)* }
+                match self { $($(#[$only])? Self::$name(_) => $name::from_values(&mut values.into_iter()).into(),)* }
             }
 
             pub(crate) fn operation(&self) -> &dyn Operation {
-                match self { $(Self::$name(op) => &**op,)* }
+                match self { $($(#[$only])? Self::$name(op) => &**op,)* }
             }
 
             pub(crate) fn operation_mut(&mut self) -> &mut dyn Operation {
-                match self { $(Self::$name(op) => &mut **op,)* }
+                match self { $($(#[$only])? Self::$name(op) => &mut **op,)* }
             }
         }
     };
@@ -101,6 +105,8 @@ operations! {
     custom_op::CustomOp,
     view::View,
     cast::Cast,
+    #[cfg(test)]
+    many_ports::ManyPorts,
 }
 
 /// The meaning of an operation, which its file gives beside the declaration.

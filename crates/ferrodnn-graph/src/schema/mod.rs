@@ -83,7 +83,8 @@ pub(crate) fn require<'a, T>(fields: impl IntoIterator<Item = &'a Field>, values
 pub enum Storage {
     /// As one of hipDNN's operations.
     Table(Table),
-    /// As the custom operation with this id, whose payload is a JSON object of the attributes.
+    /// As the custom operation with this id, whose payload is a JSON object of the attributes, and of the number of
+    /// tensors at each port where their order does not imply it.
     Custom(&'static str),
 }
 

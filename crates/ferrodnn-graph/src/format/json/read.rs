@@ -32,7 +32,7 @@ pub fn read(text: &str) -> Result<Stored> {
 }
 
 /// The fields of a text that is one object. No version guards it, so a key that a later release added is an error.
-pub fn read_attributes(fields: impl Iterator<Item = &'static Field> + Clone, text: &str) -> Result<Values> {
+pub fn read_attributes<'a>(fields: impl Iterator<Item = &'a Field> + Clone, text: &str) -> Result<Values> {
     let object = Json::parse(text)?.object()?;
     check_keys(&[&object], fields.clone(), &[])?;
     if let Some(key) = object.keys().find(|&key| fields.clone().all(|field| field.key() != key)) {
@@ -101,7 +101,7 @@ fn read_node(object: &Object) -> Result<StoredNode> {
 }
 
 /// Unknown keys are ignored, as in hipDNN, unless that would drop a tensor or hide a slip of the pen.
-fn check_keys(objects: &[&Object], fields: impl IntoIterator<Item = &'static Field>, others: &[&str]) -> Result<()> {
+fn check_keys<'a>(objects: &[&Object], fields: impl IntoIterator<Item = &'a Field>, others: &[&str]) -> Result<()> {
     let spellings = |field: &Field| [field.key()].into_iter().chain(field.old_key.map(Cow::from));
     let known: Vec<_> = fields.into_iter().flat_map(spellings).chain(others.iter().map(|&key| key.into())).collect();
     for key in objects.iter().flat_map(|object| object.keys()).filter(|key| known.iter().all(|known| known != key)) {
