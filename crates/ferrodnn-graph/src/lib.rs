@@ -7,6 +7,7 @@
 pub mod schema;
 
 pub mod abi;
+mod choices;
 pub mod descriptor;
 mod error;
 mod format;
@@ -24,6 +25,8 @@ mod tensor;
 mod validate;
 mod widening;
 
+#[doc(hidden)]
+pub use choices::Choices;
 pub use error::{Context, Error, ErrorKind, Result};
 pub use ferrodnn_ir::{DataType, Scalar};
 pub use format::{Container, SavedPlan, flat};

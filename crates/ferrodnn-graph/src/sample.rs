@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use fastrand::Rng;
 
+use crate::choices::{Choices, Chooser};
 use crate::schema::{OpSchema, Role};
 use crate::{DataType, Graph, Op, Scalar, Tensor, TensorId, ValidGraph, strides};
 
@@ -64,7 +65,7 @@ impl ValidGraph {
 /// An operation's `sample` adds one node. It applies the node to the [`subject`](Self::subject), which chains it to
 /// the one before, unless a rounding error in its input could change its result by much.
 pub struct Sampler {
-    rng: Rng,
+    chooser: Chooser,
     pub(crate) graph: Graph,
     latest: Option<TensorId>,
     channels_last: bool,
@@ -76,37 +77,52 @@ impl Sampler {
 
     /// A graph of these operations, each of which reads the result of the one before where it can.
     pub fn chain<'a>(seed: u64, operations: impl IntoIterator<Item = &'a OpSchema>) -> Graph {
+        Self::replay(seed, operations, &[]).0
+    }
+
+    /// The chain for which these choices are made before any random ones, and all the choices that it took.
+    pub fn replay<'a>(
+        seed: u64,
+        operations: impl IntoIterator<Item = &'a OpSchema>,
+        choices: &[Vec<u32>],
+    ) -> (Graph, Choices) {
         use DataType::{BFloat16, Double, Float, Half};
-        let mut rng = Rng::with_seed(seed);
-        let mut graph = Graph::new([Float, Float, Float, Half, BFloat16, BFloat16, Double][rng.usize(..7)]);
-        if rng.bool() {
+        let mut chooser = Chooser::new(seed, choices);
+        let mut graph = Graph::new([Float, Float, Float, Half, BFloat16, BFloat16, Double][chooser.below(7)]);
+        if chooser.flip(false) {
             graph.intermediate_data_type = graph.io_data_type;
         }
-        let mut sampler = Self { channels_last: rng.bool(), rng, graph, latest: None };
-        operations.into_iter().for_each(|schema| (schema.sample)(&mut sampler));
+        let mut sampler = Self { channels_last: chooser.flip(false), chooser, graph, latest: None };
+        for schema in operations {
+            sampler.chooser.next_list();
+            if sampler.chooser.keeps() {
+                (schema.sample)(&mut sampler);
+            }
+        }
+        sampler.chooser.next_list();
         let ports = |role| sampler.graph.nodes.iter().flat_map(|node| node.op.tensors(role)).collect::<Vec<_>>();
         let (results, read) = (ports(Role::Output), HashSet::<_>::from_iter(ports(Role::Input)));
         for result in results {
             sampler.graph[result].is_virtual = read.contains(&result) && sampler.chance(0.75);
         }
-        sampler.graph
+        (sampler.graph, sampler.chooser.made)
     }
 
     pub(crate) fn chance(&mut self, probability: f64) -> bool {
-        self.rng.f64() < probability
+        self.chooser.chance(probability)
     }
 
     pub(crate) fn between(&mut self, range: RangeInclusive<i64>) -> i64 {
-        self.rng.i64(range)
+        self.chooser.between(range)
     }
 
     pub(crate) fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
-        choices[self.rng.usize(..choices.len())].clone()
+        choices[self.chooser.below(choices.len())].clone()
     }
 
     /// Something, half of the time.
     pub(crate) fn maybe<T>(&mut self, draw: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        self.rng.bool().then(|| draw(self))
+        self.chooser.flip(false).then(|| draw(self))
     }
 
     pub(crate) fn divisor_of(&mut self, number: i64) -> i64 {
@@ -115,13 +131,13 @@ impl Sampler {
 
     pub(crate) fn permutation(&mut self, length: usize) -> Vec<usize> {
         let mut order = strides::packed(length);
-        self.rng.shuffle(&mut order);
+        self.chooser.shuffle(&mut order);
         order
     }
 
     /// A size that is small, or on either side of a multiple of the vector widths.
     pub(crate) fn size(&mut self) -> i64 {
-        if self.rng.bool() {
+        if self.chooser.flip(true) {
             self.between(1..=7)
         } else {
             self.pick(&[8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 64, 67, 130])
@@ -139,7 +155,7 @@ impl Sampler {
 
     /// A new input with a rank in range, and its dims.
     pub(crate) fn fresh_subject(&mut self, ranks: RangeInclusive<usize>) -> (TensorId, Vec<i64>) {
-        let rank = self.rng.usize(ranks);
+        let rank = ranks.start() + self.chooser.below(ranks.end() - ranks.start() + 1);
         let (mut dims, mut room) = (vec![1; rank], Self::ELEMENTS);
         for axis in self.permutation(rank) {
             let most = if axis == 0 && rank > 2 { 3 } else { room };

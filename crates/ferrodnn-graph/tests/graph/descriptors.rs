@@ -7,10 +7,16 @@ include!("../common/descriptors.rs");
 
 #[test]
 fn every_field_of_every_operation_survives() {
-    // Some finalize rules want fields that only make sense together, which the filled nodes lack.
-    let packable = crate::graphs(15).filter(|graph| graph.validate().is_ok() || pack(&InMemory, graph).is_ok());
-    let count = packable.inspect(|graph| check_round_trip(&InMemory, graph)).count();
-    assert!(count > 17 * ferrodnn_graph::ops::SCHEMAS.len(), "only {count} graphs were packed");
+    let count = Cell::new(0);
+    crate::check_graphs(15, |graph| {
+        // Some finalize rules want fields that only make sense together, which the filled nodes lack.
+        if graph.validate().is_ok() || pack(&InMemory, graph).is_ok() {
+            check_round_trip(&InMemory, graph);
+            count.set(count.get() + 1);
+        }
+    });
+    let least = (crate::seeds(15).count() + 2) * ferrodnn_graph::ops::SCHEMAS.len();
+    assert!(count.get() > least, "only {} graphs were packed", count.get());
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn assert_survives(graph: &Graph) {
 
 #[test]
 fn every_field_of_every_operation_survives() {
-    crate::graphs(25).for_each(|graph| assert_survives(&graph));
+    crate::check_graphs(25, assert_survives);
 }
 
 #[test]

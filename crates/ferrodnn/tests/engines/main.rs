@@ -20,4 +20,6 @@ mod memory;
 mod random;
 mod resizing;
 mod samples;
+#[path = "../../../ferrodnn-graph/tests/common/shrink.rs"]
+mod shrink;
 mod types;

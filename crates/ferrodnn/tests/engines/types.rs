@@ -146,7 +146,8 @@ fn a_cast_truncates_floats_and_wraps_integers() {
     expect(&graph, &[(x, &floats)], &[(y, &floats.map(|x| (x as i32).into()))], 0.0);
 
     let integers = [4_000_000_000, -129, 300, i64::MIN + 5, -1];
-    let narrowings: [(_, fn(i64) -> i64); 3] =
+    type Wrap = fn(i64) -> i64;
+    let narrowings: [(_, Wrap); 3] =
         [(Int32, |x| (x as i32).into()), (Int8, |x| (x as i8).into()), (Uint8, |x| (x as u8).into())];
     for (narrow, wrap) in narrowings {
         let mut graph = Graph::new(Int64);
