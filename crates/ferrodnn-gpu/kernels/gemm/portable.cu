@@ -10,12 +10,17 @@ enum GemmAxis { BATCH, ROW, COLUMN, K };
 enum Tensor { A, B, OUTPUT };
 using Job = Conditional<ROUTED, RoutedJob<Params>, Conditional<SEGMENTED, SegmentedJob<Params>, DenseJob>>;
 
-// With two ACCUMULATORS, each warp's columns are half from `p.b` and half from `p.b_twin`, which is laid out alike.
+// A warp's columns come in equal shares from `p.b`, `p.b_second` and `p.b_third`, which differ only in where they start.
 constexpr int OWN_COLUMNS = WARP_COLUMNS / ACCUMULATORS;
+static_assert(ACCUMULATORS == 1 + HAS(b_second) + HAS(b_third));
 
-template <int TENSOR, class P, class V> DEVICE const auto& base_of(const P& p, const V& view, int line) {
-  if constexpr (TENSOR == B && ACCUMULATORS > 1) return line % WARP_COLUMNS < OWN_COLUMNS ? view.base : p.b_twin.base;
-  return view.base;
+// The tensor that a line of an operand's tile comes from.
+template <int TENSOR, class P, class V> DEVICE const V& view_of(const P& p, const V& view, int line) {
+  if constexpr (TENSOR == B && HAS(b_third)) {
+    if (line % WARP_COLUMNS >= 2 * OWN_COLUMNS) return p.b_third;
+  }
+  if constexpr (TENSOR == B && HAS(b_second)) return line % WARP_COLUMNS < OWN_COLUMNS ? view : p.b_second;
+  return view;
 }
 
 // Coordinates in one of the three tensors.
@@ -103,7 +108,7 @@ template <int TENSOR, class V, class Prologue, int LINES, int RUN, bool ACROSS> 
       Index shown = line(i) < LINES ? number(line(i)) : -1;
       real_lines |= u32(shown >= 0) << i;
       places[i] = start.template moved<TENSOR == A ? ROW : COLUMN>(p, greater<Index>(shown, 0));
-      positions[i] = view.offset + places[i].distance(view);
+      positions[i] = view_of<TENSOR>(p, view, line(i)).offset + places[i].distance(view);
     }
   }
 
@@ -116,7 +121,7 @@ template <int TENSOR, class V, class Prologue, int LINES, int RUN, bool ACROSS> 
     UNROLL for (int i = 0; i < COUNT; i++) {
       runs[i] = {};
       if (!(wanted >> i & 1 && places[i].is_inside(p, step))) continue;
-      if constexpr (IS_STORED) runs[i] = load<RUN>(base_of<TENSOR>(p, view, line(i)), positions[i] + distance);
+      if constexpr (IS_STORED) runs[i] = load<RUN>(view_of<TENSOR>(p, view, line(i)).base, positions[i] + distance);
       else runs[i] = Prologue::fetch(p, (places[i] + step).at);
     }
   }

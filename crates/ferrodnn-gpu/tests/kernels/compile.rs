@@ -48,6 +48,11 @@ fn every_family_compiles_for_sm_75_sm_80_and_sm_90a() {
     let mut all: Vec<_> = each(Target::H100, 2).chain(each(A100, 1)).chain(each(T4, 1)).collect();
     all.extend(opted_in(cases::matmul, A100, Plan::rounds_to_tf32));
     all.extend(opted_in(cases::attention, Target::H100, Plan::has_unordered_sums));
+    for target in [Target::H100, A100] {
+        let plans =
+            (0..6).map(|seed| Plan::new(&cases::siblings(seed).program, target, Preferences::default()).unwrap());
+        plans.for_each(|plan| all.extend(plan.sources().map(|source| (source.clone(), target))));
+    }
     if let Err(missing @ Error::NoCompiler(_)) = all[0].0.compile(&all[0].1) {
         return crate::skip(&missing);
     }

@@ -99,6 +99,7 @@ random_tests! {
     random_graphs: cases::graph,
     random_loops: cases::loops,
     random_matmuls: cases::matmul,
+    random_siblings: cases::siblings,
     random_quantized_matmuls: cases::quantized_matmul,
     random_experts: cases::experts,
     random_convolutions: cases::convolution,

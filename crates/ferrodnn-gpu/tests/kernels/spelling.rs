@@ -41,7 +41,7 @@ fn misspelt(source: &Source, name: &str, by_host: bool) -> Source {
 
 #[test]
 fn a_name_that_is_misspelt_on_either_side_does_not_compile() {
-    let sources: Vec<_> = compile::sources(Target::H100, 40).into_values().flatten().collect();
+    let sources: Vec<_> = compile::sources(Target::H100, usize::MAX).into_values().flatten().collect();
     let asked_for = |(_, text): &(&str, &'static str)| text.split("HAS(").skip(1).map(|rest| rest.split(')').next());
     let templates = TEMPLATES.iter().filter(|(path, _)| !path.starts_with("base/"));
     let optional: BTreeSet<_> = templates.flat_map(asked_for).flatten().collect();

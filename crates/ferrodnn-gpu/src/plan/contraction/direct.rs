@@ -16,7 +16,7 @@ pub(super) fn plan_matmul(planner: &mut Planner, matmul: &Gemm) {
     }
     let operands = [&matmul.a, &matmul.b[0]].map(Operand::stored);
     let gemm = PortableGemm::new(operands, matmul_index_map(&matmul.a.dims, &matmul.epilogue.dims), &matmul.epilogue);
-    PortableGemm { twin: matmul.b.get(1).cloned(), ..gemm }.plan(planner);
+    PortableGemm { more_b: &matmul.b[1..], ..gemm }.plan(planner);
 }
 
 pub(super) fn plan_convolution(planner: &mut Planner, convolution: &ConvProblem) {

@@ -5,13 +5,18 @@ mod quantized;
 mod reshape;
 mod routed;
 
-use ferrodnn_ir::{Contraction, Form, Op, View};
+use ferrodnn_ir::{Contraction, Form, Op, OperandPair, View};
 
 use super::gemm::convolution::ConvProblem;
 use super::gemm::matmul::Gemm;
 use super::planner::Planner;
 use super::{depthwise, hopper};
 
+/// The pairs whose sums a tile holds side by side.
+const MOST_PAIRS: usize = 3;
+
+/// Several pairs share their left operand, and their right ones differ only in where they start.
+///
 /// Block scales stay out of epilogues, whose axes are cut and joined freely. So do floats wider than the sums, for
 /// which a tile leaves no registers.
 pub(super) fn accepts(planner: &Planner, contraction: &Contraction) -> bool {
@@ -19,10 +24,13 @@ pub(super) fn accepts(planner: &Planner, contraction: &Contraction) -> bool {
     let is_matmul = contraction.form == Form::Matmul;
     let operands_suit = match &contraction.pairs[..] {
         [pair] => !has_prologue || (is_matmul && quantized::accepts(pair)),
-        [first, second] if is_matmul && !has_prologue && first.a == second.a => {
-            let [first, second] = [first, second].map(|pair| &pair.b.view);
-            let is_aligned = |view: &View| planner.buffers.starts_aligned(view, 128);
-            View { buffer: first.buffer, ..second.clone() } == *first && is_aligned(first) && is_aligned(second)
+        pairs @ [first, others @ ..] if is_matmul && !has_prologue && pairs.len() <= MOST_PAIRS => {
+            let is_like_first = |OperandPair { a, b }: &OperandPair| {
+                let View { buffer, offset, .. } = first.b.view;
+                *a == first.a && View { buffer, offset, ..b.view.clone() } == first.b.view
+            };
+            others.iter().all(is_like_first)
+                && pairs.iter().all(|pair| planner.buffers.starts_aligned(&pair.b.view, 128))
         }
         _ => false,
     };
@@ -55,5 +63,32 @@ fn plan_convolution(planner: &mut Planner, convolution: &ConvProblem) {
         reshape::plan_folded(planner, convolution, channels);
     } else {
         direct::plan_convolution(planner, convolution);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ferrodnn_ir::{DataType, Operand, Precision, Program};
+
+    use super::*;
+    use crate::body::Elementwise;
+    use crate::{Preferences, Target};
+
+    #[test]
+    fn up_to_three_right_operands_may_start_anywhere_if_they_are_laid_out_alike() {
+        let mut program = Program::default();
+        let [a, b, wide] = [64, 64, 256].map(|n| program.input("", DataType::Half, &[64, n], &[n, 1]));
+        let c = program.output("", DataType::Half, &[64, 64], &[64, 1]);
+        let planner = Planner::new(&program, Target::H100, Preferences::default());
+        let accepts = |pairs: &[[&View; 2]]| {
+            let Elementwise { dims, body } = Elementwise::storing(&vec![c.clone(); pairs.len()], Precision::Single);
+            let pairs = pairs.iter().map(|[a, b]| OperandPair { a: Operand::stored(a), b: Operand::stored(b) });
+            accepts(&planner, &Contraction { form: Form::Matmul, pairs: pairs.collect(), dims, epilogue: body })
+        };
+        let parts = [0, 64, 131, 192].map(|start| wide.sliced(1, start, 64, 1));
+        let pairs = parts.each_ref().map(|part| [&a, part]);
+        assert_eq!([2, 3, 4].map(|count| accepts(&pairs[..count])), [true, true, false]);
+        assert!(accepts(&[[&a, &a], [&a, &b]]));
+        assert!(!accepts(&[[&a, &b], pairs[0]]) && !accepts(&[[&a, &b], [&b, &b]]));
     }
 }

@@ -32,7 +32,7 @@ pub(super) fn plan_routed(planner: &mut Planner, contraction: &Contraction, rout
     index_map.push(GemmAxis::K, a.view.dims[1], [Some((1, 1)), Some((1, 1)), None]);
     PortableGemm {
         operands: [a.clone(), b.clone()],
-        twin: None,
+        more_b: &[],
         index_map,
         epilogue: &epilogue,
         jobs: Jobs::Routed { segments },
@@ -55,7 +55,7 @@ pub(super) fn plan_segmented(planner: &mut Planner, contraction: &Contraction, s
     index_map.push(GemmAxis::K, a.view.dims[0], [Some((0, 1)), Some((0, 1)), None]);
     PortableGemm {
         operands: [a.clone(), b.clone()],
-        twin: None,
+        more_b: &[],
         index_map,
         epilogue: &epilogue,
         jobs: Jobs::Segmented,

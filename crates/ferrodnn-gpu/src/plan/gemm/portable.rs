@@ -12,6 +12,8 @@ use crate::target::{ACCESS_BYTES, WARP};
 /// The rows and columns of a block's tile, and of each warp's.
 const TILES: [[usize; 4]; 6] =
     [[128, 128, 64, 32], [128, 64, 32, 32], [64, 64, 32, 32], [128, 16, 32, 16], [32, 32, 16, 16], [16, 64, 16, 16]];
+/// The same for three accumulators, each of which takes 16 columns of a warp.
+const TRIPLE_TILES: [[usize; 4]; 2] = [[64, 96, 32, 48], [32, 96, 16, 48]];
 /// The steps that a split must keep, to be worth its partial sums.
 const LEAST_STEPS: usize = 8;
 /// The warps that fill a multiprocessor, unless their loads or sums take many registers.
@@ -44,8 +46,8 @@ pub(in crate::plan) enum Jobs {
 
 pub(in crate::plan) struct PortableGemm<'a> {
     pub operands: [Operand; 2],
-    /// A second right operand, laid out like the first.
-    pub twin: Option<View>,
+    /// Up to two more right operands, laid out like the first from their own offsets on.
+    pub more_b: &'a [View],
     pub index_map: IndexMap,
     pub epilogue: &'a Elementwise,
     pub jobs: Jobs,
@@ -81,7 +83,7 @@ impl<'a> PortableGemm<'a> {
     pub fn new(operands: [Operand; 2], index_map: IndexMap, epilogue: &'a Elementwise) -> Self {
         let mut kernel = KernelBuilder::new("gemm/portable");
         define_routing(&mut kernel, None);
-        Self { operands, twin: None, index_map, epilogue, jobs: Jobs::Dense, kernel }
+        Self { operands, more_b: &[], index_map, epilogue, jobs: Jobs::Dense, kernel }
     }
 
     pub fn plan(self, planner: &mut Planner) {
@@ -115,7 +117,7 @@ impl<'a> PortableGemm<'a> {
         self.index_map
             .define(&mut kernel, [&self.operands[A].view.dims, &self.operands[B].view.dims, &splits.map.dims]);
         let staged = StagedEpilogue::new(tiling.warp_columns / self.accumulators(), self.accumulators());
-        kernel.optional("b_twin", self.twin.as_ref());
+        kernel.optional("b_second", self.more_b.first()).optional("b_third", self.more_b.get(1));
         staged.define(planner, &mut kernel, &splits.map, lines);
         for (name, (operand, reading)) in ["A", "B"].into_iter().zip(self.operands.iter().zip(readings)) {
             define_operand(planner, &mut kernel, name, operand, reading);
@@ -160,7 +162,8 @@ impl<'a> PortableGemm<'a> {
             let run = match &operand.prologue {
                 Some(body) => Vectorized::new(body, axis, length, &planner.buffers).vector,
                 None => longest_run(ACCESS_BYTES / layout.data_type.bytes(1).max(2), |run| {
-                    length.is_multiple_of(run) && planner.buffers.is_aligned(layout, axis, run)
+                    let mut views = [layout].into_iter().chain(self.more_b.iter().filter(|_| tensor == B));
+                    length.is_multiple_of(run) && views.all(|view| planner.buffers.is_aligned(view, axis, run))
                 }),
             };
             Some(Reading { axis, run, across: gemm_axis != GemmAxis::K })
@@ -179,7 +182,7 @@ impl<'a> PortableGemm<'a> {
     }
 
     fn accumulators(&self) -> usize {
-        1 + usize::from(self.twin.is_some())
+        1 + self.more_b.len()
     }
 
     fn column_tiles(&self, tiling: PortableTiling) -> usize {
@@ -192,8 +195,9 @@ impl<'a> PortableGemm<'a> {
 
     fn candidates(&self, planner: &Planner, element: DataType) -> Vec<PortableTiling> {
         // The largest tile pays only on the tensor cores.
-        let tiles = TILES.into_iter().skip(usize::from(element.bits() > 16));
-        let tiles = tiles.filter(|[.., warp_columns]| *warp_columns >= 16 * self.accumulators());
+        let tiles =
+            if self.accumulators() == 3 { &TRIPLE_TILES[..] } else { &TILES[usize::from(element.bits() > 16)..] };
+        let tiles = tiles.iter().copied().filter(|[.., warp_columns]| *warp_columns >= 16 * self.accumulators());
         let tilings = tiles.map(|[rows, columns, warp_rows, warp_columns]| {
             let is_small = rows + columns <= 80 && element.bits() == 16;
             let k = if is_small { 128 } else { 64 } / element.bytes(1);

@@ -2,7 +2,10 @@
 
 use ferrodnn_graph::Domain;
 use ferrodnn_ir::DataType::{Float, Fp4E2M1, Fp8E4M3, Fp8E5M2, Fp8E8M0, Int4, Int8};
-use ferrodnn_ir::{Convolution, Direction, Form, Routing, Slide, Space, View, dense_strides, packed_strides};
+use ferrodnn_ir::{
+    Binary, Body, Contraction, Convolution, Direction, Form, Op, Operand, OperandPair, Precision, Primitive, Routing,
+    Slide, Space, Store, View, dense_strides, packed_strides,
+};
 
 use super::{Case, Draw};
 
@@ -55,6 +58,53 @@ pub fn matmul(seed: u64) -> Case {
         push_epilogue(&mut draw);
     }
     draw.finish(format!("{batch:?} of {m}x{k}x{n}"))
+}
+
+/// Two or three GEMMs of one left operand in one contraction. The right ones are tensors of their own or slices of each
+/// head of one weight, and the results are stored side by side, apart, or combined.
+pub fn siblings(seed: u64) -> Case {
+    let mut draw = Draw::new(seed);
+    let (count, heads) = (draw.pick(&[2, 3]), draw.pick(&[1, 1, 3]));
+    let (m, n) = (draw.pick(&[1, 24, 100, 136]), draw.pick(&[7, 16, 20, 32, 64, 136]));
+    let k = if m * n < 1000 { draw.pick(&[40, 1024]) } else { draw.pick(&[33, 64, 200]) };
+    let (dims, are_slices) = ([heads, m, n], draw.chance(0.6));
+    let a = draw.matrix(&[1], m, k).broadcast(&[heads, m, k]);
+    let b: Vec<_> = if are_slices {
+        // A gap leaves only some of the slices aligned.
+        let (step, inner) = (n + draw.pick(&[0, 0, 1, 4]), draw.pick(&[0, 2]));
+        let weight = draw.input(&[k, heads, count * n + 8], inner).permuted(&[1, 0, 2]);
+        (0..count).map(|number| weight.sliced(2, number * step, n, 1)).collect()
+    } else {
+        let first = draw.matrix(&[heads], k, n);
+        (0..count)
+            .map(|_| draw.filled(first.data_type, &first.dims, &first.strides, Domain::Between(-1.0, 1.0)))
+            .collect()
+    };
+
+    let mut epilogue = Body::default();
+    let precision = Precision::holding(draw.data_type);
+    let sums: Vec<_> = (0..count).map(|number| epilogue.push(Op::Accumulator(precision.into(), number))).collect();
+    let results: Vec<_> = match draw.rng.usize(..3) {
+        0 => {
+            let whole = draw.output("the result", &[m, heads, count * n], 2).permuted(&[1, 0, 2]);
+            (0..count).map(|number| (whole.sliced(2, number * n, n, 1), sums[number])).collect()
+        }
+        1 => {
+            let inner = [2, draw.pick(&[2, 2, 1]), 2];
+            (0..count).map(|number| (draw.output("a result", &dims, inner[number]), sums[number])).collect()
+        }
+        _ => {
+            let difference = sums.into_iter().reduce(|x, y| epilogue.push(Op::Binary(Binary::Sub, y, x))).unwrap();
+            vec![(draw.output("the result", &dims, 2), difference)]
+        }
+    };
+    let store = |(view, value): (View, _)| Store { view: view.broadcast(&dims), value, across_rows: false };
+    epilogue.stores = results.into_iter().map(store).collect();
+
+    let pair = |b: &View| OperandPair { a: Operand::stored(&a), b: Operand::stored(&b.broadcast(&b.dims)) };
+    let (pairs, stores) = (b.iter().map(pair).collect(), epilogue.stores.len());
+    draw.program.push(Primitive::Contraction(Contraction { form: Form::Matmul, pairs, dims: dims.to_vec(), epilogue }));
+    draw.finish(format!("{count} of {heads}x{m}x{k}x{n} with {stores} stores, slices: {are_slices}"))
 }
 
 /// Operands of 8 bits or fewer, with or without block scales.

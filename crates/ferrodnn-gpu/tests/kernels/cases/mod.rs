@@ -6,7 +6,7 @@ mod contractions;
 use std::collections::HashMap;
 
 pub use attention::attention;
-pub use contractions::{convolution, experts, matmul, quantized_matmul};
+pub use contractions::{convolution, experts, matmul, quantized_matmul, siblings};
 use fastrand::Rng;
 use ferrodnn_graph::{Domain, NoCustomOps, Sampler, ops::SCHEMAS};
 use ferrodnn_ir::DataType::{BFloat16, Double, Float, Half};
@@ -14,7 +14,8 @@ use ferrodnn_ir::{DataType, Program, Reduction, Space, View, dense_strides};
 
 use crate::check::tolerance;
 
-pub const FAMILIES: [fn(u64) -> Case; 7] = [graph, loops, matmul, quantized_matmul, experts, convolution, attention];
+pub const FAMILIES: [fn(u64) -> Case; 8] =
+    [graph, loops, matmul, quantized_matmul, experts, convolution, attention, siblings];
 
 pub struct Case {
     pub name: String,
