@@ -26,6 +26,11 @@ template <bool CONDITION, class Then, class Else> using Conditional = typename C
 template <class A, class B> constexpr bool SAME = false;
 template <class A> constexpr bool SAME<A, A> = true;
 
+// The host declares every optional field of Params, as Absent if a launch does without it. So a name that the two sides
+// spell differently is an error, which asking whether the member exists would hide.
+struct Absent {};
+#define HAS(field) (!SAME<decltype(Params::field), const Absent>)
+
 template <auto VALUE> constexpr auto CONSTANT = VALUE;
 
 // Calls `action.operator()<NUMBER>()` for each number from FIRST up to END.
@@ -60,11 +65,11 @@ struct Divisor {
   DEVICE int divide(int number) const { return (__umulhi(number, multiplier) + u32(number)) >> shift; }
   DEVICE i64 divide(i64 number) const { return number >> 31 == 0 ? divide(int(number)) : number / value; }
 
-  // Removes the lowest digit, in this base, from a number that is not negative.
-  template <class T> DEVICE T take_digit(T& number) const {
-    T rest = divide(number), digit = number - rest * T(value);
+  // Gives the remainder of a number that is not negative, and leaves the quotient in its place.
+  template <class T> DEVICE T take_remainder(T& number) const {
+    T rest = divide(number), remainder = number - rest * T(value);
     number = rest;
-    return digit;
+    return remainder;
   }
 };
 

@@ -1,20 +1,21 @@
 //! Seeded programs, with sizes on both sides of the kernels' tiles.
 
 mod attention;
-mod products;
+mod contractions;
 
 use std::collections::HashMap;
 
 pub use attention::attention;
+pub use contractions::{convolution, experts, matmul, quantized_matmul, siblings};
 use fastrand::Rng;
 use ferrodnn_graph::{Domain, NoCustomOps, Sampler, ops::SCHEMAS};
 use ferrodnn_ir::DataType::{BFloat16, Double, Float, Half};
 use ferrodnn_ir::{DataType, Program, Reduction, Space, View, dense_strides};
-pub use products::{convolution, experts, matmul, quantized_matmul};
 
 use crate::check::tolerance;
 
-pub const FAMILIES: [fn(u64) -> Case; 7] = [graph, loops, matmul, quantized_matmul, experts, convolution, attention];
+pub const FAMILIES: [fn(u64) -> Case; 8] =
+    [graph, loops, matmul, quantized_matmul, experts, convolution, attention, siblings];
 
 pub struct Case {
     pub name: String,
