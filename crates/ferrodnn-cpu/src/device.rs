@@ -8,13 +8,16 @@ use ferrodnn_ir::{
     Precision, Primitive, Program, Workspace, fuse,
 };
 
+use crate::isa::Isa;
+use crate::planner::Planner;
 use crate::processor::Core;
 use crate::scratch::Aligned;
 use crate::simd::Cell;
-use crate::step::{Planned, Planner, Run};
+use crate::step::{Planned, Run};
 use crate::surface::needs_doubles;
 use crate::threads::{Pool, Threads};
-use crate::{Isa, attention, convolution, loops, pooling, product};
+use crate::variant::Variant;
+use crate::{attention, convolution, loops, pooling, product};
 
 /// The processor that this program runs on, with a choice of instructions and threads.
 #[derive(Clone)]
@@ -64,7 +67,7 @@ impl Cpu {
     /// The same device, planning for a core with this many bytes of second-level cache, whatever its maker. With few,
     /// small tensors are cut and streamed as large ones are.
     pub fn with_cache(self, bytes: usize) -> Self {
-        Self { core: Core { cache: bytes.max(16 << 10), shares_buffers: false }, ..self }
+        Self { core: Core::generic(bytes.max(16 << 10)), ..self }
     }
 
     /// The instruction set in use.
@@ -78,7 +81,7 @@ impl Cpu {
     }
 
     fn plan(&self, primitive: &Primitive, options: &CompileOptions, variant: usize) -> Vec<Planned> {
-        let mut planner = Planner::new(self.isa, self.core, &self.threads, options, variant);
+        let mut planner = Planner::new(self.isa, self.core, &self.threads, options, Variant::numbered(variant));
         let takes_doubles = match primitive {
             Primitive::Loop(kernel) => needs_doubles(&kernel.dims, &kernel.body),
             Primitive::Contraction(contraction) => contraction.accumulator() == Precision::Double,
@@ -191,12 +194,12 @@ impl Executable for Compiled {
             return KernelReport { method: "its own code".into(), ..KernelReport::default() };
         };
         let phases = if steps.len() > 1 { format!("{} phases, the first by ", steps.len()) } else { String::new() };
-        let threads = resources.team.size();
+        let threads = resources.thread_count;
         let plural = if threads == 1 { "" } else { "s" };
         let contracts = matches!(self.program.kernels()[kernel].primitive, Primitive::Contraction(_));
         KernelReport {
             method: format!("{phases}{}; {}, {threads} thread{plural}", step.method(), self.isa),
-            alternatives: if contracts { Planner::VARIANTS - 1 } else { 0 },
+            alternatives: if contracts { Variant::ALL.len() - 1 } else { 0 },
             is_winograd: steps.iter().any(|planned| planned.step.is_winograd()),
         }
     }

@@ -5,9 +5,6 @@ use std::str::FromStr;
 
 use ferrodnn_ir::Declined;
 
-use crate::kernels::Kernels;
-use crate::simd;
-
 /// An instruction set. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -28,21 +25,20 @@ impl Isa {
 
     /// Those that this processor has, the best last.
     pub fn available() -> impl Iterator<Item = Self> {
-        Self::ALL.into_iter().filter(|isa| isa.kernels().is_some())
+        Self::ALL.into_iter().filter(|isa| isa.is_available())
     }
 
-    /// The `f32` kernels, if this processor has the instructions.
-    pub(crate) fn kernels(self) -> Option<&'static dyn Kernels<f32>> {
+    fn is_available(self) -> bool {
         match self {
-            Self::Portable => Some(&simd::Portable::<f32>::TOKEN),
+            Self::Portable => true,
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => Some(simd::Avx2::detect()?),
+            Self::Avx2 => crate::simd::Avx2::detect().is_some(),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => Some(simd::Avx512::detect()?),
+            Self::Avx512 => crate::simd::Avx512::detect().is_some(),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512Bf16 => simd::Bfloat16Products::detect().and(Self::Avx512.kernels()),
+            Self::Avx512Bf16 => crate::simd::Bfloat16Products::detect().is_some() && Self::Avx512.is_available(),
             #[cfg(not(target_arch = "x86_64"))]
-            _ => None,
+            _ => false,
         }
     }
 

@@ -12,9 +12,13 @@ mod attention;
 mod convolution;
 mod cuts;
 mod device;
+mod image;
 mod isa;
 mod kernels;
+#[cfg(test)]
+mod layers;
 mod loops;
+mod planner;
 mod pooling;
 mod processor;
 mod product;
@@ -23,6 +27,7 @@ mod simd;
 mod step;
 mod surface;
 mod threads;
+mod variant;
 mod wishes;
 
 pub use device::Cpu;

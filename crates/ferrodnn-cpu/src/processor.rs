@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+pub(crate) const CACHE_LINE: usize = 64;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Core {
     /// The bytes of its second-level cache.
@@ -9,16 +11,114 @@ pub(crate) struct Core {
     /// Whether prefetches and streaming stores wait in the few buffers that its loads need too, as on Intel's cores.
     /// Its own prefetcher has others, and so does better wherever it can see a pattern.
     pub shares_buffers: bool,
+    pub costs: &'static Costs,
+}
+
+/// What the planners' estimates are made of: cycles, unless a field says otherwise.
+#[derive(Debug)]
+pub(crate) struct Costs {
+    /// Waking a thread.
+    pub waking_thread: f64,
+    /// A multiply-add of vectors.
+    pub fma: f64,
+
+    /// Per cell, moving a tensor whose elements are adjacent along the rows of the tile.
+    pub copying: f64,
+    /// Per cell, moving one whose elements are adjacent down its columns.
+    pub transposing: f64,
+    /// Per cell, moving one whose elements are adjacent neither way.
+    pub gathering: f64,
+    /// Per cell, each operation of a prologue.
+    pub prologue_operation: f64,
+
+    /// Per cell, reading A where it lies.
+    pub a_in_place: f64,
+    /// Per cell, reading a column-major copy of A, on top of making it.
+    pub a_column_major: f64,
+    /// Per cell, reading B where it lies.
+    pub b_in_place: f64,
+    /// Per cell, reading a B that was packed when the plan was built.
+    pub b_prepacked: f64,
+    /// Per cell, starting a register tile and adding it to sums in cache.
+    pub summing: f64,
+    /// Per cell, passing partial sums to another thread.
+    pub split_k: f64,
+    /// Starting a job, or a piece within one.
+    pub starting: f64,
+    /// The share of the longest job that threads lose by not ending together.
+    pub straggling: f64,
+    /// Per cell of B, multiplying it by a few rows.
+    pub thin_gemm: f64,
+    /// Per multiply-add of cells, a GEMM whose rows are gathered.
+    pub routed_gemm: f64,
+
+    /// The factor by which a patch's borders add to the inputs that are staged.
+    pub patch_halo: f64,
+    /// Per vector of outputs, a depthwise convolution in place, besides its multiply-adds.
+    pub depthwise_output: f64,
+    /// Per vector of outputs, a convolution of narrow groups, besides its multiply-adds.
+    pub lanewise_output: f64,
+    /// Per vector of channels, moving and transforming a tile or a plane of the filter.
+    pub winograd_transform: f64,
+    /// The factor by which Winograd's small GEMMs are slower than their multiply-adds.
+    pub winograd_gemm: f64,
+    /// The factor by which Winograd's gradient of the filter is slower than its forward pass.
+    pub winograd_gradient: f64,
+    /// Fetching a transformed filter from memory, as a share of transforming it.
+    pub winograd_prepacked: f64,
+
+    /// Per vector of outputs, a pooling, besides a cycle for each pixel of the window.
+    pub pooling_output: f64,
+    /// Per vector of scores, attention's softmax.
+    pub softmax: f64,
+}
+
+impl Costs {
+    const GENERIC: Self = Self {
+        waking_thread: 12_000.0,
+        fma: 0.5,
+        copying: 0.3,
+        transposing: 0.6,
+        gathering: 2.0,
+        prologue_operation: 0.1,
+        a_in_place: 0.1,
+        a_column_major: 0.1,
+        b_in_place: 0.2,
+        b_prepacked: 0.1,
+        summing: 0.15,
+        split_k: 0.8,
+        starting: 300.0,
+        straggling: 0.05,
+        thin_gemm: 0.2,
+        routed_gemm: 1.0 / 32.0,
+        patch_halo: 1.5,
+        depthwise_output: 4.0,
+        lanewise_output: 8.0,
+        winograd_transform: 170.0,
+        winograd_gemm: 1.15,
+        winograd_gradient: 1.2,
+        winograd_prepacked: 0.8,
+        pooling_output: 8.0,
+        softmax: 16.0,
+    };
+
+    /// The fields in which Intel's cores differ; none is known to.
+    const INTEL: Self = Self { ..Self::GENERIC };
 }
 
 impl Core {
     /// This processor's, with a common size of cache if it does not say.
     pub fn detect() -> Self {
-        static CORE: LazyLock<Core> = LazyLock::new(|| Core {
-            cache: reported_cache().map_or(1 << 20, |size| size.min(2 << 20)),
-            shares_buffers: is_intel(),
+        static CORE: LazyLock<Core> = LazyLock::new(|| {
+            let cache = reported_cache().map_or(1 << 20, |size| size.min(2 << 20));
+            if is_intel() { Core { cache, shares_buffers: true, costs: &Costs::INTEL } } else { Core::generic(cache) }
         });
         *CORE
+    }
+
+    /// A core of any maker but Intel.
+    pub fn generic(cache: usize) -> Self {
+        Self { cache, shares_buffers: false, costs: &Costs::GENERIC }
     }
 
     /// Whether kernels should fetch the next block of their factors as they multiply.

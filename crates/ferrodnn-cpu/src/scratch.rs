@@ -5,8 +5,7 @@ use std::marker::PhantomData;
 use ferrodnn_ir::{Memory, View};
 
 use crate::kernels::Tile;
-
-pub(crate) const CACHE_LINE: usize = 64;
+use crate::processor::CACHE_LINE;
 
 /// The sizes of a step's scratch: one part that its threads share, followed by a part for each.
 #[derive(Clone, Copy, Debug, Default)]

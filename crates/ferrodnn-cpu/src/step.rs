@@ -1,15 +1,11 @@
-//! What the planners of all primitives share.
+//! Planned work, and one run of it.
 
 use std::sync::Arc;
 
-use ferrodnn_ir::{CompileOptions, Interrupt, Memory, View};
+use ferrodnn_ir::{Interrupt, Memory};
 
-use crate::Isa;
-use crate::processor::Core;
 use crate::scratch::{Frame, Layout};
-use crate::surface::Formula;
-use crate::threads::{Team, Threads};
-use crate::wishes::FETCHED_BYTES;
+use crate::threads::{self, Threads};
 
 /// Work on tensors that was planned for given shapes, kernels and threads. A primitive takes one or a few in turn.
 ///
@@ -23,7 +19,7 @@ pub(crate) trait Step: Send + Sync {
         false
     }
 
-    /// Keeps what it can of the inputs that [`Planner::is_constant`]; the run holds no others.
+    /// Keeps what it can of the inputs that are constant; the run holds no others.
     unsafe fn pack_constants(&mut self, _: &Run) {}
 
     unsafe fn run(&self, run: &Run);
@@ -36,103 +32,14 @@ pub(crate) struct Planned {
 }
 
 pub(crate) struct Resources {
-    pub team: Team,
-    layout: Layout,
+    pub threads: Arc<dyn Threads>,
+    pub thread_count: usize,
+    pub layout: Layout,
 }
 
 impl Resources {
     pub fn scratch_size(&self) -> usize {
-        self.layout.size(self.team.size())
-    }
-}
-
-/// Collects the steps of one primitive.
-pub(crate) struct Planner<'a> {
-    pub isa: Isa,
-    pub options: &'a CompileOptions<'a>,
-    /// The bytes of cache that each thread's blocks may fill.
-    pub cache: usize,
-    pub core: Core,
-    /// The scratch of the step being planned.
-    pub scratch: Layout,
-    variant: usize,
-    threads: &'a Arc<dyn Threads>,
-    team: Team,
-    steps: Vec<Planned>,
-}
-
-impl<'a> Planner<'a> {
-    /// The variants after the first, and their number.
-    const CONTRARY: usize = 1;
-    const SMALL_BLOCKS: usize = 2;
-    const OTHER_FETCHING: usize = 3;
-    pub const VARIANTS: usize = 4;
-
-    pub fn new(
-        isa: Isa,
-        core: Core,
-        threads: &'a Arc<dyn Threads>,
-        options: &'a CompileOptions<'a>,
-        variant: usize,
-    ) -> Self {
-        let cache = if variant == Self::SMALL_BLOCKS { core.cache / 2 } else { core.cache };
-        let core = Core { shares_buffers: core.shares_buffers != (variant == Self::OTHER_FETCHING), ..core };
-        let team = Team::new(threads, 0.0);
-        Self { isa, options, variant, cache, core, scratch: Layout::default(), threads, team, steps: Vec::new() }
-    }
-
-    /// Gives the step being planned as many threads as this many cycles of work keep busy, and says how many.
-    pub fn hire(&mut self, cycles: f64) -> usize {
-        self.team = Team::new(self.threads, cycles);
-        self.team.size()
-    }
-
-    /// Lets go of the threads that this many jobs would leave idle, and so of their scratch.
-    pub fn dismiss_beyond(&mut self, jobs: usize) {
-        self.team = self.team.clone().at_most(jobs);
-    }
-
-    /// Whether kernels should fetch this factor ahead as they multiply.
-    pub fn fetches(&self, factor: &View) -> bool {
-        self.core.fetches_factors() && factor.data_type.bytes(factor.span()) >= FETCHED_BYTES
-    }
-
-    /// The least size of a tensor that the step being planned should store past the caches.
-    pub fn streamed_bytes(&self) -> usize {
-        self.core.streamed_bytes(self.team.size())
-    }
-
-    /// Whether the user has promised that a factor never changes.
-    pub fn is_constant(&self, formula: &Formula) -> bool {
-        formula.is_made_of(|view| self.options.constants.contains_key(&view.buffer))
-    }
-
-    /// A choice that rests on an estimate. One variant makes each such choice the other way, for tuning to try.
-    pub fn prefers(&self, seems_faster: bool) -> bool {
-        seems_faster != (self.variant == Self::CONTRARY)
-    }
-
-    /// The bytes of scratch that a step may spend on going faster.
-    pub fn allowance(&self) -> usize {
-        self.options.workspace_limit.unwrap_or(usize::MAX).min(12 << 20)
-    }
-
-    /// The bytes of scratch that each thread may spend on going faster, if all of them work.
-    pub fn allowance_per_thread(&self) -> usize {
-        let threads = self.threads.count().max(1);
-        self.options
-            .workspace_limit
-            .map_or((self.allowance() / 2 / threads).max(self.cache), |limit| limit / 2 / threads)
-    }
-
-    /// Ends the step being planned.
-    pub fn add(&mut self, step: impl Step + 'static) {
-        let resources = Resources { team: self.team.clone(), layout: std::mem::take(&mut self.scratch) };
-        self.steps.push(Planned { step: Box::new(step), resources });
-    }
-
-    pub fn finish(self) -> Vec<Planned> {
-        self.steps
+        self.layout.size(self.thread_count)
     }
 }
 
@@ -152,9 +59,9 @@ impl Run<'_> {
         Frame::new(self.memory, self.scratch, self.resources.layout, thread)
     }
 
-    /// [`Team::share`], with each thread's frame. No job is handed out once the run is interrupted.
+    /// [`threads::share`], with each thread's frame. No job is handed out once the run is interrupted.
     pub fn share(&self, jobs: usize, worker: impl Fn(Frame, &mut dyn Iterator<Item = usize>) + Sync) {
-        self.resources.team.share(jobs, &|thread, jobs| {
+        threads::share(&*self.resources.threads, self.resources.thread_count, jobs, &|thread, jobs| {
             worker(self.frame(thread), &mut jobs.take_while(|_| !self.interrupt.is_raised()))
         });
     }

@@ -4,8 +4,8 @@
 //! idle. Instead it lists the cache lines of its next move, and the kernels fetch them a few at a time as they multiply.
 
 use crate::kernels::{Extent, Strided};
-use crate::scratch::{CACHE_LINE, Frame, Region};
-use crate::step::Planner;
+use crate::processor::CACHE_LINE;
+use crate::scratch::{Frame, Layout, Region};
 
 /// Any address in a cache line. It is only ever prefetched, so it need not be valid.
 pub(crate) type Line = *const u8;
@@ -20,8 +20,8 @@ pub(crate) const FETCHED_BYTES: usize = 512 << 10;
 pub(crate) struct Wishlist(Region<Line>);
 
 impl Wishlist {
-    pub fn new(planner: &mut Planner) -> Self {
-        Self(planner.scratch.local(URGENT_LINES + LINES))
+    pub fn new(scratch: &mut Layout) -> Self {
+        Self(scratch.local(URGENT_LINES + LINES))
     }
 
     /// An empty list.

@@ -14,9 +14,10 @@ use super::scores::{Factor, Scores};
 use super::tiling::{Queries, Tiling};
 use crate::cuts::{Cuts, gcd};
 use crate::kernels::{Extent, Tile};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::{Planner, Run, Step};
+use crate::step::{Run, Step};
 
 /// The gradient of the keys or of the values.
 struct Summed<E: 'static> {
@@ -45,10 +46,11 @@ pub(super) fn plan<E: Cell>(
     forward: [&Sequence; 3],
     [dq, dk, dv]: [&Sequence; 3],
 ) {
-    let kernels = E::kernels(planner.isa);
+    let kernels = planner.kernels::<E>();
     let gradients = Gradients::new(planner, attention, Tiling::new(attention, kernels.lanes()), forward);
     let Scores { tiling, pitch, ref k, ref v, .. } = gradients.scores;
-    let threads = planner.hire(gradients.scores.cycles(2 * k.features() + 2 * v.features()));
+    let threads =
+        planner.choose_thread_count(gradients.scores.cycles(planner.costs(), 2 * k.features() + 2 * v.features()));
     let units = gcd(k.heads(), v.heads());
     let all_units = tiling.batch * units;
     let bytes = size_of::<E>() * (dk.view.volume() + dv.view.volume());
@@ -59,7 +61,7 @@ pub(super) fn plan<E: Cell>(
         (planner.allowance() / bytes).max(2)
     };
     let parts = wanted.min(affordable).min(tiling.count() / all_units).max(1);
-    planner.dismiss_beyond(all_units * parts);
+    planner.limit_thread_count(all_units * parts);
 
     let dk_dv = [dk, dv].map(|sequence| {
         let output = Rows::new(kernels, sequence);

@@ -9,9 +9,10 @@ use super::scores::{KEYS_PER_BLOCK, Scores};
 use super::tiling::{Queries, Tiling};
 use crate::cuts::Cuts;
 use crate::kernels::{Exponentials, Extent, Operand, Tile};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::{Planner, Run, Step};
+use crate::step::{Run, Step};
 
 /// The rows of a tile's state: each query's greatest score, its sum of exponentials, a spare one, and then its outputs.
 const MAX: usize = 0;
@@ -35,11 +36,12 @@ pub(super) fn plan<E: Cell>(
     o: &Sequence,
     statistics: [&Option<Sequence>; 3],
 ) {
-    let kernels = E::kernels(planner.isa);
+    let kernels = planner.kernels::<E>();
     let scores = Scores::new(planner, attention, Tiling::new(attention, kernels.lanes()));
-    let (threads, tiles) = (planner.hire(scores.cycles(scores.v.features())), scores.tiling.count());
+    let (threads, tiles) =
+        (planner.choose_thread_count(scores.cycles(planner.costs(), scores.v.features())), scores.tiling.count());
     let parts = if threads == 1 { 1 } else { (4 * threads / tiles).min(attention.keys / (2 * KEYS_PER_BLOCK)).max(1) };
-    planner.dismiss_beyond(tiles * parts);
+    planner.limit_thread_count(tiles * parts);
     let state = (OUTPUTS + scores.v.features()) * scores.pitch;
     let states = if parts > 1 { planner.scratch.shared(tiles * parts * state) } else { planner.scratch.local(state) };
     let statistics = statistics.map(|output| output.as_ref().map(|sequence| Rows::new(kernels, sequence)));

@@ -8,9 +8,9 @@ use super::rows::{Lying, Rows};
 use super::scores::{Factor, KEYS_PER_BLOCK, Scores};
 use super::tiling::{Queries, Tiling};
 use crate::kernels::{Along, Extent, Fold, Operand, ScoreGradients, Tile};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::Planner;
 use crate::wishes::Wishes;
 
 /// What is known of a block of keys, with a row for each.

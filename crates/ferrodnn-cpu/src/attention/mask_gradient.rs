@@ -8,9 +8,10 @@ use super::scores::Scores;
 use super::tiling::Tiling;
 use crate::cuts::unflatten;
 use crate::kernels::{Along, Extent, Fold, Operand, Strided, Tile};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::{Planner, Run, Step};
+use crate::step::{Run, Step};
 
 struct MaskGradient<E: 'static> {
     gradients: Gradients<E>,
@@ -24,13 +25,13 @@ struct MaskGradient<E: 'static> {
 }
 
 pub(super) fn plan<E: Cell>(planner: &mut Planner, attention: &Attention, forward: [&Sequence; 3], d_mask: &View) {
-    let tiling = Tiling::of_single_heads(attention, E::kernels(planner.isa).lanes());
+    let tiling = Tiling::of_single_heads(attention, planner.kernels::<E>().lanes());
     let gradients = Gradients::<E>::new(planner, attention, tiling, forward);
     let [kept, summed] = [false, true].map(|repeats| {
         [0, 1, 2].map(|axis| if (d_mask.strides[axis] == 0) == repeats { tiling.counts()[axis] } else { 1 })
     });
-    planner.hire(gradients.scores.cycles(gradients.scores.v.features()));
-    planner.dismiss_beyond(kept.iter().product());
+    planner.choose_thread_count(gradients.scores.cycles(planner.costs(), gradients.scores.v.features()));
+    planner.limit_thread_count(kept.iter().product());
     let (sums, totals) = (
         planner.scratch.local(attention.keys * gradients.scores.pitch),
         planner.scratch.local(attention.keys + gradients.scores.pitch),

@@ -14,8 +14,8 @@ mod tiling;
 
 use ferrodnn_ir::{Attention, AttentionPass};
 
+use crate::planner::Planner;
 use crate::simd::Cell;
-use crate::step::Planner;
 
 pub(crate) fn plan<E: Cell>(planner: &mut Planner, attention: &Attention) {
     match &attention.pass {

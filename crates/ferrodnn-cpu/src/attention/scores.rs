@@ -8,9 +8,10 @@ use super::rows::{Lying, Rows};
 use super::tiling::{Queries, Tiling};
 use crate::cuts::{Cuts, chunks};
 use crate::kernels::{Extent, Kernels, Multiplier, Operand, Panels, Strided, Tile};
+use crate::planner::Planner;
+use crate::processor::Costs;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::Planner;
 use crate::wishes::{Wishes, Wishlist};
 
 /// The most keys in a block.
@@ -66,7 +67,7 @@ pub(super) struct Scores<E: 'static> {
 
 impl<E: Cell> Scores<E> {
     pub fn new(planner: &mut Planner, attention: &Attention, tiling: Tiling) -> Self {
-        let kernels = E::kernels(planner.isa);
+        let kernels = planner.kernels::<E>();
         let [q, k, v] = [&attention.q, &attention.k, &attention.v].map(|sequence| Rows::new(kernels, sequence));
         let pitch = tiling.lanes().next_multiple_of(kernels.lanes());
         Self {
@@ -81,7 +82,7 @@ impl<E: Cell> Scores<E> {
             scores: planner.scratch.local(KEYS_PER_BLOCK * pitch),
             spare: planner.scratch.local(KEYS_PER_BLOCK * pitch),
             starts: planner.scratch.local(KEYS_PER_BLOCK.max(k.features()).max(v.features())),
-            wishlist: Wishlist::new(planner),
+            wishlist: Wishlist::new(&mut planner.scratch),
             q,
             k,
             v,
@@ -89,9 +90,9 @@ impl<E: Cell> Scores<E> {
     }
 
     /// The cycles of multiplying every score's query and key, and as many more features as this.
-    pub fn cycles(&self, features: usize) -> f64 {
+    pub fn cycles(&self, costs: &Costs, features: usize) -> f64 {
         let vectors = (self.tiling.count() * self.pitch / self.kernels.lanes()) as f64;
-        vectors * self.attention.keys as f64 * (self.k.features() + features + 32) as f64 / 2.0
+        vectors * self.attention.keys as f64 * ((self.k.features() + features) as f64 * costs.fma + costs.softmax)
     }
 
     pub fn method(&self) -> String {

@@ -12,9 +12,9 @@ use super::lanewise::{filter_axes, image_axes};
 use super::together::Phase;
 use crate::cuts::{Cuts, box_of};
 use crate::kernels::{Depthwise, Extent, Kernels, Strided, Tap, Tile};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::Planner;
 use crate::surface::{Formula, Pace, Surface};
 use crate::wishes::Wishes;
 
@@ -106,9 +106,10 @@ impl<E: Cell> InPlace<E> {
 impl<E: Cell> Phase for InPlace<E> {
     fn new(planner: &mut Planner, Forward { geometry, x, filter, epilogue }: &Forward, phases: usize) -> Self {
         let (kernels, taps, pixels) =
-            (E::kernels(planner.isa), geometry.taps(), geometry.pixels().iter().product::<usize>());
+            (planner.kernels::<E>(), geometry.taps(), geometry.pixels().iter().product::<usize>());
         let vectors = phases * pixels * geometry.groups.div_ceil(kernels.lanes());
-        let threads = planner.hire(vectors as f64 * (taps as f64 / 2.0 + 4.0));
+        let costs = planner.costs();
+        let threads = planner.choose_thread_count(vectors as f64 * (taps as f64 * costs.fma + costs.depthwise_output));
         let blocks = Cuts::even(geometry.groups, CHANNELS_PER_BLOCK, kernels.lanes());
         let cells = BOX_CELLS.min(planner.cache / 4 / size_of::<E>()) / phases;
         let most = (cells / blocks.size).min((pixels * blocks.count()).div_ceil(4 * threads));

@@ -7,10 +7,10 @@ use super::patch::{Patch, lines, offsets};
 use super::{FilterGradient, Forward};
 use crate::cuts::shifted;
 use crate::kernels::Multiplier;
+use crate::planner::Planner;
 use crate::product::{Epilogue, Left, Line, Matrices, Nest, Problem, Right, Side, Staged, moving_cost};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
-use crate::step::Planner;
 use crate::surface::{Axes, Formula, as_pairs};
 use crate::wishes::Wishes;
 
@@ -67,10 +67,10 @@ pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, forward: &Forward) {
         products: 1,
         tallest: 512,
         deepest: None,
-        spread: (1.5 * geometry.spread()).min(1.0),
-        staging: moving_cost(&Formula::of(&x), &[4], &[3]),
+        spread: (planner.costs().patch_halo * geometry.spread()).min(1.0),
+        staging: moving_cost(planner.costs(), &Formula::of(&x), &[4], &[3]),
         packing,
-        storing: 0.3,
+        storing: planner.costs().copying,
         can_split: true,
     };
     let blocking = problem.block(planner, multiplier);
@@ -110,10 +110,10 @@ pub(super) fn plan_gradient<E: Cell>(
         products: 1,
         tallest: 48 * geometry.taps(),
         deepest: Some(384),
-        spread: (1.5 * geometry.spread()).min(1.0),
-        staging: moving_cost(&Formula::of(x), &[4], &[3]),
+        spread: (planner.costs().patch_halo * geometry.spread()).min(1.0),
+        staging: moving_cost(planner.costs(), &Formula::of(x), &[4], &[3]),
         packing,
-        storing: 0.6,
+        storing: planner.costs().transposing,
         can_split: true,
     };
     let blocking = problem.block(planner, multiplier);

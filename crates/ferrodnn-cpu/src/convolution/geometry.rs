@@ -5,6 +5,7 @@ use std::ops::Range;
 use ferrodnn_ir::{Convolution, View};
 
 use crate::cuts::shifted;
+use crate::image::as_image;
 
 /// How a filter moves along one axis: tap `r` of output `o` meets input `first + o × stride + r × dilation`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,13 +116,6 @@ impl Geometry {
     pub fn spread(&self) -> f64 {
         self.sweeps.iter().map(|sweep| (sweep.stride as f64 / sweep.taps as f64).min(1.0)).product()
     }
-}
-
-/// `[N, C, I..]` as `[N, D, H, W, C]`.
-pub(crate) fn as_image(view: &View) -> View {
-    let axes: Vec<_> = view.axes().collect();
-    let absent = std::iter::repeat_n((1, 0), 5 - axes.len());
-    view.with_axes([axes[0]].into_iter().chain(absent).chain(axes[2..].iter().copied()).chain([axes[1]]))
 }
 
 /// `[N, D, H, W, G × C]` as `[N, D, H, W, G, C]`.

@@ -10,10 +10,11 @@ use super::together::Phase;
 use super::{FilterGradient, Forward};
 use crate::cuts::{Cuts, chunks};
 use crate::kernels::{Kernels, Lanewise, RUN_LENS, Tile};
+use crate::planner::Planner;
 use crate::product::{Epilogue, Results};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
-use crate::step::{Planner, Run, Step};
+use crate::step::{Run, Step};
 use crate::surface::{Axes, Formula, Pace, Surface};
 use crate::wishes::{Wishes, Wishlist};
 
@@ -24,7 +25,7 @@ const CHANNELS_PER_BLOCK: usize = 128;
 const WIDEST_GROUP: usize = 8;
 
 pub(super) fn suits<E: Cell>(planner: &Planner, geometry: &Geometry) -> bool {
-    geometry.groups > 1 && geometry.channels.max(geometry.features) <= WIDEST_GROUP.min(E::kernels(planner.isa).lanes())
+    geometry.groups > 1 && geometry.channels.max(geometry.features) <= WIDEST_GROUP.min(planner.kernels::<E>().lanes())
 }
 
 pub(super) fn image_axes() -> Axes {
@@ -60,12 +61,15 @@ impl<E: Cell> Lanes<E> {
     /// For one of this many `phases` of about the same size.
     fn new(planner: &mut Planner, geometry: &Geometry, x: &View, phases: usize) -> Self {
         let Geometry { sweeps, groups, channels, features, .. } = *geometry;
-        let kernels = E::kernels(planner.isa);
+        let kernels = planner.kernels::<E>();
         let (lanes, terms, pixels) =
             (kernels.lanes(), channels * geometry.taps(), geometry.pixels().iter().product::<usize>());
         let groups_per_vector = lanes / channels.max(features);
-        let threads =
-            planner.hire((phases * pixels * groups.div_ceil(groups_per_vector)) as f64 * (terms as f64 / 2.0 + 8.0));
+        let costs = planner.costs();
+        let threads = planner.choose_thread_count(
+            (phases * pixels * groups.div_ceil(groups_per_vector)) as f64
+                * (terms as f64 * costs.fma + costs.lanewise_output),
+        );
 
         let blocks = Cuts::even(groups, CHANNELS_PER_BLOCK / channels.max(features), groups_per_vector);
         let pitch = staggered::<E>(blocks.size * channels);
@@ -273,7 +277,7 @@ pub(super) fn plan_gradient<E: Cell>(
             1,
             splits.count(),
         ),
-        wishlist: Wishlist::new(planner),
+        wishlist: Wishlist::new(&mut planner.scratch),
     };
     planner.add(step);
 }

@@ -12,10 +12,10 @@ mod winograd;
 
 use ferrodnn_ir::{Body, Contraction, Convolution, Direction, Loop, Op, OperandPair, Scalar, Store, View};
 
-pub(crate) use self::geometry::as_image;
 use self::geometry::{Geometry, split_channels};
+use crate::image::as_image;
+use crate::planner::Planner;
 use crate::simd::Cell;
-use crate::step::Planner;
 
 /// `y [N, D, H, W, G, K]` from `x [N, D, H, W, G × C]` and a filter `[G, Rd, Rh, Rw, C, K]`.
 struct Forward {

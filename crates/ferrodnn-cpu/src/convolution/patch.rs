@@ -10,9 +10,9 @@ use ferrodnn_ir::View;
 use super::geometry::Sweep;
 use crate::cuts::{Cuts, box_of};
 use crate::kernels::{Extent, Kernels, Strided, Tile};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::Planner;
 use crate::wishes::Wishes;
 
 /// How one axis of the inputs is laid out in slots.
@@ -100,7 +100,7 @@ impl<E: Cell> Patch<E> {
             (axis.is_by_tap, axis.pitch) = (axis.outputs * axis.sweep.taps < axis.slots(), pitch);
             pitch = pitch.saturating_mul(axis.slots());
         }
-        let kernels = E::kernels(planner.isa);
+        let kernels = planner.kernels::<E>();
         Self {
             kernels,
             x: x.clone(),

@@ -2,8 +2,9 @@
 //! each other's outputs, so a job does the same box of each while that memory is in cache.
 
 use super::Forward;
+use crate::planner::Planner;
 use crate::scratch::Frame;
-use crate::step::{Planner, Run, Step};
+use crate::step::{Run, Step};
 use crate::wishes::{Wishes, Wishlist};
 
 /// The phases that share a thread's cache.
@@ -31,7 +32,7 @@ struct Together<P> {
 pub(super) fn plan<P: Phase>(planner: &mut Planner, forwards: &[Forward]) {
     for together in forwards.chunks(MOST_PHASES) {
         let phases = together.iter().map(|forward| P::new(planner, forward, together.len())).collect();
-        let step = Together { phases, wishlist: Wishlist::new(planner) };
+        let step = Together { phases, wishlist: Wishlist::new(&mut planner.scratch) };
         planner.add(step);
     }
 }

@@ -10,7 +10,7 @@ use ferrodnn_ir::{Binary, Unary};
 
 use super::map::binary;
 use super::{Extent, Operand, vectorized};
-use crate::scratch::CACHE_LINE;
+use crate::processor::CACHE_LINE;
 use crate::simd::{Four, InFours, Simd, Vector, math, prefetch};
 
 /// What a link does to the accumulator `a`, with its operands `x` and `y`. Booleans are 0 and 1.

@@ -219,7 +219,7 @@ unsafe fn each_cell<E: Cell, const N: usize>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Isa;
+    use crate::isa::Isa;
     use crate::simd::math;
 
     #[test]
@@ -234,7 +234,7 @@ mod tests {
             {
                 let (operand, extent) =
                     (Operand { start: x.as_ptr(), pitch: 0, step: 1 }, Extent { rows: 1, cols: x.len() });
-                let (kernels, to) = (f32::kernels(isa), Tile::new(y.as_mut_ptr(), 0));
+                let (kernels, to) = (crate::kernels::of::<f32>(isa), Tile::new(y.as_mut_ptr(), 0));
                 // SAFETY: both vectors have the extent's cells.
                 unsafe { kernels.map(Function::Unary(function, Kind::Float), &[operand; 3], to, extent) };
                 for (&x, &got) in x.iter().zip(&y) {

@@ -28,11 +28,13 @@ pub(crate) use softmax::{Exponentials, ScoreGradients};
 pub(crate) use transfer::Strided;
 pub(crate) use winograd::{Grid, Transform};
 
+use std::any::Any;
 use std::ops::Range;
 
 use ferrodnn_ir::{Binary, Kind};
 
-use crate::simd::{Cell, Simd};
+use crate::isa::Isa;
+use crate::simd::{Cell, Portable, Simd};
 use crate::wishes::Wishes;
 
 /// The rows and columns of a tile; neither is 0.
@@ -146,6 +148,18 @@ pub(crate) trait Kernels<E>: Send + Sync {
     unsafe fn exponentiate(&self, job: &Exponentials<E>);
     /// The backward pass of a softmax down each column.
     unsafe fn differentiate_scores(&self, job: &ScoreGradients<E>);
+}
+
+/// The kernels of an instruction set, or the portable ones if it has none for `E` or the processor lacks it.
+pub(crate) fn of<E: Cell>(isa: Isa) -> &'static dyn Kernels<E> {
+    let singles: Option<&'static dyn Kernels<f32>> = match isa {
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2 => crate::simd::Avx2::detect().map(|token| token as _),
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512 | Isa::Avx512Bf16 => crate::simd::Avx512::detect().map(|token| token as _),
+        _ => None,
+    };
+    singles.and_then(|kernels| (&kernels as &dyn Any).downcast_ref().copied()).unwrap_or(&Portable::<E>::TOKEN)
 }
 
 impl<E: Cell> dyn Kernels<E> {

@@ -1,7 +1,7 @@
 //! The matrix product, a register tile at a time.
 
 use super::{Kernels, Tile, vectorized};
-use crate::Isa;
+use crate::isa::Isa;
 use crate::simd::{Cell, Simd, Vector, opaque, prefetch};
 use crate::wishes::{Line, Wishes};
 
@@ -35,7 +35,7 @@ pub(crate) struct Multiplier<E: 'static> {
 
 impl<E: Cell> Multiplier<E> {
     pub fn new(isa: Isa) -> Self {
-        Self { kernels: E::kernels(isa), pairs: None }
+        Self { kernels: crate::kernels::of::<E>(isa), pairs: None }
     }
 
     /// The multiplier of pairs, if the instruction set has one.
@@ -43,7 +43,7 @@ impl<E: Cell> Multiplier<E> {
         #[cfg(target_arch = "x86_64")]
         if isa >= Isa::Avx512Bf16 {
             let pairs: &dyn std::any::Any = &(multiply_pairs as Kernel<f32>);
-            return Some(Self { kernels: E::kernels(isa), pairs: Some(*pairs.downcast_ref()?) });
+            return Some(Self { kernels: crate::kernels::of::<E>(isa), pairs: Some(*pairs.downcast_ref()?) });
         }
         let _ = isa;
         None

@@ -5,9 +5,10 @@ use ferrodnn_ir::{Kind, Reduction, Type, View};
 use super::state::State;
 use crate::cuts::Cuts;
 use crate::kernels::{Along, Extent, Fold, Kernels, Operand, Tile};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
-use crate::step::{Planner, Run};
+use crate::step::Run;
 use crate::surface::{Axes, Surface};
 
 const SUM: State = State { reduction: Reduction::Sum, result: Type::F64 };
@@ -27,7 +28,7 @@ impl<E: Cell> Across<E> {
         let axes = Axes::new([], [], axes.iter().copied());
         let [.., len] = axes.sizes(&view.dims);
         let sums = planner.scratch.shared((jobs + 1) * staggered::<E>(len));
-        Self { kernels: E::kernels(planner.isa), sums, jobs, len, writer: Surface::writer(planner, view, &axes) }
+        Self { kernels: planner.kernels(), sums, jobs, len, writer: Surface::writer(planner, view, &axes) }
     }
 
     pub fn of_job(&self, frame: Frame, job: usize) -> Tile<E> {

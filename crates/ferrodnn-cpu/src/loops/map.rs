@@ -4,8 +4,9 @@ use ferrodnn_ir::Loop;
 
 use super::{POINTS_PER_JOB, views};
 use crate::cuts::Cuts;
+use crate::planner::Planner;
 use crate::simd::Cell;
-use crate::step::{Planner, Run, Step};
+use crate::step::{Run, Step};
 use crate::surface::{Axes, Pace, Surface};
 
 /// The columns of a tile that some tensor holds transposed. It has rows enough to use whole cache lines of that one too.

@@ -7,8 +7,8 @@ mod state;
 
 use ferrodnn_ir::{Loop, View};
 
+use crate::planner::Planner;
 use crate::simd::Cell;
-use crate::step::Planner;
 
 /// The points in a job: enough to pay for handing it out, and for the prefetchers to get going.
 const POINTS_PER_JOB: usize = 1 << 15;
@@ -17,8 +17,9 @@ const POINTS_PER_JOB: usize = 1 << 15;
 pub(crate) fn plan<E: Cell>(planner: &mut Planner, kernel: &Loop) {
     let points: f64 = kernel.dims.iter().map(|&size| size as f64).product();
     let bytes: f64 = views(kernel).map(|view| view.data_type.bytes(view.distinct()) as f64).sum();
-    let threads =
-        planner.hire(points * kernel.body.ops.len() as f64 / E::kernels(planner.isa).lanes() as f64 + bytes / 16.0);
+    let threads = planner.choose_thread_count(
+        points * kernel.body.ops.len() as f64 / planner.kernels::<E>().lanes() as f64 + bytes / 16.0,
+    );
     if kernel.reduces() {
         reduce::plan::<E>(planner, kernel, threads)
     } else {

@@ -13,9 +13,10 @@ use super::across::Across;
 use super::state::State;
 use crate::cuts::Cuts;
 use crate::kernels::{Along, Tile};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::{Planner, Run, Step};
+use crate::step::{Run, Step};
 use crate::surface::{Axes, Given, Output, Pace, Shape, Surface, Task};
 
 /// The points in a block of short rows.

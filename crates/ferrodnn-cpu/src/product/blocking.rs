@@ -2,17 +2,12 @@
 
 use crate::cuts::Cuts;
 use crate::kernels::Multiplier;
+use crate::planner::Planner;
+use crate::processor::Costs;
 use crate::simd::Cell;
-use crate::step::Planner;
 
 /// The most terms that are summed in registers. It bounds the rounding error too.
 const DEEPEST: usize = 2048;
-/// The cycles, per cell, that it takes to start a register tile and add it to sums in cache.
-const SUMMING: f64 = 0.15;
-/// The cycles, per cell, that it takes to pass partial sums to another thread.
-const SHARING: f64 = 0.8;
-/// The cycles that a job, or a piece within one, takes to start.
-const STARTING: f64 = 300.0;
 
 /// The rows or the terms of a product.
 #[derive(Clone, Copy, Debug)]
@@ -110,7 +105,7 @@ impl Problem {
     pub fn block<E: Cell>(&self, planner: &mut Planner, multiplier: Multiplier<E>) -> Blocking {
         let (lanes, cache) = (multiplier.kernels.lanes(), planner.cache / size_of::<E>());
         let panel = Cuts::even(self.cols, multiplier.width(), lanes).size.next_multiple_of(lanes);
-        let threads = planner.hire(self.work(lanes));
+        let threads = planner.choose_thread_count(self.work(planner.costs(), lanes));
         let result_bytes =
             size_of::<E>() * self.products * self.batch * self.rows.total() * self.cols.next_multiple_of(lanes);
         let most_splits = if self.can_split { (planner.allowance() / result_bytes).clamp(1, threads) } else { 1 };
@@ -140,7 +135,7 @@ impl Problem {
                     let chunks = Cuts::even(rows.count(), per_chunk, 1);
                     let mut choice =
                         Blocking { batch: self.batch, rows, chunks, cols, panel, depth, splits, cycles: 0.0 };
-                    choice.cycles = self.estimate(&choice, lanes, threads);
+                    choice.cycles = self.estimate(planner.costs(), &choice, lanes, threads);
                     best = best.filter(|best| best.cycles <= choice.cycles).or(Some(choice));
                 }
             }
@@ -148,10 +143,10 @@ impl Problem {
         best.expect("there is always one choice")
     }
 
-    /// The cycles of the multiplications alone, at two vectors to a cycle.
-    fn arithmetic(&self, lanes: usize) -> f64 {
+    /// The cycles of the multiplications alone.
+    fn arithmetic(&self, costs: &Costs, lanes: usize) -> f64 {
         let [rows, depth] = [self.rows, self.depth].map(|line| line.total() as f64);
-        (self.batch * self.products) as f64 * rows * depth * self.cols.div_ceil(lanes) as f64 / 2.0
+        (self.batch * self.products) as f64 * rows * depth * self.cols.div_ceil(lanes) as f64 * costs.fma
     }
 
     /// The cycles of moving each cell of the left factor, the right one and the result once.
@@ -161,11 +156,11 @@ impl Problem {
             .map(|cycles| cycles * (self.batch * self.products) as f64)
     }
 
-    fn work(&self, lanes: usize) -> f64 {
-        self.arithmetic(lanes) + self.traffic().iter().sum::<f64>()
+    fn work(&self, costs: &Costs, lanes: usize) -> f64 {
+        self.arithmetic(costs, lanes) + self.traffic().iter().sum::<f64>()
     }
 
-    fn estimate(&self, choice: &Blocking, lanes: usize, threads: usize) -> f64 {
+    fn estimate(&self, costs: &Costs, choice: &Blocking, lanes: usize, threads: usize) -> f64 {
         let Blocking { rows, chunks, cols, depth, splits, .. } = *choice;
         let [staging, packing, storing] = self.traffic();
         let (jobs, blocks) = (choice.jobs(), choice.jobs() / chunks.count());
@@ -176,14 +171,14 @@ impl Problem {
             false => jobs.min(blocks + threads - 1) as f64 / blocks as f64,
         };
         let results = (self.batch * self.products * rows.total()) as f64 * self.cols as f64;
-        let sharing = if splits.count() > 1 { splits.count() as f64 * SHARING } else { 0.0 };
+        let sharing = if splits.count() > 1 { splits.count() as f64 * costs.split_k } else { 0.0 };
         let pieces = (self.batch * rows.count()) as f64 * (cols.count() * depth.count()) as f64;
-        let total = self.arithmetic(lanes)
+        let total = self.arithmetic(costs, lanes)
             + staging * cols.count() as f64
             + packing * packs
             + storing
-            + results * (depth.count() as f64 * SUMMING + sharing)
-            + pieces * STARTING;
+            + results * (depth.count() as f64 * costs.summing + sharing)
+            + pieces * costs.starting;
 
         // Threads wait for the longest jobs, of which the last may start when the others are almost done.
         let longest = (cols.size as f64 / self.cols as f64)
@@ -191,6 +186,6 @@ impl Problem {
             * ((splits.size * depth.size) as f64 / depth.len as f64).min(1.0)
             / self.batch as f64;
         let share = (jobs.div_ceil(threads) as f64 * longest).min(1.0 / threads as f64 + longest);
-        total * (share + if threads > 1 { 0.05 * longest } else { 0.0 })
+        total * (share + if threads > 1 { costs.straggling * longest } else { 0.0 })
     }
 }

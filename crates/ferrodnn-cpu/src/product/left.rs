@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::Blocking;
 use crate::kernels::Tile;
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
-use crate::step::Planner;
 use crate::surface::{Axes, Formula, Surface};
 use crate::wishes::Wishes;
 

@@ -6,8 +6,9 @@ use super::left::Matrix;
 use super::thin::Thin;
 use super::{Blocking, Epilogue, Line, Nest, Problem, Right};
 use crate::kernels::Multiplier;
+use crate::planner::Planner;
+use crate::processor::Costs;
 use crate::simd::Cell;
-use crate::step::Planner;
 use crate::surface::{Axes, Formula};
 
 /// One side of each product. The columns of its axes are the terms.
@@ -25,13 +26,13 @@ pub(crate) struct Matrices<'a> {
 }
 
 /// The cycles, per cell, of moving a tensor to or from tiles with these columns and rows.
-pub(crate) fn moving_cost(formula: &Formula, cols: &[usize], rows: &[usize]) -> f64 {
-    let computing = 0.1 * formula.operations() as f64;
+pub(crate) fn moving_cost(costs: &Costs, formula: &Formula, cols: &[usize], rows: &[usize]) -> f64 {
+    let computing = costs.prologue_operation * formula.operations() as f64;
     computing
         + match (formula.step(cols), formula.step(rows)) {
-            (Some(0 | 1), _) => 0.3,
-            (_, Some(1)) => 0.6,
-            _ => 2.0,
+            (Some(0 | 1), _) => costs.copying,
+            (_, Some(1)) => costs.transposing,
+            _ => costs.gathering,
         }
 }
 
@@ -120,13 +121,13 @@ impl Matrices<'_> {
 
     fn problem<E: Cell>(&self, planner: &Planner) -> Problem {
         let Self { left, right, epilogue } = self;
-        let (a, b) = (&left.formulas[0], &right.formulas[0]);
+        let (costs, a, b) = (planner.costs(), &left.formulas[0], &right.formulas[0]);
         let ([batch, rows, depth], [_, cols, _]) = (left.sizes(), right.sizes());
         let is_column_major = Matrix::<E>::is_column_major(planner, a, &left.axes);
         let staging = match a.as_view() {
-            Some(view) if view.data_type == E::TYPE && a.step(&left.axes.cols) == Some(1) => 0.1,
-            _ if is_column_major => 0.1 + moving_cost(a, &left.axes.rows, &left.axes.cols),
-            _ => moving_cost(a, &left.axes.cols, &left.axes.rows),
+            Some(view) if view.data_type == E::TYPE && a.step(&left.axes.cols) == Some(1) => costs.a_in_place,
+            _ if is_column_major => costs.a_column_major + moving_cost(costs, a, &left.axes.rows, &left.axes.cols),
+            _ => moving_cost(costs, a, &left.axes.cols, &left.axes.rows),
         };
         let (packing, deepest) = Right::<E>::terms(planner, b, &right.axes.transposed(), rows);
         let stored = Formula::of(&epilogue.body.stores[0].view);
@@ -141,7 +142,7 @@ impl Matrices<'_> {
             spread: 1.0,
             staging,
             packing,
-            storing: moving_cost(&stored, &epilogue.axes.cols, &epilogue.axes.rows),
+            storing: moving_cost(costs, &stored, &epilogue.axes.cols, &epilogue.axes.rows),
             can_split: true,
         }
     }

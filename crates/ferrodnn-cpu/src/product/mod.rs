@@ -23,8 +23,8 @@ pub(crate) use results::{Epilogue, Results};
 pub(crate) use right::Right;
 pub(crate) use routed::plan as plan_routed;
 
+use crate::planner::Planner;
 use crate::simd::Cell;
-use crate::step::Planner;
 use crate::surface::{Axes, Formula};
 
 /// The most products that one epilogue reads.

@@ -8,9 +8,10 @@ use super::right::Block;
 use super::{Blocking, Epilogue, Left, MOST_PRODUCTS, Results, Right, Staged};
 use crate::cuts::{chunks, shifted, unflatten};
 use crate::kernels::{Multiplier, Panels};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::{Planner, Run, Step};
+use crate::step::{Run, Step};
 use crate::wishes::{Wishes, Wishlist};
 
 /// The sums in a strip: the epilogue should find them in the first-level cache.
@@ -64,7 +65,7 @@ impl<E: Cell, L: Left<E>> Nest<E, L> {
         factors: Vec<(L, Right<E>)>,
         epilogue: &Epilogue,
     ) -> Self {
-        planner.dismiss_beyond(blocking.jobs());
+        planner.limit_thread_count(blocking.jobs());
         let pitch = blocking.cols.size.next_multiple_of(multiplier.kernels.lanes());
         let strip = (STRIP_CELLS / (pitch * factors.len()) / STRIP_UNIT).max(1) * STRIP_UNIT;
         let rows = if blocking.keeps_sums() {
@@ -83,7 +84,7 @@ impl<E: Cell, L: Left<E>> Nest<E, L> {
             strip,
             sums,
             segments: None,
-            wishlist: Wishlist::new(planner),
+            wishlist: Wishlist::new(&mut planner.scratch),
         }
     }
 

@@ -6,9 +6,10 @@ use ferrodnn_ir::Body;
 
 use crate::cuts::{Cuts, unflatten};
 use crate::kernels::{Extent, Function, Kernels, Operand, Tile};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::{Planner, Run};
+use crate::step::Run;
 use crate::surface::{Axes, Pace, Ports, Surface};
 use crate::wishes::Wishes;
 
@@ -36,7 +37,7 @@ impl<E: Cell> Results<E> {
         let sizes = epilogue.axes.sizes(epilogue.dims);
         let copies = if splits > 1 { products * splits } else { 0 };
         Self {
-            kernels: E::kernels(planner.isa),
+            kernels: planner.kernels(),
             epilogue: Surface::epilogue(planner, epilogue.dims, epilogue.body, &epilogue.axes, Pace::Arithmetic),
             sizes,
             products,

@@ -5,9 +5,10 @@ use std::ops::Range;
 use super::Blocking;
 use crate::cuts::{Cuts, chunks, unflatten};
 use crate::kernels::{Extent, Strided, Tile};
+use crate::planner::Planner;
 use crate::scratch::{Aligned, Frame, Region};
 use crate::simd::Cell;
-use crate::step::{Planner, Run};
+use crate::step::Run;
 use crate::surface::{Axes, Formula, Surface};
 use crate::wishes::Wishes;
 
@@ -57,9 +58,9 @@ impl<E: Cell> Right<E> {
     /// What a factor costs per cell, and the most terms that a piece should have. The rows of `axes` are the terms.
     pub fn terms(planner: &Planner, formula: &Formula, axes: &Axes, left_rows: usize) -> (f64, Option<usize>) {
         match Self::pitch_in_place(planner, formula, axes, left_rows) {
-            _ if planner.is_constant(formula) => (0.1, None),
-            Some(pitch) => (0.2, (pitch > COMPACT_PITCH).then_some(STREAMS)),
-            None => (super::moving_cost(formula, &axes.cols, &axes.rows), None),
+            _ if formula.is_constant(planner) => (planner.costs().b_prepacked, None),
+            Some(pitch) => (planner.costs().b_in_place, (pitch > COMPACT_PITCH).then_some(STREAMS)),
+            None => (super::moving_cost(planner.costs(), formula, &axes.cols, &axes.rows), None),
         }
     }
 
@@ -67,7 +68,7 @@ impl<E: Cell> Right<E> {
     fn pitch_in_place(planner: &Planner, formula: &Formula, axes: &Axes, left_rows: usize) -> Option<usize> {
         let [.., cols] = axes.sizes(&formula.dims);
         let holds_cells = formula.as_view()?.data_type == E::TYPE && formula.step(&axes.cols) == Some(1);
-        let suits = |&pitch: &usize| match cols % E::kernels(planner.isa).lanes() {
+        let suits = |&pitch: &usize| match cols % planner.kernels::<E>().lanes() {
             0 => pitch <= COMPACT_PITCH || left_rows <= FEW_ROWS,
             // The last vector of a row then ends in the next one.
             _ => pitch == cols && pitch > COMPACT_PITCH && left_rows <= FEW_ROWS,
@@ -78,7 +79,7 @@ impl<E: Cell> Right<E> {
     pub fn new(planner: &mut Planner, formula: &Formula, axes: &Axes, blocking: &Blocking) -> Self {
         let Blocking { batch, cols, depth, panel, .. } = *blocking;
         let block = depth.most() * cols.size.next_multiple_of(panel);
-        let home = match planner.is_constant(formula) {
+        let home = match formula.is_constant(planner) {
             true => Home::Constant(Aligned::new::<E>(batch * cols.count() * depth.count() * block)),
             false => Home::Scratch {
                 block: planner.scratch.local(block),
@@ -87,7 +88,7 @@ impl<E: Cell> Right<E> {
         };
         let rows_at_once =
             if formula.step(&axes.cols) == Some(1) && cols.size > panel { 2 * STREAMS } else { depth.most() };
-        let (reader, lanes) = (Surface::reader(planner, formula, axes), E::kernels(planner.isa).lanes());
+        let (reader, lanes) = (Surface::reader(planner, formula, axes), planner.kernels::<E>().lanes());
         Self {
             reader,
             batch,

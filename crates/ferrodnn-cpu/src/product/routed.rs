@@ -7,9 +7,10 @@ use ferrodnn_ir::{Contraction, OperandPair, Routing};
 use super::{Blocking, Right};
 use crate::cuts::{Cuts, chunks};
 use crate::kernels::{Multiplier, Panels, Tile};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::{Planner, Run, Step};
+use crate::step::{Run, Step};
 use crate::surface::{Axes, Formula, Pace, Surface};
 use crate::wishes::Wishes;
 
@@ -36,7 +37,8 @@ pub(crate) fn plan<E: Cell>(planner: &mut Planner, contraction: &Contraction, ro
     let ([experts, depth, cols], rows) = ([0, 1, 2].map(|axis| b.view.dims[axis]), contraction.dims[0]);
     let multiplier = Multiplier::<E>::new(planner.isa);
     let panel = multiplier.width().min(cols.next_multiple_of(multiplier.kernels.lanes()));
-    let threads = planner.hire((rows + experts) as f64 * (depth * cols) as f64 / 32.0);
+    let threads =
+        planner.choose_thread_count((rows + experts) as f64 * (depth * cols) as f64 * planner.costs().routed_gemm);
     let cache = planner.cache / size_of::<E>();
     let cols = Cuts::even(cols, (cache / 2 / depth).min(cols.div_ceil(2 * threads)), panel);
     let depth = Cuts::even(depth, cache / 2 / cols.size.next_multiple_of(panel), 16);
@@ -51,7 +53,7 @@ pub(crate) fn plan<E: Cell>(planner: &mut Planner, contraction: &Contraction, ro
         splits: one,
         cycles: 0.0,
     };
-    planner.dismiss_beyond(cols.count());
+    planner.limit_thread_count(cols.count());
 
     let matrix = Axes::new([], [0], [1]);
     let reader = Surface::reader(planner, &Formula::of(&a.view), &matrix);

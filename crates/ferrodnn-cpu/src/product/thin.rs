@@ -5,9 +5,10 @@
 use super::{Matrices, Results, Side};
 use crate::cuts::{Cuts, chunks, unflatten};
 use crate::kernels::{Dots, Extent, Kernels, STREAMS};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
-use crate::step::{Planner, Run, Step};
+use crate::step::{Run, Step};
 use crate::surface::{Formula, Surface};
 
 /// The terms that are taken at once. Converted, they fit the first-level cache.
@@ -33,8 +34,8 @@ impl<E: Cell> Thin<E> {
     pub fn suits(planner: &Planner, Matrices { left, right, .. }: &Matrices) -> bool {
         let ([batch, rows, depth], [_, cols, _]) = (left.sizes(), right.sizes());
         let lies_along_terms =
-            |formula: &Formula| !planner.is_constant(formula) && formula.step(&right.axes.cols) == Some(1);
-        2 * rows <= E::kernels(planner.isa).lanes()
+            |formula: &Formula| !formula.is_constant(planner) && formula.step(&right.axes.cols) == Some(1);
+        2 * rows <= planner.kernels::<E>().lanes()
             && depth >= LEAST_TERMS
             && batch * cols >= LEAST_COLUMNS
             && right.formulas.iter().all(lies_along_terms)
@@ -43,12 +44,13 @@ impl<E: Cell> Thin<E> {
     pub fn plan(planner: &mut Planner, Matrices { left, right, epilogue }: &Matrices) {
         let (sizes @ [batch, rows, depth], [_, cols, _]) = (left.sizes(), right.sizes());
         let products = left.formulas.len();
-        let threads = planner.hire(0.2 * (products * batch) as f64 * (cols * depth) as f64);
+        let threads =
+            planner.choose_thread_count(planner.costs().thin_gemm * (products * batch) as f64 * (cols * depth) as f64);
         let cols = Cuts::even(cols, (batch * cols / (4 * threads)).clamp(STREAMS, MOST_COLUMNS_PER_JOB), STREAMS);
         let mut reader = |side: &Side, product: usize| Surface::reader(planner, &side.formulas[product], &side.axes);
         let factors = (0..products).map(|product| [reader(left, product), reader(right, product)]).collect();
         let step = Self {
-            kernels: E::kernels(planner.isa),
+            kernels: planner.kernels(),
             factors,
             sizes,
             cols,

@@ -5,10 +5,6 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use ferrodnn_ir::DataType;
 
-use crate::Isa;
-use crate::kernels::Kernels;
-use crate::simd::Portable;
-
 pub(crate) trait Cell:
     Copy
     + Debug
@@ -30,8 +26,6 @@ pub(crate) trait Cell:
     /// The cell with these low bits.
     fn from_bits(bits: u64) -> Self;
     fn to_bits(self) -> u64;
-    /// The best kernels that `isa` and the processor both allow.
-    fn kernels(isa: Isa) -> &'static dyn Kernels<Self>;
 }
 
 impl Cell for f32 {
@@ -56,10 +50,6 @@ impl Cell for f32 {
     fn to_bits(self) -> u64 {
         f32::to_bits(self).into()
     }
-
-    fn kernels(isa: Isa) -> &'static dyn Kernels<Self> {
-        isa.kernels().unwrap_or(&Portable::<f32>::TOKEN)
-    }
 }
 
 impl Cell for f64 {
@@ -83,9 +73,5 @@ impl Cell for f64 {
     #[inline(always)]
     fn to_bits(self) -> u64 {
         f64::to_bits(self)
-    }
-
-    fn kernels(_: Isa) -> &'static dyn Kernels<Self> {
-        &Portable::<f64>::TOKEN
     }
 }

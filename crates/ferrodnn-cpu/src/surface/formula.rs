@@ -3,6 +3,7 @@
 use ferrodnn_ir::{Body, DataType, Kind, Op, Operand, Type, View};
 
 use super::Output;
+use crate::planner::Planner;
 
 /// Code that gives a cell at each point of a space.
 #[derive(Clone)]
@@ -38,9 +39,10 @@ impl Formula {
         Self { dims: dims.to_vec(), strides, is_variable: false, body, output: Output::Port { value, port: 0 } }
     }
 
-    /// Whether it reads tensors, only ones that pass a test, and may be computed ahead.
-    pub fn is_made_of(&self, test: impl Fn(&View) -> bool) -> bool {
-        !self.is_variable && self.body.loads().next().is_some() && self.body.loads().all(test)
+    /// Whether it reads tensors, only ones that the user has promised never change, and may be computed ahead.
+    pub fn is_constant(&self, planner: &Planner) -> bool {
+        let is_constant = |view: &View| planner.options.constants.contains_key(&view.buffer);
+        !self.is_variable && self.body.loads().next().is_some() && self.body.loads().all(is_constant)
     }
 
     /// Keeps it from being packed ahead, for when data decides which parts are needed together.

@@ -7,9 +7,9 @@ use super::access::{self, Access, Spot};
 use super::code::{Code, Instruction, Shape, Sink, Source};
 use super::stages::{Home, Slot, Stage, Stages};
 use crate::kernels::{Along, Chain, Extent, Fold, Kernels, Operand, Tile, cell};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::{Cell, MOST_LANES};
-use crate::step::Planner;
 
 /// The cells in a register: a few of them fit in the first-level cache.
 const CELLS: usize = 2048;
@@ -60,7 +60,7 @@ impl<E: Cell> Machine<E> {
                 }
             }
         };
-        Self { kernels: E::kernels(planner.isa), singles: f32::kernels(planner.isa), work, row_axis }
+        Self { kernels: planner.kernels(), singles: planner.kernels(), work, row_axis }
     }
 
     /// The largest spot of at most this many columns.

@@ -20,9 +20,9 @@ pub(crate) use formula::{Formula, as_pairs};
 use self::access::{Access, Spot};
 use self::machine::Machine;
 use crate::kernels::{Extent, Tile};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::Planner;
 use crate::wishes::Wishes;
 
 /// What limits a surface's speed, and so how it treats memory.

@@ -2,7 +2,6 @@
 
 mod pool;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use pool::Pool;
@@ -20,62 +19,33 @@ pub trait Threads: Send + Sync {
 /// What each thread runs, given its number and the jobs that it draws.
 type Worker<'a> = dyn Fn(usize, &mut dyn Iterator<Item = usize>) + Sync + 'a;
 
-/// The threads that a kernel was planned for.
-#[derive(Clone)]
-pub(crate) struct Team {
-    threads: Arc<dyn Threads>,
-    size: usize,
-}
-
-impl Team {
-    /// Waking a thread takes about as long as this many cycles of work.
-    const CYCLES_PER_THREAD: f64 = 12_000.0;
-
-    /// As many of the threads as this many cycles of work keep busy.
-    pub fn new(threads: &Arc<dyn Threads>, cycles: f64) -> Self {
-        Self {
-            threads: threads.clone(),
-            size: ((cycles / Self::CYCLES_PER_THREAD) as usize).clamp(1, threads.count().max(1)),
+/// Runs `jobs` jobs. `worker(thread, jobs)` is called once on each thread that takes part, numbered below
+/// `count`, and must do every job that it draws.
+///
+/// Each thread starts on a contiguous share, so that it can reuse what neighbouring jobs have in common, and then
+/// helps the others. Which thread does a job is left to chance, and so must not affect its result.
+pub(crate) fn share(threads: &dyn Threads, count: usize, jobs: usize, worker: &Worker) {
+    if count.min(jobs) <= 1 {
+        worker(0, &mut (0..jobs));
+        return crate::simd::fence();
+    }
+    let counters = [const { Counter(AtomicUsize::new(0)) }; 32];
+    let shares = count.min(counters.len());
+    let joined = AtomicUsize::new(0);
+    threads.run(&|own| {
+        // A thread keeps its number where it can, so that its scratch stays in its cache.
+        let thread = if count == threads.count() { own } else { joined.fetch_add(1, Ordering::Relaxed) };
+        if thread < count {
+            let mut drawn = (0..shares).map(|turn| (thread + turn) % shares).flat_map(|share| {
+                let (start, end, counter) = (jobs * share / shares, jobs * (share + 1) / shares, &counters[share].0);
+                std::iter::from_fn(move || {
+                    Some(start + counter.fetch_add(1, Ordering::Relaxed)).filter(|&job| job < end)
+                })
+            });
+            worker(thread, &mut drawn);
+            crate::simd::fence();
         }
-    }
-
-    pub fn at_most(self, size: usize) -> Self {
-        Self { size: self.size.min(size), ..self }
-    }
-
-    pub fn size(&self) -> usize {
-        self.size
-    }
-
-    /// Runs `jobs` jobs. `worker(thread, jobs)` is called once on each thread that takes part, numbered below
-    /// [`size`](Self::size), and must do every job that it draws.
-    ///
-    /// Each thread starts on a contiguous share, so that it can reuse what neighbouring jobs have in common, and then
-    /// helps the others. Which thread does a job is left to chance, and so must not affect its result.
-    pub fn share(&self, jobs: usize, worker: &Worker) {
-        if self.size.min(jobs) <= 1 {
-            worker(0, &mut (0..jobs));
-            return crate::simd::fence();
-        }
-        let counters = [const { Counter(AtomicUsize::new(0)) }; 32];
-        let shares = self.size.min(counters.len());
-        let joined = AtomicUsize::new(0);
-        self.threads.run(&|own| {
-            // A thread keeps its number where it can, so that its scratch stays in its cache.
-            let thread = if self.size == self.threads.count() { own } else { joined.fetch_add(1, Ordering::Relaxed) };
-            if thread < self.size {
-                let mut drawn = (0..shares).map(|turn| (thread + turn) % shares).flat_map(|share| {
-                    let (start, end, counter) =
-                        (jobs * share / shares, jobs * (share + 1) / shares, &counters[share].0);
-                    std::iter::from_fn(move || {
-                        Some(start + counter.fetch_add(1, Ordering::Relaxed)).filter(|&job| job < end)
-                    })
-                });
-                worker(thread, &mut drawn);
-                crate::simd::fence();
-            }
-        });
-    }
+    });
 }
 
 /// On a cache line of its own.

@@ -10,9 +10,10 @@ use crate::convolution::direct::filter_axes;
 use crate::convolution::geometry::Geometry;
 use crate::cuts::{Cuts, unflatten};
 use crate::kernels::{Grid, Kernels, Tile, Transform};
+use crate::planner::Planner;
 use crate::scratch::{Aligned, Frame, Region};
 use crate::simd::Cell;
-use crate::step::{Planner, Run};
+use crate::step::Run;
 use crate::surface::{Formula, Surface};
 
 /// The input channels that are transformed at once.
@@ -46,10 +47,10 @@ impl<E: Cell> Filters<E> {
 
     /// `uses` is how many times a run needs each part.
     pub fn new(planner: &mut Planner, geometry: &Geometry, filter: &View, panels: Cuts, uses: usize) -> Self {
-        let (kernels, formula, planes) = (E::kernels(planner.isa), Formula::of(filter), geometry.sweeps[1].taps);
+        let (kernels, formula, planes) = (planner.kernels::<E>(), Formula::of(filter), geometry.sweeps[1].taps);
         let pitch = panels.size.next_multiple_of(kernels.lanes());
         let len = geometry.groups * panels.count() * POINTS * Points::<E>::spacing(planes * geometry.channels, pitch);
-        let home = if planner.is_constant(&formula) {
+        let home = if formula.is_constant(planner) {
             Home::Constant(Aligned::new::<E>(len))
         } else if uses > 1 && len * size_of::<E>() <= planner.allowance() {
             Home::Shared(planner.scratch.shared(len))

@@ -13,9 +13,10 @@ use crate::convolution::geometry::Geometry;
 use crate::convolution::patch::offsets;
 use crate::cuts::{Cuts, chunks, shifted, unflatten};
 use crate::kernels::{Extent, Grid, Multiplier, Panels, Tile, Transform};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
-use crate::step::{Planner, Run, Step};
+use crate::step::{Run, Step};
 use crate::surface::{Pace, Surface};
 use crate::wishes::{Wishes, Wishlist};
 
@@ -58,7 +59,7 @@ pub(in crate::convolution) fn plan<E: Cell>(
 ) {
     let multiplier = Multiplier::<E>::new(planner.isa);
     let (lanes, counts) = (multiplier.kernels.lanes(), tile_counts(geometry));
-    let threads = planner.hire(geometry.groups as f64 * cycles::<E>(planner, geometry).1);
+    let threads = planner.choose_thread_count(geometry.groups as f64 * cycles::<E>(planner, geometry).1);
     let panels = Cuts::even(geometry.features, multiplier.width(), lanes);
     let panel = panels.size.next_multiple_of(lanes);
 
@@ -72,7 +73,7 @@ pub(in crate::convolution) fn plan<E: Cell>(
     let all: usize = counts.iter().product();
     let for_threads = (all * geometry.groups * panels.count() / threads).max(super::FEWEST_TILES);
     let boxes = Cuts::boxes(&counts, wanted.min(for_threads).min(most_tiles::<E>(planner, geometry)));
-    planner.dismiss_beyond(geometry.groups * boxes.count() * panels.count());
+    planner.limit_thread_count(geometry.groups * boxes.count() * panels.count());
 
     let inputs = Tiles::new(planner, x, &tiled(geometry.sweeps, INPUTS), boxes, staggered::<E>(geometry.channels));
     let (planes, spacing, tap_step) = (geometry.sweeps[1].taps, inputs.spacing(), inputs.tap_step());
@@ -89,7 +90,7 @@ pub(in crate::convolution) fn plan<E: Cell>(
         uneven: planner.scratch.local(boxes.size),
         strip: planner.scratch.local(OUTPUTS * OUTPUTS * TILES_PER_STRIP * panel),
         epilogue: Surface::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes(), Pace::Arithmetic),
-        wishlist: Wishlist::new(planner),
+        wishlist: Wishlist::new(&mut planner.scratch),
         fetches: [
             Filters::<E>::bytes(geometry) > planner.cache * 3 / 4,
             size_of::<E>() * POINTS * spacing > planner.cache / 2,

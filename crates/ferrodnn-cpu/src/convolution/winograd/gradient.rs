@@ -12,10 +12,11 @@ use crate::convolution::geometry::{Geometry, Sweep};
 use crate::convolution::patch::offsets;
 use crate::cuts::{Cuts, chunks, shifted, unflatten};
 use crate::kernels::{Extent, Grid, Multiplier, Panels, Tile, Transform};
+use crate::planner::Planner;
 use crate::product::{Epilogue, Results};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
-use crate::step::{Planner, Run, Step};
+use crate::step::{Run, Step};
 use crate::wishes::{Wishes, Wishlist};
 
 /// The input channels that are transformed back at once.
@@ -48,7 +49,7 @@ pub(in crate::convolution) fn plan<E: Cell>(
 ) {
     let multiplier = Multiplier::<E>::new(planner.isa);
     let (lanes, planes, dims) = (multiplier.kernels.lanes(), geometry.sweeps[1].taps, geometry.filter_dims());
-    let threads = planner.hire(geometry.groups as f64 * cycles::<E>(planner, geometry).1);
+    let threads = planner.choose_thread_count(geometry.groups as f64 * cycles::<E>(planner, geometry).1);
     let features = Cuts::even(geometry.features, 64, lanes);
     let width = features.size.next_multiple_of(lanes);
     let channels =
@@ -60,7 +61,7 @@ pub(in crate::convolution) fn plan<E: Cell>(
     let affordable = planner.allowance() / 2 / (size_of::<E>() * dims.iter().product::<usize>());
     let wanted = if blocks >= 4 * threads { 1 } else { threads / crate::cuts::gcd(blocks, threads) };
     let splits = Cuts::in_parts(boxes.count(), wanted.min(affordable), 1);
-    planner.dismiss_beyond(blocks * splits.count());
+    planner.limit_thread_count(blocks * splits.count());
 
     let of_outputs = geometry.sweeps.map(|sweep| Sweep::pointwise(sweep.outputs));
     let step = Winograd {
@@ -77,7 +78,7 @@ pub(in crate::convolution) fn plan<E: Cell>(
         sums: Matrices::new(planner, planes * channels.size, width),
         evidence: Evidence::new(planner, geometry, channels.size),
         strip: planner.scratch.local(TAPS * CHANNELS_PER_STRIP * width),
-        wishlist: Wishlist::new(planner),
+        wishlist: Wishlist::new(&mut planner.scratch),
         results: Results::new(
             planner,
             &Epilogue { dims: &dims, body: epilogue, axes: filter_axes() },

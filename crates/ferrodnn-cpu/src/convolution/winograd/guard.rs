@@ -13,9 +13,9 @@ use super::{INPUTS, OUTPUTS, TAPS};
 use crate::convolution::geometry::{Geometry, Sweep};
 use crate::cuts::unflatten;
 use crate::kernels::{Along, Extent, Fold, Kernels, Operand, Tile};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::Planner;
 
 /// The manual states this factor.
 const SPREAD: f32 = 32.0;
@@ -88,7 +88,7 @@ impl<E: Cell> Evidence<E> {
     pub fn new(planner: &mut Planner, geometry: &Geometry, most_channels: usize) -> Self {
         let (squares, channels) =
             (planner.scratch.local(geometry.sweeps[1].taps), planner.scratch.local(2 * most_channels));
-        Self { kernels: E::kernels(planner.isa), geometry: *geometry, squares, channels, most_channels }
+        Self { kernels: planner.kernels(), geometry: *geometry, squares, channels, most_channels }
     }
 
     pub unsafe fn begin(&self, frame: Frame) {

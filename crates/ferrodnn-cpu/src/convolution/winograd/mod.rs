@@ -16,8 +16,8 @@ pub(super) use gradient::plan as plan_gradient;
 
 use super::geometry::{Geometry, Sweep};
 use super::{FilterGradient, Forward, direct};
+use crate::planner::Planner;
 use crate::simd::Cell;
-use crate::step::Planner;
 use crate::surface::Formula;
 
 /// The outputs along each side of a tile, its inputs, and all its points.
@@ -27,8 +27,6 @@ const POINTS: usize = INPUTS * INPUTS;
 /// The taps of one plane of the filter.
 const TAPS: usize = 9;
 
-/// The cycles, for one vector of channels, of moving and transforming a tile or a plane of the filter.
-const TRANSFORMING: f64 = 170.0;
 /// Blocks of fewer tiles waste the multiplier.
 const FEWEST_TILES: usize = 6;
 
@@ -56,18 +54,19 @@ fn applies<E: Cell>(planner: &Planner, geometry: &Geometry, factors: [&View; 2])
 
 /// The estimated cycles for one group: by the direct algorithm, and by this one without the filter's transform.
 fn cycles<E: Cell>(planner: &Planner, geometry: &Geometry) -> (f64, f64) {
-    let lanes = E::kernels(planner.isa).lanes();
+    let (costs, lanes) = (planner.costs(), planner.kernels::<E>().lanes());
     let [pixels, tiles] = [geometry.pixels(), tile_counts(geometry)].map(|dims| dims.iter().product::<usize>() as f64);
     let [inputs, outputs] = [geometry.channels, geometry.features].map(|channels| channels.div_ceil(lanes) as f64);
-    let (planes, per_term) = (geometry.sweeps[1].taps as f64, geometry.channels as f64 * outputs / 2.0);
-    let per_tile = 1.15 * POINTS as f64 * planes * per_term + TRANSFORMING * (planes * inputs + outputs);
+    let (planes, per_term) = (geometry.sweeps[1].taps as f64, geometry.channels as f64 * outputs * costs.fma);
+    let per_tile = costs.winograd_gemm * POINTS as f64 * planes * per_term
+        + costs.winograd_transform * (planes * inputs + outputs);
     (pixels * geometry.taps() as f64 * per_term, tiles * per_tile)
 }
 
 /// The estimated cycles of transforming one group's filter, or of fetching it from memory once it has been.
 fn filter_cycles<E: Cell>(planner: &Planner, geometry: &Geometry) -> f64 {
-    TRANSFORMING
-        * (geometry.sweeps[1].taps * geometry.channels * geometry.features.div_ceil(E::kernels(planner.isa).lanes()))
+    planner.costs().winograd_transform
+        * (geometry.sweeps[1].taps * geometry.channels * geometry.features.div_ceil(planner.kernels::<E>().lanes()))
             as f64
 }
 
@@ -79,8 +78,8 @@ pub(super) fn suits_forward<E: Cell>(
         return false;
     }
     let (direct, winograd) = cycles::<E>(planner, geometry);
-    let direct = if direct::paired::<E>(planner, forward).is_some() { direct / 2.0 } else { direct };
-    let share = if planner.is_constant(&Formula::of(filter)) { 0.8 } else { 1.0 };
+    let direct = direct::paired::<E>(planner, forward).map_or(direct, |_| direct / 2.0);
+    let share = if Formula::of(filter).is_constant(planner) { planner.costs().winograd_prepacked } else { 1.0 };
     planner.prefers(winograd + share * filter_cycles::<E>(planner, geometry) < direct)
 }
 
@@ -91,6 +90,6 @@ pub(super) fn suits_gradient<E: Cell>(
     let has_core = geometry.sweeps[2..].iter().all(|sweep| !guard::core(sweep).is_empty());
     applies::<E>(planner, geometry, [x, dy]) && has_core && planner.allowance() >= 4 * planner.cache && {
         let (direct, winograd) = cycles::<E>(planner, geometry);
-        planner.prefers(1.2 * winograd + filter_cycles::<E>(planner, geometry) < direct)
+        planner.prefers(planner.costs().winograd_gradient * winograd + filter_cycles::<E>(planner, geometry) < direct)
     }
 }

@@ -10,9 +10,9 @@ use crate::convolution::geometry::Sweep;
 use crate::convolution::patch::Patch;
 use crate::cuts::{Cuts, chunks};
 use crate::kernels::{Along, Extent, Grid, Kernels, Tile, Transform};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
-use crate::step::Planner;
 use crate::wishes::Wishes;
 
 /// The channels that are staged at once.
@@ -103,7 +103,7 @@ impl<E: Cell> Tiles<E> {
         let (magnitudes, side) = (planner.scratch.local(patch.pixels()), sweeps[3].taps);
         let pixel_steps =
             [patch.output_steps(), patch.tap_steps()].map(|steps| steps.map(|step| step / patch.tap_steps()[3]));
-        Self { kernels: E::kernels(planner.isa), transform, patch, magnitudes, pixel_steps, side, matrices, slot_rows }
+        Self { kernels: planner.kernels(), transform, patch, magnitudes, pixel_steps, side, matrices, slot_rows }
     }
 
     #[inline]

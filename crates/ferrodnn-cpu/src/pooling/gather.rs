@@ -1,45 +1,15 @@
-//! Pooling. Both directions gather: each pixel of the result lists the pixels that it is made from.
+//! The jobs of a pooling: each makes some channels of a box of results.
 
 use std::ops::Range;
 
-use ferrodnn_ir::{Binary, Pooling, Precision, Slide, View, Window};
+use ferrodnn_ir::{Binary, Pooling, View};
 
-use crate::convolution::as_image;
+use super::window::{Axis, lines, pixels};
 use crate::cuts::{Cuts, box_of, unflatten};
 use crate::kernels::{Combine, Extent, Kernels, Member, Operand, Pool, Strided, Tile};
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::{Planner, Run, Step};
-
-/// Positions in a plane are held in cells.
-pub(crate) fn needs_doubles(window: &Window) -> bool {
-    let x = if window.backward { &window.output } else { &window.input };
-    window.precision == Precision::Double || x.dims[2..].iter().product::<usize>() > 1 << f32::MANTISSA_DIGITS
-}
-
-/// One axis of the pixels.
-#[derive(Clone, Copy)]
-struct Axis {
-    size: usize,
-    slide: Slide,
-    inputs: usize,
-    outputs: usize,
-}
-
-impl Axis {
-    /// The real inputs in an output's window.
-    fn window(&self, output: usize) -> Range<usize> {
-        let clip = |padded: usize| padded.saturating_sub(self.slide.padding).min(self.inputs);
-        clip(output * self.slide.stride)..clip(output * self.slide.stride + self.size)
-    }
-
-    /// The outputs whose windows have an input.
-    fn windows_with(&self, input: usize) -> Range<usize> {
-        let Slide { stride, padding, .. } = self.slide;
-        (input + padding + 1).saturating_sub(self.size).div_ceil(stride).min(self.outputs)
-            ..((input + padding) / stride + 1).min(self.outputs)
-    }
-}
+use crate::step::{Run, Step};
 
 /// Pixels with their channels adjacent, from some first one on.
 #[derive(Clone, Copy)]
@@ -56,87 +26,22 @@ impl<E> Slab<E> {
     }
 }
 
-struct Gather<E: 'static> {
-    kernels: &'static dyn Kernels<E>,
-    pooling: Pooling,
-    backward: bool,
-    axes: [Axis; 4],
-    source: View,
-    result: View,
-    index: Option<View>,
-    boxes: Cuts,
-    channels: Cuts,
+pub(super) struct Gather<E: 'static> {
+    pub kernels: &'static dyn Kernels<E>,
+    pub pooling: Pooling,
+    pub backward: bool,
+    pub axes: [Axis; 4],
+    pub source: View,
+    pub result: View,
+    pub index: Option<View>,
+    pub boxes: Cuts,
+    pub channels: Cuts,
     /// The sources of a box and, backwards, their indices; `None` if the tensor serves as it is.
-    slabs: Option<[Region<E>; 2]>,
-    members: Region<Member<E>>,
+    pub slabs: Option<[Region<E>; 2]>,
+    pub members: Region<Member<E>>,
     /// For a line of pixels: results, winners and divisors. Then the channels of a pixel of padding.
-    line: [Region<E>; 3],
-    padding: Region<E>,
-}
-
-pub(crate) fn plan<E: Cell>(planner: &mut Planner, window: &Window) {
-    let (kernels, source, result) = (E::kernels(planner.isa), as_image(&window.input), as_image(&window.output));
-    let (x, y) = if window.backward { (&result, &source) } else { (&source, &result) };
-    let axes: [Axis; 4] = std::array::from_fn(|axis| {
-        let still = (1, Slide { stride: 1, dilation: 1, padding: 0 });
-        let (size, slide) =
-            (axis + window.size.len()).checked_sub(4).map_or(still, |at| (window.size[at], window.slides[at]));
-        Axis { size, slide, inputs: x.dims[axis], outputs: y.dims[axis] }
-    });
-    // The most sources of a box of results.
-    let sources = |lens: [usize; 4]| -> usize {
-        let along = |(axis, len): (&Axis, usize)| match window.backward {
-            true => (len + axis.size - 1).div_ceil(axis.slide.stride).min(axis.outputs),
-            false => ((len - 1) * axis.slide.stride + axis.size).min(axis.inputs),
-        };
-        axes.iter().zip(lens).map(along).product()
-    };
-
-    let (pixels, members, room) =
-        ([0, 1, 2, 3].map(|axis| result.dims[axis]), sources([1; 4]), planner.cache / 4 / size_of::<E>());
-    let threads = planner.hire(result.volume() as f64 * (members + 8) as f64 / kernels.lanes() as f64);
-    let channels = Cuts::even(source.dims[4], (room / members / 8).min(256), kernels.lanes());
-    let lens = |boxes: Cuts| box_of(&boxes.piece(0), pixels).map(|range| range.len());
-    let mut most = (pixels.iter().product::<usize>() * channels.count()).div_ceil(4 * threads).min(1024);
-    while most > 1 && sources(lens(Cuts::boxes(&pixels, most))) * channels.size > room {
-        most /= 2;
-    }
-    let boxes = Cuts::boxes(&pixels, most);
-    planner.dismiss_beyond(boxes.count() * channels.count());
-
-    let index = window.index.as_ref().filter(|_| matches!(window.pooling, Pooling::Max { .. })).map(as_image);
-    let reads_indices = window.backward && index.is_some();
-    let serves = source.data_type == E::TYPE && (source.strides[4] == 1 || source.dims[4] == 1) && !reads_indices;
-    let slab = sources(lens(boxes)) * channels.size;
-    let step = Gather {
-        kernels,
-        pooling: window.pooling,
-        backward: window.backward,
-        axes,
-        slabs: (!serves).then(|| [slab, slab * usize::from(reads_indices)].map(|len| planner.scratch.local(len))),
-        members: planner.scratch.local(members + 1),
-        line: [channels.size, channels.size, 1].map(|width| planner.scratch.local(lens(boxes)[3] * width)),
-        padding: planner.scratch.local(channels.size),
-        source,
-        result,
-        index,
-        boxes,
-        channels,
-    };
-    planner.add(step);
-}
-
-/// Visits the pixels of a box in row-major order.
-#[inline]
-fn pixels([n, d, h, w]: [Range<usize>; 4]) -> impl Iterator<Item = [usize; 4]> {
-    n.flat_map(move |n| d.clone().map(move |d| (n, d)))
-        .flat_map(move |(n, d)| h.clone().map(move |h| (n, d, h)))
-        .flat_map(move |(n, d, h)| w.clone().map(move |w| [n, d, h, w]))
-}
-
-/// The first pixel of each line of a box.
-fn lines([n, d, h, w]: [Range<usize>; 4]) -> impl Iterator<Item = [usize; 4]> {
-    pixels([n, d, h, w.start..w.end.min(w.start + 1)])
+    pub line: [Region<E>; 3],
+    pub padding: Region<E>,
 }
 
 /// A line of an image, from a pixel and a channel on.

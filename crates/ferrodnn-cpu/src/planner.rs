@@ -1,0 +1,116 @@
+//! What the planning of every primitive draws on: the processor, the options, threads and scratch.
+
+use std::sync::Arc;
+
+use ferrodnn_ir::{CompileOptions, View};
+
+use crate::isa::Isa;
+use crate::kernels::{self, Kernels};
+use crate::processor::{Core, Costs};
+use crate::scratch::Layout;
+use crate::simd::Cell;
+use crate::step::{Planned, Resources, Step};
+use crate::threads::Threads;
+use crate::variant::Variant;
+use crate::wishes::FETCHED_BYTES;
+
+/// Collects the steps of one primitive.
+pub(crate) struct Planner<'a> {
+    pub isa: Isa,
+    pub options: &'a CompileOptions<'a>,
+    /// The bytes of cache that each thread's blocks may fill.
+    pub cache: usize,
+    pub core: Core,
+    /// The scratch of the step being planned.
+    pub scratch: Layout,
+    variant: Variant,
+    threads: &'a Arc<dyn Threads>,
+    thread_count: usize,
+    steps: Vec<Planned>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(
+        isa: Isa,
+        core: Core,
+        threads: &'a Arc<dyn Threads>,
+        options: &'a CompileOptions<'a>,
+        variant: Variant,
+    ) -> Self {
+        let cache = if variant == Variant::SmallBlocks { core.cache / 2 } else { core.cache };
+        let core = Core { shares_buffers: core.shares_buffers != (variant == Variant::OtherPrefetching), ..core };
+
+        Self {
+            isa,
+            options,
+            variant,
+            cache,
+            core,
+            scratch: Layout::default(),
+            threads,
+            thread_count: 1,
+            steps: Vec::new(),
+        }
+    }
+
+    pub fn kernels<E: Cell>(&self) -> &'static dyn Kernels<E> {
+        kernels::of(self.isa)
+    }
+
+    pub fn costs(&self) -> &'static Costs {
+        self.core.costs
+    }
+
+    /// Gives the step being planned as many threads as this many cycles of work keep busy, and says how many.
+    pub fn choose_thread_count(&mut self, cycles: f64) -> usize {
+        self.thread_count = ((cycles / self.costs().waking_thread) as usize).clamp(1, self.threads.count().max(1));
+        self.thread_count
+    }
+
+    /// Lets go of the threads that this many jobs would leave idle, and so of their scratch.
+    pub fn limit_thread_count(&mut self, jobs: usize) {
+        self.thread_count = self.thread_count.min(jobs);
+    }
+
+    /// Whether kernels should fetch this factor ahead as they multiply.
+    pub fn fetches(&self, factor: &View) -> bool {
+        self.core.fetches_factors() && factor.data_type.bytes(factor.span()) >= FETCHED_BYTES
+    }
+
+    /// The least size of a tensor that the step being planned should store past the caches.
+    pub fn streamed_bytes(&self) -> usize {
+        self.core.streamed_bytes(self.thread_count)
+    }
+
+    /// A choice that rests on an estimate. One variant makes each such choice the other way, for tuning to try.
+    pub fn prefers(&self, seems_faster: bool) -> bool {
+        seems_faster != (self.variant == Variant::Contrary)
+    }
+
+    /// The bytes of scratch that a step may spend on going faster.
+    pub fn allowance(&self) -> usize {
+        self.options.workspace_limit.unwrap_or(usize::MAX).min(12 << 20)
+    }
+
+    /// The bytes of scratch that each thread may spend on going faster, if all of them work.
+    pub fn allowance_per_thread(&self) -> usize {
+        let threads = self.threads.count().max(1);
+        self.options
+            .workspace_limit
+            .map_or((self.allowance() / 2 / threads).max(self.cache), |limit| limit / 2 / threads)
+    }
+
+    /// Ends the step being planned.
+    pub fn add(&mut self, step: impl Step + 'static) {
+        let resources = Resources {
+            threads: self.threads.clone(),
+            thread_count: self.thread_count,
+            layout: std::mem::take(&mut self.scratch),
+        };
+        self.steps.push(Planned { step: Box::new(step), resources });
+    }
+
+    pub fn finish(self) -> Vec<Planned> {
+        self.steps
+    }
+}
