@@ -159,16 +159,9 @@ impl Device for Cpu {
             let has_constants =
                 kernel.primitive.reads().iter().any(|view| options.constants.contains_key(&view.buffer));
             for Planned { step, resources } in steps.iter_mut().filter(|_| has_constants) {
-                let mut scratch = Aligned::new::<u8>(resources.scratch_size());
+                let scratch = Aligned::new(resources.scratch_size());
                 // SAFETY: the constants are whole, the step reads no other tensor, and the scratch is as it was planned.
-                unsafe {
-                    step.pack_constants(&Run {
-                        memory: &memory,
-                        scratch: scratch.start_mut(),
-                        resources,
-                        interrupt: Interrupt::default(),
-                    })
-                };
+                step.pack_constants(&unsafe { Run::new(&memory, scratch.start(), resources, Interrupt::default()) });
             }
         }
         Ok(Box::new(Compiled { program, steps, workspace, isa: self.isa }))
@@ -214,14 +207,13 @@ impl Executable for Compiled {
             self.program.kernels().iter().zip(&self.steps).enumerate().filter(|&(at, _)| control.includes(at))
         {
             let scratch = memory.scratch(at);
-            // SAFETY: the caller vouches for the memory, and the workspace has room for the scratch of each step.
-            unsafe {
-                if let Primitive::Opaque(opaque) = &kernel.primitive {
-                    opaque.call.run(opaque, &memory, scratch, stream)?;
-                }
-                steps.iter().for_each(|Planned { step, resources }| {
-                    step.run(&Run { memory: &memory, scratch, resources, interrupt })
-                });
+            if let Primitive::Opaque(opaque) = &kernel.primitive {
+                // SAFETY: the caller vouches for the memory, and the workspace has room for the scratch.
+                unsafe { opaque.call.run(opaque, &memory, scratch, stream) }?;
+            }
+            for Planned { step, resources } in steps {
+                // SAFETY: the caller vouches for the memory, and the workspace has room for the scratch of each step.
+                step.run(&unsafe { Run::new(&memory, scratch, resources, interrupt) });
             }
             interrupt.check()?;
         }

@@ -27,6 +27,7 @@ mod simd;
 mod step;
 mod surface;
 mod threads;
+mod tile;
 mod variant;
 mod wishes;
 

@@ -3,9 +3,9 @@
 //! A step alternates between moving tensors and multiplying, so by itself it leaves either the memory or the arithmetic
 //! idle. Instead it lists the cache lines of its next move, and the kernels fetch them a few at a time as they multiply.
 
-use crate::kernels::{Extent, Strided};
 use crate::processor::CACHE_LINE;
 use crate::scratch::{Frame, Layout, Region};
+use crate::tile::{Extent, Strided};
 
 /// Any address in a cache line. It is only ever prefetched, so it need not be valid.
 pub(crate) type Line = *const u8;
@@ -24,14 +24,9 @@ impl Wishlist {
         Self(scratch.local(URGENT_LINES + LINES))
     }
 
-    /// An empty list.
-    ///
-    /// # Safety
-    /// The frame must be of this step, and the thread have no other list open.
-    pub unsafe fn open<'a>(&self, frame: Frame<'a>) -> Wishes<'a> {
-        // SAFETY: the region is the thread's, and any bits are addresses.
-        let lines = unsafe { std::slice::from_raw_parts_mut(frame.at(&self.0), URGENT_LINES + LINES) };
-        Wishes { lines, next: URGENT_LINES, end: URGENT_LINES }
+    /// An empty list. It lasts until the next is opened.
+    pub fn open<'a>(&self, frame: Frame<'a>) -> Wishes<'a> {
+        Wishes { lines: frame.slice(&self.0), next: URGENT_LINES, end: URGENT_LINES }
     }
 }
 

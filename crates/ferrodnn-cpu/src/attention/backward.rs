@@ -13,11 +13,11 @@ use super::rows::{Lying, Rows};
 use super::scores::{Factor, Scores};
 use super::tiling::{Queries, Tiling};
 use crate::cuts::{Cuts, gcd};
-use crate::kernels::{Extent, Tile};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
+use crate::tile::{Extent, Tile};
 
 /// The gradient of the keys or of the values.
 struct Summed<E: 'static> {
@@ -90,82 +90,72 @@ impl<E: Cell> Backward<E> {
         frame.tile(&summed.sums, summed.output.features()).from((slot * summed.heads + head) * self.keys(), 0)
     }
 
-    unsafe fn job(&self, frame: Frame, job: usize) {
+    fn job(&self, frame: Frame, job: usize) {
         let scores = &self.gradients.scores;
         let per_unit = scores.tiling.count() / (scores.tiling.batch * self.units);
         let (unit, part) = (job / self.parts, job % self.parts);
-        // SAFETY: the sums are the job's, and so are its tiles of the queries' gradient.
-        unsafe {
-            for summed in &self.dk_dv {
-                let extent = Extent { rows: summed.heads * self.keys(), cols: summed.output.features() };
-                self.sums(frame, summed, job, 0).fill(extent, E::default());
-                frame.clear(&summed.factor);
-            }
-            for tile in (unit * per_unit..(unit + 1) * per_unit).skip(part).step_by(self.parts) {
-                self.take_tile(frame, job, &scores.tile(frame, scores.tiling.index(tile)));
-            }
+        for summed in &self.dk_dv {
+            let extent = Extent { rows: summed.heads * self.keys(), cols: summed.output.features() };
+            self.sums(frame, summed, job, 0).fill(extent, E::default());
+            frame.clear(&summed.factor);
+        }
+        for tile in (unit * per_unit..(unit + 1) * per_unit).skip(part).step_by(self.parts) {
+            self.take_tile(frame, job, &scores.tile(frame, scores.tiling.index(tile)));
         }
     }
 
-    unsafe fn take_tile(&self, frame: Frame, job: usize, queries: &Queries) {
+    fn take_tile(&self, frame: Frame, job: usize, queries: &Queries) {
         let scores = &self.gradients.scores;
         let (seen, lanes, dq) = (scores.seen(queries), queries.lanes(), frame.tile(&self.dq_sums, scores.pitch));
         let extent = Extent { rows: self.dq.features(), cols: scores.width(queries) };
         let [q, d_o] = self.dk_dv.each_ref().map(|summed| {
             frame.tile(&summed.factor, summed.output.features().next_multiple_of(scores.kernels.lanes()))
         });
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            self.gradients.begin(frame, queries);
-            scores.q.read_tile(frame, queries, lanes, q, Lying::Flat);
-            scores.scale(frame, q, Extent { rows: lanes, cols: extent.rows });
-            self.gradients.d_o.read_tile(frame, queries, lanes, d_o, Lying::Flat);
-            dq.fill(extent, E::default());
-            let wishes = &mut scores.wishlist.open(frame);
-            for keys in Scores::<E>::blocks(seen) {
-                let block = self.gradients.compute(frame, queries, &keys, wishes);
-                for (summed, (weights, factor)) in
-                    self.dk_dv.iter().zip([(block.d_scores, q), (block.probabilities, d_o)])
-                {
-                    let sums = self
-                        .sums(frame, summed, job, scores.head_of(&summed.output, queries) % summed.heads)
-                        .from(keys.start, 0);
-                    scores.multiply(
-                        frame,
-                        Factor::of(weights, keys.len(), lanes),
-                        factor,
-                        sums,
-                        (sums.pitch, true),
-                        wishes,
-                    );
-                }
-                scores.multiply(frame, block.keys.transposed(), block.d_scores, dq, (extent.cols, true), wishes);
+        self.gradients.begin(frame, queries);
+        scores.q.read_tile(frame, queries, lanes, q, Lying::Flat);
+        scores.scale(frame, q, Extent { rows: lanes, cols: extent.rows });
+        self.gradients.d_o.read_tile(frame, queries, lanes, d_o, Lying::Flat);
+        dq.fill(extent, E::default());
+        let wishes = &mut scores.wishlist.open(frame);
+        for keys in Scores::<E>::blocks(seen) {
+            let block = self.gradients.compute(frame, queries, &keys, wishes);
+            for (summed, (weights, factor)) in self.dk_dv.iter().zip([(block.d_scores, q), (block.probabilities, d_o)])
+            {
+                let sums = self
+                    .sums(frame, summed, job, scores.head_of(&summed.output, queries) % summed.heads)
+                    .from(keys.start, 0);
+                scores.multiply(
+                    frame,
+                    Factor::of(weights, keys.len(), lanes),
+                    factor,
+                    sums,
+                    (sums.pitch, true),
+                    wishes,
+                );
             }
-            scores.scale(frame, dq, extent);
-            self.dq.write_tile(frame, queries, dq);
+            scores.multiply(frame, block.keys.transposed(), block.d_scores, dq, (extent.cols, true), wishes);
         }
+        scores.scale(frame, dq, extent);
+        self.dq.write_tile(frame, queries, dq);
     }
 
     /// Adds up and writes some keys' rows of a unit's gradients.
-    unsafe fn deliver(&self, frame: Frame, unit: usize, keys: Range<usize>) {
+    fn deliver(&self, frame: Frame, unit: usize, keys: Range<usize>) {
         let (scores, batch) = (&self.gradients.scores, unit / self.units);
         for summed in &self.dk_dv {
             for head in 0..summed.heads {
                 let sums = self.sums(frame, summed, unit * self.parts, head).from(keys.start, 0);
-                // SAFETY: the caller vouches for these rows of the sums and of the outputs.
-                unsafe {
-                    let (_, counted) = scores.attention.lengths_of(batch, frame.integers());
-                    let spacing = summed.heads * self.keys() * sums.pitch;
-                    scores.kernels.add_up(sums, spacing, self.parts, Extent { rows: keys.len(), cols: sums.pitch });
-                    summed.output.write(
-                        frame,
-                        [batch, unit % self.units * summed.heads + head],
-                        keys.clone(),
-                        counted,
-                        sums,
-                        Lying::Flat,
-                    );
-                }
+                let (_, counted) = scores.attention.lengths_of(batch, frame.integers());
+                let spacing = summed.heads * self.keys() * sums.pitch;
+                scores.kernels.add_up(sums, spacing, self.parts, Extent { rows: keys.len(), cols: sums.pitch });
+                summed.output.write(
+                    frame,
+                    [batch, unit % self.units * summed.heads + head],
+                    keys.clone(),
+                    counted,
+                    sums,
+                    Lying::Flat,
+                );
             }
         }
     }
@@ -177,19 +167,17 @@ impl<E: Cell> Step for Backward<E> {
         self.gradients.scores.method() + &split
     }
 
-    unsafe fn run(&self, run: &Run) {
+    fn run(&self, run: &Run) {
         let (units, keys) = (self.gradients.scores.tiling.batch * self.units, Cuts::new(self.keys(), 256));
-        // SAFETY: the jobs divide the tiles among them, and a unit's are all done before its sums are delivered.
-        unsafe {
-            run.for_each(units * self.parts, |frame, job| {
-                self.job(frame, job);
-                if self.parts == 1 {
-                    self.deliver(frame, job, 0..keys.len);
-                }
-            });
-            run.for_each(if self.parts > 1 { units * keys.count() } else { 0 }, |frame, job| {
-                self.deliver(frame, job / keys.count(), keys.piece(job % keys.count()));
-            });
-        }
+        // The jobs divide the tiles among them, and a unit's are all done before its sums are delivered.
+        run.for_each(units * self.parts, |frame, job| {
+            self.job(frame, job);
+            if self.parts == 1 {
+                self.deliver(frame, job, 0..keys.len);
+            }
+        });
+        run.for_each(if self.parts > 1 { units * keys.count() } else { 0 }, |frame, job| {
+            self.deliver(frame, job / keys.count(), keys.piece(job % keys.count()));
+        });
     }
 }

@@ -8,11 +8,12 @@ use super::rows::Rows;
 use super::scores::{KEYS_PER_BLOCK, Scores};
 use super::tiling::{Queries, Tiling};
 use crate::cuts::Cuts;
-use crate::kernels::{Exponentials, Extent, Operand, Tile};
+use crate::kernels::Exponentials;
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
+use crate::tile::{Broadcast, Extent, Tile};
 
 /// The rows of a tile's state: each query's greatest score, its sum of exponentials, a spare one, and then its outputs.
 const MAX: usize = 0;
@@ -54,104 +55,86 @@ impl<E: Cell> Forward<E> {
     }
 
     /// Sets a state to that of some keys, and of the sink if `has_sink`.
-    unsafe fn attend(&self, frame: Frame, queries: &Queries, keys: Range<usize>, has_sink: bool, state: Tile<E>) {
+    fn attend(&self, frame: Frame, queries: &Queries, keys: Range<usize>, has_sink: bool, state: Tile<E>) {
         let Scores { attention, kernels, .. } = &self.scores;
         let (cols, features, outputs) = (self.scores.width(queries), self.o.features(), state.from(OUTPUTS, 0));
-        // SAFETY: the caller vouches for the tile, its keys and its state.
-        unsafe {
-            state.fill(Extent { rows: 1, cols }, E::from_f64(f64::NEG_INFINITY));
-            state
-                .from(SUM, 0)
-                .fill(Extent { rows: OUTPUTS - SUM + if keys.is_empty() { features } else { 0 }, cols }, E::default());
-            if let Some(sink) = attention.sink.as_ref().filter(|_| has_sink) {
-                for (lane, head, _) in queries.each_lane().filter(|&(.., row)| row < queries.counted) {
-                    let score = Scores::<E>::float(frame, sink, &[head]);
-                    (*state.at(MAX, lane), *state.at(SUM, lane)) =
-                        (E::from_f64(score), E::from_f64((score != f64::NEG_INFINITY).into()));
-                }
-            }
-            self.scores.begin(frame, queries);
-            let wishes = &mut self.scores.wishlist.open(frame);
-            for block in Scores::<E>::blocks(keys.clone()) {
-                let ((scores, _), is_first) =
-                    (self.scores.compute(frame, queries, &block, wishes), block.start == keys.start);
-                let (vectors, features) = (cols / kernels.lanes(), if is_first { 0 } else { features });
-                kernels.exponentiate(&Exponentials { scores, keys: block.len(), vectors, state, outputs, features });
-                if let Some(factors) = self.scores.dropout(frame, queries, &block) {
-                    kernels.update(scores, Binary::Mul, factors, Extent { rows: block.len(), cols: queries.lanes() });
-                }
-                self.scores.multiply(
-                    frame,
-                    self.scores.values(frame, queries, &block).transposed(),
-                    scores,
-                    outputs,
-                    (cols, !is_first),
-                    wishes,
-                );
+        state.fill(Extent { rows: 1, cols }, E::from_f64(f64::NEG_INFINITY));
+        state
+            .from(SUM, 0)
+            .fill(Extent { rows: OUTPUTS - SUM + if keys.is_empty() { features } else { 0 }, cols }, E::default());
+        if let Some(sink) = attention.sink.as_ref().filter(|_| has_sink) {
+            for (lane, head, _) in queries.each_lane().filter(|&(.., row)| row < queries.counted) {
+                let score = Scores::<E>::float(frame, sink, &[head]);
+                state.set(MAX, lane, E::from_f64(score));
+                state.set(SUM, lane, E::from_f64((score != f64::NEG_INFINITY).into()));
             }
         }
-    }
-
-    /// Takes the state of more keys into that of others.
-    unsafe fn merge(&self, state: Tile<E>, other: Tile<E>, lanes: usize) {
-        let extent = Extent { rows: self.o.features(), cols: lanes };
-        // SAFETY: the caller vouches for both states.
-        unsafe {
-            for lane in 0..lanes {
-                let max = (*state.at(MAX, lane)).to_f64().max((*other.at(MAX, lane)).to_f64());
-                let [own, more] = [state, other].map(|part| {
-                    let factor =
-                        if max == f64::NEG_INFINITY { 0.0 } else { ((*part.at(MAX, lane)).to_f64() - max).exp() };
-                    *part.at(SPARE, lane) = E::from_f64(factor);
-                    (*part.at(SUM, lane)).to_f64() * factor
-                });
-                (*state.at(MAX, lane), *state.at(SUM, lane)) = (E::from_f64(max), E::from_f64(own + more));
+        self.scores.begin(frame, queries);
+        let wishes = &mut self.scores.wishlist.open(frame);
+        for block in Scores::<E>::blocks(keys.clone()) {
+            let ((scores, _), is_first) =
+                (self.scores.compute(frame, queries, &block, wishes), block.start == keys.start);
+            let (vectors, features) = (cols / kernels.lanes(), if is_first { 0 } else { features });
+            kernels.exponentiate(&Exponentials { scores, keys: block.len(), vectors, state, outputs, features });
+            if let Some(factors) = self.scores.dropout(frame, queries, &block) {
+                kernels.update(scores, Binary::Mul, factors, Extent { rows: block.len(), cols: queries.lanes() });
             }
-            [state, other].into_iter().for_each(|part| self.rescale(part, lanes));
-            self.scores.kernels.update(
-                state.from(OUTPUTS, 0),
-                Binary::Add,
-                Operand::of(other.from(OUTPUTS, 0)),
-                extent,
+            self.scores.multiply(
+                frame,
+                self.scores.values(frame, queries, &block).transposed(),
+                scores,
+                outputs,
+                (cols, !is_first),
+                wishes,
             );
         }
     }
 
-    /// Multiplies each query's outputs by its spare cell.
-    unsafe fn rescale(&self, state: Tile<E>, lanes: usize) {
-        let factors = Operand::of(Tile::new(state.at(SPARE, 0), 0));
-        // SAFETY: the caller vouches for the state.
-        unsafe {
-            self.scores.kernels.update(
-                state.from(OUTPUTS, 0),
-                Binary::Mul,
-                factors,
-                Extent { rows: self.o.features(), cols: lanes },
-            )
+    /// Takes the state of more keys into that of others.
+    fn merge(&self, state: Tile<E>, other: Tile<E>, lanes: usize) {
+        let extent = Extent { rows: self.o.features(), cols: lanes };
+        for lane in 0..lanes {
+            let max = state.get(MAX, lane).to_f64().max(other.get(MAX, lane).to_f64());
+            let [own, more] = [state, other].map(|part| {
+                let factor = if max == f64::NEG_INFINITY { 0.0 } else { (part.get(MAX, lane).to_f64() - max).exp() };
+                part.set(SPARE, lane, E::from_f64(factor));
+                part.get(SUM, lane).to_f64() * factor
+            });
+            state.set(MAX, lane, E::from_f64(max));
+            state.set(SUM, lane, E::from_f64(own + more));
         }
+        [state, other].into_iter().for_each(|part| self.rescale(part, lanes));
+        self.scores.kernels.update(state.from(OUTPUTS, 0), Binary::Add, Broadcast::of(other.from(OUTPUTS, 0)), extent);
     }
 
-    unsafe fn finish(&self, frame: Frame, queries: &Queries, state: Tile<E>) {
-        // SAFETY: the caller vouches for the state, and for the tile's rows of the outputs.
-        unsafe {
-            for lane in 0..queries.lanes() {
-                let sum = *state.at(SUM, lane);
-                *state.at(SPARE, lane) = if sum == E::default() { sum } else { E::from_f64(1.0) / sum };
-                if sum == E::default() {
-                    state.from(OUTPUTS, lane).fill(Extent { rows: self.o.features(), cols: 1 }, sum);
-                } else if sum.to_f64().is_nan() && *state.at(MAX, lane) < E::from_f64(f64::INFINITY) {
-                    *state.at(MAX, lane) = sum;
-                }
+    /// Multiplies each query's outputs by its spare cell.
+    fn rescale(&self, state: Tile<E>, lanes: usize) {
+        let factors = Broadcast::of(state.from(SPARE, 0).with_pitch(0));
+        self.scores.kernels.update(
+            state.from(OUTPUTS, 0),
+            Binary::Mul,
+            factors,
+            Extent { rows: self.o.features(), cols: lanes },
+        )
+    }
+
+    fn finish(&self, frame: Frame, queries: &Queries, state: Tile<E>) {
+        for lane in 0..queries.lanes() {
+            let sum = state.get(SUM, lane);
+            state.set(SPARE, lane, if sum == E::default() { sum } else { E::from_f64(1.0) / sum });
+            if sum == E::default() {
+                state.from(OUTPUTS, lane).fill(Extent { rows: self.o.features(), cols: 1 }, sum);
+            } else if sum.to_f64().is_nan() && state.get(MAX, lane) < E::from_f64(f64::INFINITY) {
+                state.set(MAX, lane, sum);
             }
-            self.rescale(state, queries.lanes());
-            self.o.write_tile(frame, queries, state.from(OUTPUTS, 0));
-            for lane in (0..queries.lanes()).filter(|_| self.statistics[0].is_some()) {
-                *state.at(SPARE, lane) =
-                    E::from_f64((*state.at(MAX, lane)).to_f64() + (*state.at(SUM, lane)).to_f64().ln());
-            }
-            for (output, row) in self.statistics.iter().zip([SPARE, MAX, SUM]) {
-                output.iter().for_each(|output| output.write_tile(frame, queries, state.from(row, 0)));
-            }
+        }
+        self.rescale(state, queries.lanes());
+        self.o.write_tile(frame, queries, state.from(OUTPUTS, 0));
+        for lane in (0..queries.lanes()).filter(|_| self.statistics[0].is_some()) {
+            state.set(SPARE, lane, E::from_f64(state.get(MAX, lane).to_f64() + state.get(SUM, lane).to_f64().ln()));
+        }
+        for (output, row) in self.statistics.iter().zip([SPARE, MAX, SUM]) {
+            output.iter().for_each(|output| output.write_tile(frame, queries, state.from(row, 0)));
         }
     }
 }
@@ -162,26 +145,24 @@ impl<E: Cell> Step for Forward<E> {
         self.scores.method() + &split
     }
 
-    unsafe fn run(&self, run: &Run) {
+    fn run(&self, run: &Run) {
         let (tiling, parts) = (self.scores.tiling, self.parts);
-        // SAFETY: each job has its own state and, in the end, its own tile of the outputs.
-        unsafe {
-            run.for_each(tiling.count() * parts, |frame, job| {
-                let queries = self.scores.tile(frame, tiling.index(job / parts));
-                let seen = self.scores.seen(&queries);
-                if parts == 1 {
-                    self.attend(frame, &queries, seen, true, self.state(frame, 0));
-                    return self.finish(frame, &queries, self.state(frame, 0));
-                }
-                let (size, part) = (Cuts::in_parts(seen.len().max(1), parts, KEYS_PER_BLOCK).size, job % parts);
-                let [start, end] = [part, part + 1].map(|part| seen.end.min(seen.start + part * size));
-                self.attend(frame, &queries, start..end, part == 0, self.state(frame, job));
-            });
-            run.for_each(if parts > 1 { tiling.count() } else { 0 }, |frame, tile| {
-                let (queries, state) = (self.scores.tile(frame, tiling.index(tile)), self.state(frame, tile * parts));
-                (1..parts).for_each(|part| self.merge(state, self.state(frame, tile * parts + part), queries.lanes()));
-                self.finish(frame, &queries, state);
-            });
-        }
+        // Each job has its own state and, in the end, its own tile of the outputs.
+        run.for_each(tiling.count() * parts, |frame, job| {
+            let queries = self.scores.tile(frame, tiling.index(job / parts));
+            let seen = self.scores.seen(&queries);
+            if parts == 1 {
+                self.attend(frame, &queries, seen, true, self.state(frame, 0));
+                return self.finish(frame, &queries, self.state(frame, 0));
+            }
+            let (size, part) = (Cuts::in_parts(seen.len().max(1), parts, KEYS_PER_BLOCK).size, job % parts);
+            let [start, end] = [part, part + 1].map(|part| seen.end.min(seen.start + part * size));
+            self.attend(frame, &queries, start..end, part == 0, self.state(frame, job));
+        });
+        run.for_each(if parts > 1 { tiling.count() } else { 0 }, |frame, tile| {
+            let (queries, state) = (self.scores.tile(frame, tiling.index(tile)), self.state(frame, tile * parts));
+            (1..parts).for_each(|part| self.merge(state, self.state(frame, tile * parts + part), queries.lanes()));
+            self.finish(frame, &queries, state);
+        });
     }
 }

@@ -7,10 +7,11 @@ use ferrodnn_ir::{Attention, Binary, Kind, Reduction, Sequence};
 use super::rows::{Lying, Rows};
 use super::scores::{Factor, KEYS_PER_BLOCK, Scores};
 use super::tiling::{Queries, Tiling};
-use crate::kernels::{Along, Extent, Fold, Operand, ScoreGradients, Tile};
+use crate::kernels::{Along, Fold, ScoreGradients};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
+use crate::tile::{Broadcast, Extent, Tile};
 use crate::wishes::Wishes;
 
 /// What is known of a block of keys, with a row for each.
@@ -21,7 +22,6 @@ pub(super) struct Block<E> {
     pub d_scores: Tile<E>,
 }
 
-/// The methods are unsafe as those of [`Scores`] are.
 pub(super) struct Gradients<E: 'static> {
     pub scores: Scores<E>,
     o: Rows<E>,
@@ -44,7 +44,7 @@ impl<E: Cell> Gradients<E> {
     }
 
     /// Readies a tile for [`compute`](Self::compute).
-    pub unsafe fn begin(&self, frame: Frame, queries: &Queries) {
+    pub fn begin(&self, frame: Frame, queries: &Queries) {
         let Scores { kernels, pitch, .. } = self.scores;
         let ([o, d_o], state) =
             (self.outputs.each_ref().map(|region| frame.tile(region, pitch)), frame.tile(&self.state, pitch));
@@ -56,53 +56,34 @@ impl<E: Cell> Gradients<E> {
             state: state.from(1, 0),
             seen: 0,
         };
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            self.scores.begin(frame, queries);
-            for (rows, to) in [(&self.o, o), (&self.d_o, d_o), (&self.stats, state)] {
-                rows.read_tile(frame, queries, extent.cols, to, Lying::OnLanes);
-            }
-            deltas.state.fill(Extent { rows: 1, ..extent }, E::default());
-            kernels.update(o, Binary::Mul, Operand::of(d_o), extent);
-            kernels.fold(&deltas, Operand::of(o), extent);
+        self.scores.begin(frame, queries);
+        for (rows, to) in [(&self.o, o), (&self.d_o, d_o), (&self.stats, state)] {
+            rows.read_tile(frame, queries, extent.cols, to, Lying::OnLanes);
         }
+        deltas.state.fill(Extent { rows: 1, ..extent }, E::default());
+        kernels.update(o, Binary::Mul, Broadcast::of(d_o), extent);
+        kernels.fold(&deltas, Broadcast::of(o), extent);
     }
 
-    pub unsafe fn compute(
-        &self,
-        frame: Frame,
-        queries: &Queries,
-        keys: &Range<usize>,
-        wishes: &mut Wishes,
-    ) -> Block<E> {
+    pub fn compute(&self, frame: Frame, queries: &Queries, keys: &Range<usize>, wishes: &mut Wishes) -> Block<E> {
         let Scores { kernels, pitch, .. } = self.scores;
         let [d_o, state, gradients] =
             [&self.outputs[1], &self.state, &self.d_scores].map(|region| frame.tile(region, pitch));
         let (cols, extent) = (self.scores.width(queries), Extent { rows: keys.len(), cols: queries.lanes() });
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            let (scores, block) = self.scores.compute(frame, queries, keys, wishes);
-            self.scores.multiply(
-                frame,
-                self.scores.values(frame, queries, keys),
-                d_o,
-                gradients,
-                (cols, false),
-                wishes,
-            );
-            let factors = self.scores.dropout(frame, queries, keys);
-            let drop_out =
-                |tile| factors.into_iter().for_each(|factors| kernels.update(tile, Binary::Mul, factors, extent));
-            drop_out(gradients);
-            kernels.differentiate_scores(&ScoreGradients {
-                scores,
-                gradients,
-                keys: keys.len(),
-                vectors: cols / kernels.lanes(),
-                state,
-            });
-            drop_out(scores);
-            Block { keys: block, probabilities: scores, d_scores: gradients }
-        }
+        let (scores, block) = self.scores.compute(frame, queries, keys, wishes);
+        self.scores.multiply(frame, self.scores.values(frame, queries, keys), d_o, gradients, (cols, false), wishes);
+        let factors = self.scores.dropout(frame, queries, keys);
+        let drop_out =
+            |tile| factors.into_iter().for_each(|factors| kernels.update(tile, Binary::Mul, factors, extent));
+        drop_out(gradients);
+        kernels.differentiate_scores(&ScoreGradients {
+            scores,
+            gradients,
+            keys: keys.len(),
+            vectors: cols / kernels.lanes(),
+            state,
+        });
+        drop_out(scores);
+        Block { keys: block, probabilities: scores, d_scores: gradients }
     }
 }

@@ -7,11 +7,12 @@ use super::gradients::Gradients;
 use super::scores::Scores;
 use super::tiling::Tiling;
 use crate::cuts::unflatten;
-use crate::kernels::{Along, Extent, Fold, Operand, Strided, Tile};
+use crate::kernels::{Along, Fold};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
+use crate::tile::{Broadcast, Extent, Strided, Tile};
 
 struct MaskGradient<E: 'static> {
     gradients: Gradients<E>,
@@ -40,52 +41,49 @@ pub(super) fn plan<E: Cell>(planner: &mut Planner, attention: &Attention, forwar
 }
 
 impl<E: Cell> MaskGradient<E> {
-    unsafe fn job(&self, frame: Frame, own: [usize; 3]) {
+    fn job(&self, frame: Frame, own: [usize; 3]) {
         let (scores, view) = (&self.gradients.scores, &self.d_mask);
         let (mut sums, rows) = (frame.tile(&self.sums, scores.pitch), scores.tiling.rows.piece(own[2]));
         let mut extent = Extent { rows: scores.attention.keys, cols: rows.len() };
-        // SAFETY: the scratch is the thread's, and the elements that these tiles sum into are the job's.
-        unsafe {
-            frame.clear(&self.sums);
-            let wishes = &mut scores.wishlist.open(frame);
-            for index in (0..self.summed.iter().product()).map(|number| unflatten(number, self.summed)) {
-                let queries = scores.tile(frame, [0, 1, 2].map(|axis| own[axis] + index[axis]));
-                self.gradients.begin(frame, &queries);
-                for keys in Scores::<E>::blocks(scores.seen(&queries)) {
-                    let d_scores = Operand::of(self.gradients.compute(frame, &queries, &keys, wishes).d_scores);
-                    scores.kernels.update(
-                        sums.from(keys.start, 0),
-                        Binary::Add,
-                        d_scores,
-                        Extent::of(&keys, &queries.rows),
-                    );
-                }
-            }
-
-            frame.clear(&self.totals);
-            let total = |along, state, terms, extent| {
-                scores.kernels.fold(
-                    &Fold { reduction: Reduction::Sum, kind: Kind::Float, along, state, seen: 0 },
-                    Operand::of(terms),
-                    extent,
+        frame.clear(&self.sums);
+        let wishes = &mut scores.wishlist.open(frame);
+        for index in (0..self.summed.iter().product()).map(|number| unflatten(number, self.summed)) {
+            let queries = scores.tile(frame, [0, 1, 2].map(|axis| own[axis] + index[axis]));
+            self.gradients.begin(frame, &queries);
+            for keys in Scores::<E>::blocks(scores.seen(&queries)) {
+                let d_scores = Broadcast::of(self.gradients.compute(frame, &queries, &keys, wishes).d_scores);
+                scores.kernels.update(
+                    sums.from(keys.start, 0),
+                    Binary::Add,
+                    d_scores,
+                    Extent::of(&keys, &queries.rows),
                 );
-                state
-            };
-            if view.strides[2] == 0 {
-                (sums, extent.cols) = (total(Along::Rows, frame.tile(&self.totals, 1), sums, extent), 1);
             }
-            if view.strides[3] == 0 {
-                let state: Tile<E> = frame.tile(&self.totals, 0).from(0, scores.attention.keys);
-                (sums, extent.rows) = (total(Along::Columns, state, sums, extent), 1);
-            }
-            let first = Strided::within(frame.memory, view, view.position(&[own[0], own[1], rows.start]));
-            scores.kernels.store(
-                Operand::of(sums),
-                Strided { row_stride: view.strides[3], col_stride: view.strides[2], ..first },
-                extent,
-                false,
-            );
         }
+
+        frame.clear(&self.totals);
+        let total = |along, state, terms, extent| {
+            scores.kernels.fold(
+                &Fold { reduction: Reduction::Sum, kind: Kind::Float, along, state, seen: 0 },
+                Broadcast::of(terms),
+                extent,
+            );
+            state
+        };
+        if view.strides[2] == 0 {
+            (sums, extent.cols) = (total(Along::Rows, frame.tile(&self.totals, 1), sums, extent), 1);
+        }
+        if view.strides[3] == 0 {
+            let state: Tile<E> = frame.tile(&self.totals, 0).from(0, scores.attention.keys);
+            (sums, extent.rows) = (total(Along::Columns, state, sums, extent), 1);
+        }
+        let first = frame.strided(view, view.position(&[own[0], own[1], rows.start]));
+        scores.kernels.store(
+            Broadcast::of(sums),
+            Strided { row_stride: view.strides[3], col_stride: view.strides[2], ..first },
+            extent,
+            false,
+        );
     }
 }
 
@@ -94,8 +92,8 @@ impl<E: Cell> Step for MaskGradient<E> {
         self.gradients.scores.method()
     }
 
-    unsafe fn run(&self, run: &Run) {
-        // SAFETY: the jobs divide the mask's elements among them.
-        run.for_each(self.kept.iter().product(), |frame, job| unsafe { self.job(frame, unflatten(job, self.kept)) });
+    fn run(&self, run: &Run) {
+        // The jobs divide the mask's elements among them.
+        run.for_each(self.kept.iter().product(), |frame, job| self.job(frame, unflatten(job, self.kept)));
     }
 }

@@ -5,9 +5,10 @@ use std::ops::Range;
 use ferrodnn_ir::{Placement, Sequence};
 
 use super::tiling::Queries;
-use crate::kernels::{Extent, Kernels, Operand, Strided, Tile};
+use crate::kernels::Kernels;
 use crate::scratch::Frame;
 use crate::simd::Cell;
+use crate::tile::{Broadcast, Extent, Strided, Tile};
 use crate::wishes::Wishes;
 
 /// How rows lie in a tile.
@@ -33,8 +34,6 @@ impl Lying {
     }
 }
 
-/// The methods are unsafe because they need a frame of the step, rows that the sequence has, and tiles that hold them.
-/// What they write must be the thread's alone.
 pub(super) struct Rows<E: 'static> {
     kernels: &'static dyn Kernels<E>,
     sequence: Sequence,
@@ -55,7 +54,7 @@ impl<E: Cell> Rows<E> {
 
     /// The runs of rows that follow their strides: how far into `rows` each starts, its length, and where it is, if anywhere.
     #[inline]
-    unsafe fn runs(
+    fn runs(
         &self,
         frame: Frame,
         batch: usize,
@@ -63,8 +62,7 @@ impl<E: Cell> Rows<E> {
         rows: Range<usize>,
     ) -> impl Iterator<Item = (usize, usize, Option<Strided>)> {
         let (Sequence { view, placement }, mut row) = (&self.sequence, rows.start);
-        // SAFETY: a placement reads only the step's inputs.
-        let place = move |row| self.sequence.row(batch, head, row, unsafe { frame.integers() });
+        let place = move |row| self.sequence.row(batch, head, row, frame.integers());
         std::iter::from_fn(move || {
             let first = (row < rows.end).then_some(row)?;
             row = match placement {
@@ -75,53 +73,46 @@ impl<E: Cell> Rows<E> {
             let at = |position| Strided {
                 row_stride: view.strides[2],
                 col_stride: view.strides[3],
-                ..Strided::within(frame.memory, view, position)
+                ..frame.strided(view, position)
             };
             Some((first - rows.start, row - first, place(first).map(at)))
         })
     }
 
-    pub unsafe fn wish(&self, frame: Frame, batch: usize, head: usize, rows: Range<usize>, wishes: &mut Wishes) {
-        // SAFETY: the caller's promise is passed on.
-        for (_, rows, run) in unsafe { self.runs(frame, batch, head, rows) } {
+    pub fn wish(&self, frame: Frame, batch: usize, head: usize, rows: Range<usize>, wishes: &mut Wishes) {
+        for (_, rows, run) in self.runs(frame, batch, head, rows) {
             run.into_iter().for_each(|run| wishes.add(run, Extent { rows, cols: self.features() }));
         }
     }
 
-    pub unsafe fn read(&self, frame: Frame, batch: usize, head: usize, rows: Range<usize>, to: Tile<E>, lying: Lying) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            for (at, len, run) in self.runs(frame, batch, head, rows) {
-                let (to, extent) = (lying.from(to, at), lying.extent(len, self.features()));
-                match run {
-                    Some(run) => self.kernels.load(lying.turn(run), to, extent),
-                    None => to.fill(extent, E::default()),
-                }
+    pub fn read(&self, frame: Frame, batch: usize, head: usize, rows: Range<usize>, to: Tile<E>, lying: Lying) {
+        for (at, len, run) in self.runs(frame, batch, head, rows) {
+            let (to, extent) = (lying.from(to, at), lying.extent(len, self.features()));
+            match run {
+                Some(run) => self.kernels.load(lying.turn(run), to, extent),
+                None => to.fill(extent, E::default()),
             }
         }
     }
 
     /// The rows, lying flat: in `spare`, unless they can be used where they are and are dense or needed only once.
     #[inline]
-    pub unsafe fn fetch(&self, frame: Frame, batch: usize, head: usize, rows: Range<usize>, spare: Tile<E>) -> Tile<E> {
+    pub fn fetch(&self, frame: Frame, batch: usize, head: usize, rows: Range<usize>, spare: Tile<E>) -> Tile<E> {
         let view = &self.sequence.view;
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            if view.data_type == E::TYPE
-                && view.strides[3] == 1
-                && view.strides[2] <= 2 * self.features()
-                && let Some((_, len, Some(run))) = self.runs(frame, batch, head, rows.clone()).next()
-                && len == rows.len()
-            {
-                return run.as_tile();
-            }
-            self.read(frame, batch, head, rows, spare, Lying::Flat);
+        if view.data_type == E::TYPE
+            && view.strides[3] == 1
+            && view.strides[2] <= 2 * self.features()
+            && let Some((_, len, Some(run))) = self.runs(frame, batch, head, rows.clone()).next()
+            && len == rows.len()
+        {
+            return run.as_tile();
         }
+        self.read(frame, batch, head, rows, spare, Lying::Flat);
         spare
     }
 
     /// Writes those of the rows that an output has to, in a batch where `counted` count.
-    pub unsafe fn write(
+    pub fn write(
         &self,
         frame: Frame,
         [batch, head]: [usize; 2],
@@ -130,51 +121,42 @@ impl<E: Cell> Rows<E> {
         from: Tile<E>,
         lying: Lying,
     ) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            for (at, len, run) in
-                self.runs(frame, batch, head, rows.start..rows.end.min(self.sequence.written_rows(counted)))
-            {
-                if let Some(run) = run {
-                    self.kernels.store(
-                        Operand::of(lying.from(from, at)),
-                        lying.turn(run),
-                        lying.extent(len, self.features()),
-                        false,
-                    );
-                }
+        for (at, len, run) in
+            self.runs(frame, batch, head, rows.start..rows.end.min(self.sequence.written_rows(counted)))
+        {
+            if let Some(run) = run {
+                self.kernels.store(
+                    Broadcast::of(lying.from(from, at)),
+                    lying.turn(run),
+                    lying.extent(len, self.features()),
+                    false,
+                );
             }
         }
     }
 
     /// Reads the rows of a tile of queries, and gives zeros to the others of `lanes` and to those that do not count.
-    pub unsafe fn read_tile(&self, frame: Frame, queries: &Queries, lanes: usize, to: Tile<E>, lying: Lying) {
+    pub fn read_tile(&self, frame: Frame, queries: &Queries, lanes: usize, to: Tile<E>, lying: Lying) {
         let counted = queries.rows_below(queries.counted);
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            if queries.heads.len() * counted.len() < lanes {
-                to.fill(lying.extent(lanes, self.features()), E::default());
-            }
-            for (head, lane) in queries.each_head() {
-                self.read(frame, queries.batch, head, counted.clone(), lying.from(to, lane), lying);
-            }
+        if queries.heads.len() * counted.len() < lanes {
+            to.fill(lying.extent(lanes, self.features()), E::default());
+        }
+        for (head, lane) in queries.each_head() {
+            self.read(frame, queries.batch, head, counted.clone(), lying.from(to, lane), lying);
         }
     }
 
     /// Writes the rows of a tile of queries, from the lanes.
-    pub unsafe fn write_tile(&self, frame: Frame, queries: &Queries, from: Tile<E>) {
+    pub fn write_tile(&self, frame: Frame, queries: &Queries, from: Tile<E>) {
         for (head, lane) in queries.each_head() {
-            // SAFETY: the caller's promise is passed on.
-            unsafe {
-                self.write(
-                    frame,
-                    [queries.batch, head],
-                    queries.rows.clone(),
-                    queries.counted,
-                    from.from(0, lane),
-                    Lying::OnLanes,
-                )
-            };
+            self.write(
+                frame,
+                [queries.batch, head],
+                queries.rows.clone(),
+                queries.counted,
+                from.from(0, lane),
+                Lying::OnLanes,
+            );
         }
     }
 }

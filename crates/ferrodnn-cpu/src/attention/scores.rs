@@ -7,11 +7,12 @@ use ferrodnn_ir::{Attention, Binary, Dropout, Number, View, uniform};
 use super::rows::{Lying, Rows};
 use super::tiling::{Queries, Tiling};
 use crate::cuts::{Cuts, chunks};
-use crate::kernels::{Extent, Kernels, Multiplier, Operand, Panels, Strided, Tile};
+use crate::kernels::{Kernels, Multiplier, Panels};
 use crate::planner::Planner;
 use crate::processor::Costs;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
+use crate::tile::{Address, Broadcast, Extent, Strided, Tile};
 use crate::wishes::{Wishes, Wishlist};
 
 /// The most keys in a block.
@@ -20,7 +21,7 @@ pub(super) const KEYS_PER_BLOCK: usize = 96;
 /// A matrix whose cells are read one at a time.
 #[derive(Clone, Copy)]
 pub(super) struct Factor<E> {
-    start: *const E,
+    start: Address<E>,
     row_step: usize,
     term_step: usize,
     rows: usize,
@@ -29,7 +30,7 @@ pub(super) struct Factor<E> {
 
 impl<E> Factor<E> {
     pub fn of(tile: Tile<E>, rows: usize, terms: usize) -> Self {
-        Self { start: tile.start, row_step: tile.pitch, term_step: 1, rows, terms }
+        Self { start: tile.address(0, 0), row_step: tile.pitch, term_step: 1, rows, terms }
     }
 
     pub fn transposed(self) -> Self {
@@ -43,7 +44,6 @@ impl<E> Factor<E> {
     }
 }
 
-/// The methods are unsafe because they need a frame of the step, and tiles and keys that it was planned for.
 pub(super) struct Scores<E: 'static> {
     pub attention: Attention,
     pub tiling: Tiling,
@@ -61,7 +61,7 @@ pub(super) struct Scores<E: 'static> {
     scores: Region<E>,
     /// A mask, and then the factors of dropout.
     spare: Region<E>,
-    starts: Region<*const E>,
+    starts: Region<Address<E>>,
     pub wishlist: Wishlist,
 }
 
@@ -105,9 +105,8 @@ impl<E: Cell> Scores<E> {
         queries.lanes().next_multiple_of(self.kernels.lanes())
     }
 
-    pub unsafe fn tile(&self, frame: Frame, [batch, heads, rows]: [usize; 3]) -> Queries {
-        // SAFETY: the lengths are inputs of the step.
-        let (counted, keys) = self.attention.lengths_of(batch, unsafe { frame.integers() });
+    pub fn tile(&self, frame: Frame, [batch, heads, rows]: [usize; 3]) -> Queries {
+        let (counted, keys) = self.attention.lengths_of(batch, frame.integers());
         Queries { batch, heads: self.tiling.heads.piece(heads), rows: self.tiling.rows.piece(rows), counted, keys }
     }
 
@@ -135,45 +134,32 @@ impl<E: Cell> Scores<E> {
         chunks(keys.clone(), Cuts::even(keys.len().max(1), KEYS_PER_BLOCK, 6).size)
     }
 
-    pub unsafe fn float(frame: Frame, view: &View, index: &[usize]) -> f64 {
-        // SAFETY: the caller asks for an element of an input.
-        unsafe { frame.memory.read(view, view.position(index)) }.as_f64()
+    pub fn float(frame: Frame, view: &View, index: &[usize]) -> f64 {
+        frame.read(view, view.position(index)).as_f64()
     }
 
-    unsafe fn number(frame: Frame, number: &Number) -> E {
+    fn number(frame: Frame, number: &Number) -> E {
         E::from_f64(match number {
             Number::Constant(value) => *value,
-            // SAFETY: the view is an input of the step.
-            Number::Stored(view) => unsafe { Self::float(frame, view, &[]) },
+            Number::Stored(view) => Self::float(frame, view, &[]),
         })
     }
 
     /// Multiplies a tile by the scale of the scores.
-    pub unsafe fn scale(&self, frame: Frame, tile: Tile<E>, extent: Extent) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            self.kernels.update(
-                tile,
-                Binary::Mul,
-                Operand::repeating(&Self::number(frame, &self.attention.scale)),
-                extent,
-            )
-        }
+    pub fn scale(&self, frame: Frame, tile: Tile<E>, extent: Extent) {
+        self.kernels.scale(tile, Self::number(frame, &self.attention.scale), extent);
     }
 
     /// Readies a tile for [`compute`](Self::compute).
-    pub unsafe fn begin(&self, frame: Frame, queries: &Queries) {
+    pub fn begin(&self, frame: Frame, queries: &Queries) {
         let (tile, cols) = (frame.tile(&self.queries, self.pitch), self.width(queries));
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            self.q.read_tile(frame, queries, cols, tile, Lying::OnLanes);
-            self.scale(frame, tile, Extent { rows: self.q.features(), cols });
-        }
+        self.q.read_tile(frame, queries, cols, tile, Lying::OnLanes);
+        self.scale(frame, tile, Extent { rows: self.q.features(), cols });
     }
 
     /// `c = a × b`, or `c += a × b`. The rows of `b` are read in whole vectors.
     #[inline]
-    pub unsafe fn multiply(
+    pub fn multiply(
         &self,
         frame: Frame,
         a: Factor<E>,
@@ -182,23 +168,19 @@ impl<E: Cell> Scores<E> {
         (cols, accumulate): (usize, bool),
         wishes: &mut Wishes,
     ) {
-        // SAFETY: the caller vouches for the matrices, and the list has room for the rows of any.
-        unsafe {
-            let rows = frame.list(&self.starts, (0..a.rows).map(|row| a.start.wrapping_add(row * a.row_step)));
-            for cols in chunks(0..cols, self.multiplier.width()) {
-                let (b, c, cols) = (b.from(0, cols.start), c.from(0, cols.start), cols.len());
-                let (run_len, step) = (a.terms, a.term_step);
-                self.multiplier.multiply(&Panels { rows, runs: &[0], run_len, step, b, c, cols, accumulate }, wishes);
-            }
+        let rows = frame.list(&self.starts, (0..a.rows).map(|row| a.start.offset(row * a.row_step)));
+        for cols in chunks(0..cols, self.multiplier.width()) {
+            let (b, c, cols) = (b.from(0, cols.start), c.from(0, cols.start), cols.len());
+            let (run_len, step) = (a.terms, a.term_step);
+            self.multiplier.multiply(&Panels { rows, runs: &[0], run_len, step, b, c, cols, accumulate }, wishes);
         }
     }
 
     /// A block of values, with a row for each key.
-    pub unsafe fn values(&self, frame: Frame, queries: &Queries, keys: &Range<usize>) -> Factor<E> {
+    pub fn values(&self, frame: Frame, queries: &Queries, keys: &Range<usize>) -> Factor<E> {
         let spare = frame.tile(&self.values, self.v.features());
-        // SAFETY: the caller's promise is passed on.
         Factor::of(
-            unsafe { self.v.fetch(frame, queries.batch, self.head_of(&self.v, queries), keys.clone(), spare) },
+            self.v.fetch(frame, queries.batch, self.head_of(&self.v, queries), keys.clone(), spare),
             keys.len(),
             spare.pitch,
         )
@@ -206,7 +188,7 @@ impl<E: Cell> Scores<E> {
 
     /// The scores of a block, with −∞ for keys that a query does not see, and the keys themselves.
     /// It starts a new list of wishes, with their values and the next keys.
-    pub unsafe fn compute(
+    pub fn compute(
         &self,
         frame: Frame,
         queries: &Queries,
@@ -214,69 +196,56 @@ impl<E: Cell> Scores<E> {
         wishes: &mut Wishes,
     ) -> (Tile<E>, Factor<E>) {
         let (scores, spare) = (frame.tile(&self.scores, self.pitch), frame.tile(&self.keys, self.k.features()));
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            wishes.clear();
-            for (rows, keys) in [(&self.v, keys.clone()), (&self.k, keys.end..queries.keys.min(keys.end + keys.len()))]
-            {
-                rows.wish(frame, queries.batch, self.head_of(rows, queries), keys, wishes);
-            }
-            let block = self.k.fetch(frame, queries.batch, self.head_of(&self.k, queries), keys.clone(), spare);
-            let block = Factor::of(block, keys.len(), spare.pitch);
-            self.multiply(
-                frame,
-                block,
-                frame.tile(&self.queries, self.pitch),
-                scores,
-                (self.width(queries), false),
-                wishes,
-            );
-            self.bias(frame, queries, keys, scores);
-            self.hide(queries, keys, scores);
-            (scores, block)
+        wishes.clear();
+        for (rows, keys) in [(&self.v, keys.clone()), (&self.k, keys.end..queries.keys.min(keys.end + keys.len()))] {
+            rows.wish(frame, queries.batch, self.head_of(rows, queries), keys, wishes);
         }
+        let block = self.k.fetch(frame, queries.batch, self.head_of(&self.k, queries), keys.clone(), spare);
+        let block = Factor::of(block, keys.len(), spare.pitch);
+        self.multiply(
+            frame,
+            block,
+            frame.tile(&self.queries, self.pitch),
+            scores,
+            (self.width(queries), false),
+            wishes,
+        );
+        self.bias(frame, queries, keys, scores);
+        self.hide(queries, keys, scores);
+        (scores, block)
     }
 
     /// A block of a `[B, H, Sq, Skv]` tensor, laid out as the scores are.
-    unsafe fn load(&self, frame: Frame, view: &View, queries: &Queries, keys: &Range<usize>) -> Tile<E> {
+    fn load(&self, frame: Frame, view: &View, queries: &Queries, keys: &Range<usize>) -> Tile<E> {
         let to = frame.tile(&self.spare, self.pitch);
         for (head, lane) in queries.each_head() {
-            let first = Strided::within(
-                frame.memory,
-                view,
-                view.position(&[queries.batch, head, queries.rows.start, keys.start]),
-            );
+            let first = frame.strided(view, view.position(&[queries.batch, head, queries.rows.start, keys.start]));
             let from = Strided { row_stride: view.strides[3], col_stride: view.strides[2], ..first };
-            // SAFETY: the block is within the tensor and the spare tile.
-            unsafe { self.kernels.load(from, to.from(0, lane), Extent::of(keys, &queries.rows)) };
+            self.kernels.load(from, to.from(0, lane), Extent::of(keys, &queries.rows));
         }
         to
     }
 
-    unsafe fn bias(&self, frame: Frame, queries: &Queries, keys: &Range<usize>, scores: Tile<E>) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            if let Some(mask) = &self.attention.mask {
-                let mask = Operand::of(self.load(frame, mask, queries, keys));
-                self.kernels.update(scores, Binary::Add, mask, Extent { rows: keys.len(), cols: queries.lanes() });
-            }
-            let Some(slopes) = &self.attention.slopes else { return };
-            // The bias depends on the distance alone, so each key's row of it is the one before, moved by a cell.
-            let (biases, count) = (frame.at(&self.spare), queries.rows.len());
-            for (head, lane) in queries.each_head() {
-                let (slope, greatest) =
-                    (Self::float(frame, slopes, &[head]), (keys.end - 1) as f64 - queries.rows.start as f64);
-                (0..keys.len() + count - 1)
-                    .for_each(|at| *biases.add(at) = E::from_f64(slope * (greatest - at as f64)));
-                for key in 0..keys.len() {
-                    let row = Operand::of(Tile::new(biases.add(keys.len() - 1 - key), 0));
-                    self.kernels.update(scores.from(key, lane), Binary::Add, row, Extent { rows: 1, cols: count });
-                }
+    fn bias(&self, frame: Frame, queries: &Queries, keys: &Range<usize>, scores: Tile<E>) {
+        if let Some(mask) = &self.attention.mask {
+            let mask = Broadcast::of(self.load(frame, mask, queries, keys));
+            self.kernels.update(scores, Binary::Add, mask, Extent { rows: keys.len(), cols: queries.lanes() });
+        }
+        let Some(slopes) = &self.attention.slopes else { return };
+        // The bias depends on the distance alone, so each key's row of it is the one before, moved by a cell.
+        let (biases, count) = (frame.tile(&self.spare, 0), queries.rows.len());
+        for (head, lane) in queries.each_head() {
+            let (slope, greatest) =
+                (Self::float(frame, slopes, &[head]), (keys.end - 1) as f64 - queries.rows.start as f64);
+            (0..keys.len() + count - 1).for_each(|at| biases.set(0, at, E::from_f64(slope * (greatest - at as f64))));
+            for key in 0..keys.len() {
+                let row = Broadcast::of(biases.from(0, keys.len() - 1 - key));
+                self.kernels.update(scores.from(key, lane), Binary::Add, row, Extent { rows: 1, cols: count });
             }
         }
     }
 
-    unsafe fn hide(&self, queries: &Queries, keys: &Range<usize>, scores: Tile<E>) {
+    fn hide(&self, queries: &Queries, keys: &Range<usize>, scores: Tile<E>) {
         let sees_all = |row| {
             let visible = self.visible(queries, row);
             visible.start <= keys.start && keys.end <= visible.end
@@ -287,44 +256,38 @@ impl<E: Cell> Scores<E> {
         for (lane, _, row) in queries.each_lane() {
             let visible = self.visible(queries, row);
             for hidden in [keys.start..visible.start.min(keys.end), visible.end.max(keys.start)..keys.end] {
-                // SAFETY: the caller vouches for the block's scores.
-                hidden.for_each(|key| unsafe { *scores.at(key - keys.start, lane) = E::from_f64(f64::NEG_INFINITY) });
+                hidden.for_each(|key| scores.set(key - keys.start, lane, E::from_f64(f64::NEG_INFINITY)));
             }
         }
     }
 
     /// What multiplies the probabilities of a block, if anything does. It lasts until the next block is computed.
-    pub unsafe fn dropout(&self, frame: Frame, queries: &Queries, keys: &Range<usize>) -> Option<Operand<E>> {
+    pub fn dropout(&self, frame: Frame, queries: &Queries, keys: &Range<usize>) -> Option<Broadcast<E>> {
         let (factors, extent) =
             (frame.tile(&self.spare, self.pitch), Extent { rows: keys.len(), cols: queries.lanes() });
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            match self.attention.dropout.as_ref()? {
-                Dropout::Given { mask, scale } => {
-                    let scale = Self::number(frame, scale);
-                    self.kernels.update(
-                        self.load(frame, mask, queries, keys),
-                        Binary::Mul,
-                        Operand::repeating(&scale),
-                        extent,
-                    );
-                }
-                Dropout::Random { probability, seed, offset } => {
-                    let [seed, offset] = [seed, offset].map(|view| frame.integers()(view, view.offset));
-                    let factor = [0.0, (1.0 - f64::from(*probability)).recip()].map(E::from_f64);
-                    for (lane, head, row) in queries.each_lane() {
-                        let query = (queries.batch * self.q.heads() + head) * self.tiling.rows.len + row;
-                        for (at, counter) in (query.wrapping_mul(self.attention.keys).wrapping_add(keys.start)..)
-                            .take(keys.len())
-                            .enumerate()
-                        {
-                            *factors.at(at, lane) =
-                                factor[usize::from(uniform(seed, offset, counter as i64) >= *probability)];
-                        }
+        match self.attention.dropout.as_ref()? {
+            Dropout::Given { mask, scale } => {
+                let scale = Self::number(frame, scale);
+                self.kernels.scale(self.load(frame, mask, queries, keys), scale, extent);
+            }
+            Dropout::Random { probability, seed, offset } => {
+                let [seed, offset] = [seed, offset].map(|view| frame.integers()(view, view.offset));
+                let factor = [0.0, (1.0 - f64::from(*probability)).recip()].map(E::from_f64);
+                for (lane, head, row) in queries.each_lane() {
+                    let query = (queries.batch * self.q.heads() + head) * self.tiling.rows.len + row;
+                    for (at, counter) in (query.wrapping_mul(self.attention.keys).wrapping_add(keys.start)..)
+                        .take(keys.len())
+                        .enumerate()
+                    {
+                        factors.set(
+                            at,
+                            lane,
+                            factor[usize::from(uniform(seed, offset, counter as i64) >= *probability)],
+                        );
                     }
                 }
             }
         }
-        Some(Operand::of(factors))
+        Some(Broadcast::of(factors))
     }
 }

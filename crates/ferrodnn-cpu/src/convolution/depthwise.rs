@@ -11,11 +11,12 @@ use super::geometry::{Geometry, Sweep};
 use super::lanewise::{filter_axes, image_axes};
 use super::together::Phase;
 use crate::cuts::{Cuts, box_of};
-use crate::kernels::{Depthwise, Extent, Kernels, Strided, Tap, Tile};
+use crate::kernels::{Depthwise, Kernels, Tap};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::surface::{Formula, Pace, Surface};
+use crate::tile::{Extent, Strided, Tile};
 use crate::wishes::Wishes;
 
 /// The weights of this many channels stay in the first-level cache.
@@ -59,15 +60,14 @@ impl<E: Cell> InPlace<E> {
         wishes.clear();
         for plane in deep.real_taps(d).map(|tap| deep.input(d, tap)) {
             for line in down.real_taps(h + 1).rev().take(down.stride).map(|tap| down.input(h + 1, tap)) {
-                let start =
-                    Strided::within(frame.memory, &self.x, self.x.position(&[n, plane, line, first, col.start]));
+                let start = frame.strided(&self.x, self.x.position(&[n, plane, line, first, col.start]));
                 wishes.add(Strided { row_stride: self.x.strides[3], col_stride: 1, ..start }, extent);
             }
         }
     }
 
     /// Computes some pixels of one line into `y`.
-    unsafe fn line(
+    fn line(
         &self,
         frame: Frame,
         [n, d, h]: [usize; 3],
@@ -77,8 +77,8 @@ impl<E: Cell> InPlace<E> {
         wishes: &Wishes,
     ) {
         let ([_, deep, down, across], strides) = (self.geometry.sweeps, &self.x.strides);
-        let image = Strided::within(frame.memory, &self.x, self.x.position(&[n, 0, 0, 0, channels.start]));
-        let (x, weights) = (Tile::new(image.at(0, 0), across.stride * strides[3]), self.weights(frame));
+        let image = frame.strided(&self.x, self.x.position(&[n, 0, 0, 0, channels.start]));
+        let (x, weights) = (image.address(0, 0).tile(across.stride * strides[3]), self.weights(frame));
         let (planes, lines) = (deep.real_taps(d), down.real_taps(h));
         for (pixels, columns) in across.stretches(along.clone()) {
             let tap = |plane: usize, line: usize, column: usize| {
@@ -94,11 +94,8 @@ impl<E: Cell> InPlace<E> {
             let taps = rows.flat_map(|(plane, line)| columns.clone().map(move |column| tap(plane, line, column)));
             let (y, lines) =
                 (y.from(pixels.start - along.start, 0), if pixels.len() > 1 { wishes.pending() } else { &[] });
-            // SAFETY: the taps meet only real inputs at these pixels, and the caller vouches for the frame and for `y`.
-            unsafe {
-                let job = Depthwise { x, taps: frame.list(&self.taps, taps), filter: weights.start, y, lines };
-                self.kernels.convolve_depthwise(&job, Extent::of(&pixels, channels));
-            }
+            let job = Depthwise { x, taps: frame.list(&self.taps, taps), filter: weights.address(0, 0), y, lines };
+            self.kernels.convolve_depthwise(&job, Extent::of(&pixels, channels));
         }
     }
 }
@@ -142,31 +139,28 @@ impl<E: Cell> Phase for InPlace<E> {
         self.boxes.count()
     }
 
-    unsafe fn pack_filter(&self, frame: Frame, block: usize) {
-        // SAFETY: the caller vouches for the frame, and the region has room for any block.
-        unsafe { self.filter.read(frame, 0, 0..self.geometry.taps(), self.blocks.piece(block), self.weights(frame)) }
+    fn pack_filter(&self, frame: Frame, block: usize) {
+        self.filter.read(frame, 0, 0..self.geometry.taps(), self.blocks.piece(block), self.weights(frame))
     }
 
-    unsafe fn convolve(&self, frame: Frame, block: usize, piece: usize, wishes: &mut Wishes) {
+    fn convolve(&self, frame: Frame, block: usize, piece: usize, wishes: &mut Wishes) {
         let (pixels, channels) = (self.boxes.piece(piece), self.blocks.piece(block));
         let ([images, planes, lines, along], spare) =
             (box_of(&pixels, self.geometry.pixels()), frame.tile(&self.y, channels.len()));
         let lines = images
             .flat_map(|n| planes.clone().map(move |d| (n, d)))
             .flat_map(|(n, d)| lines.clone().map(move |h| [n, d, h]));
-        // SAFETY: the caller vouches for the frame and the box. The pixels of a line are evenly spaced in any output.
-        unsafe {
-            for (line, first) in lines.zip(pixels.clone().step_by(along.len())) {
-                if self.is_fetched {
-                    self.wish(frame, line, &along, &channels, wishes);
-                }
-                let output = self.epilogue.in_place(frame, 0, first, channels.start);
-                let y = output.map_or(spare.from(first - pixels.start, 0), |(y, _)| y);
-                self.line(frame, line, &along, &channels, y, wishes);
+        for (line, first) in lines.zip(pixels.clone().step_by(along.len())) {
+            if self.is_fetched {
+                self.wish(frame, line, &along, &channels, wishes);
             }
-            if !self.epilogue.is_direct() {
-                self.epilogue.write(frame, 0, pixels, channels, spare);
-            }
+            // The pixels of a line are evenly spaced in any output.
+            let output = self.epilogue.in_place(frame, 0, first, channels.start);
+            let y = output.map_or(spare.from(first - pixels.start, 0), |(y, _)| y);
+            self.line(frame, line, &along, &channels, y, wishes);
+        }
+        if !self.epilogue.is_direct() {
+            self.epilogue.write(frame, 0, pixels, channels, spare);
         }
     }
 }

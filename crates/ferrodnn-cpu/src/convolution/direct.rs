@@ -12,6 +12,7 @@ use crate::product::{Epilogue, Left, Line, Matrices, Nest, Problem, Right, Side,
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::surface::{Axes, Formula, as_pairs};
+use crate::tile::Address;
 use crate::wishes::Wishes;
 
 use ferrodnn_ir::View;
@@ -146,22 +147,15 @@ struct Windows<E: 'static> {
     channels: usize,
     runs: Vec<usize>,
     taps_per_run: usize,
-    rows: Region<*const E>,
+    rows: Region<Address<E>>,
 }
 
 impl<E: Cell> Left<E> for Windows<E> {
-    unsafe fn wish(
-        &self,
-        frame: Frame,
-        group: usize,
-        pixels: Range<usize>,
-        channels: Range<usize>,
-        wishes: &mut Wishes,
-    ) {
+    fn wish(&self, frame: Frame, group: usize, pixels: Range<usize>, channels: Range<usize>, wishes: &mut Wishes) {
         self.patch.wish(frame, &self.patch.box_of(&pixels), shifted(&channels, group * self.channels), wishes);
     }
 
-    unsafe fn stage<'a>(
+    fn stage<'a>(
         &'a self,
         frame: Frame<'a>,
         group: usize,
@@ -169,12 +163,11 @@ impl<E: Cell> Left<E> for Windows<E> {
         channels: Range<usize>,
     ) -> Staged<'a, E> {
         let (outputs, first) = (self.patch.box_of(&pixels), group * self.channels);
-        // SAFETY: the caller vouches for the pieces, for which the patch and the list were planned.
-        let rows = unsafe {
-            let start = self.patch.stage(frame, &outputs, shifted(&channels, first)).cast_const();
+        let rows = {
+            let start = self.patch.stage(frame, &outputs, shifted(&channels, first));
             frame.list(
                 &self.rows,
-                offsets(outputs.map(|range| range.len()), self.patch.output_steps()).map(|at| start.add(at)),
+                offsets(outputs.map(|range| range.len()), self.patch.output_steps()).map(|at| start.offset(at)),
             )
         };
         Staged { rows, runs: &self.runs, run_len: channels.len() * self.taps_per_run, step: 1 }
@@ -186,23 +179,16 @@ struct Taps<E: 'static> {
     patch: Patch<E>,
     channels: usize,
     taps: Vec<usize>,
-    rows: Region<*const E>,
+    rows: Region<Address<E>>,
     runs: Region<usize>,
 }
 
 impl<E: Cell> Left<E> for Taps<E> {
-    unsafe fn wish(
-        &self,
-        frame: Frame,
-        group: usize,
-        channels: Range<usize>,
-        pixels: Range<usize>,
-        wishes: &mut Wishes,
-    ) {
+    fn wish(&self, frame: Frame, group: usize, channels: Range<usize>, pixels: Range<usize>, wishes: &mut Wishes) {
         self.patch.wish(frame, &self.patch.box_of(&pixels), shifted(&channels, group * self.channels), wishes);
     }
 
-    unsafe fn stage<'a>(
+    fn stage<'a>(
         &'a self,
         frame: Frame<'a>,
         group: usize,
@@ -210,13 +196,9 @@ impl<E: Cell> Left<E> for Taps<E> {
         pixels: Range<usize>,
     ) -> Staged<'a, E> {
         let (outputs, first, steps) = (self.patch.box_of(&pixels), group * self.channels, self.patch.output_steps());
-        // SAFETY: the caller vouches for the pieces, for which the patch and the lists were planned.
-        unsafe {
-            let start = self.patch.stage(frame, &outputs, shifted(&channels, first)).cast_const();
-            let rows =
-                self.taps.iter().flat_map(|tap| (0..channels.len()).map(move |channel| start.add(tap + channel)));
-            let (rows, runs) = (frame.list(&self.rows, rows), frame.list(&self.runs, lines(&outputs, steps)));
-            Staged { rows, runs, run_len: outputs[3].len(), step: steps[3] }
-        }
+        let start = self.patch.stage(frame, &outputs, shifted(&channels, first));
+        let rows = self.taps.iter().flat_map(|tap| (0..channels.len()).map(move |channel| start.offset(tap + channel)));
+        let (rows, runs) = (frame.list(&self.rows, rows), frame.list(&self.runs, lines(&outputs, steps)));
+        Staged { rows, runs, run_len: outputs[3].len(), step: steps[3] }
     }
 }

@@ -9,13 +9,14 @@ use super::patch::{Patch, lines};
 use super::together::Phase;
 use super::{FilterGradient, Forward};
 use crate::cuts::{Cuts, chunks};
-use crate::kernels::{Kernels, Lanewise, RUN_LENS, Tile};
+use crate::kernels::{Kernels, Lanewise, RUN_LENS};
 use crate::planner::Planner;
 use crate::product::{Epilogue, Results};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
 use crate::surface::{Axes, Formula, Pace, Surface};
+use crate::tile::Tile;
 use crate::wishes::{Wishes, Wishlist};
 
 /// The channels that are staged at once: enough to read long runs of a pixel.
@@ -128,36 +129,28 @@ impl<E: Cell> Lanes<E> {
     }
 
     /// Turns a vector's filter from the tensor's order of taps to the kernels', or back.
-    unsafe fn reorder(&self, filter: Tile<E>) {
+    fn reorder(&self, filter: Tile<E>) {
         let taps = self.geometry.taps();
         for first in (0..self.terms()).step_by(taps).filter(|_| self.geometry.reversed) {
             for tap in 0..taps / 2 {
-                // SAFETY: the rows differ, and the caller vouches for the filter.
-                unsafe {
-                    std::ptr::swap_nonoverlapping(
-                        filter.at(first + tap, 0),
-                        filter.at(first + taps - 1 - tap, 0),
-                        filter.pitch,
-                    )
-                };
+                filter.swap_rows(first + tap, first + taps - 1 - tap);
             }
         }
     }
 
     /// Starts a new list with the inputs of a box and a block, and with what `other` touches of their outputs.
-    unsafe fn wish(&self, frame: Frame, block: usize, piece: usize, other: &Surface<E>, wishes: &mut Wishes) {
+    fn wish(&self, frame: Frame, block: usize, piece: usize, other: &Surface<E>, wishes: &mut Wishes) {
         wishes.clear();
         if self.fetches && piece < self.boxes.count() {
             let (pixels, groups, channels) =
                 (self.boxes.piece(piece), self.blocks.piece(block), self.geometry.channels);
             self.patch.wish(frame, &self.patch.box_of(&pixels), groups.start * channels..groups.end * channels, wishes);
-            // SAFETY: the caller vouches for the frame.
-            unsafe { other.wish(frame, 0, pixels, self.features(&groups), wishes) };
+            other.wish(frame, 0, pixels, self.features(&groups), wishes);
         }
     }
 
     /// Stages a box, and calls a kernel for each line of each vector. `y` has a row for each of the box's pixels.
-    unsafe fn sweep(
+    fn sweep(
         &self,
         frame: Frame,
         block: usize,
@@ -168,9 +161,7 @@ impl<E: Cell> Lanes<E> {
     ) {
         let Geometry { channels, features, .. } = self.geometry;
         let (outputs, all, steps) = (self.patch.box_of(pixels), self.blocks.piece(block), self.patch.output_steps());
-        // SAFETY: the caller vouches for the frame, and the box and the block are as planned.
-        let x =
-            Tile::new(unsafe { self.patch.stage(frame, &outputs, all.start * channels..all.end * channels) }, steps[3]);
+        let x = self.patch.stage(frame, &outputs, all.start * channels..all.end * channels).tile(steps[3]);
         let calls = all.len().div_ceil(self.groups_per_vector) * pixels.len() / outputs[3].len();
         let mut shares = wishes.pending().chunks(wishes.pending().len().div_ceil(calls).max(1));
         for (groups, filter) in self.vectors(frame, block) {
@@ -182,7 +173,7 @@ impl<E: Cell> Lanes<E> {
                     run_len: self.run_len,
                     firsts: self.firsts.as_deref(),
                     group: channels,
-                    filter: filter.start,
+                    filter: filter.address(0, 0),
                     y: y.from(line * pixels, skipped * features),
                     width: groups.len() * features,
                     pixels,
@@ -221,30 +212,24 @@ impl<E: Cell> Phase for Convolve<E> {
         self.lanes.boxes.count()
     }
 
-    unsafe fn pack_filter(&self, frame: Frame, block: usize) {
+    fn pack_filter(&self, frame: Frame, block: usize) {
         let lanes = &self.lanes;
-        // SAFETY: the caller vouches for the frame, and the region is the thread's.
-        unsafe {
-            frame.clear(&lanes.filter);
-            for (groups, filter) in lanes.vectors(frame, block) {
-                self.filter.read(frame, 0, 0..lanes.terms(), lanes.features(&groups), filter);
-                lanes.reorder(filter);
-            }
+        frame.clear(&lanes.filter);
+        for (groups, filter) in lanes.vectors(frame, block) {
+            self.filter.read(frame, 0, 0..lanes.terms(), lanes.features(&groups), filter);
+            lanes.reorder(filter);
         }
     }
 
-    unsafe fn convolve(&self, frame: Frame, block: usize, piece: usize, wishes: &mut Wishes) {
+    fn convolve(&self, frame: Frame, block: usize, piece: usize, wishes: &mut Wishes) {
         let lanes = &self.lanes;
         let (pixels, features) = (lanes.boxes.piece(piece), lanes.features(&lanes.blocks.piece(block)));
-        // SAFETY: the caller vouches for the frame, and for the box's pixels and the block's channels of the output.
-        unsafe {
-            let output = self.epilogue.whole_in_place(frame, 0, &pixels, features.start);
-            let y = output.unwrap_or_else(|| frame.tile(&lanes.y, features.len()));
-            lanes.wish(frame, block, piece + 1, &self.epilogue, wishes);
-            lanes.sweep(frame, block, &pixels, y, wishes, |job| lanes.kernels.convolve_lanes(job));
-            if output.is_none() {
-                self.epilogue.write(frame, 0, pixels, features, y);
-            }
+        let output = self.epilogue.whole_in_place(frame, 0, &pixels, features.start);
+        let y = output.unwrap_or_else(|| frame.tile(&lanes.y, features.len()));
+        lanes.wish(frame, block, piece + 1, &self.epilogue, wishes);
+        lanes.sweep(frame, block, &pixels, y, wishes, |job| lanes.kernels.convolve_lanes(job));
+        if output.is_none() {
+            self.epilogue.write(frame, 0, pixels, features, y);
         }
     }
 }
@@ -287,10 +272,10 @@ impl<E: Cell> Step for Correlate<E> {
         self.lanes.method()
     }
 
-    unsafe fn run(&self, run: &Run) {
+    fn run(&self, run: &Run) {
         let lanes @ Lanes { blocks, boxes, .. } = &self.lanes;
-        // SAFETY: each job sums in the thread's own scratch, and delivers its own split of its own channels.
-        run.for_each(blocks.count() * self.splits.count(), |frame, job| unsafe {
+        // Each job sums in the thread's own scratch, and delivers its own split of its own channels.
+        run.for_each(blocks.count() * self.splits.count(), |frame, job| {
             let (block, split) = (job % blocks.count(), job / blocks.count());
             let features = lanes.features(&blocks.piece(block));
             frame.clear(&lanes.filter);
@@ -307,7 +292,6 @@ impl<E: Cell> Step for Correlate<E> {
                 self.results.deliver(frame, split, 0, 0..lanes.terms(), lanes.features(&groups), &|_| filter);
             }
         });
-        // SAFETY: all the jobs are done.
-        unsafe { self.results.finish(run) };
+        self.results.finish(run);
     }
 }

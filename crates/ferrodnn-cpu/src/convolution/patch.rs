@@ -9,10 +9,11 @@ use ferrodnn_ir::View;
 
 use super::geometry::Sweep;
 use crate::cuts::{Cuts, box_of};
-use crate::kernels::{Extent, Kernels, Strided, Tile};
+use crate::kernels::Kernels;
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
+use crate::tile::{Address, Extent, Strided};
 use crate::wishes::Wishes;
 
 /// How one axis of the inputs is laid out in slots.
@@ -153,20 +154,16 @@ impl<E: Cell> Patch<E> {
 
     /// Fills the patch, and says where the first tap of the first output is.
     ///
-    /// # Safety
-    /// The frame must be of this step, the box no larger than was planned, and the channels fit the tensor and the pitch.
-    pub unsafe fn stage(&self, frame: Frame, outputs: &[Range<usize>; 4], channels: Range<usize>) -> *mut E {
+    /// The box must be no larger than was planned, and the channels fit the pitch.
+    pub fn stage(&self, frame: Frame, outputs: &[Range<usize>; 4], channels: Range<usize>) -> Address<E> {
         let (start, pitch) = (frame.at(&self.cells), self.axes[3].pitch);
         self.for_each_stretch(frame, outputs, channels.start, |offset, len, real, from| {
-            let slots = Tile::new(start.wrapping_add(offset), pitch);
-            // SAFETY: the slots are within the thread's patch, and only real inputs are read.
-            unsafe {
-                for padding in [0..real.start, real.end..len].into_iter().filter(|padding| !padding.is_empty()) {
-                    slots.at(padding.start, 0).write_bytes(0, padding.len() * pitch);
-                }
-                if !real.is_empty() {
-                    self.kernels.load(from, slots.from(real.start, 0), Extent::of(&real, &channels));
-                }
+            let slots = start.offset(offset).tile(pitch);
+            for padding in [0..real.start, real.end..len].into_iter().filter(|padding| !padding.is_empty()) {
+                slots.address(padding.start, 0).clear(padding.len() * pitch);
+            }
+            if !real.is_empty() {
+                self.kernels.load(from, slots.from(real.start, 0), Extent::of(&real, &channels));
             }
         });
         start
@@ -197,7 +194,7 @@ impl<E: Cell> Patch<E> {
         for Stretch { slot, input, step, len } in w.stretches(&outputs[3]) {
             let real = w.sweep.real(input, step, len);
             let column = if real.is_empty() { 0 } else { (input + (real.start * step) as isize) as usize };
-            let first = Strided::within(frame.memory, &self.x, self.x.position(&[0, 0, 0, column, channel]));
+            let first = frame.strided(&self.x, self.x.position(&[0, 0, 0, column, channel]));
             let first = Strided { row_stride: step * strides[3], col_stride: strides[4], ..first };
             for (image_slot, image) in n.inputs(&outputs[0]) {
                 for (plane_slot, plane) in d.inputs(&outputs[1]) {

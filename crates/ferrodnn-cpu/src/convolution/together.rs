@@ -10,7 +10,7 @@ use crate::wishes::{Wishes, Wishlist};
 /// The phases that share a thread's cache.
 const MOST_PHASES: usize = 8;
 
-/// One forward convolution. Its unsafe methods need a frame of the step that it was planned for.
+/// One forward convolution.
 pub(super) trait Phase: Send + Sync + 'static {
     /// For one of this many `phases` of about the same size.
     fn new(planner: &mut Planner, forward: &Forward, phases: usize) -> Self;
@@ -19,9 +19,9 @@ pub(super) trait Phase: Send + Sync + 'static {
     fn blocks(&self) -> usize;
     fn boxes(&self) -> usize;
     /// Readies a block of the filter in the thread's scratch.
-    unsafe fn pack_filter(&self, frame: Frame, block: usize);
-    /// Computes a box of the packed block. Those outputs must be this thread's alone.
-    unsafe fn convolve(&self, frame: Frame, block: usize, piece: usize, wishes: &mut Wishes);
+    fn pack_filter(&self, frame: Frame, block: usize);
+    /// Computes a box of the packed block.
+    fn convolve(&self, frame: Frame, block: usize, piece: usize, wishes: &mut Wishes);
 }
 
 struct Together<P> {
@@ -45,10 +45,10 @@ impl<P: Phase> Step for Together<P> {
         }
     }
 
-    unsafe fn run(&self, run: &Run) {
+    fn run(&self, run: &Run) {
         let boxes = self.phases.iter().fold(0, |most, phase| phase.boxes().max(most));
-        // SAFETY: each job has its own pixels and channels of the output, and the thread's own scratch.
-        run.share(self.phases[0].blocks() * boxes, |frame, jobs| unsafe {
+        // Each job has its own pixels and channels of the output, and the thread's own scratch.
+        run.share(self.phases[0].blocks() * boxes, |frame, jobs| {
             let (mut packed, wishes) = (None, &mut self.wishlist.open(frame));
             for (block, piece) in jobs.map(|job| (job / boxes, job % boxes)) {
                 if packed.replace(block) != Some(block) {

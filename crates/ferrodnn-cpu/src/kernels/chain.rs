@@ -9,9 +9,10 @@ use std::mem::MaybeUninit;
 use ferrodnn_ir::{Binary, Unary};
 
 use super::map::binary;
-use super::{Extent, Operand, vectorized};
+use super::vectorized;
 use crate::processor::CACHE_LINE;
 use crate::simd::{Four, InFours, Simd, Vector, math, prefetch};
+use crate::tile::{Broadcast, Extent};
 
 /// What a link does to the accumulator `a`, with its operands `x` and `y`. Booleans are 0 and 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,7 +86,7 @@ pub(crate) const LOCALS: usize = 4;
 /// The numbers are those of operands.
 #[derive(Clone, Copy)]
 pub(crate) struct Chain<'a, E> {
-    pub operands: &'a [Operand<E>],
+    pub operands: &'a [Broadcast<E>],
     /// What the accumulator starts as.
     pub first: usize,
     pub links: &'a [Link],
@@ -190,7 +191,7 @@ unsafe fn follow_block<S: Simd, const N: usize, const ROWS: usize>(
     macro_rules! locate {
         ($operand:expr) => {{
             let (starts, repeats): ([*mut S::Cell; ROWS], _) = match chain.operands.get($operand) {
-                Some(&Operand { start, pitch, step }) => {
+                Some(&Broadcast { start, pitch, step, .. }) => {
                     (rows.map(|row| start.cast_mut().wrapping_add(row * pitch + col * step)), step == 0)
                 }
                 None => (

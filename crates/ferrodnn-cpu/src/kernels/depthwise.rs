@@ -1,7 +1,8 @@
 //! Depthwise convolution of a few pixels at a time, with all their channels, so that memory is read in its own order.
 
-use super::{Extent, Tile, vectorized};
+use super::vectorized;
 use crate::simd::{Simd, Vector, prefetch};
+use crate::tile::{Address, CHECKED, Extent, Tile};
 use crate::wishes::Line;
 
 /// `y[p][c] = Σ x[p][input + c] × filter[weight + c]`, over pixels that all meet the same taps.
@@ -9,7 +10,7 @@ use crate::wishes::Line;
 pub(crate) struct Depthwise<'a, E> {
     pub x: Tile<E>,
     pub taps: &'a [Tap],
-    pub filter: *const E,
+    pub filter: Address<E>,
     pub y: Tile<E>,
     /// Lines to fetch meanwhile.
     pub lines: &'a [Line],
@@ -21,9 +22,14 @@ pub(crate) struct Tap {
     pub weight: usize,
 }
 
-pub(super) unsafe fn run<S: Simd>(s: S, job: &Depthwise<S::Cell>, extent: Extent) {
+pub(super) fn run<S: Simd>(s: S, job: &Depthwise<S::Cell>, extent: Extent) {
     let job = *job;
-    // SAFETY: each call stays within the extent, for which the caller vouches.
+    for tap in job.taps.iter().filter(|_| CHECKED) {
+        job.x.from(0, tap.input).check(extent);
+        job.filter.offset(tap.weight).check(extent.cols);
+    }
+    job.y.check(extent);
+    // SAFETY: each call stays within the extent, which is within the bounds.
     vectorized!(s, unsafe {
         let done = match S::REGISTERS {
             ..=16 => pixels::<S, 2>(s, job, 0, extent),
@@ -77,7 +83,7 @@ unsafe fn tile<S: Simd, const PIXELS: usize, const VECTORS: usize>(
     // SAFETY: these are the accesses that `Depthwise` describes, for which the caller vouches.
     unsafe {
         for &Tap { input, weight } in job.taps {
-            let (x, filter) = (job.x.from(row, input + col), job.filter.add(weight + col));
+            let (x, filter) = (job.x.from(row, input + col), job.filter.start.add(weight + col));
             for v in 0..VECTORS {
                 let weights = s.load_first(filter.add(v * S::LANES), lanes);
                 for p in 0..PIXELS {

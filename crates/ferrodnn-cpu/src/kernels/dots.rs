@@ -1,7 +1,8 @@
 //! Dot products of rows, with the terms on the lanes.
 
-use super::{Extent, Tile, for_each_vector, vectorized};
+use super::{for_each_vector, vectorized};
 use crate::simd::{Simd, Vector};
+use crate::tile::{Extent, Tile};
 
 /// The rows of `B` that are read at once.
 pub(crate) const STREAMS: usize = 4;
@@ -15,8 +16,11 @@ pub(crate) struct Dots<E> {
     pub c: Tile<E>,
 }
 
-pub(super) unsafe fn run<S: Simd>(s: S, job: &Dots<S::Cell>, Extent { rows, cols }: Extent) {
-    // SAFETY: each tile lies within the extent, for which the caller vouches.
+pub(super) fn run<S: Simd>(s: S, job: &Dots<S::Cell>, Extent { rows, cols }: Extent) {
+    job.a.check(Extent { rows, cols: job.len });
+    job.b.check(Extent { rows: cols, cols: job.len });
+    job.c.check(Extent { rows, cols });
+    // SAFETY: each tile lies within the extent, which is within the bounds.
     vectorized!(s, unsafe {
         for row in (0..rows).step_by(2) {
             let tile = Dots { a: job.a.from(row, 0), c: job.c.from(row, 0), ..*job };

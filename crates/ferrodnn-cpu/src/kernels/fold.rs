@@ -3,8 +3,9 @@
 use ferrodnn_ir::{Binary, Kind, Reduction, Scalar};
 
 use super::map::{binary, cell, scalar};
-use super::{Extent, Operand, Tile, for_each_vector, vectorized};
+use super::{for_each_vector, vectorized};
 use crate::simd::{Cell, MOST_LANES, Simd, Vector};
+use crate::tile::{Broadcast, Extent, Tile};
 
 /// The direction in which a tile is combined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,8 +33,11 @@ pub(crate) struct Fold<E> {
     pub seen: usize,
 }
 
-pub(super) unsafe fn run<S: Simd>(s: S, fold: &Fold<S::Cell>, terms: Operand<S::Cell>, extent: Extent) {
+pub(super) fn run<S: Simd>(s: S, fold: &Fold<S::Cell>, terms: Broadcast<S::Cell>, extent: Extent) {
     let Fold { along, state, seen, .. } = *fold;
+    let results = if along == Along::Rows { extent.rows } else { extent.cols };
+    terms.check(extent);
+    state.check(Extent { rows: if fold.reduction == Reduction::Variance { 2 } else { 1 }, cols: results });
     macro_rules! combine_with {
         ($function:expr, $neutral:expr) => {
             vectorized!(
@@ -45,7 +49,7 @@ pub(super) unsafe fn run<S: Simd>(s: S, fold: &Fold<S::Cell>, terms: Operand<S::
             )
         };
     }
-    // SAFETY: the caller vouches for the tile and the state.
+    // SAFETY: the tile and the state are within their bounds.
     unsafe {
         match fold.reduction.combiner() {
             Some(function) if S::Cell::IS_DOUBLE && fold.kind == Kind::Int => {
@@ -104,7 +108,7 @@ unsafe fn combine_rows<S: Simd>(
     function: Binary,
     neutral: f64,
     state: Tile<S::Cell>,
-    terms: Operand<S::Cell>,
+    terms: Broadcast<S::Cell>,
     extent: Extent,
 ) {
     let (combine, mut spare) = (inlined!(|a, b| binary(s, function, a, b)), [S::Cell::default(); MOST_LANES]);
@@ -119,7 +123,7 @@ unsafe fn combine_rows<S: Simd>(
 }
 
 #[inline(always)]
-unsafe fn spread_of_rows<S: Simd>(s: S, state: Tile<S::Cell>, seen: usize, terms: Operand<S::Cell>, extent: Extent) {
+unsafe fn spread_of_rows<S: Simd>(s: S, state: Tile<S::Cell>, seen: usize, terms: Broadcast<S::Cell>, extent: Extent) {
     let (add, mut spare) = (inlined!(|a, b| a + b), [S::Cell::default(); MOST_LANES]);
     for row in 0..extent.rows {
         // SAFETY: the caller vouches for the row and its cells of the state.
@@ -145,7 +149,7 @@ fn join_spreads<S: Simd>(s: S, old: [S::Vector; 2], seen: usize, new: [S::Vector
 }
 
 #[inline(always)]
-unsafe fn vector_at<S: Simd>(s: S, terms: Operand<S::Cell>, row: usize, col: usize, count: usize) -> S::Vector {
+unsafe fn vector_at<S: Simd>(s: S, terms: Broadcast<S::Cell>, row: usize, col: usize, count: usize) -> S::Vector {
     // SAFETY: the caller vouches for the cells.
     unsafe {
         if terms.step == 0 {
@@ -161,7 +165,7 @@ unsafe fn combine_columns<S: Simd>(
     s: S,
     function: Binary,
     state: Tile<S::Cell>,
-    terms: Operand<S::Cell>,
+    terms: Broadcast<S::Cell>,
     extent: Extent,
 ) {
     // SAFETY: every access is within the extent, for which the caller vouches.
@@ -177,7 +181,13 @@ unsafe fn combine_columns<S: Simd>(
 }
 
 #[inline(always)]
-unsafe fn spread_of_columns<S: Simd>(s: S, state: Tile<S::Cell>, seen: usize, terms: Operand<S::Cell>, extent: Extent) {
+unsafe fn spread_of_columns<S: Simd>(
+    s: S,
+    state: Tile<S::Cell>,
+    seen: usize,
+    terms: Broadcast<S::Cell>,
+    extent: Extent,
+) {
     let inverse_count = s.constant((extent.rows as f64).recip());
     // SAFETY: every access is within the extent, for which the caller vouches.
     unsafe {
@@ -199,7 +209,7 @@ unsafe fn spread_of_columns<S: Simd>(s: S, state: Tile<S::Cell>, seen: usize, te
     }
 }
 
-unsafe fn combine_integers<E: Cell>(function: Binary, fold: &Fold<E>, terms: Operand<E>, extent: Extent) {
+unsafe fn combine_integers<E: Cell>(function: Binary, fold: &Fold<E>, terms: Broadcast<E>, extent: Extent) {
     // SAFETY: the caller's promise is passed on.
     unsafe {
         match function {
@@ -215,7 +225,7 @@ unsafe fn combine_integers<E: Cell>(function: Binary, fold: &Fold<E>, terms: Ope
 unsafe fn combine_integers_with<E: Cell>(
     function: impl Fn(i64, i64) -> i64,
     fold: &Fold<E>,
-    terms: Operand<E>,
+    terms: Broadcast<E>,
     extent: Extent,
 ) {
     let combine = |a: E, b: E| {

@@ -4,8 +4,9 @@
 //! These kernels work on one vector of channels along one line of pixels. A filter is a list of runs, each of `run_len`
 //! taps on adjacent pixels; where that is more than 1 the convolution's stride is 1, and a load serves several taps.
 
-use super::{Tile, vectorized};
+use super::vectorized;
 use crate::simd::{Shuffle, Simd, Vector, prefetch};
+use crate::tile::{Address, CHECKED, Extent, Tile};
 use crate::wishes::Line;
 
 /// The lengths of run that there are kernels for.
@@ -25,13 +26,24 @@ pub(crate) struct Lanewise<'a, E> {
     /// The input channels of a group.
     pub group: usize,
     /// A whole vector for each term.
-    pub filter: *mut E,
+    pub filter: Address<E>,
     pub y: Tile<E>,
     /// The lanes of `y` in use.
     pub width: usize,
     pub pixels: usize,
     /// Lines to fetch meanwhile.
     pub lines: &'a [Line],
+}
+
+impl<E> Lanewise<'_, E> {
+    #[inline(always)]
+    fn check(&self, lanes: usize) {
+        for &run in self.runs.iter().filter(|_| CHECKED) {
+            self.x.from(0, run).check(Extent { rows: self.pixels + self.run_len - 1, cols: lanes });
+        }
+        self.filter.check(self.group * self.runs.len() * self.run_len * lanes);
+        self.y.check(Extent { rows: self.pixels, cols: self.width });
+    }
 }
 
 macro_rules! by_run_len {
@@ -48,13 +60,15 @@ macro_rules! by_run_len {
     }};
 }
 
-pub(super) unsafe fn convolve<S: Simd>(s: S, job: &Lanewise<S::Cell>) {
-    // SAFETY: the caller's promise is passed on.
+pub(super) fn convolve<S: Simd>(s: S, job: &Lanewise<S::Cell>) {
+    job.check(S::LANES);
+    // SAFETY: all that `Lanewise` describes is within the bounds.
     unsafe { by_run_len!(s, job, convolve_line) }
 }
 
-pub(super) unsafe fn correlate<S: Simd>(s: S, job: &Lanewise<S::Cell>) {
-    // SAFETY: the caller's promise is passed on.
+pub(super) fn correlate<S: Simd>(s: S, job: &Lanewise<S::Cell>) {
+    job.check(S::LANES);
+    // SAFETY: all that `Lanewise` describes is within the bounds.
     unsafe { by_run_len!(s, job, correlate_line) }
 }
 
@@ -120,7 +134,7 @@ unsafe fn convolve_pixels<S: Simd, const TAPS: usize, const GROUPED: bool, const
     fetcher: &mut Fetcher,
 ) -> usize {
     while first + PIXELS <= job.pixels {
-        let (mut sums, mut filter) = ([s.constant(0.0); PIXELS], job.filter);
+        let (mut sums, mut filter) = ([s.constant(0.0); PIXELS], job.filter.start);
         // SAFETY: these are the accesses that `Lanewise` describes, for which the caller vouches.
         unsafe {
             for c in 0..job.group {
@@ -163,7 +177,7 @@ unsafe fn correlate_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, 
     const PIXELS: usize = 7;
     let mut fetcher = Fetcher::new(&job, PIXELS);
     // Pixels take turns at several sums per tap, to hide their latency.
-    let (turns, mut filter) = ((S::REGISTERS / 2 / TAPS).clamp(1, 4), job.filter);
+    let (turns, mut filter) = ((S::REGISTERS / 2 / TAPS).clamp(1, 4), job.filter.start);
     for c in 0..job.group {
         let lanes = lanes_of(s, &job, c);
         for &run in job.runs {

@@ -1,10 +1,14 @@
 //! The greatest magnitudes in a tile. A NaN is passed over.
 
-use super::{Along, Extent, Tile, for_each_vector, vectorized};
+use super::{Along, for_each_vector, vectorized};
 use crate::simd::{MOST_LANES, Simd, Vector};
+use crate::tile::{Address, Extent, Tile};
 
-pub(super) unsafe fn run<S: Simd>(s: S, x: Tile<S::Cell>, extent: Extent, along: Along, greatest: *mut S::Cell) {
-    // SAFETY: the caller vouches for the tile, and for a cell of `greatest` for each row or column.
+pub(super) fn run<S: Simd>(s: S, x: Tile<S::Cell>, extent: Extent, along: Along, greatest: Address<S::Cell>) {
+    x.check(extent);
+    greatest.check(if along == Along::Rows { extent.rows } else { extent.cols });
+    let greatest = greatest.start;
+    // SAFETY: the tile, and a cell of `greatest` for each row or column, are within their bounds.
     unsafe {
         match along {
             Along::Rows => vectorized!(s, of_rows(s, x, extent, greatest)),

@@ -4,36 +4,11 @@
 
 use ferrodnn_ir::{Binary, DataType, Kind, Scalar, Type, Unary, uniform};
 
-use super::{Action, Chain, Extent, Link, Then, Tile, chain, narrow, vectorized};
+use super::{Action, Chain, Link, Then, chain, narrow, vectorized};
 use crate::simd::{Cell, MOST_LANES, Simd, Vector};
+use crate::tile::{Broadcast, Extent, Tile};
 
-/// A tile that is read, and may repeat.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Operand<E> {
-    pub start: *const E,
-    /// The cells from one row to the next; 0 repeats a row.
-    pub pitch: usize,
-    /// The cells from one column to the next: 1, or 0 to repeat a column.
-    pub step: usize,
-}
-
-impl<E: Cell> Operand<E> {
-    #[inline(always)]
-    pub fn of(tile: Tile<E>) -> Self {
-        Self { start: tile.start, pitch: tile.pitch, step: 1 }
-    }
-
-    #[inline(always)]
-    pub fn repeating(cell: &E) -> Self {
-        Self { start: cell, pitch: 0, step: 0 }
-    }
-
-    #[inline(always)]
-    pub unsafe fn cell(self, row: usize, col: usize) -> E {
-        // SAFETY: the caller vouches for the cell.
-        unsafe { self.start.add(row * self.pitch + col * self.step).read_unaligned() }
-    }
-
+impl<E: Cell> Broadcast<E> {
     /// A row, from which `step × column` finds a vector. A repeated column is first spread over `spare`.
     #[inline(always)]
     pub(super) unsafe fn row<S: Simd<Cell = E>>(self, s: S, row: usize, spare: &mut [E; MOST_LANES]) -> *const E {
@@ -108,24 +83,26 @@ impl Function {
     }
 }
 
-pub(super) unsafe fn run<S: Simd>(
+pub(super) fn run<S: Simd>(
     s: S,
     function: Function,
-    operands: &[Operand<S::Cell>; 3],
+    operands: &[Broadcast<S::Cell>; 3],
     to: Tile<S::Cell>,
     extent: Extent,
 ) {
+    operands.iter().for_each(|operand| operand.check(extent));
+    to.check(extent);
     if let Some((first, link)) = function.as_link::<S::Cell>([0, 1, 2], 0, 0) {
         let ([a, b, c], links) = (*operands, &[Link { then: Then::Store(3), ..link }]);
-        // SAFETY: the caller vouches for the tiles.
+        // SAFETY: the rectangles are within their bounds.
         return unsafe {
-            chain::run(s, &Chain { operands: &[a, b, c, Operand::of(to)], first, links, upcoming: &[] }, extent)
+            chain::run(s, &Chain { operands: &[a, b, c, Broadcast::of(to)], first, links, upcoming: &[] }, extent)
         };
     }
 
     macro_rules! cells {
         (|$($x:ident),*| $body:expr) => {
-            // SAFETY: the caller vouches for the tiles.
+            // SAFETY: the rectangles are within their bounds.
             vectorized!(s, unsafe { each_cell(operands, to, extent, #[inline(always)] |[$($x),*]| $body) })
         };
     }
@@ -192,7 +169,7 @@ pub(super) fn binary<S: Simd>(s: S, function: Binary, a: S::Vector, b: S::Vector
 
 #[inline(always)]
 unsafe fn each_cell<E: Cell, const N: usize>(
-    operands: &[Operand<E>; 3],
+    operands: &[Broadcast<E>; 3],
     to: Tile<E>,
     extent: Extent,
     function: impl Fn([E; N]) -> E,
@@ -205,7 +182,7 @@ unsafe fn each_cell<E: Cell, const N: usize>(
                 // Compilers vectorise this one.
                 for col in 0..extent.cols {
                     to.at(row, col)
-                        .write(function(operands.map(|operand| Operand { step: 1, ..operand }.cell(row, col))));
+                        .write(function(operands.map(|operand| Broadcast { step: 1, ..operand }.cell(row, col))));
                 }
             } else {
                 for col in 0..extent.cols {
@@ -221,22 +198,28 @@ mod tests {
     use super::*;
     use crate::isa::Isa;
     use crate::simd::math;
+    use crate::tile::Address;
 
     #[test]
     fn functions_keep_within_their_stated_error() {
         use Unary::*;
         let specials = [0.0, -0.0, 1.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MAX, f32::MIN];
-        let x: Vec<f32> = (0..=u32::MAX).step_by(20_011).map(f32::from_bits).chain(specials).collect();
+        let mut x: Vec<f32> = (0..=u32::MAX).step_by(20_011).map(f32::from_bits).chain(specials).collect();
         let mut y = x.clone();
         for isa in Isa::available() {
             for function in
                 [Neg, Abs, Ceil, Floor, Sqrt, Rsqrt, Exp, Exp2, ExpM1, Log, Log1p, Sin, Tan, Tanh, Sigmoid, Erf]
             {
-                let (operand, extent) =
-                    (Operand { start: x.as_ptr(), pitch: 0, step: 1 }, Extent { rows: 1, cols: x.len() });
-                let (kernels, to) = (crate::kernels::of::<f32>(isa), Tile::new(y.as_mut_ptr(), 0));
-                // SAFETY: both vectors have the extent's cells.
-                unsafe { kernels.map(Function::Unary(function, Kind::Float), &[operand; 3], to, extent) };
+                let extent = Extent { rows: 1, cols: x.len() };
+                // SAFETY: both vectors outlive the call.
+                let [from, to] =
+                    [&mut x, &mut y].map(|cells| unsafe { Address::new(cells.as_mut_ptr(), extent.cols) }.tile(0));
+                crate::kernels::of::<f32>(isa).map(
+                    Function::Unary(function, Kind::Float),
+                    &[Broadcast::of(from); 3],
+                    to,
+                    extent,
+                );
                 for (&x, &got) in x.iter().zip(&y) {
                     let want = function.apply(Scalar::Float(x.into())).as_f64();
                     let allowed = want.abs() * math::error_bound(function) * f64::from(f32::EPSILON);

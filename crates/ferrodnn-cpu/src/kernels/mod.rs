@@ -21,133 +21,65 @@ pub(crate) use depthwise::{Depthwise, Tap};
 pub(crate) use dots::{Dots, STREAMS};
 pub(crate) use fold::{Along, Fold};
 pub(crate) use lanewise::{Lanewise, RUN_LENS};
-pub(crate) use map::{Function, Operand, cell, scalar};
+pub(crate) use map::{Function, cell, scalar};
 pub(crate) use pool::{Combine, Member, Pool};
 pub(crate) use product::{Multiplier, Panels};
 pub(crate) use softmax::{Exponentials, ScoreGradients};
-pub(crate) use transfer::Strided;
+
 pub(crate) use winograd::{Grid, Transform};
 
 use std::any::Any;
-use std::ops::Range;
 
-use ferrodnn_ir::{Binary, Kind};
+use ferrodnn_ir::{Binary, Kind, Reduction};
 
 use crate::isa::Isa;
 use crate::simd::{Cell, Portable, Simd};
+use crate::tile::{Address, Broadcast, Extent, Strided, Tile};
 use crate::wishes::Wishes;
-
-/// The rows and columns of a tile; neither is 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Extent {
-    pub rows: usize,
-    pub cols: usize,
-}
-
-impl Extent {
-    #[inline(always)]
-    pub fn of(rows: &Range<usize>, cols: &Range<usize>) -> Self {
-        Self { rows: rows.len(), cols: cols.len() }
-    }
-
-    /// Visits each row and column.
-    #[inline(always)]
-    pub fn for_each(self, mut visit: impl FnMut(usize, usize)) {
-        for row in 0..self.rows {
-            for col in 0..self.cols {
-                visit(row, col);
-            }
-        }
-    }
-}
-
-/// Rows of adjacent cells.
-#[derive(Debug)]
-pub(crate) struct Tile<E> {
-    pub start: *mut E,
-    /// The cells from one row to the next.
-    pub pitch: usize,
-}
-
-impl<E> Clone for Tile<E> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<E> Copy for Tile<E> {}
-
-impl<E> Tile<E> {
-    #[inline(always)]
-    pub fn new(start: *mut E, pitch: usize) -> Self {
-        Self { start, pitch }
-    }
-
-    #[inline(always)]
-    pub fn at(self, row: usize, col: usize) -> *mut E {
-        self.start.wrapping_add(row * self.pitch + col)
-    }
-
-    /// The tile that starts at this row and column.
-    #[inline(always)]
-    pub fn from(self, row: usize, col: usize) -> Self {
-        Self::new(self.at(row, col), self.pitch)
-    }
-
-    /// # Safety
-    /// The cells must be writable, and this thread's alone.
-    #[inline]
-    pub unsafe fn fill(self, extent: Extent, value: E)
-    where
-        E: Copy,
-    {
-        for row in 0..extent.rows {
-            // SAFETY: the caller vouches for each row.
-            unsafe { std::slice::from_raw_parts_mut(self.at(row, 0), extent.cols) }.fill(value);
-        }
-    }
-}
 
 /// The kernels of one instruction set, on cells of type `E`.
 ///
-/// The unsafe ones need the memory that their arguments describe to be valid, and what they write to be this thread's
-/// alone. None needs more than an element's alignment, or touches memory past the extent unless its arguments say so.
+/// Each checks on entry, with debug assertions, that all it will touch is within the bounds of its arguments. None needs
+/// more than an element's alignment, or touches memory past the extent unless its arguments say so.
 pub(crate) trait Kernels<E>: Send + Sync {
     /// The cells in a vector.
     fn lanes(&self) -> usize;
     /// The vector registers.
     fn registers(&self) -> usize;
     /// Converts elements to cells, by value.
-    unsafe fn load(&self, from: Strided, to: Tile<E>, extent: Extent);
+    fn load(&self, from: Strided, to: Tile<E>, extent: Extent);
     /// Converts cells to elements, by value. With `streaming`, [`fence`](crate::simd::fence) must follow.
-    unsafe fn store(&self, from: Operand<E>, to: Strided, extent: Extent, streaming: bool);
+    fn store(&self, from: Broadcast<E>, to: Strided, extent: Extent, streaming: bool);
     /// A function of up to three tiles, cell by cell. The result may take the exact place of an operand.
-    unsafe fn map(&self, function: Function, operands: &[Operand<E>; 3], to: Tile<E>, extent: Extent);
+    fn map(&self, function: Function, operands: &[Broadcast<E>; 3], to: Tile<E>, extent: Extent);
     /// Takes every cell of the extent through a chain.
+    ///
+    /// # Safety
+    /// Its operands must cover the extent.
     unsafe fn follow(&self, chain: &Chain<E>, extent: Extent);
 
     /// Takes a tile into the state of a reduction.
-    unsafe fn fold(&self, fold: &Fold<E>, terms: Operand<E>, extent: Extent);
+    fn fold(&self, fold: &Fold<E>, terms: Broadcast<E>, extent: Extent);
     /// Raises a cell for each row or column to the greatest magnitude in it.
-    unsafe fn raise_to_magnitudes(&self, x: Tile<E>, extent: Extent, along: Along, greatest: *mut E);
+    fn raise_to_magnitudes(&self, x: Tile<E>, extent: Extent, along: Along, greatest: Address<E>);
     /// A matrix product.
-    unsafe fn multiply(&self, panels: &Panels<E>, wishes: &mut Wishes);
+    fn multiply(&self, panels: &Panels<E>, wishes: &mut Wishes);
     /// A matrix product of a few rows, whose right factor is transposed.
-    unsafe fn add_dots(&self, job: &Dots<E>, extent: Extent);
+    fn add_dots(&self, job: &Dots<E>, extent: Extent);
     /// A convolution in which every lane is a channel of its own.
-    unsafe fn convolve_lanes(&self, job: &Lanewise<E>);
+    fn convolve_lanes(&self, job: &Lanewise<E>);
     /// The gradient of its filter.
-    unsafe fn correlate_lanes(&self, job: &Lanewise<E>);
+    fn correlate_lanes(&self, job: &Lanewise<E>);
     /// A depthwise convolution, with a row for each pixel and a column for each channel.
-    unsafe fn convolve_depthwise(&self, job: &Depthwise<E>, extent: Extent);
+    fn convolve_depthwise(&self, job: &Depthwise<E>, extent: Extent);
     /// One pixel of a pooling.
-    unsafe fn pool(&self, job: &Pool<E>);
+    fn pool(&self, job: &Pool<E>);
     /// One of Winograd's transforms, for each of `count` tiles.
-    unsafe fn transform(&self, transform: Transform, from: Grid<E>, to: Grid<E>, count: usize, vectors: usize);
+    fn transform(&self, transform: Transform, from: Grid<E>, to: Grid<E>, count: usize, vectors: usize);
     /// A step of a running softmax down each column.
-    unsafe fn exponentiate(&self, job: &Exponentials<E>);
+    fn exponentiate(&self, job: &Exponentials<E>);
     /// The backward pass of a softmax down each column.
-    unsafe fn differentiate_scores(&self, job: &ScoreGradients<E>);
+    fn differentiate_scores(&self, job: &ScoreGradients<E>);
 }
 
 /// The kernels of an instruction set, or the portable ones if it has none for `E` or the processor lacks it.
@@ -165,34 +97,44 @@ pub(crate) fn of<E: Cell>(isa: Isa) -> &'static dyn Kernels<E> {
 impl<E: Cell> dyn Kernels<E> {
     /// `to = function(to, other)`.
     #[inline]
-    pub unsafe fn update(&self, to: Tile<E>, function: Binary, other: Operand<E>, extent: Extent) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.map(Function::Binary(function, Kind::Float), &[Operand::of(to), other, other], to, extent) }
+    pub fn update(&self, to: Tile<E>, function: Binary, other: Broadcast<E>, extent: Extent) {
+        self.map(Function::Binary(function, Kind::Float), &[Broadcast::of(to), other, other], to, extent)
+    }
+
+    /// `to = to × scale`.
+    #[inline]
+    pub fn scale(&self, to: Tile<E>, mut scale: E, extent: Extent) {
+        // SAFETY: the cell outlives the call.
+        let scale = unsafe { Address::new(&raw mut scale, 1) };
+        self.update(to, Binary::Mul, Broadcast { pitch: 0, ..Broadcast::by_row(scale) }, extent);
+    }
+
+    /// The sum of each of up to `ROWS` rows, followed by zeros.
+    pub fn row_sums<const ROWS: usize>(&self, tile: Tile<E>, extent: Extent) -> [E; ROWS] {
+        let mut sums = [E::default(); ROWS];
+        // SAFETY: the array outlives the call.
+        let state = unsafe { Address::new(sums[..extent.rows].as_mut_ptr(), extent.rows) }.tile(0);
+        let fold = Fold { reduction: Reduction::Sum, kind: Kind::Float, along: Along::Rows, state, seen: 0 };
+        self.fold(&fold, Broadcast::of(tile), extent);
+        sums
     }
 
     /// Adds to a tile those that follow it `spacing` cells apart, so that it holds the sum of `count`, in their order.
-    pub unsafe fn add_up(&self, first: Tile<E>, spacing: usize, count: usize, extent: Extent) {
+    pub fn add_up(&self, first: Tile<E>, spacing: usize, count: usize, extent: Extent) {
         for part in 1..count {
-            // SAFETY: the caller vouches for all the tiles.
-            unsafe { self.update(first, Binary::Add, Operand::of(first.from(0, part * spacing)), extent) };
+            self.update(first, Binary::Add, Broadcast::of(first.from(0, part * spacing)), extent);
         }
     }
 }
 
 impl dyn Kernels<f32> {
     /// [`map`](Kernels::map), for `f32` values that are held in wider cells.
-    pub unsafe fn map_wide<E: Cell>(
-        &self,
-        function: Function,
-        operands: &[Operand<E>; 3],
-        to: Tile<E>,
-        extent: Extent,
-    ) {
+    pub fn map_wide<E: Cell>(&self, function: Function, operands: &[Broadcast<E>; 3], to: Tile<E>, extent: Extent) {
         const RUN: usize = 256;
         let (mut inputs, mut results) = ([[0.0; RUN]; 3], [0.0; RUN]);
         for row in 0..extent.rows {
             for cols in crate::cuts::chunks(0..extent.cols, RUN) {
-                // SAFETY: the caller vouches for the tiles, and the arrays hold a run.
+                // SAFETY: the arrays hold a run, and outlive the call.
                 unsafe {
                     for (input, operand) in inputs.iter_mut().zip(operands) {
                         input
@@ -200,14 +142,15 @@ impl dyn Kernels<f32> {
                             .zip(cols.clone())
                             .for_each(|(x, col)| *x = operand.cell(row, col).to_f64() as f32);
                     }
-                    let inputs = inputs.each_mut().map(|input| Operand::of(Tile::new(input.as_mut_ptr(), 0)));
+                    let inputs =
+                        inputs.each_mut().map(|input| Broadcast::of(Address::new(input.as_mut_ptr(), RUN).tile(0)));
                     self.map(
                         function,
                         &inputs,
-                        Tile::new(results.as_mut_ptr(), 0),
+                        Address::new(results.as_mut_ptr(), RUN).tile(0),
                         Extent { rows: 1, cols: cols.len() },
                     );
-                    cols.zip(&results).for_each(|(col, &result)| *to.at(row, col) = E::from_f64(result.into()));
+                    cols.zip(&results).for_each(|(col, &result)| to.set(row, col, E::from_f64(result.into())));
                 }
             }
         }
@@ -216,9 +159,8 @@ impl dyn Kernels<f32> {
 
 macro_rules! forward {
     ($($name:ident($($parameter:ident: $type:ty),*) => $kernel:path;)*) => {$(
-        unsafe fn $name(&self, $($parameter: $type),*) {
-            // SAFETY: the caller's promise is passed on.
-            unsafe { $kernel(*self, $($parameter),*) }
+        fn $name(&self, $($parameter: $type),*) {
+            $kernel(*self, $($parameter),*)
         }
     )*};
 }
@@ -232,13 +174,18 @@ impl<S: Simd> Kernels<S::Cell> for S {
         S::REGISTERS
     }
 
+    unsafe fn follow(&self, chain: &Chain<S::Cell>, extent: Extent) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { chain::run(*self, chain, extent) }
+    }
+
     forward! {
         load(from: Strided, to: Tile<S::Cell>, extent: Extent) => transfer::load;
-        store(from: Operand<S::Cell>, to: Strided, extent: Extent, streaming: bool) => transfer::store;
-        map(function: Function, operands: &[Operand<S::Cell>; 3], to: Tile<S::Cell>, extent: Extent) => map::run;
-        follow(chain: &Chain<S::Cell>, extent: Extent) => chain::run;
-        fold(fold: &Fold<S::Cell>, terms: Operand<S::Cell>, extent: Extent) => fold::run;
-        raise_to_magnitudes(x: Tile<S::Cell>, extent: Extent, along: Along, greatest: *mut S::Cell) => magnitudes::run;
+        store(from: Broadcast<S::Cell>, to: Strided, extent: Extent, streaming: bool) => transfer::store;
+        map(function: Function, operands: &[Broadcast<S::Cell>; 3], to: Tile<S::Cell>, extent: Extent) => map::run;
+
+        fold(fold: &Fold<S::Cell>, terms: Broadcast<S::Cell>, extent: Extent) => fold::run;
+        raise_to_magnitudes(x: Tile<S::Cell>, extent: Extent, along: Along, greatest: Address<S::Cell>) => magnitudes::run;
         multiply(panels: &Panels<S::Cell>, wishes: &mut Wishes) => product::run;
         add_dots(job: &Dots<S::Cell>, extent: Extent) => dots::run;
         convolve_lanes(job: &Lanewise<S::Cell>) => lanewise::convolve;

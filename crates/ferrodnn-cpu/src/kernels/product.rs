@@ -1,8 +1,9 @@
 //! The matrix product, a register tile at a time.
 
-use super::{Kernels, Tile, vectorized};
+use super::{Kernels, vectorized};
 use crate::isa::Isa;
 use crate::simd::{Cell, Simd, Vector, opaque, prefetch};
+use crate::tile::{Address, CHECKED, Extent, Tile};
 use crate::wishes::{Line, Wishes};
 
 /// `C = A × B` or `C += A × B`, where `B` and `C` are a few vectors wide.
@@ -12,7 +13,7 @@ use crate::wishes::{Line, Wishes};
 /// follow each other through all the runs.
 #[derive(Clone, Copy)]
 pub(crate) struct Panels<'a, E> {
-    pub rows: &'a [*const E],
+    pub rows: &'a [Address<E>],
     pub runs: &'a [usize],
     pub run_len: usize,
     pub step: usize,
@@ -24,7 +25,18 @@ pub(crate) struct Panels<'a, E> {
     pub accumulate: bool,
 }
 
-type Kernel<E> = unsafe fn(&Panels<E>, &mut Wishes);
+impl<E> Panels<'_, E> {
+    #[inline(always)]
+    fn check(&self, lanes: usize) {
+        if CHECKED && let Some(farthest) = self.runs.iter().max().filter(|_| self.run_len > 0) {
+            self.rows.iter().for_each(|row| row.check(farthest + (self.run_len - 1) * self.step + 1));
+            self.b.check(Extent { rows: self.runs.len() * self.run_len, cols: self.cols.next_multiple_of(lanes) });
+        }
+        self.c.check(Extent { rows: self.rows.len(), cols: self.cols });
+    }
+}
+
+type Kernel<E> = fn(&Panels<E>, &mut Wishes);
 
 /// Multiplies [`Panels`] whose cells hold one value each, or two bfloat16 values that follow each other in the sum.
 #[derive(Clone, Copy)]
@@ -63,16 +75,11 @@ impl<E: Cell> Multiplier<E> {
         most_rows::<E>(self.kernels.registers(), cols.min(self.width()).div_ceil(self.kernels.lanes()))
     }
 
-    /// # Safety
-    /// As for [`Kernels`].
     #[inline]
-    pub unsafe fn multiply(self, panels: &Panels<E>, wishes: &mut Wishes) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            match self.pairs {
-                Some(multiply_pairs) => multiply_pairs(panels, wishes),
-                None => self.kernels.multiply(panels, wishes),
-            }
+    pub fn multiply(self, panels: &Panels<E>, wishes: &mut Wishes) {
+        match self.pairs {
+            Some(multiply_pairs) => multiply_pairs(panels, wishes),
+            None => self.kernels.multiply(panels, wishes),
         }
     }
 }
@@ -127,20 +134,22 @@ macro_rules! by_register_tiles {
     };
 }
 
-pub(super) unsafe fn run<S: Simd>(s: S, panels: &Panels<S::Cell>, wishes: &mut Wishes) {
-    // SAFETY: the caller vouches for the panels.
+pub(super) fn run<S: Simd>(s: S, panels: &Panels<S::Cell>, wishes: &mut Wishes) {
+    panels.check(S::LANES);
+    // SAFETY: all that `Panels` describes is within the bounds.
     unsafe { by_register_tiles!(S, s, s, panels, wishes, S::Vector::mul_add) }
 }
 
 #[cfg(target_arch = "x86_64")]
-unsafe fn multiply_pairs(panels: &Panels<f32>, wishes: &mut Wishes) {
+fn multiply_pairs(panels: &Panels<f32>, wishes: &mut Wishes) {
     use crate::simd::{Avx512, Bfloat16Products};
     let token = Bfloat16Products::detect().expect("an instruction set is chosen among those that the processor has");
     let mul_add = std::convert::identity(
         #[inline(always)]
         move |a, b, sum| token.mul_add(a, b, sum),
     );
-    // SAFETY: the caller vouches for the panels.
+    panels.check(Avx512::LANES);
+    // SAFETY: all that `Panels` describes is within the bounds.
     unsafe { by_register_tiles!(Avx512, token, token.simd(), panels, wishes, mul_add) }
 }
 
@@ -170,7 +179,7 @@ unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
                             b_vectors[v] = s.load(b_row.add(v * S::LANES));
                         }
                         for i in 0..ROWS {
-                            let a = s.splat(rows[i].add(at).read_unaligned());
+                            let a = s.splat(rows[i].start.add(at).read_unaligned());
                             for v in 0..VECTORS {
                                 sums[i][v] = mul_add(a, b_vectors[v], sums[i][v]);
                             }

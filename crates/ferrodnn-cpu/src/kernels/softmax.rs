@@ -2,9 +2,10 @@
 //!
 //! With queries on the lanes, nothing is ever combined across a vector. Every tile here is whole vectors wide.
 
-use super::{Tile, vectorized};
+use super::vectorized;
 use crate::simd::math::flushed_exp;
 use crate::simd::{InFours, Simd, Vector, four};
+use crate::tile::{Extent, Tile};
 
 /// Turns more scores into `exp(score − max)`, and brings what was summed under the old maximum to the new one.
 #[derive(Clone, Copy)]
@@ -36,9 +37,12 @@ fn shift<S: Simd>(s: S, max: S::Vector) -> S::Vector {
     S::Vector::select(max.eq(s.constant(f64::NEG_INFINITY)), s.constant(f64::INFINITY), max)
 }
 
-pub(super) unsafe fn exponentiate<S: Simd>(s: S, job: &Exponentials<S::Cell>) {
+pub(super) fn exponentiate<S: Simd>(s: S, job: &Exponentials<S::Cell>) {
     let Exponentials { scores, keys, vectors, state, outputs, features } = *job;
-    // SAFETY: these are the accesses that `Exponentials` describes, for which the caller vouches.
+    for (tile, rows) in [(scores, keys), (state, 2), (outputs, features)] {
+        tile.check(Extent { rows, cols: vectors * S::LANES });
+    }
+    // SAFETY: these are the accesses that `Exponentials` describes, which are within the bounds.
     vectorized!(s, unsafe {
         for col in (0..vectors).map(|vector| vector * S::LANES) {
             // A NaN that the maximum misses still reaches the sum.
@@ -70,9 +74,12 @@ pub(super) unsafe fn exponentiate<S: Simd>(s: S, job: &Exponentials<S::Cell>) {
     })
 }
 
-pub(super) unsafe fn differentiate<S: Simd>(s: S, job: &ScoreGradients<S::Cell>) {
+pub(super) fn differentiate<S: Simd>(s: S, job: &ScoreGradients<S::Cell>) {
     let ScoreGradients { scores, gradients, keys, vectors, state } = *job;
-    // SAFETY: these are the accesses that `ScoreGradients` describes, for which the caller vouches.
+    for (tile, rows) in [(scores, keys), (gradients, keys), (state, 2)] {
+        tile.check(Extent { rows, cols: vectors * S::LANES });
+    }
+    // SAFETY: these are the accesses that `ScoreGradients` describes, which are within the bounds.
     vectorized!(s, unsafe {
         for col in (0..vectors).map(|vector| vector * S::LANES) {
             let (shift, delta) = (shift(s, s.load(state.at(0, col))), s.load(state.at(1, col)));

@@ -1,83 +1,11 @@
 //! Moves tiles between tensors, of any type and strides, and cells.
 
-use std::sync::atomic::{AtomicU8, Ordering};
-
-use ferrodnn_ir::{DataType, Memory, Scalar, View};
+use ferrodnn_ir::{DataType, Scalar};
 
 use super::narrow::Codec;
-use super::{Extent, Operand, Tile, for_each_vector, vectorized};
+use super::{for_each_vector, vectorized};
 use crate::simd::{Cell, MOST_LANES, Simd};
-
-/// A tile of a tensor. Positions and strides count elements.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Strided {
-    pub buffer: *mut u8,
-    pub data_type: DataType,
-    pub position: usize,
-    pub row_stride: usize,
-    pub col_stride: usize,
-}
-
-impl Strided {
-    /// The element at a position in a view's buffer, repeated.
-    #[inline(always)]
-    pub fn within(memory: &Memory, view: &View, position: usize) -> Self {
-        Self { buffer: memory.buffer(view.buffer), data_type: view.data_type, position, row_stride: 0, col_stride: 0 }
-    }
-
-    /// The same memory, if its elements are adjacent cells.
-    #[inline(always)]
-    pub fn as_tile<E>(self) -> Tile<E> {
-        Tile::new(self.at(0, 0), self.row_stride)
-    }
-
-    #[inline(always)]
-    pub fn of<E: Cell>(tile: Tile<E>) -> Self {
-        Self { buffer: tile.start.cast(), data_type: E::TYPE, position: 0, row_stride: tile.pitch, col_stride: 1 }
-    }
-
-    #[inline(always)]
-    pub fn transposed(self) -> Self {
-        Self { row_stride: self.col_stride, col_stride: self.row_stride, ..self }
-    }
-
-    #[inline(always)]
-    pub fn index(self, row: usize, col: usize) -> usize {
-        self.position + row * self.row_stride + col * self.col_stride
-    }
-
-    #[inline(always)]
-    pub fn at<T>(self, row: usize, col: usize) -> *mut T {
-        self.buffer.cast::<T>().wrapping_add(self.index(row, col))
-    }
-
-    /// Writes one element, even if another thread is writing its neighbour in the same byte.
-    ///
-    /// # Safety
-    /// The element must be in the buffer and this thread's alone, and its neighbours be written only in this way.
-    #[inline]
-    pub unsafe fn write(self, row: usize, col: usize, value: Scalar) {
-        // SAFETY: the caller vouches for the element.
-        unsafe {
-            match self.data_type.bits() {
-                ..8 => self.write_shared(self.index(row, col), value.encode(self.data_type) as u8),
-                _ => value.store(self.data_type, self.buffer, self.index(row, col)),
-            }
-        }
-    }
-
-    unsafe fn write_shared(self, index: usize, code: u8) {
-        let (bits, start) = (self.data_type.bits(), index * self.data_type.bits());
-        let (code, mask) = (u16::from(code) << (start % 8), ((1u16 << bits) - 1) << (start % 8));
-        for (i, (code, mask)) in
-            code.to_le_bytes().into_iter().zip(mask.to_le_bytes()).enumerate().filter(|(_, (_, mask))| *mask != 0)
-        {
-            // SAFETY: the element touches this byte, which is only written atomically meanwhile.
-            let byte = unsafe { AtomicU8::from_ptr(self.buffer.add(start / 8 + i)) };
-            let _ = byte.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |old| Some(old & !mask | code));
-        }
-    }
-}
+use crate::tile::{Broadcast, Extent, Strided, Tile};
 
 /// An element type that vectors load and store.
 trait Format<S: Simd> {
@@ -114,9 +42,11 @@ formats! {
     BFloat: u16, load_bfloat, store_bfloat;
 }
 
-pub(super) unsafe fn load<S: Simd>(s: S, from: Strided, to: Tile<S::Cell>, extent: Extent) {
+pub(super) fn load<S: Simd>(s: S, from: Strided, to: Tile<S::Cell>, extent: Extent) {
+    from.check(extent);
+    to.check(extent);
     let to = Strided::of(to);
-    // SAFETY: the caller vouches for both tiles.
+    // SAFETY: both rectangles are within their bounds.
     unsafe {
         match from.data_type {
             DataType::Half => vectorized!(s, convert::<S, Half, Native>(s, from, to, extent)),
@@ -129,17 +59,18 @@ pub(super) unsafe fn load<S: Simd>(s: S, from: Strided, to: Tile<S::Cell>, exten
             other => match Codec::of(other) {
                 Some(codec) => vectorized!(s, decode::<S::Cell>(codec, from, to, extent)),
                 None => extent.for_each(|row, col| {
-                    *to.at(row, col) =
-                        S::Cell::from_f64(Scalar::load(other, from.buffer, from.index(row, col)).as_f64());
+                    *to.at(row, col) = S::Cell::from_f64(from.read(row, col).as_f64());
                 }),
             },
         }
     }
 }
 
-pub(super) unsafe fn store<S: Simd>(s: S, cells: Operand<S::Cell>, to: Strided, extent: Extent, streaming: bool) {
-    let from = Strided { col_stride: cells.step, ..Strided::of(Tile::new(cells.start.cast_mut(), cells.pitch)) };
-    // SAFETY: the caller vouches for both tiles, and for the fence.
+pub(super) fn store<S: Simd>(s: S, cells: Broadcast<S::Cell>, to: Strided, extent: Extent, streaming: bool) {
+    cells.check(extent);
+    to.check(extent);
+    let from = Strided { col_stride: cells.step, ..Strided::of(cells.tile()) };
+    // SAFETY: both rectangles are within their bounds, and a fence follows each thread's jobs.
     unsafe {
         match to.data_type {
             DataType::Half => vectorized!(s, convert::<S, Native, Half>(s, from, to, extent)),
@@ -271,7 +202,7 @@ unsafe fn decode<E: Cell>(codec: Codec, from: Strided, to: Strided, extent: Exte
 }
 
 #[inline(always)]
-unsafe fn encode<E: Cell>(codec: Codec, from: Operand<E>, to: Strided, extent: Extent) {
+unsafe fn encode<E: Cell>(codec: Codec, from: Broadcast<E>, to: Strided, extent: Extent) {
     const RUN: usize = 256;
     let (bits, mut values, mut codes) = (to.data_type.bits(), [0.0; RUN], [0; RUN]);
     for row in 0..extent.rows {

@@ -8,6 +8,7 @@
 
 use super::vectorized;
 use crate::simd::{Simd, Vector};
+use crate::tile::{Address, CHECKED, Extent};
 
 const P: f64 = 0.625;
 const Q: f64 = 1.5;
@@ -31,13 +32,13 @@ pub(crate) enum Transform {
 /// Square tiles whose points are runs of whole vectors. Steps count cells.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Grid<E> {
-    pub start: *mut E,
+    pub first: Address<E>,
     pub row_step: usize,
     pub col_step: usize,
     pub tile_step: usize,
 }
 
-pub(super) unsafe fn run<S: Simd>(
+pub(super) fn run<S: Simd>(
     s: S,
     transform: Transform,
     from: Grid<S::Cell>,
@@ -47,8 +48,7 @@ pub(super) unsafe fn run<S: Simd>(
 ) {
     macro_rules! both_ways {
         ($function:ident) => {
-            // SAFETY: the caller vouches for both grids.
-            vectorized!(s, unsafe {
+            vectorized!(s, {
                 both_ways(
                     s,
                     from,
@@ -73,7 +73,7 @@ pub(super) unsafe fn run<S: Simd>(
 /// Applies a transform along the rows of each tile, and then down its columns.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
-unsafe fn both_ways<S: Simd, const FROM: usize, const TO: usize>(
+fn both_ways<S: Simd, const FROM: usize, const TO: usize>(
     s: S,
     from: Grid<S::Cell>,
     to: Grid<S::Cell>,
@@ -81,16 +81,20 @@ unsafe fn both_ways<S: Simd, const FROM: usize, const TO: usize>(
     vectors: usize,
     transform: impl Fn([S::Vector; FROM]) -> [S::Vector; TO],
 ) {
+    for (grid, side) in [(from, FROM), (to, TO)].into_iter().filter(|_| CHECKED) {
+        let cols = (side - 1) * (grid.row_step + grid.col_step) + vectors * S::LANES;
+        grid.first.tile(grid.tile_step).check(Extent { rows: count, cols });
+    }
     for tile in 0..count {
         for vector in 0..vectors {
             let at = |grid: Grid<S::Cell>, row: usize, col: usize| {
                 let point = row * grid.row_step + col * grid.col_step;
-                grid.start.wrapping_add(point + tile * grid.tile_step + vector * S::LANES)
+                grid.first.start.wrapping_add(point + tile * grid.tile_step + vector * S::LANES)
             };
             let (mut line, mut halfway) = ([s.constant(0.0); FROM], [[s.constant(0.0); TO]; FROM]);
             for row in 0..FROM {
                 for col in 0..FROM {
-                    // SAFETY: the caller vouches for every point of the tile.
+                    // SAFETY: every point of every tile is within the bounds.
                     line[col] = unsafe { s.load(at(from, row, col)) };
                 }
                 halfway[row] = transform(line);
@@ -101,7 +105,7 @@ unsafe fn both_ways<S: Simd, const FROM: usize, const TO: usize>(
                 }
                 let result = transform(line);
                 for row in 0..TO {
-                    // SAFETY: the caller vouches for every point of the tile.
+                    // SAFETY: every point of every tile is within the bounds.
                     unsafe { s.store(at(to, row, col), result[row]) };
                 }
             }

@@ -4,12 +4,13 @@ use ferrodnn_ir::{Kind, Reduction, Type, View};
 
 use super::state::State;
 use crate::cuts::Cuts;
-use crate::kernels::{Along, Extent, Fold, Kernels, Operand, Tile};
+use crate::kernels::{Along, Fold, Kernels};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::Run;
 use crate::surface::{Axes, Surface};
+use crate::tile::{Broadcast, Extent, Tile};
 
 const SUM: State = State { reduction: Reduction::Sum, result: Type::F64 };
 
@@ -35,30 +36,23 @@ impl<E: Cell> Across<E> {
         frame.tile(&self.sums, staggered::<E>(self.len)).from(job, 0)
     }
 
-    /// # Safety
-    /// The frame must be of this step, and the job this thread's.
-    pub unsafe fn begin(&self, frame: Frame, job: usize) {
-        // SAFETY: the row is the job's own.
-        unsafe { SUM.begin(self.of_job(frame, job), self.len) }
+    pub fn begin(&self, frame: Frame, job: usize) {
+        SUM.begin(self.of_job(frame, job), self.len)
     }
 
     /// Adds up the jobs' sums and stores them.
     ///
-    /// # Safety
-    /// The run must be of this step, and have finished all its jobs.
-    pub unsafe fn finish(&self, run: &Run) {
+    /// The run must have finished all its jobs.
+    pub fn finish(&self, run: &Run) {
         let cuts = Cuts::even(self.len, 256, 16);
         run.for_each(cuts.count(), |frame, piece| {
             let cols = cuts.piece(piece);
             let (parts, state) =
                 (self.of_job(frame, 0).from(0, cols.start), self.of_job(frame, self.jobs).from(0, cols.start));
             let fold = Fold { reduction: SUM.reduction, kind: Kind::Float, along: Along::Columns, state, seen: 0 };
-            // SAFETY: these columns of the sums and of the tensor are this job's alone.
-            unsafe {
-                SUM.begin(state, cols.len());
-                self.kernels.fold(&fold, Operand::of(parts), Extent { rows: self.jobs, cols: cols.len() });
-                self.writer.write(frame, 0, 0..1, cols, state);
-            }
+            SUM.begin(state, cols.len());
+            self.kernels.fold(&fold, Broadcast::of(parts), Extent { rows: self.jobs, cols: cols.len() });
+            self.writer.write(frame, 0, 0..1, cols, state);
         });
     }
 }

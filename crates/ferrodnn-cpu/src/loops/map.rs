@@ -40,12 +40,11 @@ impl<E: Cell> Step for Map<E> {
         format!("one pass in {}", E::TYPE)
     }
 
-    unsafe fn run(&self, run: &Run) {
+    fn run(&self, run: &Run) {
         let across = self.cols.count();
         run.for_each(self.rows.count() * across, |frame, job| {
             let (rows, cols) = (self.rows.piece(job / across), self.cols.piece(job % across));
-            // SAFETY: the jobs divide the surface among them, and it has no ports.
-            unsafe { self.surface.apply(frame, 0, rows, cols, &|_| unreachable!("a map has no ports")) };
+            self.surface.apply(frame, 0, rows, cols, &|_| unreachable!("a map has no ports"));
         });
     }
 }

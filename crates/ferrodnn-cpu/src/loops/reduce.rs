@@ -12,12 +12,13 @@ use super::POINTS_PER_JOB;
 use super::across::Across;
 use super::state::State;
 use crate::cuts::Cuts;
-use crate::kernels::{Along, Tile};
+use crate::kernels::Along;
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
 use crate::surface::{Axes, Given, Output, Pace, Shape, Surface, Task};
+use crate::tile::Tile;
 
 /// The points in a block of short rows.
 const POINTS_PER_BLOCK: usize = 16384;
@@ -176,7 +177,7 @@ impl<E: Cell> Reduce<E> {
     }
 
     /// Runs a surface on some terms of some rows.
-    unsafe fn apply(
+    fn apply(
         &self,
         surface: &Surface<E>,
         frame: Frame,
@@ -185,15 +186,14 @@ impl<E: Cell> Reduce<E> {
         ports: impl Fn(usize) -> Tile<E>,
     ) {
         let (rows, cols) = if self.along == Along::Rows { (rows, terms) } else { (terms, rows) };
-        // SAFETY: the caller's promise is passed on.
-        unsafe { surface.apply(frame, 0, rows, cols, &ports) }
+        surface.apply(frame, 0, rows, cols, &ports)
     }
 
-    unsafe fn run_whole_rows(&self, run: &Run) {
+    fn run_whole_rows(&self, run: &Run) {
         let len = self.splits.len;
         let kept_pitch = if self.along == Along::Rows { len } else { self.blocks.size };
-        // SAFETY: each job has its own rows of the tensors and of the sums across them, and the thread's own states.
-        run.for_each(self.jobs.count(), |frame, job| unsafe {
+        // Each job has its own rows of the tensors and of the sums across them, and the thread's own states.
+        run.for_each(self.jobs.count(), |frame, job| {
             let ports = |port: usize| match port.checked_sub(self.states.len()) {
                 None => self.state(frame, 0, port),
                 Some(at) if at < self.kept.len() => frame.tile(&self.kept[at], kept_pitch),
@@ -209,17 +209,16 @@ impl<E: Cell> Reduce<E> {
                 self.row_stores.iter().for_each(|surface| self.apply(surface, frame, rows.clone(), 0..1, ports));
             }
         });
-        // SAFETY: all the jobs are done.
-        self.across.iter().for_each(|sums| unsafe { sums.finish(run) });
+        self.across.iter().for_each(|sums| sums.finish(run));
     }
 
-    unsafe fn run_split_rows(&self, run: &Run) {
+    fn run_split_rows(&self, run: &Run) {
         let (blocks, parts) = (self.blocks.count(), self.splits.count());
         let state =
             |frame: Frame, block: usize, part: usize, state| self.state(frame, block * (parts + 1) + part, state);
         for (number, (surface, made)) in self.passes.iter().enumerate() {
-            // SAFETY: each job has its own points and its own set of states, and only reads the totals.
-            run.for_each(blocks * parts, |frame, job| unsafe {
+            // Each job has its own points and its own set of states, and only reads the totals.
+            run.for_each(blocks * parts, |frame, job| {
                 // Each pass starts with what the one before left in the caches.
                 let job = if number % 2 == 0 { job } else { blocks * parts - 1 - job };
                 let (block, part) =
@@ -231,16 +230,13 @@ impl<E: Cell> Reduce<E> {
             run.for_each(if made.is_empty() { 0 } else { blocks }, |frame, block| {
                 for &port in made {
                     let each = (0..parts).map(|part| (state(frame, block, part, port), self.splits.piece(part).len()));
-                    // SAFETY: the block's states are this job's alone.
-                    unsafe {
-                        self.states[port].join(each, state(frame, block, parts, port), self.blocks.piece(block).len())
-                    };
+                    self.states[port].join(each, state(frame, block, parts, port), self.blocks.piece(block).len());
                 }
             });
         }
         if let Some(surface) = &self.row_stores {
-            // SAFETY: each job stores the results of its own rows.
-            run.for_each(blocks, |frame, block| unsafe {
+            // Each job stores the results of its own rows.
+            run.for_each(blocks, |frame, block| {
                 self.apply(surface, frame, self.blocks.piece(block), 0..1, |port| state(frame, block, parts, port));
             });
         }
@@ -259,8 +255,7 @@ impl<E: Cell> Step for Reduce<E> {
         )
     }
 
-    unsafe fn run(&self, run: &Run) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { if self.splits.count() == 1 { self.run_whole_rows(run) } else { self.run_split_rows(run) } }
+    fn run(&self, run: &Run) {
+        if self.splits.count() == 1 { self.run_whole_rows(run) } else { self.run_split_rows(run) }
     }
 }

@@ -2,10 +2,11 @@
 
 use ferrodnn_ir::{Reduction, Scalar, Type};
 
-use crate::kernels::{Extent, Tile, cell, scalar};
+use crate::kernels::{cell, scalar};
 use crate::simd::Cell;
+use crate::tile::{Extent, Tile};
 
-/// The methods are unsafe because they need tiles of two rows of `results` cells, which are this thread's alone.
+/// A state is a tile of two rows of `results` cells.
 #[derive(Clone, Copy)]
 pub(super) struct State {
     pub reduction: Reduction,
@@ -15,7 +16,7 @@ pub(super) struct State {
 impl State {
     /// Sets a state to that of no terms.
     #[inline]
-    pub unsafe fn begin<E: Cell>(self, state: Tile<E>, results: usize) {
+    pub fn begin<E: Cell>(self, state: Tile<E>, results: usize) {
         let (rows, neutral) = match self.reduction {
             Reduction::Sum => (1, 0.0),
             Reduction::Product => (1, 1.0),
@@ -23,33 +24,24 @@ impl State {
             Reduction::Max => (1, f64::NEG_INFINITY),
             Reduction::Variance => (2, 0.0),
         };
-        // SAFETY: the caller vouches for the state.
-        unsafe { state.fill(Extent { rows, cols: results }, cell(Scalar::Float(neutral), self.result.kind())) }
+        state.fill(Extent { rows, cols: results }, cell(Scalar::Float(neutral), self.result.kind()))
     }
 
     /// Leaves the results of all `terms` terms in the first row.
     #[inline]
-    pub unsafe fn end<E: Cell>(self, state: Tile<E>, results: usize, terms: usize) {
+    pub fn end<E: Cell>(self, state: Tile<E>, results: usize, terms: usize) {
         for at in (0..results).filter(|_| self.reduction == Reduction::Variance) {
-            // SAFETY: the caller vouches for the state.
-            unsafe { *state.at(0, at) = *state.at(1, at) / E::from_f64(terms as f64) };
+            state.set(0, at, state.get(1, at) / E::from_f64(terms as f64));
         }
         for at in (0..results).filter(|_| E::IS_DOUBLE && self.result == Type::F32) {
-            // SAFETY: as above.
-            unsafe { *state.at(0, at) = E::from_f64(((*state.at(0, at)).to_f64() as f32).into()) };
+            state.set(0, at, E::from_f64((state.get(0, at).to_f64() as f32).into()));
         }
     }
 
     /// Joins the states of parts, each given with its number of terms, in `f64`. The results go to the first row of `to`.
-    pub unsafe fn join<E: Cell>(
-        self,
-        parts: impl Iterator<Item = (Tile<E>, usize)> + Clone,
-        to: Tile<E>,
-        results: usize,
-    ) {
+    pub fn join<E: Cell>(self, parts: impl Iterator<Item = (Tile<E>, usize)> + Clone, to: Tile<E>, results: usize) {
         for at in 0..results {
-            // SAFETY: the caller vouches for all the states.
-            let read = |part: Tile<E>, row| scalar(unsafe { *part.at(row, at) }, self.result.kind());
+            let read = |part: Tile<E>, row| scalar(part.get(row, at), self.result.kind());
             let result = match self.reduction.combiner() {
                 Some(function) => parts
                     .clone()
@@ -68,8 +60,7 @@ impl State {
                     )
                 }
             };
-            // SAFETY: as above.
-            unsafe { *to.at(0, at) = cell(self.result.convert(result), self.result.kind()) };
+            to.set(0, at, cell(self.result.convert(result), self.result.kind()));
         }
     }
 }

@@ -6,23 +6,24 @@ use ferrodnn_ir::{Binary, Pooling, View};
 
 use super::window::{Axis, lines, pixels};
 use crate::cuts::{Cuts, box_of, unflatten};
-use crate::kernels::{Combine, Extent, Kernels, Member, Operand, Pool, Strided, Tile};
+use crate::kernels::{Combine, Kernels, Member, Pool};
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
+use crate::tile::{Address, Broadcast, Extent, Strided};
 
 /// Pixels with their channels adjacent, from some first one on.
 #[derive(Clone, Copy)]
 struct Slab<E> {
-    start: *mut E,
+    start: Address<E>,
     first: [usize; 4],
     steps: [usize; 4],
 }
 
 impl<E> Slab<E> {
     #[inline]
-    fn at(&self, pixel: [usize; 4]) -> *mut E {
-        self.start.wrapping_add((0..4).map(|axis| (pixel[axis] - self.first[axis]) * self.steps[axis]).sum())
+    fn at(&self, pixel: [usize; 4]) -> Address<E> {
+        self.start.offset((0..4).map(|axis| (pixel[axis] - self.first[axis]) * self.steps[axis]).sum())
     }
 }
 
@@ -46,7 +47,7 @@ pub(super) struct Gather<E: 'static> {
 
 /// A line of an image, from a pixel and a channel on.
 fn line_of(frame: Frame, image: &View, [n, d, h, w]: [usize; 4], channel: usize) -> Strided {
-    let first = Strided::within(frame.memory, image, image.position(&[n, d, h, w, channel]));
+    let first = frame.strided(image, image.position(&[n, d, h, w, channel]));
     Strided { row_stride: image.strides[3], col_stride: image.strides[4], ..first }
 }
 
@@ -82,7 +83,7 @@ impl<E: Cell> Gather<E> {
         })
     }
 
-    unsafe fn stage(
+    fn stage(
         &self,
         frame: Frame,
         image: &View,
@@ -97,112 +98,98 @@ impl<E: Cell> Gather<E> {
             steps: [d * h * w * c, h * w * c, w * c, c],
         };
         for first in lines(sources.clone()) {
-            // SAFETY: the line is in the tensor, and the slab has room for the sources of any box.
-            unsafe {
-                self.kernels.load(
-                    line_of(frame, image, first, channels.start),
-                    Tile::new(slab.at(first), c),
-                    Extent { rows: w, cols: c },
-                )
-            };
+            self.kernels.load(
+                line_of(frame, image, first, channels.start),
+                slab.at(first).tile(c),
+                Extent { rows: w, cols: c },
+            );
         }
         slab
     }
 
-    unsafe fn job(&self, frame: Frame, results: [Range<usize>; 4], channels: Range<usize>) {
+    fn job(&self, frame: Frame, results: [Range<usize>; 4], channels: Range<usize>) {
         let [first, last] =
             [results.each_ref().map(|range| range.start), results.each_ref().map(|range| range.end - 1)]
                 .map(|pixel| self.sources(pixel));
         let sources = std::array::from_fn(|axis| first[axis].start..last[axis].end);
         let [values, winners, divisors] = self.line.each_ref().map(|region| frame.tile(region, channels.len()));
         let extent = Extent::of(&results[3], &channels);
-        // SAFETY: the sources are within their tensors, and the results and the scratch are the job's.
-        unsafe {
-            let (slab, indices) = match &self.slabs {
-                Some([values, indices]) => (
-                    self.stage(frame, &self.source, &sources, &channels, values),
-                    self.index
-                        .as_ref()
-                        .filter(|_| self.backward)
-                        .map(|index| self.stage(frame, index, &sources, &channels, indices)),
-                ),
-                None => {
-                    let start = line_of(frame, &self.source, [0; 4], channels.start).at(0, 0);
-                    (Slab { start, first: [0; 4], steps: [0, 1, 2, 3].map(|axis| self.source.strides[axis]) }, None)
-                }
-            };
-            let padding = if self.pooling == (Pooling::Max { zero_padding: false }) {
-                self.result.data_type.min_finite()
-            } else {
-                0.0
-            };
-            frame.tile(&self.padding, 0).fill(Extent { rows: 1, ..extent }, E::from_f64(padding));
+        let (slab, indices) = match &self.slabs {
+            Some([values, indices]) => (
+                self.stage(frame, &self.source, &sources, &channels, values),
+                self.index
+                    .as_ref()
+                    .filter(|_| self.backward)
+                    .map(|index| self.stage(frame, index, &sources, &channels, indices)),
+            ),
+            None => {
+                let start = line_of(frame, &self.source, [0; 4], channels.start).address(0, 0);
+                (Slab { start, first: [0; 4], steps: [0, 1, 2, 3].map(|axis| self.source.strides[axis]) }, None)
+            }
+        };
+        let padding = if self.pooling == (Pooling::Max { zero_padding: false }) {
+            self.result.data_type.min_finite()
+        } else {
+            0.0
+        };
+        frame.tile(&self.padding, 0).fill(Extent { rows: 1, ..extent }, E::from_f64(padding));
 
-            for first @ [n, d, h, w] in lines(results.clone()) {
-                for at in 0..extent.rows {
-                    let (combine, members) = self.members(frame, [n, d, h, w + at], &slab, indices, winners.at(at, 0));
-                    self.kernels.pool(&Pool { combine, members, channels: extent.cols, result: values.at(at, 0) });
-                }
-                if let (Pooling::Average { .. }, false) = (self.pooling, self.backward) {
-                    (0..extent.rows).for_each(|at| *divisors.at(0, at) = E::from_f64(self.divisor([n, d, h, w + at])));
-                    self.kernels.update(
-                        values,
-                        Binary::Div,
-                        Operand { start: divisors.start, pitch: 1, step: 0 },
-                        extent,
-                    );
-                }
-                let outputs = [(&self.result, values)]
-                    .into_iter()
-                    .chain(self.index.as_ref().filter(|_| !self.backward).zip(Some(winners)));
-                for (image, cells) in outputs {
-                    self.kernels.store(Operand::of(cells), line_of(frame, image, first, channels.start), extent, false);
-                }
+        for first @ [n, d, h, w] in lines(results.clone()) {
+            for at in 0..extent.rows {
+                let (combine, members) = self.members(frame, [n, d, h, w + at], &slab, indices, winners.address(at, 0));
+                self.kernels.pool(&Pool { combine, members, channels: extent.cols, result: values.address(at, 0) });
+            }
+            if let (Pooling::Average { .. }, false) = (self.pooling, self.backward) {
+                (0..extent.rows).for_each(|at| divisors.set(0, at, E::from_f64(self.divisor([n, d, h, w + at]))));
+                self.kernels.update(values, Binary::Div, Broadcast::by_row(divisors.address(0, 0)), extent);
+            }
+            let outputs = [(&self.result, values)]
+                .into_iter()
+                .chain(self.index.as_ref().filter(|_| !self.backward).zip(Some(winners)));
+            for (image, cells) in outputs {
+                self.kernels.store(Broadcast::of(cells), line_of(frame, image, first, channels.start), extent, false);
             }
         }
     }
 
     #[inline]
-    unsafe fn members<'a>(
+    fn members<'a>(
         &self,
         frame: Frame<'a>,
         pixel: [usize; 4],
         slab: &Slab<E>,
         indices: Option<Slab<E>>,
-        winners: *mut E,
+        winners: Address<E>,
     ) -> (Combine<E>, &'a [Member<E>]) {
         let window = self.sources(pixel);
-        let member = |source, number| Member { channels: slab.at(source).cast_const(), number };
-        // SAFETY: the list is the thread's, and has room for the largest window and one more.
-        unsafe {
-            match (self.pooling, indices) {
-                (_, Some(indices)) => {
-                    let (distance, own) = (indices.start.offset_from(slab.start), self.position(pixel));
-                    (
-                        Combine::Winning { distance },
-                        frame.list(&self.members, pixels(window).map(|output| member(output, own))),
-                    )
-                }
-                (Pooling::Max { zero_padding }, _) => {
-                    let competes = zero_padding || window.iter().any(Range::is_empty);
-                    let before = competes.then(|| self.before_padding(pixel, &window)).flatten();
-                    let real = || pixels(window.clone()).map(|input| member(input, self.position(input)));
-                    let padding = Member { channels: frame.at(&self.padding).cast_const(), number: E::from_f64(-1.0) };
-                    let members = match before {
-                        Some(count) => {
-                            frame.list(&self.members, real().take(count).chain([padding]).chain(real().skip(count)))
-                        }
-                        None => frame.list(&self.members, real()),
-                    };
-                    (Combine::Max { winners }, members)
-                }
-                (Pooling::Average { .. }, _) => {
-                    let weight = |source| E::from_f64(if self.backward { self.divisor(source).recip() } else { 1.0 });
-                    (
-                        Combine::Weighted,
-                        frame.list(&self.members, pixels(window).map(|source| member(source, weight(source)))),
-                    )
-                }
+        let member = |source, number| Member { channels: slab.at(source), number };
+        match (self.pooling, indices) {
+            (_, Some(indices)) => {
+                let own = self.position(pixel);
+                (
+                    Combine::Winning { values: slab.start, indices: indices.start },
+                    frame.list(&self.members, pixels(window).map(|output| member(output, own))),
+                )
+            }
+            (Pooling::Max { zero_padding }, _) => {
+                let competes = zero_padding || window.iter().any(Range::is_empty);
+                let before = competes.then(|| self.before_padding(pixel, &window)).flatten();
+                let real = || pixels(window.clone()).map(|input| member(input, self.position(input)));
+                let padding = Member { channels: frame.at(&self.padding), number: E::from_f64(-1.0) };
+                let members = match before {
+                    Some(count) => {
+                        frame.list(&self.members, real().take(count).chain([padding]).chain(real().skip(count)))
+                    }
+                    None => frame.list(&self.members, real()),
+                };
+                (Combine::Max { winners }, members)
+            }
+            (Pooling::Average { .. }, _) => {
+                let weight = |source| E::from_f64(if self.backward { self.divisor(source).recip() } else { 1.0 });
+                (
+                    Combine::Weighted,
+                    frame.list(&self.members, pixels(window).map(|source| member(source, weight(source)))),
+                )
             }
         }
     }
@@ -213,13 +200,12 @@ impl<E: Cell> Step for Gather<E> {
         format!("a gather in {}, boxes of {} pixels and {} channels", E::TYPE, self.boxes.size, self.channels.size)
     }
 
-    unsafe fn run(&self, run: &Run) {
+    fn run(&self, run: &Run) {
         let counts = [self.boxes.count(), self.channels.count()];
         run.for_each(counts[0] * counts[1], |frame, job| {
             let [piece, block] = unflatten(job, counts);
             let results = box_of(&self.boxes.piece(piece), [0, 1, 2, 3].map(|axis| self.result.dims[axis]));
-            // SAFETY: the jobs divide the results among them.
-            unsafe { self.job(frame, results, self.channels.piece(block)) };
+            self.job(frame, results, self.channels.piece(block));
         });
     }
 }

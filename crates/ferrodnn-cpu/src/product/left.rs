@@ -3,17 +3,17 @@
 use std::ops::Range;
 
 use super::Blocking;
-use crate::kernels::Tile;
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::surface::{Axes, Formula, Surface};
+use crate::tile::{Address, Tile};
 use crate::wishes::Wishes;
 
 /// Some rows of the left factor, as [`Panels`](crate::kernels::Panels) takes them.
 #[derive(Clone, Copy)]
 pub(crate) struct Staged<'a, E> {
-    pub rows: &'a [*const E],
+    pub rows: &'a [Address<E>],
     pub runs: &'a [usize],
     pub run_len: usize,
     pub step: usize,
@@ -22,18 +22,11 @@ pub(crate) struct Staged<'a, E> {
 pub(crate) trait Left<E>: Send + Sync + 'static {
     /// Readies a piece of the rows for a piece of the terms, each with its repeats. They last until the next call.
     ///
-    /// # Safety
-    /// The frame must be of the step that this was planned for, and the pieces be those of its blocking.
-    unsafe fn stage<'a>(
-        &'a self,
-        frame: Frame<'a>,
-        batch: usize,
-        rows: Range<usize>,
-        depth: Range<usize>,
-    ) -> Staged<'a, E>;
+    /// The pieces must be those of the blocking.
+    fn stage<'a>(&'a self, frame: Frame<'a>, batch: usize, rows: Range<usize>, depth: Range<usize>) -> Staged<'a, E>;
 
     /// Lists the memory that staging will read.
-    unsafe fn wish(&self, frame: Frame, batch: usize, rows: Range<usize>, depth: Range<usize>, wishes: &mut Wishes);
+    fn wish(&self, frame: Frame, batch: usize, rows: Range<usize>, depth: Range<usize>, wishes: &mut Wishes);
 }
 
 /// A matrix, which is copied unless its rows can be used where they are.
@@ -42,7 +35,7 @@ pub(super) struct Matrix<E: 'static> {
     is_column_major: bool,
     cells: Region<E>,
     pitch: usize,
-    rows: Region<*const E>,
+    rows: Region<Address<E>>,
 }
 
 impl<E: Cell> Matrix<E> {
@@ -74,40 +67,30 @@ impl<E: Cell> Matrix<E> {
 }
 
 impl<E: Cell> Left<E> for Matrix<E> {
-    unsafe fn wish(&self, frame: Frame, batch: usize, rows: Range<usize>, depth: Range<usize>, wishes: &mut Wishes) {
+    fn wish(&self, frame: Frame, batch: usize, rows: Range<usize>, depth: Range<usize>, wishes: &mut Wishes) {
         let (rows, cols) = if self.is_column_major { (depth, rows) } else { (rows, depth) };
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.reader.wish(frame, batch, rows, cols, wishes) }
+        self.reader.wish(frame, batch, rows, cols, wishes)
     }
 
-    unsafe fn stage<'a>(
-        &'a self,
-        frame: Frame<'a>,
-        batch: usize,
-        rows: Range<usize>,
-        depth: Range<usize>,
-    ) -> Staged<'a, E> {
+    fn stage<'a>(&'a self, frame: Frame<'a>, batch: usize, rows: Range<usize>, depth: Range<usize>) -> Staged<'a, E> {
         let (cells, run_len) = (frame.tile(&self.cells, self.pitch), depth.len());
-        let starts = |tile: Tile<E>, count| (0..count).map(move |row| tile.at(row, 0).cast_const());
-        // SAFETY: the regions are this thread's, and have room for any piece.
-        let (rows, step) = unsafe {
-            if self.is_column_major {
-                self.reader.read(frame, batch, depth, rows.clone(), cells);
-                (frame.list(&self.rows, starts(Tile::new(cells.start, 1), rows.len())), self.pitch)
-            } else if self.reader.is_direct() {
-                let mut row = rows.start;
-                let runs = std::iter::from_fn(|| {
-                    let (tile, regular) =
-                        (row < rows.end).then(|| self.reader.in_place(frame, batch, row, depth.start))??;
-                    let count = regular.min(rows.end - row);
-                    row += count;
-                    Some(starts(tile, count))
-                });
-                (frame.list(&self.rows, runs.flatten()), 1)
-            } else {
-                self.reader.read(frame, batch, rows.clone(), depth, cells);
-                (frame.list(&self.rows, starts(cells, rows.len())), 1)
-            }
+        let starts = |tile: Tile<E>, count| (0..count).map(move |row| tile.address(row, 0));
+        let (rows, step) = if self.is_column_major {
+            self.reader.read(frame, batch, depth, rows.clone(), cells);
+            (frame.list(&self.rows, starts(cells.with_pitch(1), rows.len())), self.pitch)
+        } else if self.reader.is_direct() {
+            let mut row = rows.start;
+            let runs = std::iter::from_fn(|| {
+                let (tile, regular) =
+                    (row < rows.end).then(|| self.reader.in_place(frame, batch, row, depth.start))??;
+                let count = regular.min(rows.end - row);
+                row += count;
+                Some(starts(tile, count))
+            });
+            (frame.list(&self.rows, runs.flatten()), 1)
+        } else {
+            self.reader.read(frame, batch, rows.clone(), depth, cells);
+            (frame.list(&self.rows, starts(cells, rows.len())), 1)
         };
         Staged { rows, runs: &[0], run_len, step }
     }

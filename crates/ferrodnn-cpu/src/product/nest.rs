@@ -93,13 +93,12 @@ impl<E: Cell, L: Left<E>> Nest<E, L> {
         Self { segments: starts.cloned(), ..self }
     }
 
-    unsafe fn visit(&self, frame: Frame, job: usize, number: usize) -> Visit {
+    fn visit(&self, frame: Frame, job: usize, number: usize) -> Visit {
         let Blocking { batch, cols, chunks, depth, splits, .. } = self.blocking;
         let [batch, split, block, chunk] = unflatten(job, [batch, splits.count(), cols.count(), chunks.count()]);
         let (depth, is_last) = match &self.segments {
             Some(starts) => {
-                // SAFETY: the starts are an input of the step.
-                let terms = Routing::segment(batch, starts, depth.len, unsafe { frame.integers() });
+                let terms = Routing::segment(batch, starts, depth.len, frame.integers());
                 let start = terms.start + number * depth.size;
                 (start..terms.end.min(start + depth.size), start + depth.size >= terms.end)
             }
@@ -109,101 +108,77 @@ impl<E: Cell, L: Left<E>> Nest<E, L> {
     }
 
     /// The visit that the thread is likely to make next.
-    unsafe fn after(&self, frame: Frame, &Visit { job, number, is_last, .. }: &Visit) -> Option<Visit> {
+    fn after(&self, frame: Frame, &Visit { job, number, is_last, .. }: &Visit) -> Option<Visit> {
         let (job, number) = if is_last { (job + 1, 0) } else { (job, number + 1) };
-        // SAFETY: the caller's promise is passed on.
-        (job < self.blocking.jobs()).then(|| unsafe { self.visit(frame, job, number) })
+        (job < self.blocking.jobs()).then(|| self.visit(frame, job, number))
     }
 
     /// Does a thread's jobs. Its packed blocks last from one to the next.
-    unsafe fn work(&self, frame: Frame, jobs: &mut dyn Iterator<Item = usize>) {
+    fn work(&self, frame: Frame, jobs: &mut dyn Iterator<Item = usize>) {
         let (mut packed, mut blocks) = (None, [None; MOST_PRODUCTS]);
-        // SAFETY: the pieces are those of the blocking, and each job's results are its own.
-        unsafe {
-            let wishes = &mut self.wishlist.open(frame);
-            for job in jobs {
-                let mut upcoming = Some(self.visit(frame, job, 0));
-                while let Some(visit) = upcoming.take_if(|visit| visit.job == job) {
-                    if packed.replace(visit.key()) != Some(visit.key()) {
-                        for ((_, right), slot) in self.factors.iter().zip(&mut blocks) {
-                            *slot = Some(right.block(frame, visit.batch, visit.block, visit.depth.clone()));
-                        }
+        let wishes = &mut self.wishlist.open(frame);
+        for job in jobs {
+            let mut upcoming = Some(self.visit(frame, job, 0));
+            while let Some(visit) = upcoming.take_if(|visit| visit.job == job) {
+                if packed.replace(visit.key()) != Some(visit.key()) {
+                    for ((_, right), slot) in self.factors.iter().zip(&mut blocks) {
+                        *slot = Some(right.block(frame, visit.batch, visit.block, visit.depth.clone()));
                     }
-                    upcoming = self.after(frame, &visit);
-                    for piece in visit.chunk.clone() {
-                        wishes.clear();
-                        match &upcoming {
-                            _ if piece + 1 < visit.chunk.end => self.wish(frame, &visit, piece + 1, false, wishes),
-                            Some(next) => self.wish(frame, next, next.chunk.start, next.key() != visit.key(), wishes),
-                            None => {}
-                        }
-                        self.take_rows(frame, &visit, piece, &blocks, wishes);
+                }
+                upcoming = self.after(frame, &visit);
+                for piece in visit.chunk.clone() {
+                    wishes.clear();
+                    match &upcoming {
+                        _ if piece + 1 < visit.chunk.end => self.wish(frame, &visit, piece + 1, false, wishes),
+                        Some(next) => self.wish(frame, next, next.chunk.start, next.key() != visit.key(), wishes),
+                        None => {}
                     }
+                    self.take_rows(frame, &visit, piece, &blocks, wishes);
                 }
             }
         }
     }
 
-    unsafe fn wish(&self, frame: Frame, visit: &Visit, piece: usize, needs_blocks: bool, wishes: &mut Wishes) {
+    fn wish(&self, frame: Frame, visit: &Visit, piece: usize, needs_blocks: bool, wishes: &mut Wishes) {
         let (cuts, rows) = (self.blocking.rows, self.blocking.rows.piece(piece));
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            for (left, right) in self.factors.iter().filter(|_| !visit.depth.is_empty()) {
-                left.wish(frame, visit.batch, rows.clone(), visit.depth.clone(), wishes);
-                if needs_blocks {
-                    right.wish(frame, visit.batch, visit.block, visit.depth.clone(), wishes);
-                }
+        for (left, right) in self.factors.iter().filter(|_| !visit.depth.is_empty()) {
+            left.wish(frame, visit.batch, rows.clone(), visit.depth.clone(), wishes);
+            if needs_blocks {
+                right.wish(frame, visit.batch, visit.block, visit.depth.clone(), wishes);
             }
-            for (_, rows) in cuts.spans(rows.clone(), 0..rows.len() * cuts.repeats).filter(|_| visit.is_last) {
-                self.results.wish(frame, visit.batch, rows, self.blocking.cols.piece(visit.block), wishes);
-            }
+        }
+        for (_, rows) in cuts.spans(rows.clone(), 0..rows.len() * cuts.repeats).filter(|_| visit.is_last) {
+            self.results.wish(frame, visit.batch, rows, self.blocking.cols.piece(visit.block), wishes);
         }
     }
 
-    unsafe fn take_rows(
-        &self,
-        frame: Frame,
-        visit: &Visit,
-        piece: usize,
-        blocks: &[Option<Block<E>>],
-        wishes: &mut Wishes,
-    ) {
+    fn take_rows(&self, frame: Frame, visit: &Visit, piece: usize, blocks: &[Option<Block<E>>], wishes: &mut Wishes) {
         let Visit { batch, split, ref depth, number, is_last, .. } = *visit;
         let (cuts, rows, cols) =
             (self.blocking.rows, self.blocking.rows.piece(piece), self.blocking.cols.piece(visit.block));
         let (pitch, mut staged) = (cols.len().next_multiple_of(self.multiplier.kernels.lanes()), [None; MOST_PRODUCTS]);
-        // SAFETY: the caller vouches for the pieces, and the sums have room for a strip or a chunk, as is needed.
-        unsafe {
-            for ((left, _), slot) in self.factors.iter().zip(&mut staged) {
-                *slot = Some(left.stage(frame, batch, rows.clone(), depth.clone()));
-            }
-            for strip in chunks(0..rows.len() * cuts.repeats, self.strip) {
-                let first = if self.blocking.keeps_sums() {
-                    (piece - visit.chunk.start) * cuts.most() + strip.start
-                } else {
-                    0
-                };
-                let is_plain = number == 0 && is_last && cuts.repeats == 1;
-                let output = is_plain
-                    .then(|| self.results.in_place(frame, batch, &shifted(&strip, rows.start), cols.start))
-                    .flatten();
-                let sums =
-                    |product: usize| output.unwrap_or_else(|| frame.tile(&self.sums[product], pitch).from(first, 0));
-                for (product, (left, right)) in staged.iter().flatten().zip(blocks.iter().flatten()).enumerate() {
-                    let (rows, Staged { runs, run_len, step, .. }) = (&left.rows[strip.clone()], *left);
-                    for (panel, cols) in chunks(0..cols.len(), self.blocking.panel).enumerate() {
-                        let (b, c, cols) = (right.panel(panel), sums(product).from(0, cols.start), cols.len());
-                        self.multiplier.multiply(
-                            &Panels { rows, runs, run_len, step, b, c, cols, accumulate: number > 0 },
-                            wishes,
-                        );
-                    }
+        for ((left, _), slot) in self.factors.iter().zip(&mut staged) {
+            *slot = Some(left.stage(frame, batch, rows.clone(), depth.clone()));
+        }
+        for strip in chunks(0..rows.len() * cuts.repeats, self.strip) {
+            let first =
+                if self.blocking.keeps_sums() { (piece - visit.chunk.start) * cuts.most() + strip.start } else { 0 };
+            let is_plain = number == 0 && is_last && cuts.repeats == 1;
+            let output = is_plain
+                .then(|| self.results.in_place(frame, batch, &shifted(&strip, rows.start), cols.start))
+                .flatten();
+            let sums = |product: usize| output.unwrap_or_else(|| frame.tile(&self.sums[product], pitch).from(first, 0));
+            for (product, (left, right)) in staged.iter().flatten().zip(blocks.iter().flatten()).enumerate() {
+                let (rows, Staged { runs, run_len, step, .. }) = (&left.rows[strip.clone()], *left);
+                for (panel, cols) in chunks(0..cols.len(), self.blocking.panel).enumerate() {
+                    let (b, c, cols) = (right.panel(panel), sums(product).from(0, cols.start), cols.len());
+                    self.multiplier
+                        .multiply(&Panels { rows, runs, run_len, step, b, c, cols, accumulate: number > 0 }, wishes);
                 }
-                if is_last && output.is_none() {
-                    for (at, rows) in cuts.spans(rows.clone(), strip) {
-                        self.results
-                            .deliver(frame, split, batch, rows, cols.clone(), &|product| sums(product).from(at, 0));
-                    }
+            }
+            if is_last && output.is_none() {
+                for (at, rows) in cuts.spans(rows.clone(), strip) {
+                    self.results.deliver(frame, split, batch, rows, cols.clone(), &|product| sums(product).from(at, 0));
                 }
             }
         }
@@ -224,16 +199,13 @@ impl<E: Cell, L: Left<E>> Step for Nest<E, L> {
         )
     }
 
-    unsafe fn pack_constants(&mut self, run: &Run) {
-        // SAFETY: the caller's promise is passed on.
-        self.factors.iter_mut().for_each(|(_, right)| unsafe { right.pack_constants(run) });
+    fn pack_constants(&mut self, run: &Run) {
+        self.factors.iter().for_each(|(_, right)| right.pack_constants(run));
     }
 
-    unsafe fn run(&self, run: &Run) {
-        // SAFETY: the jobs divide the sums among them, and are all done before those are added up.
-        unsafe {
-            run.share(self.blocking.jobs(), |frame, jobs| self.work(frame, jobs));
-            self.results.finish(run);
-        }
+    fn run(&self, run: &Run) {
+        // The jobs divide the sums among them, and are all done before those are added up.
+        run.share(self.blocking.jobs(), |frame, jobs| self.work(frame, jobs));
+        self.results.finish(run);
     }
 }

@@ -5,12 +5,13 @@ use std::ops::Range;
 use ferrodnn_ir::Body;
 
 use crate::cuts::{Cuts, unflatten};
-use crate::kernels::{Extent, Function, Kernels, Operand, Tile};
+use crate::kernels::{Function, Kernels};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::Run;
 use crate::surface::{Axes, Pace, Ports, Surface};
+use crate::tile::{Broadcast, Extent, Tile};
 use crate::wishes::Wishes;
 
 /// Code over a result, and how that is seen as a batch of matrices.
@@ -48,16 +49,14 @@ impl<E: Cell> Results<E> {
 
     /// The output itself, if sums can be left there as they are.
     #[inline]
-    pub unsafe fn in_place(&self, frame: Frame, batch: usize, rows: &Range<usize>, col: usize) -> Option<Tile<E>> {
-        // SAFETY: the caller vouches for the frame.
-        (self.products * self.splits == 1).then(|| unsafe { self.epilogue.whole_in_place(frame, batch, rows, col) })?
+    pub fn in_place(&self, frame: Frame, batch: usize, rows: &Range<usize>, col: usize) -> Option<Tile<E>> {
+        (self.products * self.splits == 1).then(|| self.epilogue.whole_in_place(frame, batch, rows, col))?
     }
 
-    /// Lists the memory that delivering a rectangle will touch. The frame must be of this step.
-    pub unsafe fn wish(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, wishes: &mut Wishes) {
+    /// Lists the memory that delivering a rectangle will touch.
+    pub fn wish(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, wishes: &mut Wishes) {
         if self.splits == 1 {
-            // SAFETY: the caller's promise is passed on.
-            unsafe { self.epilogue.wish(frame, batch, rows, cols, wishes) }
+            self.epilogue.wish(frame, batch, rows, cols, wishes)
         }
     }
 
@@ -68,10 +67,9 @@ impl<E: Cell> Results<E> {
 
     /// Takes one split's sums for a rectangle, with a port for each product.
     ///
-    /// # Safety
-    /// As for [`Surface::apply`]. Each split must deliver each cell once.
+    /// Each split must deliver each cell once.
     #[inline]
-    pub unsafe fn deliver(
+    pub fn deliver(
         &self,
         frame: Frame,
         split: usize,
@@ -80,21 +78,17 @@ impl<E: Cell> Results<E> {
         cols: Range<usize>,
         sums: Ports<E>,
     ) {
-        // SAFETY: the caller vouches for the rectangle, which is its own in the partial results too.
-        unsafe {
-            if self.splits == 1 {
-                return self.epilogue.apply(frame, batch, rows, cols, sums);
-            }
-            for product in 0..self.products {
-                let to = self.partial(frame, split, product, [batch, rows.start, cols.start]);
-                self.kernels.map(Function::Copy, &[Operand::of(sums(product)); 3], to, Extent::of(&rows, &cols));
-            }
+        if self.splits == 1 {
+            return self.epilogue.apply(frame, batch, rows, cols, sums);
+        }
+        for product in 0..self.products {
+            let to = self.partial(frame, split, product, [batch, rows.start, cols.start]);
+            self.kernels.map(Function::Copy, &[Broadcast::of(sums(product)); 3], to, Extent::of(&rows, &cols));
         }
     }
 
-    /// # Safety
-    /// The run must be of this step, and have delivered everything.
-    pub unsafe fn finish(&self, run: &Run) {
+    /// The run must have delivered everything.
+    pub fn finish(&self, run: &Run) {
         let [matrices, rows, cols] = self.sizes;
         let (spacing, cols) = (matrices * rows * cols, Cuts::even(cols, 128, 16));
         let rows = Cuts::even(rows, 4096 / cols.size, 16);
@@ -103,13 +97,10 @@ impl<E: Cell> Results<E> {
             let [batch, row, col] = unflatten(job, counts);
             let (rows, cols) = (rows.piece(row), cols.piece(col));
             let total = |product| self.partial(frame, 0, product, [batch, rows.start, cols.start]);
-            // SAFETY: each job has its own rectangle of the partial results and of the outputs.
-            unsafe {
-                for product in 0..self.products {
-                    self.kernels.add_up(total(product), spacing, self.splits, Extent::of(&rows, &cols));
-                }
-                self.epilogue.apply(frame, batch, rows.clone(), cols.clone(), &total);
+            for product in 0..self.products {
+                self.kernels.add_up(total(product), spacing, self.splits, Extent::of(&rows, &cols));
             }
+            self.epilogue.apply(frame, batch, rows.clone(), cols.clone(), &total);
         });
     }
 }

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::Blocking;
 use crate::cuts::{Cuts, chunks, unflatten};
-use crate::kernels::{Extent, Strided, Tile};
 use crate::planner::Planner;
 use crate::scratch::{Aligned, Frame, Region};
 use crate::simd::Cell;
 use crate::step::Run;
 use crate::surface::{Axes, Formula, Surface};
+use crate::tile::{Address, Extent, Strided, Tile};
 use crate::wishes::Wishes;
 
 /// Rows this many cells apart, or fewer, stream from the cache as well as packed ones do.
@@ -51,7 +51,7 @@ enum Home<E> {
     /// Each thread packs the block that it needs, unless it may use the tensor and can.
     Scratch { block: Region<E>, may_stay: bool },
     /// Every block is packed when the plan is built.
-    Constant(Aligned),
+    Constant(Aligned<E>),
 }
 
 impl<E: Cell> Right<E> {
@@ -80,7 +80,7 @@ impl<E: Cell> Right<E> {
         let Blocking { batch, cols, depth, panel, .. } = *blocking;
         let block = depth.most() * cols.size.next_multiple_of(panel);
         let home = match formula.is_constant(planner) {
-            true => Home::Constant(Aligned::new::<E>(batch * cols.count() * depth.count() * block)),
+            true => Home::Constant(Aligned::new(batch * cols.count() * depth.count() * block)),
             false => Home::Scratch {
                 block: planner.scratch.local(block),
                 may_stay: Self::pitch_in_place(planner, formula, axes, blocking.rows.total()).is_some(),
@@ -102,38 +102,35 @@ impl<E: Cell> Right<E> {
         }
     }
 
-    /// # Safety
-    /// The run must be of this step, and hold its constants.
-    pub(super) unsafe fn pack_constants(&mut self, run: &Run) {
-        let Home::Constant(blocks) = &mut self.home else { return };
-        let start = blocks.start_mut::<E>().expose_provenance();
+    pub(super) fn pack_constants(&self, run: &Run) {
+        let Home::Constant(blocks) = &self.home else { return };
+
         let counts = [self.batch, self.cols.count(), self.depth.count()];
         run.for_each(counts.iter().product(), |frame, job| {
             let [batch, cols, depth] = unflatten(job, counts);
-            let to = std::ptr::with_exposed_provenance_mut::<E>(start).wrapping_add(job * self.block_len());
-            // SAFETY: each job has a block of its own.
-            unsafe { self.pack(frame, batch, self.cols.piece(cols), self.depth.piece(depth), to) };
+            let to = self.prepacked(frame, blocks, job);
+            self.pack(frame, batch, self.cols.piece(cols), self.depth.piece(depth), to);
         });
     }
 
-    fn block_len(&self) -> usize {
-        self.depth.most() * self.cols.size.next_multiple_of(self.panel)
+    fn prepacked(&self, frame: Frame, blocks: &Aligned<E>, number: usize) -> Address<E> {
+        let len = self.depth.most() * self.cols.size.next_multiple_of(self.panel);
+        frame.packed(blocks).offset(number * len).limited(len)
     }
 
-    fn block_at(&self, start: *mut E, depth: &Range<usize>) -> Block<E> {
-        Block { first: Tile::new(start, self.panel), spacing: depth.len() * self.depth.repeats * self.panel }
+    fn block_at(&self, start: Address<E>, depth: &Range<usize>) -> Block<E> {
+        Block { first: start.tile(self.panel), spacing: depth.len() * self.depth.repeats * self.panel }
     }
 
     /// A block, which lasts until the next call.
     ///
-    /// # Safety
-    /// The frame must be of this step. The terms must be a piece of the blocking's, or fewer if the factor may change.
-    pub(super) unsafe fn block(&self, frame: Frame, batch: usize, cols: usize, depth: Range<usize>) -> Block<E> {
+    /// The terms must be a piece of the blocking's, or fewer if the factor may change.
+    pub(super) fn block(&self, frame: Frame, batch: usize, cols: usize, depth: Range<usize>) -> Block<E> {
         match &self.home {
             Home::Constant(blocks) => {
                 let number =
                     (batch * self.cols.count() + cols) * self.depth.count() + self.depth.number_of(depth.start);
-                self.block_at(blocks.start::<E>().wrapping_add(number * self.block_len()), &depth)
+                self.block_at(self.prepacked(frame, blocks, number), &depth)
             }
             Home::Scratch { block, may_stay } => {
                 let cols = self.cols.piece(cols);
@@ -141,59 +138,42 @@ impl<E: Cell> Right<E> {
                 let read = whole.start..whole.end + usize::from(!cols.len().is_multiple_of(self.lanes));
                 let can_stay =
                     *may_stay && whole.len() == depth.len() * self.depth.repeats && read.end <= self.depth.total();
-                // SAFETY: the region is this thread's, and has room for any block.
-                unsafe {
-                    match can_stay.then(|| self.reader.whole_in_place(frame, batch, &read, cols.start)).flatten() {
-                        Some(first) => Block { first, spacing: self.panel },
-                        None => self.pack(frame, batch, cols, depth, frame.at(block)),
-                    }
+                match can_stay.then(|| self.reader.whole_in_place(frame, batch, &read, cols.start)).flatten() {
+                    Some(first) => Block { first, spacing: self.panel },
+                    None => self.pack(frame, batch, cols, depth, frame.at(block)),
                 }
             }
         }
     }
 
     /// Lists the memory that getting a [`block`](Self::block) will read.
-    pub(super) unsafe fn wish(
-        &self,
-        frame: Frame,
-        batch: usize,
-        cols: usize,
-        depth: Range<usize>,
-        wishes: &mut Wishes,
-    ) {
+    pub(super) fn wish(&self, frame: Frame, batch: usize, cols: usize, depth: Range<usize>, wishes: &mut Wishes) {
         if !self.is_fetched {
             return;
         }
         let rows = depth.len() * self.depth.repeats;
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            if let Home::Constant(_) = self.home {
-                let extent = Extent { rows: rows * self.cols.piece(cols).len().div_ceil(self.panel), cols: self.panel };
-                return wishes.add(Strided::of(self.block(frame, batch, cols, depth).first), extent);
-            }
-            for (_, terms) in self.depth.spans(depth, 0..rows) {
-                self.reader.wish(frame, batch, terms, self.cols.piece(cols), wishes);
-            }
+        if let Home::Constant(_) = self.home {
+            let extent = Extent { rows: rows * self.cols.piece(cols).len().div_ceil(self.panel), cols: self.panel };
+            return wishes.add(Strided::of(self.block(frame, batch, cols, depth).first), extent);
+        }
+        for (_, terms) in self.depth.spans(depth, 0..rows) {
+            self.reader.wish(frame, batch, terms, self.cols.piece(cols), wishes);
         }
     }
 
-    unsafe fn pack(&self, frame: Frame, batch: usize, cols: Range<usize>, depth: Range<usize>, to: *mut E) -> Block<E> {
+    fn pack(&self, frame: Frame, batch: usize, cols: Range<usize>, depth: Range<usize>, to: Address<E>) -> Block<E> {
         let (block, rows) = (self.block_at(to, &depth), depth.len() * self.depth.repeats);
-        // SAFETY: the caller vouches for the factor and for a block's room.
-        unsafe {
-            // Whatever was there might be subnormal, and so slow to multiply.
-            if !cols.len().is_multiple_of(self.lanes) {
-                let last =
-                    block.panel(cols.len() / self.panel).from(0, cols.len() % self.panel / self.lanes * self.lanes);
-                last.fill(Extent { rows, cols: self.lanes }, E::default());
-            }
-            for (at, terms) in chunks(0..rows, self.rows_at_once).flat_map(|part| {
-                let first = part.start;
-                self.depth.spans(depth.clone(), part).map(move |(at, terms)| (first + at, terms))
-            }) {
-                for (number, cols) in chunks(cols.clone(), self.panel).enumerate() {
-                    self.reader.read(frame, batch, terms.clone(), cols, block.panel(number).from(at, 0));
-                }
+        // Whatever was there might be subnormal, and so slow to multiply.
+        if !cols.len().is_multiple_of(self.lanes) {
+            let last = block.panel(cols.len() / self.panel).from(0, cols.len() % self.panel / self.lanes * self.lanes);
+            last.fill(Extent { rows, cols: self.lanes }, E::default());
+        }
+        for (at, terms) in chunks(0..rows, self.rows_at_once).flat_map(|part| {
+            let first = part.start;
+            self.depth.spans(depth.clone(), part).map(move |(at, terms)| (first + at, terms))
+        }) {
+            for (number, cols) in chunks(cols.clone(), self.panel).enumerate() {
+                self.reader.read(frame, batch, terms.clone(), cols, block.panel(number).from(at, 0));
             }
         }
         block

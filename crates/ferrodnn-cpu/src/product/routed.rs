@@ -6,12 +6,13 @@ use ferrodnn_ir::{Contraction, OperandPair, Routing};
 
 use super::{Blocking, Right};
 use crate::cuts::{Cuts, chunks};
-use crate::kernels::{Multiplier, Panels, Tile};
+use crate::kernels::{Multiplier, Panels};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
 use crate::surface::{Axes, Formula, Pace, Surface};
+use crate::tile::Address;
 use crate::wishes::Wishes;
 
 /// The rows that are gathered at once.
@@ -28,7 +29,7 @@ struct Routed<E: 'static> {
     writer: Surface<E>,
     routes: Region<(usize, usize)>,
     gathered: Region<E>,
-    starts: Region<*const E>,
+    starts: Region<Address<E>>,
     sums: Region<E>,
 }
 
@@ -74,52 +75,47 @@ pub(crate) fn plan<E: Cell>(planner: &mut Planner, contraction: &Contraction, ro
 }
 
 impl<E: Cell> Routed<E> {
-    unsafe fn job(&self, frame: Frame, block: usize) {
+    fn job(&self, frame: Frame, block: usize) {
         let Blocking { batch: experts, rows, panel, depth, .. } = self.blocking;
         let cols = self.blocking.cols.piece(block);
         let (sums, gathered) = (frame.tile(&self.sums, cols.len()), frame.tile(&self.gathered, depth.size));
         let mut packed = None;
-        // SAFETY: routes are within both tensors, these columns of the output are the job's, and so is the scratch.
-        unsafe {
-            frame.clear(&self.sums);
-            self.writer.write(frame, 0, 0..rows.len, cols.clone(), Tile::new(sums.start, 0));
-            for segment in 0..self.routing.starts.dims[0] {
-                for part in chunks(Routing::segment(segment, &self.routing.starts, rows.len, frame.integers()), ROWS) {
-                    let routes =
-                        part.filter_map(|row| self.routing.route(row, self.tokens, rows.len, frame.integers()));
-                    let routes = frame.list(&self.routes, routes);
-                    for terms in depth.pieces() {
-                        let key = (segment % experts, terms.start);
-                        let expert = match packed {
-                            Some((held, expert)) if held == key => expert,
-                            _ => packed.insert((key, self.experts.block(frame, key.0, block, terms.clone()))).1,
-                        };
-                        let starts = routes.iter().enumerate().map(|(at, &(source, _))| {
-                            self.reader
-                                .fetch(frame, 0, source..source + 1, terms.clone(), gathered.from(at, 0))
-                                .start
-                                .cast_const()
-                        });
-                        let rows = frame.list(&self.starts, starts);
-                        for (number, cols) in chunks(0..cols.len(), panel).enumerate() {
-                            self.multiplier.multiply(
-                                &Panels {
-                                    rows,
-                                    runs: &[0],
-                                    run_len: terms.len(),
-                                    step: 1,
-                                    b: expert.panel(number),
-                                    c: sums.from(0, cols.start),
-                                    cols: cols.len(),
-                                    accumulate: terms.start > 0,
-                                },
-                                &mut Wishes::default(),
-                            );
-                        }
+        frame.clear(&self.sums);
+        self.writer.write(frame, 0, 0..rows.len, cols.clone(), sums.with_pitch(0));
+        for segment in 0..self.routing.starts.dims[0] {
+            for part in chunks(Routing::segment(segment, &self.routing.starts, rows.len, frame.integers()), ROWS) {
+                let routes = part.filter_map(|row| self.routing.route(row, self.tokens, rows.len, frame.integers()));
+                let routes = frame.list(&self.routes, routes);
+                for terms in depth.pieces() {
+                    let key = (segment % experts, terms.start);
+                    let expert = match packed {
+                        Some((held, expert)) if held == key => expert,
+                        _ => packed.insert((key, self.experts.block(frame, key.0, block, terms.clone()))).1,
+                    };
+                    let starts = routes.iter().enumerate().map(|(at, &(source, _))| {
+                        self.reader
+                            .fetch(frame, 0, source..source + 1, terms.clone(), gathered.from(at, 0))
+                            .address(0, 0)
+                    });
+                    let rows = frame.list(&self.starts, starts);
+                    for (number, cols) in chunks(0..cols.len(), panel).enumerate() {
+                        self.multiplier.multiply(
+                            &Panels {
+                                rows,
+                                runs: &[0],
+                                run_len: terms.len(),
+                                step: 1,
+                                b: expert.panel(number),
+                                c: sums.from(0, cols.start),
+                                cols: cols.len(),
+                                accumulate: terms.start > 0,
+                            },
+                            &mut Wishes::default(),
+                        );
                     }
-                    for (at, &(_, destination)) in routes.iter().enumerate() {
-                        self.writer.write(frame, 0, destination..destination + 1, cols.clone(), sums.from(at, 0));
-                    }
+                }
+                for (at, &(_, destination)) in routes.iter().enumerate() {
+                    self.writer.write(frame, 0, destination..destination + 1, cols.clone(), sums.from(at, 0));
                 }
             }
         }
@@ -131,13 +127,11 @@ impl<E: Cell> Step for Routed<E> {
         format!("gathered rows in {}, blocks {ROWS}×{}×{}", E::TYPE, self.blocking.cols.size, self.blocking.depth.size)
     }
 
-    unsafe fn pack_constants(&mut self, run: &Run) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.experts.pack_constants(run) }
+    fn pack_constants(&mut self, run: &Run) {
+        self.experts.pack_constants(run)
     }
 
-    unsafe fn run(&self, run: &Run) {
-        // SAFETY: the caller's promise is passed on, and each block of columns is one job.
-        run.for_each(self.blocking.cols.count(), |frame, block| unsafe { self.job(frame, block) });
+    fn run(&self, run: &Run) {
+        run.for_each(self.blocking.cols.count(), |frame, block| self.job(frame, block));
     }
 }

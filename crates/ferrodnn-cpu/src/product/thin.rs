@@ -4,12 +4,13 @@
 
 use super::{Matrices, Results, Side};
 use crate::cuts::{Cuts, chunks, unflatten};
-use crate::kernels::{Dots, Extent, Kernels, STREAMS};
+use crate::kernels::{Dots, Kernels, STREAMS};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
 use crate::surface::{Formula, Surface};
+use crate::tile::Extent;
 
 /// The terms that are taken at once. Converted, they fit the first-level cache.
 const TERMS: usize = 1024;
@@ -61,27 +62,24 @@ impl<E: Cell> Thin<E> {
         planner.add(step);
     }
 
-    unsafe fn work(&self, frame: Frame, job: usize) {
+    fn work(&self, frame: Frame, job: usize) {
         let [batch, rows, depth] = self.sizes;
         let [batch, piece] = unflatten(job, [batch, self.cols.count()]);
         let cols = self.cols.piece(piece);
         let sums = |product: usize| frame.tile(&self.sums, self.cols.size).from(product * rows, 0);
         let [spare_a, spare_b] = self.spare.each_ref().map(|region| frame.tile(region, staggered::<E>(TERMS)));
-        // SAFETY: the regions are this thread's and have room for these pieces, and the job's results are its own.
-        unsafe {
-            for (product, [left, right]) in self.factors.iter().enumerate() {
-                sums(product).fill(Extent { rows, cols: cols.len() }, E::default());
-                for terms in chunks(0..depth, TERMS) {
-                    let a = left.fetch(frame, batch, 0..rows, terms.clone(), spare_a);
-                    for strip in chunks(cols.clone(), STREAMS) {
-                        let b = right.fetch(frame, batch, strip.clone(), terms.clone(), spare_b);
-                        let dots = Dots { a, b, len: terms.len(), c: sums(product).from(0, strip.start - cols.start) };
-                        self.kernels.add_dots(&dots, Extent { rows, cols: strip.len() });
-                    }
+        for (product, [left, right]) in self.factors.iter().enumerate() {
+            sums(product).fill(Extent { rows, cols: cols.len() }, E::default());
+            for terms in chunks(0..depth, TERMS) {
+                let a = left.fetch(frame, batch, 0..rows, terms.clone(), spare_a);
+                for strip in chunks(cols.clone(), STREAMS) {
+                    let b = right.fetch(frame, batch, strip.clone(), terms.clone(), spare_b);
+                    let dots = Dots { a, b, len: terms.len(), c: sums(product).from(0, strip.start - cols.start) };
+                    self.kernels.add_dots(&dots, Extent { rows, cols: strip.len() });
                 }
             }
-            self.results.deliver(frame, 0, batch, 0..rows, cols, &sums);
         }
+        self.results.deliver(frame, 0, batch, 0..rows, cols, &sums);
     }
 }
 
@@ -90,8 +88,8 @@ impl<E: Cell> Step for Thin<E> {
         format!("dot products in {}, blocks {}×{}", E::TYPE, self.sizes[1], self.cols.size)
     }
 
-    unsafe fn run(&self, run: &Run) {
-        // SAFETY: the jobs divide the results among them.
-        run.for_each(self.sizes[0] * self.cols.count(), |frame, job| unsafe { self.work(frame, job) });
+    fn run(&self, run: &Run) {
+        // The jobs divide the results among them.
+        run.for_each(self.sizes[0] * self.cols.count(), |frame, job| self.work(frame, job));
     }
 }

@@ -2,9 +2,10 @@
 
 use ferrodnn_ir::{DataType, Kind, Scalar, View};
 
-use crate::kernels::{Extent, Kernels, Operand, Strided, Tile, cell, scalar};
+use crate::kernels::{Kernels, cell, scalar};
 use crate::scratch::Frame;
 use crate::simd::Cell;
+use crate::tile::{Broadcast, Extent, Strided, Tile};
 
 /// A tile of a surface. It moves along the innermost axes of the rows and of the columns alone.
 pub(super) struct Spot<'a> {
@@ -50,15 +51,12 @@ impl Access {
         Strided {
             row_stride: self.row_stride(),
             col_stride: self.col_stride(),
-            ..Strided::within(frame.memory, &self.view, self.view.position(index))
+            ..frame.strided(&self.view, self.view.position(index))
         }
     }
 
     /// Loads a tile of a tensor that has one element for each block.
-    ///
-    /// # Safety
-    /// As for [`load`], of the spot.
-    pub unsafe fn load_blocks<E: Cell>(
+    pub fn load_blocks<E: Cell>(
         &self,
         kernels: &dyn Kernels<E>,
         frame: Frame,
@@ -80,13 +78,9 @@ impl Access {
         };
         for (row, rows, down, row_stride) in runs(self.row_axis, spot.extent.rows) {
             for (col, cols, across, col_stride) in runs(col_axis, spot.extent.cols) {
-                let from = Strided {
-                    row_stride,
-                    col_stride,
-                    ..Strided::within(frame.memory, view, view.offset + first + down + across)
-                };
-                // SAFETY: the run lies within the spot, for which the caller vouches.
-                unsafe { load(kernels, from, to.from(row, col), Extent { rows, cols }) };
+                let from =
+                    Strided { row_stride, col_stride, ..frame.strided(view, view.offset + first + down + across) };
+                load(kernels, from, to.from(row, col), Extent { rows, cols });
             }
         }
     }
@@ -97,59 +91,45 @@ fn holds_bits<E: Cell>(tile: Strided) -> bool {
     E::IS_DOUBLE && Kind::of(tile.data_type) == Kind::Int
 }
 
-/// # Safety
-/// As for [`Kernels::load`].
 #[inline]
-pub(super) unsafe fn load<E: Cell>(kernels: &dyn Kernels<E>, from: Strided, to: Tile<E>, extent: Extent) {
-    // SAFETY: the caller vouches for both tiles.
-    unsafe {
-        match from.data_type {
-            _ if !holds_bits::<E>(from) => kernels.load(from, to, extent),
-            DataType::Uint8 => load_integers::<u8, E>(from, to, extent),
-            DataType::Int8 => load_integers::<i8, E>(from, to, extent),
-            DataType::Int32 => load_integers::<i32, E>(from, to, extent),
-            DataType::Int64 => load_integers::<i64, E>(from, to, extent),
-            packed => extent.for_each(|row, col| {
-                *to.at(row, col) = cell(Scalar::load(packed, from.buffer, from.index(row, col)), Kind::Int)
-            }),
-        }
+pub(super) fn load<E: Cell>(kernels: &dyn Kernels<E>, from: Strided, to: Tile<E>, extent: Extent) {
+    match from.data_type {
+        _ if !holds_bits::<E>(from) => kernels.load(from, to, extent),
+        DataType::Uint8 => load_integers::<u8, E>(from, to, extent),
+        DataType::Int8 => load_integers::<i8, E>(from, to, extent),
+        DataType::Int32 => load_integers::<i32, E>(from, to, extent),
+        DataType::Int64 => load_integers::<i64, E>(from, to, extent),
+        _ => extent.for_each(|row, col| to.set(row, col, cell(from.read(row, col), Kind::Int))),
     }
 }
 
-/// # Safety
-/// As for [`Kernels::store`].
 #[inline]
-pub(super) unsafe fn store<E: Cell>(
+pub(super) fn store<E: Cell>(
     kernels: &dyn Kernels<E>,
-    from: Operand<E>,
+    from: Broadcast<E>,
     to: Strided,
     extent: Extent,
     streaming: bool,
 ) {
-    // SAFETY: the caller vouches for both tiles.
-    unsafe {
-        match to.data_type {
-            _ if !holds_bits::<E>(to) => kernels.store(from, to, extent, streaming),
-            DataType::Uint8 => store_integers(from, to, extent, |x| x.clamp(0, u8::MAX.into()) as u8),
-            DataType::Int8 => store_integers(from, to, extent, |x| x.clamp(i8::MIN.into(), i8::MAX.into()) as i8),
-            DataType::Int32 => store_integers(from, to, extent, |x| x.clamp(i32::MIN.into(), i32::MAX.into()) as i32),
-            DataType::Int64 => store_integers(from, to, extent, |x| x),
-            _ => extent.for_each(|row, col| to.write(row, col, scalar(from.cell(row, col), Kind::Int))),
-        }
+    match to.data_type {
+        _ if !holds_bits::<E>(to) => kernels.store(from, to, extent, streaming),
+        DataType::Uint8 => store_integers(from, to, extent, |x| x.clamp(0, u8::MAX.into()) as u8),
+        DataType::Int8 => store_integers(from, to, extent, |x| x.clamp(i8::MIN.into(), i8::MAX.into()) as i8),
+        DataType::Int32 => store_integers(from, to, extent, |x| x.clamp(i32::MIN.into(), i32::MAX.into()) as i32),
+        DataType::Int64 => store_integers(from, to, extent, |x| x),
+        _ => extent.for_each(|row, col| to.write(row, col, scalar(from.cell(row, col), Kind::Int))),
     }
 }
 
 /// A loop for each type, which compilers vectorise.
-unsafe fn load_integers<T: Into<i64>, E: Cell>(from: Strided, to: Tile<E>, extent: Extent) {
-    // SAFETY: the caller vouches for both tiles.
-    extent.for_each(|row, col| unsafe {
-        *to.at(row, col) = cell(Scalar::Int(from.at::<T>(row, col).read_unaligned().into()), Kind::Int);
+fn load_integers<T: Copy + Into<i64>, E: Cell>(from: Strided, to: Tile<E>, extent: Extent) {
+    extent.for_each(|row, col| {
+        to.set(row, col, cell(Scalar::Int(from.address::<T>(row, col).get().into()), Kind::Int));
     });
 }
 
-unsafe fn store_integers<T, E: Cell>(from: Operand<E>, to: Strided, extent: Extent, narrow: impl Fn(i64) -> T) {
-    // SAFETY: the caller vouches for both tiles.
-    extent.for_each(|row, col| unsafe {
-        to.at::<T>(row, col).write_unaligned(narrow(scalar(from.cell(row, col), Kind::Int).as_i64()));
+fn store_integers<T, E: Cell>(from: Broadcast<E>, to: Strided, extent: Extent, narrow: impl Fn(i64) -> T) {
+    extent.for_each(|row, col| {
+        to.address(row, col).set(narrow(scalar(from.cell(row, col), Kind::Int).as_i64()));
     });
 }

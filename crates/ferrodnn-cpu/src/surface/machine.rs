@@ -6,10 +6,11 @@ use super::Ports;
 use super::access::{self, Access, Spot};
 use super::code::{Code, Instruction, Shape, Sink, Source};
 use super::stages::{Home, Slot, Stage, Stages};
-use crate::kernels::{Along, Chain, Extent, Fold, Kernels, Operand, Tile, cell};
+use crate::kernels::{Along, Chain, Fold, Kernels, cell};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::{Cell, MOST_LANES};
+use crate::tile::{Address, Broadcast, Extent, Tile};
 
 /// The cells in a register: a few of them fit in the first-level cache.
 const CELLS: usize = 2048;
@@ -31,7 +32,7 @@ enum Work<E> {
         /// Whether any register holds a cell for every point. Others take at most a vector for each row.
         has_full_registers: bool,
         /// Where each slot's value is, and then the same for work that is [turned](Shape::is_turned).
-        operands: Region<Operand<E>>,
+        operands: Region<Broadcast<E>>,
     },
 }
 
@@ -86,19 +87,19 @@ impl<E: Cell> Machine<E> {
         }
     }
 
-    /// # Safety
-    /// As for [`Surface::apply`](super::Surface::apply), of a spot no larger than the [largest](Self::largest).
-    pub unsafe fn run(&self, frame: Frame, spot: &Spot, ports: Ports<E>) {
+    /// The spot must be no larger than the [largest](Self::largest).
+    pub fn run(&self, frame: Frame, spot: &Spot, ports: Ports<E>) {
         let port = |&port: &usize| ports(port).from(spot.row, spot.col);
-        // SAFETY: the caller vouches for the tensors and ports at this spot, and the regions are the thread's.
+        // SAFETY: the tensors and ports cover this spot, and the regions are the thread's.
         unsafe {
             match &self.work {
                 Work::Read(access, to) => {
                     access::load(self.kernels, access.strided(frame, spot.index), port(to), spot.extent)
                 }
-                Work::Write(from, access) => self.store(frame, spot, Operand::of(port(from)), access),
+                Work::Write(from, access) => self.store(frame, spot, Broadcast::of(port(from)), access),
                 Work::Stages { stages: Stages { slots, stages, .. }, registers, operands, .. } => {
-                    let (registers, operands) = (frame.tile(registers, staggered::<E>(CELLS)), frame.at(operands));
+                    let (registers, operands) =
+                        (frame.tile(registers, staggered::<E>(CELLS)), frame.at(operands).start);
                     for (at, slot) in slots.iter().enumerate() {
                         let mut operand = slot.shape.operand(Self::locate(frame, spot, ports, registers, slot));
                         if let Home::LaneSums(_) = slot.home {
@@ -107,7 +108,11 @@ impl<E: Cell> Machine<E> {
                         }
                         operands.add(at).write(operand);
                         if !slot.shape.by_col {
-                            operands.add(slots.len() + at).write(Operand { pitch: 0, step: operand.pitch, ..operand });
+                            operands.add(slots.len() + at).write(Broadcast {
+                                pitch: 0,
+                                step: operand.pitch,
+                                ..operand
+                            });
                         }
                     }
                     let (straight, turned) =
@@ -128,21 +133,19 @@ impl<E: Cell> Machine<E> {
     ) -> Tile<E> {
         match home {
             Home::Port(port) => shape.within(ports(*port), spot),
-            Home::Constant(constant) => Tile::new((&raw const *constant).cast_mut(), 0),
+            // SAFETY: the constant outlives the run, and is only read.
+            Home::Constant(constant) => unsafe { Address::new((&raw const *constant).cast_mut(), 1) }.tile(0),
             Home::Tensor(access, lead) => access.strided(frame, spot.index).as_tile().from(0, *lead),
             Home::Register(register) | Home::LaneSums(register) => {
-                Tile::new(registers.at(*register, 0), spot.extent.cols)
+                registers.address(*register, 0).tile(spot.extent.cols)
             }
-            Home::Nowhere => Tile::new(registers.start, spot.extent.cols),
+            Home::Nowhere => registers.with_pitch(spot.extent.cols),
         }
     }
 
     #[inline]
-    unsafe fn store(&self, frame: Frame, spot: &Spot, value: Operand<E>, access: &Access) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            access::store(self.kernels, value, access.strided(frame, spot.index), spot.extent, access.is_streamed)
-        }
+    fn store(&self, frame: Frame, spot: &Spot, value: Broadcast<E>, access: &Access) {
+        access::store(self.kernels, value, access.strided(frame, spot.index), spot.extent, access.is_streamed)
     }
 
     #[inline]
@@ -153,7 +156,7 @@ impl<E: Cell> Machine<E> {
         ports: Ports<E>,
         stage: &Stage,
         slots: &[Slot<E>],
-        operands: [&[Operand<E>]; 2],
+        operands: [&[Broadcast<E>]; 2],
     ) {
         let shape = match *stage {
             Stage::Load(slot, _)
@@ -166,7 +169,7 @@ impl<E: Cell> Machine<E> {
         };
         let (extent, is_turned) = (shape.extent(spot.extent), shape.is_turned());
         let operands = operands[usize::from(is_turned)];
-        let tile = |slot: usize| Tile::new(operands[slot].start.cast_mut(), operands[slot].pitch);
+        let tile = |slot: usize| operands[slot].tile();
         // SAFETY: the caller's promise is passed on, and the stages write each slot before they read it.
         unsafe {
             match *stage {
@@ -199,7 +202,11 @@ impl<E: Cell> Machine<E> {
                     let state = Shape::of_fold(Along::Rows).within(ports(port), spot);
                     let fold =
                         Fold { reduction: Reduction::Sum, kind: Kind::Float, along: Along::Rows, state, seen: 0 };
-                    self.kernels.fold(&fold, Operand::of(tile(sums)), Extent { cols: self.kernels.lanes(), ..extent });
+                    self.kernels.fold(
+                        &fold,
+                        Broadcast::of(tile(sums)),
+                        Extent { cols: self.kernels.lanes(), ..extent },
+                    );
                 }
                 Stage::Fold { value, port, reduction, kind, along } => {
                     let state = Shape::of_fold(along).within(ports(port), spot);
@@ -237,8 +244,8 @@ impl Shape {
     }
 
     #[inline]
-    fn operand<E>(self, cells: Tile<E>) -> Operand<E> {
+    fn operand<E>(self, cells: Tile<E>) -> Broadcast<E> {
         let pitch = if self == Self::FULL { cells.pitch } else { self.by_row.into() };
-        Operand { start: cells.start, pitch, step: self.by_col.into() }
+        Broadcast { start: cells.start, pitch, step: self.by_col.into(), bounds: cells.bounds }
     }
 }

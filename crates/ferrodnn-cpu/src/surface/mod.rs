@@ -19,10 +19,10 @@ pub(crate) use formula::{Formula, as_pairs};
 
 use self::access::{Access, Spot};
 use self::machine::Machine;
-use crate::kernels::{Extent, Tile};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
+use crate::tile::{Extent, Tile};
 use crate::wishes::Wishes;
 
 /// What limits a surface's speed, and so how it treats memory.
@@ -172,13 +172,6 @@ impl<E: Cell> Surface<E> {
         Self { widest: cols, ..self }
     }
 
-    /// Room for one index, until this is called again.
-    #[inline]
-    unsafe fn index<'a>(&self, frame: Frame<'a>) -> &'a mut [usize] {
-        // SAFETY: the region is the thread's, and any bits are numbers.
-        unsafe { std::slice::from_raw_parts_mut(frame.at(&self.index), self.dims.len()) }
-    }
-
     /// Sets a group's part of `index` from a position, and says how many positions are left on its innermost axis.
     #[inline]
     fn place(&self, group: usize, mut position: usize, index: &mut [usize]) -> usize {
@@ -192,32 +185,25 @@ impl<E: Cell> Surface<E> {
 
     /// Runs the task on a rectangle of one matrix.
     ///
-    /// # Safety
-    /// The frame must be of the step that this was planned for, the rectangle lie in the matrix, and the ports cover it.
-    /// What is stored must be this thread's alone.
-    pub unsafe fn apply(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, ports: Ports<E>) {
+    /// The ports must cover the rectangle.
+    pub fn apply(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, ports: Ports<E>) {
         let most = self.machine.largest(self.widest.min(cols.len()).min(self.dims[self.dims.len() - 1]).max(1));
-        // SAFETY: each spot lies in the rectangle, for which the caller vouches, and fits the machine's registers.
-        unsafe { self.for_each_spot(frame, batch, rows, cols, most, |spot| self.machine.run(frame, spot, ports)) }
+        self.for_each_spot(frame, batch, rows, cols, most, |spot| self.machine.run(frame, spot, ports))
     }
 
     /// Lists the memory that applying it to a rectangle will touch.
-    ///
-    /// # Safety
-    /// The frame must be of the step that this was planned for.
-    pub unsafe fn wish(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, wishes: &mut Wishes) {
+    pub fn wish(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, wishes: &mut Wishes) {
         if self.traffic.is_empty() {
             return;
         }
         let add = |spot: &Spot| {
             self.traffic.iter().for_each(|access| wishes.add(access.strided(frame, spot.index), spot.extent))
         };
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.for_each_spot(frame, batch, rows, cols, Extent { rows: usize::MAX, cols: usize::MAX }, add) }
+        self.for_each_spot(frame, batch, rows, cols, Extent { rows: usize::MAX, cols: usize::MAX }, add)
     }
 
     #[inline]
-    unsafe fn for_each_spot(
+    fn for_each_spot(
         &self,
         frame: Frame,
         batch: usize,
@@ -226,8 +212,7 @@ impl<E: Cell> Surface<E> {
         most: Extent,
         mut visit: impl FnMut(&Spot),
     ) {
-        // SAFETY: the caller vouches for the frame.
-        let index = unsafe { self.index(frame) };
+        let index = frame.slice(&self.index);
         self.place(0, batch, index);
         let mut row = 0;
         while row < rows.len() {
@@ -244,16 +229,14 @@ impl<E: Cell> Surface<E> {
 
     /// [`apply`](Self::apply), for a reader.
     #[inline]
-    pub unsafe fn read(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, to: Tile<E>) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.apply(frame, batch, rows, cols, &|_| to) }
+    pub fn read(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, to: Tile<E>) {
+        self.apply(frame, batch, rows, cols, &|_| to)
     }
 
     /// [`apply`](Self::apply), for a writer or the epilogue of one product.
     #[inline]
-    pub unsafe fn write(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, from: Tile<E>) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.apply(frame, batch, rows, cols, &|_| from) }
+    pub fn write(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, from: Tile<E>) {
+        self.apply(frame, batch, rows, cols, &|_| from)
     }
 
     /// Whether the task only moves cells between a port and a tensor whose rows are tiles as they stand.
@@ -263,44 +246,26 @@ impl<E: Cell> Surface<E> {
 
     /// In a [direct](Self::is_direct) surface, the tensor from this row and column on, and how many rows keep its pitch.
     #[inline]
-    pub unsafe fn in_place(&self, frame: Frame, batch: usize, row: usize, col: usize) -> Option<(Tile<E>, usize)> {
+    pub fn in_place(&self, frame: Frame, batch: usize, row: usize, col: usize) -> Option<(Tile<E>, usize)> {
         let access = self.machine.direct().filter(|_| self.groups[2].len() == 1)?;
-        // SAFETY: the caller vouches for the frame.
-        let index = unsafe { self.index(frame) };
+        let index = frame.slice(&self.index);
         let [_, rows, _] = [(0, batch), (1, row), (2, col)].map(|(group, position)| self.place(group, position, index));
         Some((access.strided(frame, index).as_tile(), rows))
     }
 
     /// The tensor itself, if [`in_place`](Self::in_place) gives all these rows.
     #[inline]
-    pub unsafe fn whole_in_place(
-        &self,
-        frame: Frame,
-        batch: usize,
-        rows: &Range<usize>,
-        col: usize,
-    ) -> Option<Tile<E>> {
-        // SAFETY: the caller's promise is passed on.
-        let (tile, regular) = unsafe { self.in_place(frame, batch, rows.start, col) }?;
+    pub fn whole_in_place(&self, frame: Frame, batch: usize, rows: &Range<usize>, col: usize) -> Option<Tile<E>> {
+        let (tile, regular) = self.in_place(frame, batch, rows.start, col)?;
         (regular >= rows.len()).then_some(tile)
     }
 
     /// [`read`](Self::read), unless the values can be used where they are. Says where they are.
     #[inline]
-    pub unsafe fn fetch(
-        &self,
-        frame: Frame,
-        batch: usize,
-        rows: Range<usize>,
-        cols: Range<usize>,
-        spare: Tile<E>,
-    ) -> Tile<E> {
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            self.whole_in_place(frame, batch, &rows, cols.start).unwrap_or_else(|| {
-                self.read(frame, batch, rows, cols, spare);
-                spare
-            })
-        }
+    pub fn fetch(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, spare: Tile<E>) -> Tile<E> {
+        self.whole_in_place(frame, batch, &rows, cols.start).unwrap_or_else(|| {
+            self.read(frame, batch, rows, cols, spare);
+            spare
+        })
     }
 }

@@ -9,12 +9,13 @@ use super::{POINTS, TAPS};
 use crate::convolution::direct::filter_axes;
 use crate::convolution::geometry::Geometry;
 use crate::cuts::{Cuts, unflatten};
-use crate::kernels::{Grid, Kernels, Tile, Transform};
+use crate::kernels::{Grid, Kernels, Transform};
 use crate::planner::Planner;
 use crate::scratch::{Aligned, Frame, Region};
 use crate::simd::Cell;
 use crate::step::Run;
 use crate::surface::{Formula, Surface};
+use crate::tile::{Address, Tile};
 
 /// The input channels that are transformed at once.
 pub(super) const CHANNELS: usize = 32;
@@ -32,7 +33,7 @@ pub(super) struct Filters<E: 'static> {
 
 enum Home<E> {
     /// All of it is made when the plan is built.
-    Constant(Aligned),
+    Constant(Aligned<E>),
     /// All of it is made at the start of each run.
     Shared(Region<E>),
     /// Each thread makes a few channels when it needs them.
@@ -51,7 +52,7 @@ impl<E: Cell> Filters<E> {
         let pitch = panels.size.next_multiple_of(kernels.lanes());
         let len = geometry.groups * panels.count() * POINTS * Points::<E>::spacing(planes * geometry.channels, pitch);
         let home = if formula.is_constant(planner) {
-            Home::Constant(Aligned::new::<E>(len))
+            Home::Constant(Aligned::new(len))
         } else if uses > 1 && len * size_of::<E>() <= planner.allowance() {
             Home::Shared(planner.scratch.shared(len))
         } else {
@@ -79,60 +80,49 @@ impl<E: Cell> Filters<E> {
         self.panels.size.next_multiple_of(self.kernels.lanes())
     }
 
-    fn within(&self, whole: *mut E, group: usize, panel: usize) -> Points<E> {
+    fn within(&self, whole: Address<E>, group: usize, panel: usize) -> Points<E> {
         let spacing = Points::<E>::spacing(self.geometry.sweeps[1].taps * self.geometry.channels, self.pitch());
-        let start = whole.wrapping_add((group * self.panels.count() + panel) * POINTS * spacing);
-        Points { first: Tile::new(start, self.pitch()), spacing }
+        let start = whole.offset((group * self.panels.count() + panel) * POINTS * spacing).limited(POINTS * spacing);
+        Points { first: start.tile(self.pitch()), spacing }
     }
 
-    /// # Safety
-    /// The run must be of this step, and hold its constants.
-    pub unsafe fn pack_constants(&mut self, run: &Run) {
-        if let Home::Constant(whole) = &mut self.home {
-            let whole = whole.start_mut();
-            // SAFETY: the caller's promise is passed on.
-            unsafe { self.make_all(run, whole) };
+    pub fn pack_constants(&self, run: &Run) {
+        if let Home::Constant(whole) = &self.home {
+            self.make_all(run, |frame| frame.packed(whole));
         }
     }
 
-    /// # Safety
-    /// The run must be of this step.
-    pub unsafe fn begin(&self, run: &Run) {
+    pub fn begin(&self, run: &Run) {
         if let Home::Shared(whole) = &self.home {
-            // SAFETY: the caller's promise is passed on.
-            unsafe { self.make_all(run, run.frame(0).at(whole)) };
+            self.make_all(run, |frame| frame.at(whole));
         }
     }
 
-    /// # Safety
-    /// The frame must be of a run that has [begun](Self::begin), and the channels one of [`channels`](Self::channels).
-    pub unsafe fn get(&self, frame: Frame, group: usize, panel: usize, channels: Range<usize>) -> Points<E> {
+    /// The run must have [begun](Self::begin), and the channels be one of [`channels`](Self::channels).
+    pub fn get(&self, frame: Frame, group: usize, panel: usize, channels: Range<usize>) -> Points<E> {
         match &self.home {
-            Home::Constant(whole) => self.within(whole.start(), group, panel),
+            Home::Constant(whole) => self.within(frame.packed(whole), group, panel),
             Home::Shared(whole) => self.within(frame.at(whole), group, panel),
             Home::Local(matrices) => {
-                // SAFETY: the matrices are the thread's, and have room for these channels of every plane.
-                unsafe { self.make(frame, group, panel, channels.clone(), matrices.points(frame), channels.len()) };
+                self.make(frame, group, panel, channels.clone(), matrices.points(frame), channels.len());
                 matrices.points(frame)
             }
         }
     }
 
-    unsafe fn make_all(&self, run: &Run, whole: *mut E) {
-        let (whole, parts) = (whole.expose_provenance(), Cuts::new(self.geometry.channels, CHANNELS));
+    fn make_all(&self, run: &Run, whole: impl Fn(Frame) -> Address<E> + Sync) {
+        let parts = Cuts::new(self.geometry.channels, CHANNELS);
         let counts = [self.geometry.groups, self.panels.count(), parts.count()];
         run.for_each(counts.iter().product(), |frame, job| {
             let [group, panel, part] = unflatten(job, counts);
-            let (all, channels) =
-                (self.within(std::ptr::with_exposed_provenance_mut(whole), group, panel), parts.piece(part));
+            let (all, channels) = (self.within(whole(frame), group, panel), parts.piece(part));
             let to = Points { first: all.first.from(channels.start, 0), ..all };
-            // SAFETY: each job has its own rows of the matrices.
-            unsafe { self.make(frame, group, panel, channels, to, self.geometry.channels) };
+            self.make(frame, group, panel, channels, to, self.geometry.channels);
         });
     }
 
     /// Transforms some channels. In `to`, the planes are `rows_per_plane` apart.
-    unsafe fn make(
+    fn make(
         &self,
         frame: Frame,
         group: usize,
@@ -143,28 +133,24 @@ impl<E: Cell> Filters<E> {
     ) {
         let vectors = self.panels.piece(panel).len().div_ceil(self.kernels.lanes());
         for plane in 0..self.geometry.sweeps[1].taps {
-            // SAFETY: the caller vouches for the filter and the matrices.
-            unsafe {
-                let taps = self.untransformed(frame, group, panel, plane, &channels);
-                let tap_step = channels.len() * taps.pitch;
-                let from =
-                    Grid { start: taps.start, row_step: 3 * tap_step, col_step: tap_step, tile_step: taps.pitch };
-                self.kernels.transform(
-                    Transform::Filter,
-                    from,
-                    to.grid(plane * rows_per_plane, 0),
-                    channels.len(),
-                    vectors,
-                );
-            }
+            let taps = self.untransformed(frame, group, panel, plane, &channels);
+            let tap_step = channels.len() * taps.pitch;
+            let from =
+                Grid { first: taps.address(0, 0), row_step: 3 * tap_step, col_step: tap_step, tile_step: taps.pitch };
+            self.kernels.transform(
+                Transform::Filter,
+                from,
+                to.grid(plane * rows_per_plane, 0),
+                channels.len(),
+                vectors,
+            );
         }
     }
 
     /// One plane of the filter, with a row for each channel of each tap. It lasts until the filter is next asked for.
     ///
-    /// # Safety
-    /// The frame must be of this step, and the channels no more than [`CHANNELS`].
-    pub unsafe fn untransformed(
+    /// The channels must be no more than [`CHANNELS`].
+    pub fn untransformed(
         &self,
         frame: Frame,
         group: usize,
@@ -173,15 +159,12 @@ impl<E: Cell> Filters<E> {
         channels: &Range<usize>,
     ) -> Tile<E> {
         let (features, taps) = (self.panels.piece(panel), frame.tile(&self.taps, self.pitch()));
-        // SAFETY: the taps are the thread's, and the caller vouches for the filter.
-        unsafe {
-            if features.len() % self.kernels.lanes() != 0 {
-                frame.clear(&self.taps);
-            }
-            for tap in 0..TAPS {
-                let rows = self.geometry.filter_rows(plane * TAPS + tap, channels);
-                self.reader.read(frame, group, rows, features.clone(), taps.from(tap * channels.len(), 0));
-            }
+        if features.len() % self.kernels.lanes() != 0 {
+            frame.clear(&self.taps);
+        }
+        for tap in 0..TAPS {
+            let rows = self.geometry.filter_rows(plane * TAPS + tap, channels);
+            self.reader.read(frame, group, rows, features.clone(), taps.from(tap * channels.len(), 0));
         }
         taps
     }

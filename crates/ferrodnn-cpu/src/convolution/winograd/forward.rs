@@ -12,12 +12,13 @@ use crate::convolution::direct::image_axes;
 use crate::convolution::geometry::Geometry;
 use crate::convolution::patch::offsets;
 use crate::cuts::{Cuts, chunks, shifted, unflatten};
-use crate::kernels::{Extent, Grid, Multiplier, Panels, Tile, Transform};
+use crate::kernels::{Grid, Multiplier, Panels, Transform};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
 use crate::surface::{Pace, Surface};
+use crate::tile::{Address, Extent};
 use crate::wishes::{Wishes, Wishlist};
 
 /// The tiles of a line that go through the epilogue at once.
@@ -32,7 +33,7 @@ struct Winograd<E: 'static> {
     filters: Filters<E>,
     /// For each point, where each plane of the filter meets a tile's inputs.
     runs: Vec<usize>,
-    rows: Region<*const E>,
+    rows: Region<Address<E>>,
     sums: Matrices<E>,
     /// For each tile of the box at hand, whether the guard distrusts it.
     uneven: Region<bool>,
@@ -100,45 +101,34 @@ pub(in crate::convolution) fn plan<E: Cell>(
 }
 
 impl<E: Cell> Winograd<E> {
-    unsafe fn multiply(
-        &self,
-        frame: Frame,
-        group: usize,
-        tiles: &[Range<usize>; 4],
-        panel: usize,
-        wishes: &mut Wishes,
-    ) {
+    fn multiply(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize, wishes: &mut Wishes) {
         let (inputs, sums, cols) = (self.inputs.points(frame), self.sums.points(frame), self.panels.piece(panel).len());
         let planes = self.geometry.sweeps[1].taps;
         for channels in self.filters.channels().pieces() {
             let starts = offsets(tiles.each_ref().map(Range::len), self.inputs.output_steps());
-            // SAFETY: the caller has transformed the box's inputs, and the rest is the thread's own scratch.
-            unsafe {
-                let rows =
-                    frame.list(&self.rows, starts.map(|at| inputs.first.at(0, at + channels.start).cast_const()));
-                let filter = self.filters.get(frame, group, panel, channels.clone());
-                for (point, runs) in self.runs.chunks(planes).enumerate() {
-                    for (matrices, _) in [filter, inputs]
-                        .iter()
-                        .zip(self.fetches)
-                        .filter(|&(_, fetches)| fetches && channels.len() == self.geometry.channels)
-                    {
-                        wishes.add_urgent(matrices.point(point + 1).start, matrices.spacing);
-                    }
-                    self.multiplier.multiply(
-                        &Panels {
-                            rows,
-                            runs,
-                            run_len: channels.len(),
-                            step: 1,
-                            b: filter.point(point),
-                            c: sums.point(point),
-                            cols: cols.next_multiple_of(self.multiplier.kernels.lanes()),
-                            accumulate: channels.start > 0,
-                        },
-                        wishes,
-                    );
+            let rows = frame.list(&self.rows, starts.map(|at| inputs.first.address(0, at + channels.start)));
+            let filter = self.filters.get(frame, group, panel, channels.clone());
+            for (point, runs) in self.runs.chunks(planes).enumerate() {
+                for (matrices, _) in [filter, inputs]
+                    .iter()
+                    .zip(self.fetches)
+                    .filter(|&(_, fetches)| fetches && channels.len() == self.geometry.channels)
+                {
+                    wishes.add_urgent(matrices.point(point + 1).start, matrices.spacing);
                 }
+                self.multiplier.multiply(
+                    &Panels {
+                        rows,
+                        runs,
+                        run_len: channels.len(),
+                        step: 1,
+                        b: filter.point(point),
+                        c: sums.point(point),
+                        cols: cols.next_multiple_of(self.multiplier.kernels.lanes()),
+                        accumulate: channels.start > 0,
+                    },
+                    wishes,
+                );
             }
         }
     }
@@ -160,19 +150,10 @@ impl<E: Cell> Winograd<E> {
     }
 
     /// Starts a new list with a job's outputs and, if it is its box's last, the next box's inputs.
-    unsafe fn wish(
-        &self,
-        frame: Frame,
-        [group, piece, panel]: [usize; 3],
-        tiles: &[Range<usize>; 4],
-        wishes: &mut Wishes,
-    ) {
+    fn wish(&self, frame: Frame, [group, piece, panel]: [usize; 3], tiles: &[Range<usize>; 4], wishes: &mut Wishes) {
         wishes.clear();
         for (first, row) in self.lines(tiles).flat_map(|(first, rows)| (0..rows).map(move |row| (first, row))) {
-            // SAFETY: the caller vouches for the frame.
-            unsafe {
-                self.epilogue.wish(frame, group, self.pixels(first, row, &tiles[3]), self.panels.piece(panel), wishes)
-            };
+            self.epilogue.wish(frame, group, self.pixels(first, row, &tiles[3]), self.panels.piece(panel), wishes);
         }
         if panel + 1 == self.panels.count() && piece + 1 < self.boxes.count() {
             self.inputs.wish(frame, &self.inputs.box_of(&self.boxes.piece(piece + 1)), self.channels(group), wishes);
@@ -184,29 +165,26 @@ impl<E: Cell> Winograd<E> {
     }
 
     /// Transforms a box's inputs, and says for each of its tiles whether it is uneven.
-    unsafe fn transform<'a>(&self, frame: Frame<'a>, group: usize, tiles: &[Range<usize>; 4]) -> &'a [bool] {
+    fn transform<'a>(&self, frame: Frame<'a>, group: usize, tiles: &[Range<usize>; 4]) -> &'a [bool] {
         let (counts, pixels) = (tiles.each_ref().map(Range::len), self.geometry.pixels());
-        // SAFETY: the caller vouches for the box, and the rest is the thread's own scratch.
-        unsafe {
-            self.inputs.transform(frame, tiles, self.channels(group), |_| {});
-            let judge = |tile: [usize; 4]| {
-                let mut magnitudes = self.inputs.magnitudes::<INPUTS>(frame, tile, 0);
-                for plane in 1..self.geometry.sweeps[1].taps {
-                    let others = self.inputs.magnitudes::<INPUTS>(frame, tile, plane);
-                    let pairs = magnitudes.as_flattened_mut().iter_mut().zip(others.as_flattened());
-                    pairs.for_each(|(own, &other)| *own = greater(*own, other));
-                }
-                let [rows, cols] =
-                    [2, 3].map(|axis| OUTPUTS.min(pixels[axis] - OUTPUTS * (tiles[axis].start + tile[axis])));
-                is_uneven(&magnitudes, Extent { rows, cols })
-            };
-            frame.list(&self.uneven, (0..counts.iter().product()).map(|number| judge(unflatten(number, counts))))
-        }
+        self.inputs.transform(frame, tiles, self.channels(group), |_| {});
+        let judge = |tile: [usize; 4]| {
+            let mut magnitudes = self.inputs.magnitudes::<INPUTS>(frame, tile, 0);
+            for plane in 1..self.geometry.sweeps[1].taps {
+                let others = self.inputs.magnitudes::<INPUTS>(frame, tile, plane);
+                let pairs = magnitudes.as_flattened_mut().iter_mut().zip(others.as_flattened());
+                pairs.for_each(|(own, &other)| *own = greater(*own, other));
+            }
+            let [rows, cols] =
+                [2, 3].map(|axis| OUTPUTS.min(pixels[axis] - OUTPUTS * (tiles[axis].start + tile[axis])));
+            is_uneven(&magnitudes, Extent { rows, cols })
+        };
+        frame.list(&self.uneven, (0..counts.iter().product()).map(|number| judge(unflatten(number, counts))))
     }
 
     /// Computes some tiles of a strip directly. Each comes with its place among all tiles, and its outputs.
     #[cold]
-    unsafe fn repair(
+    fn repair(
         &self,
         frame: Frame,
         [group, panel]: [usize; 2],
@@ -216,43 +194,36 @@ impl<E: Cell> Winograd<E> {
         let runs: [usize; TAPS] = std::array::from_fn(|tap| tap / 3 * steps[2] + tap % 3 * steps[3]);
         for channels in chunks(0..self.geometry.channels, CHANNELS) {
             for plane in 0..self.geometry.sweeps[1].taps {
-                // SAFETY: the caller vouches for the tiles, and the rest is the thread's own scratch.
-                unsafe {
-                    let filter = self.filters.untransformed(frame, group, panel, plane, &channels);
-                    for (tile, outputs) in tiles.clone() {
-                        let x = patch.stage(
-                            frame,
-                            &tile.map(|at| at..at + 1),
-                            shifted(&channels, self.channels(group).start),
-                        );
-                        for row in 0..OUTPUTS {
-                            let window =
-                                |col| x.wrapping_add(plane * steps[1] + row * steps[2] + col * steps[3]).cast_const();
-                            let panels = Panels {
-                                rows: &std::array::from_fn::<_, OUTPUTS, _>(window),
-                                runs: &runs,
-                                run_len: channels.len(),
-                                step: 1,
-                                b: filter,
-                                c: Tile::new(outputs.start.wrapping_add(row * outputs.row_step), outputs.col_step),
-                                cols: self.panels.piece(panel).len(),
-                                accumulate: channels.start + plane > 0,
-                            };
-                            self.multiplier.multiply(&panels, &mut Wishes::default());
-                        }
+                let filter = self.filters.untransformed(frame, group, panel, plane, &channels);
+                for (tile, outputs) in tiles.clone() {
+                    let x =
+                        patch.stage(frame, &tile.map(|at| at..at + 1), shifted(&channels, self.channels(group).start));
+                    for row in 0..OUTPUTS {
+                        let window = |col| x.offset(plane * steps[1] + row * steps[2] + col * steps[3]);
+                        let panels = Panels {
+                            rows: &std::array::from_fn::<_, OUTPUTS, _>(window),
+                            runs: &runs,
+                            run_len: channels.len(),
+                            step: 1,
+                            b: filter,
+                            c: outputs.first.offset(row * outputs.row_step).tile(outputs.col_step),
+                            cols: self.panels.piece(panel).len(),
+                            accumulate: channels.start + plane > 0,
+                        };
+                        self.multiplier.multiply(&panels, &mut Wishes::default());
                     }
                 }
             }
         }
     }
 
-    unsafe fn finish(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize, uneven: &[bool]) {
+    fn finish(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize, uneven: &[bool]) {
         let counts = tiles.each_ref().map(Range::len);
         let (kernels, features) = (self.multiplier.kernels, self.panels.piece(panel));
         let vectors = features.len().div_ceil(kernels.lanes());
         let (strip, line) = (frame.tile(&self.strip, vectors * kernels.lanes()), OUTPUTS * TILES_PER_STRIP);
         let to = Grid {
-            start: strip.start,
+            first: strip.address(0, 0),
             row_step: line * strip.pitch,
             col_step: strip.pitch,
             tile_step: OUTPUTS * strip.pitch,
@@ -262,34 +233,24 @@ impl<E: Cell> Winograd<E> {
                 let in_box = number * tiles[3].len() + run.start - tiles[3].start;
                 let tile = |at: usize| {
                     let index = unflatten(in_box + at, counts);
-                    let outputs = Grid { start: to.start.wrapping_add(at * to.tile_step), ..to };
+                    let outputs = Grid { first: to.first.offset(at * to.tile_step), ..to };
                     (std::array::from_fn(|axis| tiles[axis].start + index[axis]), outputs)
                 };
-                // SAFETY: the strip is the thread's, and the tiles' pixels, as far as the output has them, are the job's.
-                unsafe {
-                    kernels.transform(
-                        Transform::Output,
-                        self.sums.points(frame).grid(in_box, 0),
-                        to,
-                        run.len(),
-                        vectors,
+                kernels.transform(Transform::Output, self.sums.points(frame).grid(in_box, 0), to, run.len(), vectors);
+                let (outputs, extent) = (to.first.tile(to.row_step), Extent { rows, cols: run.len() * to.tile_step });
+                let is_finite = finite_rows::<E, OUTPUTS>(kernels, outputs, extent) == [true; OUTPUTS];
+                let spoilt = (0..run.len()).filter(|at| uneven[in_box + at] || !is_finite);
+                if spoilt.clone().next().is_some() {
+                    self.repair(frame, [group, panel], spoilt.map(tile));
+                }
+                for row in 0..rows {
+                    self.epilogue.write(
+                        frame,
+                        group,
+                        self.pixels(first, row, &run),
+                        features.clone(),
+                        strip.from(row * line, 0),
                     );
-                    let (outputs, extent) =
-                        (Tile::new(to.start, to.row_step), Extent { rows, cols: run.len() * to.tile_step });
-                    let is_finite = finite_rows::<E, OUTPUTS>(kernels, outputs, extent) == [true; OUTPUTS];
-                    let spoilt = (0..run.len()).filter(|at| uneven[in_box + at] || !is_finite);
-                    if spoilt.clone().next().is_some() {
-                        self.repair(frame, [group, panel], spoilt.map(tile));
-                    }
-                    for row in 0..rows {
-                        self.epilogue.write(
-                            frame,
-                            group,
-                            self.pixels(first, row, &run),
-                            features.clone(),
-                            strip.from(row * line, 0),
-                        );
-                    }
                 }
             }
         }
@@ -310,28 +271,25 @@ impl<E: Cell> Step for Winograd<E> {
         )
     }
 
-    unsafe fn pack_constants(&mut self, run: &Run) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.filters.pack_constants(run) }
+    fn pack_constants(&mut self, run: &Run) {
+        self.filters.pack_constants(run)
     }
 
-    unsafe fn run(&self, run: &Run) {
+    fn run(&self, run: &Run) {
         let counts = [self.geometry.groups, self.boxes.count(), self.panels.count()];
-        // SAFETY: the filter is whole before any job starts, and each job has its own pixels and channels of the output.
-        unsafe {
-            self.filters.begin(run);
-            run.share(counts.iter().product(), |frame, jobs| {
-                let (mut held, mut uneven, wishes) = (None, &[][..], &mut self.wishlist.open(frame));
-                for [group, piece, panel] in jobs.map(|job| unflatten(job, counts)) {
-                    let tiles = self.inputs.box_of(&self.boxes.piece(piece));
-                    if held.replace((group, piece)) != Some((group, piece)) {
-                        uneven = self.transform(frame, group, &tiles);
-                    }
-                    self.wish(frame, [group, piece, panel], &tiles, wishes);
-                    self.multiply(frame, group, &tiles, panel, wishes);
-                    self.finish(frame, group, &tiles, panel, uneven);
+        // The filter is whole before any job starts, and each job has its own pixels and channels of the output.
+        self.filters.begin(run);
+        run.share(counts.iter().product(), |frame, jobs| {
+            let (mut held, mut uneven, wishes) = (None, &[][..], &mut self.wishlist.open(frame));
+            for [group, piece, panel] in jobs.map(|job| unflatten(job, counts)) {
+                let tiles = self.inputs.box_of(&self.boxes.piece(piece));
+                if held.replace((group, piece)) != Some((group, piece)) {
+                    uneven = self.transform(frame, group, &tiles);
                 }
-            });
-        }
+                self.wish(frame, [group, piece, panel], &tiles, wishes);
+                self.multiply(frame, group, &tiles, panel, wishes);
+                self.finish(frame, group, &tiles, panel, uneven);
+            }
+        });
     }
 }

@@ -11,12 +11,13 @@ use crate::convolution::direct::filter_axes;
 use crate::convolution::geometry::{Geometry, Sweep};
 use crate::convolution::patch::offsets;
 use crate::cuts::{Cuts, chunks, shifted, unflatten};
-use crate::kernels::{Extent, Grid, Multiplier, Panels, Tile, Transform};
+use crate::kernels::{Grid, Multiplier, Panels, Transform};
 use crate::planner::Planner;
 use crate::product::{Epilogue, Results};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
+use crate::tile::{Address, Extent};
 use crate::wishes::{Wishes, Wishlist};
 
 /// The input channels that are transformed back at once.
@@ -33,7 +34,7 @@ struct Winograd<E: 'static> {
     splits: Cuts,
     x: Tiles<E>,
     dy: Tiles<E>,
-    rows: Region<*const E>,
+    rows: Region<Address<E>>,
     runs: Region<usize>,
     /// A row for each channel of each plane.
     sums: Matrices<E>,
@@ -91,41 +92,38 @@ pub(in crate::convolution) fn plan<E: Cell>(
 
 impl<E: Cell> Winograd<E> {
     /// Takes a box of tiles into the sums. The channels and features are counted across the groups.
-    unsafe fn add(&self, frame: Frame, piece: usize, channels: Range<usize>, features: Range<usize>, accumulate: bool) {
+    fn add(&self, frame: Frame, piece: usize, channels: Range<usize>, features: Range<usize>, accumulate: bool) {
         let tiles = self.x.box_of(&self.boxes.piece(piece));
         let ([n, d, h, w], steps) = (tiles.each_ref().map(Range::len), self.x.output_steps());
         let (x, dy, sums) = (self.x.points(frame), self.dy.points(frame), self.sums.points(frame));
-        // SAFETY: the caller vouches for the ranges, and the rest is the thread's own scratch.
-        unsafe {
-            self.x.transform(frame, &tiles, channels.clone(), |line| self.evidence.add_line(frame, line));
-            self.dy.transform(frame, &tiles, features.clone(), |_| {});
-            self.evidence.add_box(frame, &self.x, &self.dy, &tiles);
-            let wishes = &mut self.wishlist.open(frame);
-            let next = self.x.box_of(&self.boxes.piece((piece + 1) % self.boxes.count()));
-            self.x.wish(frame, &next, channels.clone(), wishes);
-            self.dy.wish(frame, &next, features.clone(), wishes);
-            let starts = offsets([1, 1, self.geometry.sweeps[1].taps, channels.len()], [0, 0, self.x.tap_step(), 1]);
-            let rows = frame.list(&self.rows, starts.map(|at| x.first.at(0, at).cast_const()));
-            for point in 0..POINTS {
-                // The tiles of one plane follow each other.
-                let runs = frame.list(&self.runs, offsets([n, d, 1, 1], steps).map(|at| at + point * x.spacing));
-                for cols in
-                    chunks(0..features.len().next_multiple_of(self.multiplier.kernels.lanes()), self.multiplier.width())
-                {
-                    self.multiplier.multiply(
-                        &Panels {
-                            rows,
-                            runs,
-                            run_len: h * w,
-                            step: x.first.pitch,
-                            b: dy.point(point).from(0, cols.start),
-                            c: sums.point(point).from(0, cols.start),
-                            cols: cols.len(),
-                            accumulate,
-                        },
-                        wishes,
-                    );
-                }
+        self.x.transform(frame, &tiles, channels.clone(), |line| self.evidence.add_line(frame, line));
+        self.dy.transform(frame, &tiles, features.clone(), |_| {});
+        self.evidence.add_box(frame, &self.x, &self.dy, &tiles);
+        let wishes = &mut self.wishlist.open(frame);
+        let next = self.x.box_of(&self.boxes.piece((piece + 1) % self.boxes.count()));
+        self.x.wish(frame, &next, channels.clone(), wishes);
+        self.dy.wish(frame, &next, features.clone(), wishes);
+        let starts = offsets([1, 1, self.geometry.sweeps[1].taps, channels.len()], [0, 0, self.x.tap_step(), 1]);
+        let rows = frame.list(&self.rows, starts.map(|at| x.first.address(0, at)));
+        for point in 0..POINTS {
+            // The tiles of one plane follow each other.
+            let runs = frame.list(&self.runs, offsets([n, d, 1, 1], steps).map(|at| at + point * x.spacing));
+            for cols in
+                chunks(0..features.len().next_multiple_of(self.multiplier.kernels.lanes()), self.multiplier.width())
+            {
+                self.multiplier.multiply(
+                    &Panels {
+                        rows,
+                        runs,
+                        run_len: h * w,
+                        step: x.first.pitch,
+                        b: dy.point(point).from(0, cols.start),
+                        c: sums.point(point).from(0, cols.start),
+                        cols: cols.len(),
+                        accumulate,
+                    },
+                    wishes,
+                );
             }
         }
     }
@@ -133,7 +131,7 @@ impl<E: Cell> Winograd<E> {
     /// Sums one plane of the filter directly, for those of a strip's channels that are `spoilt`. The channels and features
     /// are counted across the groups.
     #[cold]
-    unsafe fn repair(&self, frame: Frame, [split, plane]: [usize; 2], ranges: [Range<usize>; 2], spoilt: &[bool]) {
+    fn repair(&self, frame: Frame, [split, plane]: [usize; 2], ranges: [Range<usize>; 2], spoilt: &[bool]) {
         let ([channels, features], strip) = (ranges, frame.tile(&self.strip, self.sums.points(frame).first.pitch));
         let ([x_taps, dy_taps], pixels) = ([&self.x, &self.dy].map(|it| it.patch.tap_steps()), self.geometry.pixels());
         // The steps between pixels, and not between tiles.
@@ -144,69 +142,62 @@ impl<E: Cell> Winograd<E> {
             let [height, width] =
                 [2, 3].map(|axis| pixels[axis].min(OUTPUTS * tiles[axis].end) - OUTPUTS * tiles[axis].start);
             let lines = [tiles[0].len(), tiles[1].len(), height, 1];
-            // SAFETY: the caller vouches for the ranges, and the rest is the thread's own scratch.
-            unsafe {
-                let x = self.x.patch.stage(frame, &tiles, channels.clone()).wrapping_add(plane * x_taps[1]);
-                let dy = self.dy.patch.stage(frame, &tiles, features.clone());
-                for (x_line, dy_line) in offsets(lines, x_steps).zip(offsets(lines, dy_steps)) {
-                    for channel in (0..channels.len()).filter(|&channel| spoilt[channel]) {
-                        let start = |tap: usize| {
-                            x.wrapping_add(tap / 3 * x_taps[2] + tap % 3 * x_taps[3] + channel).cast_const()
+            let x = self.x.patch.stage(frame, &tiles, channels.clone()).offset(plane * x_taps[1]);
+            let dy = self.dy.patch.stage(frame, &tiles, features.clone());
+            for (x_line, dy_line) in offsets(lines, x_steps).zip(offsets(lines, dy_steps)) {
+                for channel in (0..channels.len()).filter(|&channel| spoilt[channel]) {
+                    let start = |tap: usize| x.offset(tap / 3 * x_taps[2] + tap % 3 * x_taps[3] + channel);
+                    for cols in chunks(0..features.len(), self.multiplier.width()) {
+                        let panels = Panels {
+                            rows: &std::array::from_fn::<_, TAPS, _>(start),
+                            runs: &[x_line],
+                            run_len: width,
+                            step: x_taps[3],
+                            b: dy.offset(dy_line + cols.start).tile(dy_taps[3]),
+                            c: strip.from(channel, cols.start).with_pitch(CHANNELS_PER_STRIP * strip.pitch),
+                            cols: cols.len(),
+                            accumulate,
                         };
-                        for cols in chunks(0..features.len(), self.multiplier.width()) {
-                            let panels = Panels {
-                                rows: &std::array::from_fn::<_, TAPS, _>(start),
-                                runs: &[x_line],
-                                run_len: width,
-                                step: x_taps[3],
-                                b: Tile::new(dy.wrapping_add(dy_line + cols.start), dy_taps[3]),
-                                c: Tile::new(strip.at(channel, cols.start), CHANNELS_PER_STRIP * strip.pitch),
-                                cols: cols.len(),
-                                accumulate,
-                            };
-                            self.multiplier.multiply(&panels, &mut Wishes::default());
-                        }
+                        self.multiplier.multiply(&panels, &mut Wishes::default());
                     }
-                    accumulate = true;
                 }
+                accumulate = true;
             }
         }
     }
 
-    unsafe fn deliver(&self, frame: Frame, group: usize, split: usize, channels: Range<usize>, features: Range<usize>) {
+    fn deliver(&self, frame: Frame, group: usize, split: usize, channels: Range<usize>, features: Range<usize>) {
         let (kernels, sums) = (self.multiplier.kernels, self.sums.points(frame));
         let strip = frame.tile(&self.strip, sums.first.pitch);
         let tap_step = CHANNELS_PER_STRIP * strip.pitch;
-        let to = Grid { start: strip.start, row_step: 3 * tap_step, col_step: tap_step, tile_step: strip.pitch };
+        let to =
+            Grid { first: strip.address(0, 0), row_step: 3 * tap_step, col_step: tap_step, tile_step: strip.pitch };
         for plane in 0..self.geometry.sweeps[1].taps {
             for part in chunks(channels.clone(), CHANNELS_PER_STRIP) {
                 let from = sums.grid(plane * channels.len() + part.start - channels.start, 0);
-                // SAFETY: the strip is the thread's, and these rows and columns of this split are the job's.
-                unsafe {
-                    kernels.transform(
-                        Transform::FilterGradient,
-                        from,
-                        to,
-                        part.len(),
-                        features.len().div_ceil(kernels.lanes()),
-                    );
-                    let mut spoilt = [false; CHANNELS_PER_STRIP];
-                    for (at, channel) in part.clone().enumerate() {
-                        let taps = Tile::new(strip.at(at, 0), tap_step);
-                        spoilt[at] = !self.evidence.trusts(frame, plane, channel - channels.start)
-                            || finite_rows(kernels, taps, Extent { rows: TAPS, cols: features.len() }) != [true; TAPS];
-                    }
-                    if spoilt.contains(&true) {
-                        let ranges =
-                            [shifted(&part, group * self.channels.len), shifted(&features, group * self.features.len)];
-                        self.repair(frame, [split, plane], ranges, &spoilt);
-                    }
-                    for tap in 0..TAPS {
-                        let rows = self.geometry.filter_rows(plane * TAPS + tap, &part);
-                        self.results.deliver(frame, split, group, rows, features.clone(), &|_| {
-                            strip.from(tap * CHANNELS_PER_STRIP, 0)
-                        });
-                    }
+                kernels.transform(
+                    Transform::FilterGradient,
+                    from,
+                    to,
+                    part.len(),
+                    features.len().div_ceil(kernels.lanes()),
+                );
+                let mut spoilt = [false; CHANNELS_PER_STRIP];
+                for (at, channel) in part.clone().enumerate() {
+                    let taps = strip.from(at, 0).with_pitch(tap_step);
+                    spoilt[at] = !self.evidence.trusts(frame, plane, channel - channels.start)
+                        || finite_rows(kernels, taps, Extent { rows: TAPS, cols: features.len() }) != [true; TAPS];
+                }
+                if spoilt.contains(&true) {
+                    let ranges =
+                        [shifted(&part, group * self.channels.len), shifted(&features, group * self.features.len)];
+                    self.repair(frame, [split, plane], ranges, &spoilt);
+                }
+                for tap in 0..TAPS {
+                    let rows = self.geometry.filter_rows(plane * TAPS + tap, &part);
+                    self.results.deliver(frame, split, group, rows, features.clone(), &|_| {
+                        strip.from(tap * CHANNELS_PER_STRIP, 0)
+                    });
                 }
             }
         }
@@ -225,23 +216,21 @@ impl<E: Cell> Step for Winograd<E> {
         format!("Winograd F(4×4, 3×3) in {}, blocks {channels}×{features}, boxes of {tiles} tiles{split}", E::TYPE)
     }
 
-    unsafe fn run(&self, run: &Run) {
+    fn run(&self, run: &Run) {
         let counts = [self.splits.count(), self.geometry.groups, self.features.count(), self.channels.count()];
-        // SAFETY: the jobs divide the sums among them, and are all done before those are added up.
-        unsafe {
-            run.for_each(counts.iter().product(), |frame, job| {
-                let [split, group, features, channels] = unflatten(job, counts);
-                let (channels, features, pieces) =
-                    (self.channels.piece(channels), self.features.piece(features), self.splits.piece(split));
-                self.evidence.begin(frame);
-                for piece in pieces.clone() {
-                    let (x, dy) =
-                        (shifted(&channels, group * self.channels.len), shifted(&features, group * self.features.len));
-                    self.add(frame, piece, x, dy, piece > pieces.start);
-                }
-                self.deliver(frame, group, split, channels, features);
-            });
-            self.results.finish(run);
-        }
+        // The jobs divide the sums among them, and are all done before those are added up.
+        run.for_each(counts.iter().product(), |frame, job| {
+            let [split, group, features, channels] = unflatten(job, counts);
+            let (channels, features, pieces) =
+                (self.channels.piece(channels), self.features.piece(features), self.splits.piece(split));
+            self.evidence.begin(frame);
+            for piece in pieces.clone() {
+                let (x, dy) =
+                    (shifted(&channels, group * self.channels.len), shifted(&features, group * self.features.len));
+                self.add(frame, piece, x, dy, piece > pieces.start);
+            }
+            self.deliver(frame, group, split, channels, features);
+        });
+        self.results.finish(run);
     }
 }

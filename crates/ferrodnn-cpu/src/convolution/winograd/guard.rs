@@ -6,16 +6,15 @@
 
 use std::ops::Range;
 
-use ferrodnn_ir::{Kind, Reduction};
-
 use super::tiles::{Line, Tiles};
 use super::{INPUTS, OUTPUTS, TAPS};
 use crate::convolution::geometry::{Geometry, Sweep};
 use crate::cuts::unflatten;
-use crate::kernels::{Along, Extent, Fold, Kernels, Operand, Tile};
+use crate::kernels::{Along, Kernels};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
+use crate::tile::{Extent, Tile};
 
 /// The manual states this factor.
 const SPREAD: f32 = 32.0;
@@ -41,20 +40,12 @@ pub(super) fn greater(a: f32, b: f32) -> f32 {
 }
 
 /// For each of up to `ROWS` rows, whether it has only finite cells.
-///
-/// # Safety
-/// The tile must have this extent.
-pub(super) unsafe fn finite_rows<E: Cell, const ROWS: usize>(
-    kernels: &dyn Kernels<E>,
+pub(super) fn finite_rows<E: Cell, const ROWS: usize>(
+    kernels: &'static dyn Kernels<E>,
     tile: Tile<E>,
     extent: Extent,
 ) -> [bool; ROWS] {
-    let mut sums = [E::default(); ROWS];
-    let state = Tile::new(sums[..extent.rows].as_mut_ptr(), 0);
-    let fold = Fold { reduction: Reduction::Sum, kind: Kind::Float, along: Along::Rows, state, seen: 0 };
-    // SAFETY: the caller vouches for the tile, and the state has a cell for each of its rows.
-    unsafe { kernels.fold(&fold, Operand::of(tile), extent) };
-    sums.map(|sum| sum.to_f64().is_finite())
+    kernels.row_sums(tile, extent).map(|sum| sum.to_f64().is_finite())
 }
 
 /// The inputs along an axis that every tap meets, counted from the first tap of the first output.
@@ -62,7 +53,7 @@ pub(super) fn core(sweep: &Sweep) -> Range<usize> {
     sweep.taps - 1..sweep.outputs
 }
 
-/// What one job has taken into the sums of a filter's gradient. The methods need a frame of its step.
+/// What one job has taken into the sums of a filter's gradient.
 pub(super) struct Evidence<E: 'static> {
     kernels: &'static dyn Kernels<E>,
     geometry: Geometry,
@@ -91,16 +82,13 @@ impl<E: Cell> Evidence<E> {
         Self { kernels: planner.kernels(), geometry: *geometry, squares, channels, most_channels }
     }
 
-    pub unsafe fn begin(&self, frame: Frame) {
-        // SAFETY: the regions are the thread's.
-        unsafe {
-            frame.clear(&self.squares);
-            frame.clear(&self.channels);
-        }
+    pub fn begin(&self, frame: Frame) {
+        frame.clear(&self.squares);
+        frame.clear(&self.channels);
     }
 
     /// Takes in a staged line of `x`.
-    pub unsafe fn add_line(&self, frame: Frame, line: &Line<E>) {
+    pub fn add_line(&self, frame: Frame, line: &Line<E>) {
         let [rows, cols] = [2, 3].map(|axis| core(&self.geometry.sweeps[axis]));
         let clamped = |col: usize| col.saturating_sub(line.col).min(line.extent.rows);
         let inner = if rows.contains(&line.row) { clamped(cols.start)..clamped(cols.end) } else { 0..0 };
@@ -108,45 +96,39 @@ impl<E: Cell> Evidence<E> {
         for (pixels, around) in [(0..inner.start, 1), (inner.clone(), 0), (inner.end..line.extent.rows, 1)] {
             if !pixels.is_empty() {
                 let (from, extent) = (line.pixels.from(pixels.start, 0), Extent { rows: pixels.len(), ..line.extent });
-                // SAFETY: these are pixels of the line, and its channels are among the job's.
-                unsafe { self.kernels.raise_to_magnitudes(from, extent, Along::Columns, greatest.at(around, 0)) };
+                self.kernels.raise_to_magnitudes(from, extent, Along::Columns, greatest.address(around, 0));
             }
         }
     }
 
     /// Takes in a box of tiles that both tensors have just transformed.
-    pub unsafe fn add_box(&self, frame: Frame, x: &Tiles<E>, dy: &Tiles<E>, tiles: &[Range<usize>; 4]) {
+    pub fn add_box(&self, frame: Frame, x: &Tiles<E>, dy: &Tiles<E>, tiles: &[Range<usize>; 4]) {
         let counts = tiles.each_ref().map(Range::len);
         for tile in (0..counts.iter().product()).map(|number| unflatten(number, counts)) {
-            // SAFETY: the tile is one of the box, and the sums are the thread's.
-            unsafe {
-                let (dy, dy_unit) = squared(dy.magnitudes::<OUTPUTS>(frame, tile, 0));
-                let dy_total = f64::from(total(dy.map(total)));
-                for plane in 0..self.geometry.sweeps[1].taps {
-                    let (x, sums) =
-                        (x.magnitudes::<INPUTS>(frame, tile, plane), &mut *frame.at(&self.squares).add(plane));
-                    let (least, greatest) = (extreme(&x, |a, b| if a < b { a } else { b }), extreme(&x, greater));
-                    let unit = f64::from(greatest).powi(2) * dy_unit;
-                    sums.mixed += unit * dy_total;
-                    // In an even tile, the least pixel is estimate enough.
-                    if greatest <= SPREAD / 8.0 * least {
-                        sums.by_any_tap += f64::from(least).powi(2) * dy_unit * dy_total;
-                        continue;
-                    }
-                    for (sum, own) in sums.by_tap.iter_mut().zip(correlation(&squared(x).0, &dy)) {
-                        *sum += unit * f64::from(own);
-                    }
+            let (dy, dy_unit) = squared(dy.magnitudes::<OUTPUTS>(frame, tile, 0));
+            let dy_total = f64::from(total(dy.map(total)));
+            for plane in 0..self.geometry.sweeps[1].taps {
+                let (x, sums) = (x.magnitudes::<INPUTS>(frame, tile, plane), &mut frame.slice(&self.squares)[plane]);
+                let (least, greatest) = (extreme(&x, |a, b| if a < b { a } else { b }), extreme(&x, greater));
+                let unit = f64::from(greatest).powi(2) * dy_unit;
+                sums.mixed += unit * dy_total;
+                // In an even tile, the least pixel is estimate enough.
+                if greatest <= SPREAD / 8.0 * least {
+                    sums.by_any_tap += f64::from(least).powi(2) * dy_unit * dy_total;
+                    continue;
+                }
+                for (sum, own) in sums.by_tap.iter_mut().zip(correlation(&squared(x).0, &dy)) {
+                    *sum += unit * f64::from(own);
                 }
             }
         }
     }
 
     /// Whether a plane of the filter can be trusted for the job's channel with this number.
-    pub unsafe fn trusts(&self, frame: Frame, plane: usize, channel: usize) -> bool {
+    pub fn trusts(&self, frame: Frame, plane: usize, channel: usize) -> bool {
         let greatest = frame.tile(&self.channels, self.most_channels);
-        // SAFETY: the regions are the thread's, and the caller keeps to its planes and channels.
         let (sums, core, around) =
-            unsafe { (*frame.at(&self.squares).add(plane), *greatest.at(0, channel), *greatest.at(1, channel)) };
+            (frame.slice(&self.squares)[plane], greatest.get(0, channel), greatest.get(1, channel));
         let spread = f64::from(SPREAD);
         around.to_f64() <= spread * core.to_f64()
             && sums.by_tap.iter().all(|own| sums.mixed <= spread * spread * (own + sums.by_any_tap))

@@ -9,10 +9,11 @@ use super::{INPUTS, OUTPUTS, POINTS};
 use crate::convolution::geometry::Sweep;
 use crate::convolution::patch::Patch;
 use crate::cuts::{Cuts, chunks};
-use crate::kernels::{Along, Extent, Grid, Kernels, Tile, Transform};
+use crate::kernels::{Along, Grid, Kernels, Transform};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
+use crate::tile::{Extent, Tile};
 use crate::wishes::Wishes;
 
 /// The channels that are staged at once.
@@ -40,7 +41,7 @@ impl<E> Points<E> {
     #[inline]
     pub fn grid(self, row: usize, col: usize) -> Grid<E> {
         Grid {
-            start: self.first.at(row, col),
+            first: self.first.address(row, col),
             row_step: INPUTS * self.spacing,
             col_step: self.spacing,
             tile_step: self.first.pitch,
@@ -139,22 +140,19 @@ impl<E: Cell> Tiles<E> {
 
     /// The magnitudes of one plane of a tile, which is counted within its box.
     ///
-    /// # Safety
-    /// The frame must be of this step, and the tile in the box that it transformed last.
+    /// The tile must be in the box that was transformed last.
     #[inline]
-    pub unsafe fn magnitudes<const SIDE: usize>(&self, frame: Frame, tile: [usize; 4], plane: usize) -> Square<SIDE> {
+    pub fn magnitudes<const SIDE: usize>(&self, frame: Frame, tile: [usize; 4], plane: usize) -> Square<SIDE> {
         let [by_output, by_tap] = self.pixel_steps;
         let first = (0..4).map(|axis| tile[axis] * by_output[axis]).sum::<usize>() + plane * by_tap[1];
         let pixels = frame.tile(&self.magnitudes, by_tap[2]).from(0, first);
-        // SAFETY: the caller vouches for the tile, whose pixels were all measured.
-        std::array::from_fn(|row| std::array::from_fn(|col| unsafe { *pixels.at(row, col) }.to_f64() as f32))
+        std::array::from_fn(|row| std::array::from_fn(|col| pixels.get(row, col).to_f64() as f32))
     }
 
     /// Transforms a box and measures its pixels. `inspect` sees each line while it is staged.
     ///
-    /// # Safety
-    /// The frame must be of this step, the box one of those planned, and the channels fit the tensor and the pitch.
-    pub unsafe fn transform(
+    /// The box must be one of those planned, and the channels fit the pitch.
+    pub fn transform(
         &self,
         frame: Frame,
         tiles: &[Range<usize>; 4],
@@ -162,25 +160,22 @@ impl<E: Cell> Tiles<E> {
         inspect: impl Fn(&Line<E>),
     ) {
         let [height, width] = [2, 3].map(|axis| OUTPUTS * (tiles[axis].len() - 1) + self.side);
-        // SAFETY: the region is the thread's.
-        unsafe { frame.clear(&self.magnitudes) };
+        frame.clear(&self.magnitudes);
         let ([n_step, _, h_step, tile_step], [_, _, row_step, col_step]) =
             (self.patch.output_steps(), self.patch.tap_steps());
         let ([n_rows, d_rows, h_rows, _], to) = (self.slot_rows, self.points(frame));
         for part in chunks(channels.clone(), STAGED_CHANNELS) {
-            // SAFETY: the caller's promise is passed on.
-            let patch = unsafe { self.patch.stage(frame, tiles, part.clone()) };
+            let patch = self.patch.stage(frame, tiles, part.clone());
             for n in 0..tiles[0].len() {
                 for d in self.patch.planes_of(&tiles[1]) {
                     let plane = n * n_step + d * self.patch.planes().pitch;
                     let magnitudes = frame.tile(&self.magnitudes, self.pixel_steps[1][2]).from(0, plane / col_step);
-                    let (pixels, line) = (Tile::new(patch.wrapping_add(plane), col_step), magnitudes.pitch);
+                    let (pixels, line) = (patch.offset(plane).tile(col_step), magnitudes.pitch);
                     // Lines that fill the patch's width are measured as one.
                     let (runs, rows) = if width == line { (1, height * width) } else { (height, width) };
                     for run in 0..runs {
                         let (from, extent) = (pixels.from(run * line, 0), Extent { rows, cols: part.len() });
-                        // SAFETY: the pixels were just staged, and the magnitudes are laid out as they are.
-                        unsafe { self.kernels.raise_to_magnitudes(from, extent, Along::Rows, magnitudes.at(run, 0)) };
+                        self.kernels.raise_to_magnitudes(from, extent, Along::Rows, magnitudes.address(run, 0));
                     }
                     for row in 0..height {
                         inspect(&Line {
@@ -192,19 +187,15 @@ impl<E: Cell> Tiles<E> {
                         });
                     }
                     for h in 0..tiles[2].len() {
-                        let start = patch.wrapping_add(plane + h * h_step);
-                        let from = Grid { start, row_step, col_step, tile_step };
+                        let from = Grid { first: patch.offset(plane + h * h_step), row_step, col_step, tile_step };
                         let to = to.grid(n * n_rows + d * d_rows + h * h_rows, part.start - channels.start);
-                        // SAFETY: the line lies in the patch and in the matrices, whose pitches are whole vectors.
-                        unsafe {
-                            self.kernels.transform(
-                                self.transform,
-                                from,
-                                to,
-                                tiles[3].len(),
-                                part.len().div_ceil(self.kernels.lanes()),
-                            )
-                        };
+                        self.kernels.transform(
+                            self.transform,
+                            from,
+                            to,
+                            tiles[3].len(),
+                            part.len().div_ceil(self.kernels.lanes()),
+                        );
                     }
                 }
             }
