@@ -8,16 +8,16 @@ use ferrodnn_ir::{
     Precision, Primitive, Program, Workspace, fuse,
 };
 
+use crate::evaluator::needs_doubles;
 use crate::isa::Isa;
 use crate::planner::Planner;
 use crate::processor::Core;
 use crate::scratch::Aligned;
 use crate::simd::Cell;
 use crate::step::{Planned, Run};
-use crate::surface::needs_doubles;
 use crate::threads::{Pool, Threads};
 use crate::variant::Variant;
-use crate::{attention, convolution, loops, pooling, product};
+use crate::{attention, convolution, gemm, loops, pooling};
 
 /// The processor that this program runs on, with a choice of instructions and threads.
 #[derive(Clone)]
@@ -102,10 +102,10 @@ fn plan<E: Cell>(planner: &mut Planner, primitive: &Primitive) {
     match primitive {
         Primitive::Loop(kernel) => loops::plan::<E>(planner, kernel),
         Primitive::Contraction(contraction) => match &contraction.form {
-            Form::Matmul => product::plan_matmul::<E>(planner, contraction),
+            Form::Matmul => gemm::plan_matmul::<E>(planner, contraction),
             Form::Convolution(geometry) => convolution::plan::<E>(planner, contraction, geometry),
-            Form::Routed(routing) => product::plan_routed::<E>(planner, contraction, routing),
-            Form::Segmented(starts) => product::plan_segmented::<E>(planner, contraction, starts),
+            Form::Routed(routing) => gemm::plan_routed::<E>(planner, contraction, routing),
+            Form::Segmented(starts) => gemm::plan_segmented::<E>(planner, contraction, starts),
         },
         Primitive::Window(window) => pooling::plan::<E>(planner, window),
         Primitive::Attention(kernel) => attention::plan::<E>(planner, kernel),
@@ -117,7 +117,7 @@ fn plan<E: Cell>(planner: &mut Planner, primitive: &Primitive) {
 fn accepts(primitive: &Primitive) -> bool {
     let fits_its_sums = |contraction: &Contraction| {
         let mut prologues =
-            contraction.operands().filter_map(|factor| Some((&factor.view.dims, factor.prologue.as_ref()?)));
+            contraction.operands().filter_map(|operand| Some((&operand.view.dims, operand.prologue.as_ref()?)));
         contraction.accumulator() == Precision::Double
             || !(needs_doubles(&contraction.dims, &contraction.epilogue)
                 || prologues.any(|(dims, body)| needs_doubles(dims, body)))
@@ -125,7 +125,7 @@ fn accepts(primitive: &Primitive) -> bool {
     match primitive {
         Primitive::Loop(kernel) => loops::accepts(kernel),
         Primitive::Contraction(contraction) if contraction.form == Form::Matmul => {
-            fits_its_sums(contraction) && product::accepts(contraction)
+            fits_its_sums(contraction) && gemm::accepts(contraction)
         }
         Primitive::Contraction(contraction) => fits_its_sums(contraction) && convolution::accepts(contraction),
         _ => true,

@@ -19,6 +19,25 @@ pub enum Isa {
     Avx512Bf16,
 }
 
+/// A set of extensions: what an [`Isa`] allows, or what a microkernel needs.
+#[derive(Clone, Copy)]
+pub(crate) struct Features(u8);
+
+impl Features {
+    pub const NONE: Self = Self(0);
+    pub const AVX2: Self = Self(1);
+    pub const AVX512: Self = Self(1 << 1);
+    pub const AVX512_BF16: Self = Self(1 << 2);
+
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+}
+
 impl Isa {
     pub(crate) const BEST: Self = Self::Avx512Bf16;
     const ALL: [Self; 4] = [Self::Portable, Self::Avx2, Self::Avx512, Self::Avx512Bf16];
@@ -26,6 +45,15 @@ impl Isa {
     /// Those that this processor has, the best last.
     pub fn available() -> impl Iterator<Item = Self> {
         Self::ALL.into_iter().filter(|isa| isa.is_available())
+    }
+
+    pub(crate) fn features(self) -> Features {
+        match self {
+            Self::Portable => Features::NONE,
+            Self::Avx2 => Features::AVX2,
+            Self::Avx512 => Self::Avx2.features().with(Features::AVX512),
+            Self::Avx512Bf16 => Self::Avx512.features().with(Features::AVX512_BF16),
+        }
     }
 
     fn is_available(self) -> bool {

@@ -2,16 +2,20 @@
 //!
 //! From the bottom up:
 //!
-//! - `simd` gives vectors behind a token for each instruction set, and `kernels` the few small routines written on them.
-//! - `surface` runs scalar code on tiles of tensors. Every load, store, conversion and epilogue goes through it.
-//! - `loops`, `product`, `convolution`, `pooling` and `attention` each plan one primitive: they choose blocks that fit
-//!   the caches, and cut the work into jobs.
-//! - `step` is what they share: scratch memory and threads. With `wishes` they fetch their next operands as they multiply.
+//! - `simd` gives vectors behind a token for each instruction set, and `tile` rectangles of memory with their bounds.
+//! - `scratch` lays out a step's memory, and `step` runs its jobs on threads. Making a `Run` is the one unsafe act that
+//!   the layers above the kernels rest on, and states their contract.
+//! - `kernels` are the few small routines written on vectors. As they multiply, they take lines from the `prefetch` queue.
+//! - `planner` holds what planning draws on: the `processor` and its costs, the options, threads and scratch.
+//! - `evaluator` runs scalar code on tiles of tensors. Every load, store, conversion and epilogue goes through it.
+//! - `loops`, `gemm`, `convolution`, `pooling` and `attention` each plan one primitive: they choose blocks that fit the
+//!   caches, and cut the work into jobs.
 
 mod attention;
 mod convolution;
-mod cuts;
 mod device;
+mod evaluator;
+mod gemm;
 mod image;
 mod isa;
 mod kernels;
@@ -20,16 +24,15 @@ mod layers;
 mod loops;
 mod planner;
 mod pooling;
+mod prefetch;
 mod processor;
-mod product;
 mod scratch;
 mod simd;
 mod step;
-mod surface;
 mod threads;
 mod tile;
+mod tiling;
 mod variant;
-mod wishes;
 
 pub use device::Cpu;
 pub use isa::Isa;

@@ -6,13 +6,13 @@ use ferrodnn_ir::{CompileOptions, View};
 
 use crate::isa::Isa;
 use crate::kernels::{self, Kernels};
+use crate::prefetch::PREFETCHED_BYTES;
 use crate::processor::{Core, Costs};
 use crate::scratch::Layout;
 use crate::simd::Cell;
 use crate::step::{Planned, Resources, Step};
 use crate::threads::Threads;
 use crate::variant::Variant;
-use crate::wishes::FETCHED_BYTES;
 
 /// Collects the steps of one primitive.
 pub(crate) struct Planner<'a> {
@@ -72,9 +72,9 @@ impl<'a> Planner<'a> {
         self.thread_count = self.thread_count.min(jobs);
     }
 
-    /// Whether kernels should fetch this factor ahead as they multiply.
-    pub fn fetches(&self, factor: &View) -> bool {
-        self.core.fetches_factors() && factor.data_type.bytes(factor.span()) >= FETCHED_BYTES
+    /// Whether kernels should prefetch this operand as they multiply.
+    pub fn prefetches(&self, operand: &View) -> bool {
+        self.core.prefetches_operands() && operand.data_type.bytes(operand.span()) >= PREFETCHED_BYTES
     }
 
     /// The least size of a tensor that the step being planned should store past the caches.

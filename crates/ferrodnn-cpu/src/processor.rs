@@ -121,8 +121,8 @@ impl Core {
         Self { cache, shares_buffers: false, costs: &Costs::GENERIC }
     }
 
-    /// Whether kernels should fetch the next block of their factors as they multiply.
-    pub fn fetches_factors(self) -> bool {
+    /// Whether kernels should fetch the next block of their operands as they multiply.
+    pub fn prefetches_operands(self) -> bool {
         !self.shares_buffers
     }
 

@@ -9,15 +9,15 @@ use std::ops::Range;
 use ferrodnn_ir::{Attention, Sequence};
 
 use super::gradients::Gradients;
+use super::queries::{Queries, QueryTiling};
 use super::rows::{Lying, Rows};
-use super::scores::{Factor, Scores};
-use super::tiling::{Queries, Tiling};
-use crate::cuts::{Cuts, gcd};
+use super::scores::{Scores, TileA};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
 use crate::tile::{Extent, Tile};
+use crate::tiling::{Tiling, gcd};
 
 /// The gradient of the keys or of the values.
 struct Summed<E: 'static> {
@@ -26,11 +26,11 @@ struct Summed<E: 'static> {
     heads: usize,
     /// A unit's rows, for each thread or, if units are split, for each job.
     sums: Region<E>,
-    /// What the tile contributes through, lying flat: its scaled queries, or the gradients of its outputs.
-    factor: Region<E>,
+    /// The B of its GEMM, lying flat: its scaled queries, or the gradients of its outputs.
+    b: Region<E>,
 }
 
-struct Backward<E: 'static> {
+struct BackwardPass<E: 'static> {
     gradients: Gradients<E>,
     /// The units in one batch.
     units: usize,
@@ -47,7 +47,7 @@ pub(super) fn plan<E: Cell>(
     [dq, dk, dv]: [&Sequence; 3],
 ) {
     let kernels = planner.kernels::<E>();
-    let gradients = Gradients::new(planner, attention, Tiling::new(attention, kernels.lanes()), forward);
+    let gradients = Gradients::new(planner, attention, QueryTiling::new(attention, kernels.lanes()), forward);
     let Scores { tiling, pitch, ref k, ref v, .. } = gradients.scores;
     let threads =
         planner.choose_thread_count(gradients.scores.cycles(planner.costs(), 2 * k.features() + 2 * v.features()));
@@ -68,18 +68,13 @@ pub(super) fn plan<E: Cell>(
         let (heads, features) = (output.heads() / units, output.features());
         let len = heads * attention.keys * features;
         let sums = if parts > 1 { planner.scratch.shared(all_units * parts * len) } else { planner.scratch.local(len) };
-        Summed {
-            output,
-            heads,
-            sums,
-            factor: planner.scratch.local(pitch * features.next_multiple_of(kernels.lanes())),
-        }
+        Summed { output, heads, sums, b: planner.scratch.local(pitch * features.next_multiple_of(kernels.lanes())) }
     });
     let dq_sums = planner.scratch.local(k.features() * pitch);
-    planner.add(Backward { gradients, units, parts, dq: Rows::new(kernels, dq), dq_sums, dk_dv });
+    planner.add(BackwardPass { gradients, units, parts, dq: Rows::new(kernels, dq), dq_sums, dk_dv });
 }
 
-impl<E: Cell> Backward<E> {
+impl<E: Cell> BackwardPass<E> {
     fn keys(&self) -> usize {
         self.gradients.scores.attention.keys
     }
@@ -97,7 +92,7 @@ impl<E: Cell> Backward<E> {
         for summed in &self.dk_dv {
             let extent = Extent { rows: summed.heads * self.keys(), cols: summed.output.features() };
             self.sums(frame, summed, job, 0).fill(extent, E::default());
-            frame.clear(&summed.factor);
+            frame.clear(&summed.b);
         }
         for tile in (unit * per_unit..(unit + 1) * per_unit).skip(part).step_by(self.parts) {
             self.take_tile(frame, job, &scores.tile(frame, scores.tiling.index(tile)));
@@ -108,32 +103,25 @@ impl<E: Cell> Backward<E> {
         let scores = &self.gradients.scores;
         let (seen, lanes, dq) = (scores.seen(queries), queries.lanes(), frame.tile(&self.dq_sums, scores.pitch));
         let extent = Extent { rows: self.dq.features(), cols: scores.width(queries) };
-        let [q, d_o] = self.dk_dv.each_ref().map(|summed| {
-            frame.tile(&summed.factor, summed.output.features().next_multiple_of(scores.kernels.lanes()))
-        });
+        let [q, d_o] = self
+            .dk_dv
+            .each_ref()
+            .map(|summed| frame.tile(&summed.b, summed.output.features().next_multiple_of(scores.kernels.lanes())));
         self.gradients.begin(frame, queries);
         scores.q.read_tile(frame, queries, lanes, q, Lying::Flat);
         scores.scale(frame, q, Extent { rows: lanes, cols: extent.rows });
         self.gradients.d_o.read_tile(frame, queries, lanes, d_o, Lying::Flat);
         dq.fill(extent, E::default());
-        let wishes = &mut scores.wishlist.open(frame);
+        let queue = &mut scores.prefetch_buffer.open(frame);
         for keys in Scores::<E>::blocks(seen) {
-            let block = self.gradients.compute(frame, queries, &keys, wishes);
-            for (summed, (weights, factor)) in self.dk_dv.iter().zip([(block.d_scores, q), (block.probabilities, d_o)])
-            {
+            let block = self.gradients.compute(frame, queries, &keys, queue);
+            for (summed, (weights, b)) in self.dk_dv.iter().zip([(block.d_scores, q), (block.probabilities, d_o)]) {
                 let sums = self
                     .sums(frame, summed, job, scores.head_of(&summed.output, queries) % summed.heads)
                     .from(keys.start, 0);
-                scores.multiply(
-                    frame,
-                    Factor::of(weights, keys.len(), lanes),
-                    factor,
-                    sums,
-                    (sums.pitch, true),
-                    wishes,
-                );
+                scores.multiply(frame, TileA::of(weights, keys.len(), lanes), b, sums, (sums.pitch, true), queue);
             }
-            scores.multiply(frame, block.keys.transposed(), block.d_scores, dq, (extent.cols, true), wishes);
+            scores.multiply(frame, block.keys.transposed(), block.d_scores, dq, (extent.cols, true), queue);
         }
         scores.scale(frame, dq, extent);
         self.dq.write_tile(frame, queries, dq);
@@ -161,14 +149,14 @@ impl<E: Cell> Backward<E> {
     }
 }
 
-impl<E: Cell> Step for Backward<E> {
+impl<E: Cell> Step for BackwardPass<E> {
     fn method(&self) -> String {
         let split = if self.parts > 1 { format!(", the queries split in {}", self.parts) } else { String::new() };
         self.gradients.scores.method() + &split
     }
 
     fn run(&self, run: &Run) {
-        let (units, keys) = (self.gradients.scores.tiling.batch * self.units, Cuts::new(self.keys(), 256));
+        let (units, keys) = (self.gradients.scores.tiling.batch * self.units, Tiling::new(self.keys(), 256));
         // The jobs divide the tiles among them, and a unit's are all done before its sums are delivered.
         run.for_each(units * self.parts, |frame, job| {
             self.job(frame, job);

@@ -4,16 +4,16 @@ use std::ops::Range;
 
 use ferrodnn_ir::{Attention, Binary, Sequence};
 
+use super::queries::{Queries, QueryTiling};
 use super::rows::Rows;
 use super::scores::{KEYS_PER_BLOCK, Scores};
-use super::tiling::{Queries, Tiling};
-use crate::cuts::Cuts;
 use crate::kernels::Exponentials;
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
 use crate::tile::{Broadcast, Extent, Tile};
+use crate::tiling::Tiling;
 
 /// The rows of a tile's state: each query's greatest score, its sum of exponentials, a spare one, and then its outputs.
 const MAX: usize = 0;
@@ -21,7 +21,7 @@ const SUM: usize = 1;
 const SPARE: usize = 2;
 const OUTPUTS: usize = 3;
 
-struct Forward<E: 'static> {
+struct ForwardPass<E: 'static> {
     scores: Scores<E>,
     parts: usize,
     /// The state of each thread or, if keys are split, of each job.
@@ -38,7 +38,7 @@ pub(super) fn plan<E: Cell>(
     statistics: [&Option<Sequence>; 3],
 ) {
     let kernels = planner.kernels::<E>();
-    let scores = Scores::new(planner, attention, Tiling::new(attention, kernels.lanes()));
+    let scores = Scores::new(planner, attention, QueryTiling::new(attention, kernels.lanes()));
     let (threads, tiles) =
         (planner.choose_thread_count(scores.cycles(planner.costs(), scores.v.features())), scores.tiling.count());
     let parts = if threads == 1 { 1 } else { (4 * threads / tiles).min(attention.keys / (2 * KEYS_PER_BLOCK)).max(1) };
@@ -46,10 +46,10 @@ pub(super) fn plan<E: Cell>(
     let state = (OUTPUTS + scores.v.features()) * scores.pitch;
     let states = if parts > 1 { planner.scratch.shared(tiles * parts * state) } else { planner.scratch.local(state) };
     let statistics = statistics.map(|output| output.as_ref().map(|sequence| Rows::new(kernels, sequence)));
-    planner.add(Forward { scores, parts, states, o: Rows::new(kernels, o), statistics });
+    planner.add(ForwardPass { scores, parts, states, o: Rows::new(kernels, o), statistics });
 }
 
-impl<E: Cell> Forward<E> {
+impl<E: Cell> ForwardPass<E> {
     fn state(&self, frame: Frame, number: usize) -> Tile<E> {
         frame.tile(&self.states, self.scores.pitch).from(number * (OUTPUTS + self.o.features()), 0)
     }
@@ -70,10 +70,10 @@ impl<E: Cell> Forward<E> {
             }
         }
         self.scores.begin(frame, queries);
-        let wishes = &mut self.scores.wishlist.open(frame);
+        let queue = &mut self.scores.prefetch_buffer.open(frame);
         for block in Scores::<E>::blocks(keys.clone()) {
             let ((scores, _), is_first) =
-                (self.scores.compute(frame, queries, &block, wishes), block.start == keys.start);
+                (self.scores.compute(frame, queries, &block, queue), block.start == keys.start);
             let (vectors, features) = (cols / kernels.lanes(), if is_first { 0 } else { features });
             kernels.exponentiate(&Exponentials { scores, keys: block.len(), vectors, state, outputs, features });
             if let Some(factors) = self.scores.dropout(frame, queries, &block) {
@@ -85,7 +85,7 @@ impl<E: Cell> Forward<E> {
                 scores,
                 outputs,
                 (cols, !is_first),
-                wishes,
+                queue,
             );
         }
     }
@@ -139,7 +139,7 @@ impl<E: Cell> Forward<E> {
     }
 }
 
-impl<E: Cell> Step for Forward<E> {
+impl<E: Cell> Step for ForwardPass<E> {
     fn method(&self) -> String {
         let split = if self.parts > 1 { format!(", the keys split in {}", self.parts) } else { String::new() };
         self.scores.method() + &split
@@ -155,7 +155,7 @@ impl<E: Cell> Step for Forward<E> {
                 self.attend(frame, &queries, seen, true, self.state(frame, 0));
                 return self.finish(frame, &queries, self.state(frame, 0));
             }
-            let (size, part) = (Cuts::in_parts(seen.len().max(1), parts, KEYS_PER_BLOCK).size, job % parts);
+            let (size, part) = (Tiling::in_parts(seen.len().max(1), parts, KEYS_PER_BLOCK).size, job % parts);
             let [start, end] = [part, part + 1].map(|part| seen.end.min(seen.start + part * size));
             self.attend(frame, &queries, start..end, part == 0, self.state(frame, job));
         });

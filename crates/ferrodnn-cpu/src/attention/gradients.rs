@@ -4,19 +4,19 @@ use std::ops::Range;
 
 use ferrodnn_ir::{Attention, Binary, Kind, Reduction, Sequence};
 
+use super::queries::{Queries, QueryTiling};
 use super::rows::{Lying, Rows};
-use super::scores::{Factor, KEYS_PER_BLOCK, Scores};
-use super::tiling::{Queries, Tiling};
+use super::scores::{KEYS_PER_BLOCK, Scores, TileA};
 use crate::kernels::{Along, Fold, ScoreGradients};
 use crate::planner::Planner;
+use crate::prefetch::PrefetchQueue;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::tile::{Broadcast, Extent, Tile};
-use crate::wishes::Wishes;
 
 /// What is known of a block of keys, with a row for each.
-pub(super) struct Block<E> {
-    pub keys: Factor<E>,
+pub(super) struct KeyBlock<E> {
+    pub keys: TileA<E>,
     /// After dropout.
     pub probabilities: Tile<E>,
     pub d_scores: Tile<E>,
@@ -35,7 +35,7 @@ pub(super) struct Gradients<E: 'static> {
 
 impl<E: Cell> Gradients<E> {
     /// `forward` is the outputs, their gradients and the statistics.
-    pub fn new(planner: &mut Planner, attention: &Attention, tiling: Tiling, forward: [&Sequence; 3]) -> Self {
+    pub fn new(planner: &mut Planner, attention: &Attention, tiling: QueryTiling, forward: [&Sequence; 3]) -> Self {
         let scores = Scores::new(planner, attention, tiling);
         let [o, d_o, stats] = forward.map(|sequence| Rows::new(scores.kernels, sequence));
         let [outputs, d_outputs, state, d_scores] =
@@ -65,13 +65,19 @@ impl<E: Cell> Gradients<E> {
         kernels.fold(&deltas, Broadcast::of(o), extent);
     }
 
-    pub fn compute(&self, frame: Frame, queries: &Queries, keys: &Range<usize>, wishes: &mut Wishes) -> Block<E> {
+    pub fn compute(
+        &self,
+        frame: Frame,
+        queries: &Queries,
+        keys: &Range<usize>,
+        queue: &mut PrefetchQueue,
+    ) -> KeyBlock<E> {
         let Scores { kernels, pitch, .. } = self.scores;
         let [d_o, state, gradients] =
             [&self.outputs[1], &self.state, &self.d_scores].map(|region| frame.tile(region, pitch));
         let (cols, extent) = (self.scores.width(queries), Extent { rows: keys.len(), cols: queries.lanes() });
-        let (scores, block) = self.scores.compute(frame, queries, keys, wishes);
-        self.scores.multiply(frame, self.scores.values(frame, queries, keys), d_o, gradients, (cols, false), wishes);
+        let (scores, block) = self.scores.compute(frame, queries, keys, queue);
+        self.scores.multiply(frame, self.scores.values(frame, queries, keys), d_o, gradients, (cols, false), queue);
         let factors = self.scores.dropout(frame, queries, keys);
         let drop_out =
             |tile| factors.into_iter().for_each(|factors| kernels.update(tile, Binary::Mul, factors, extent));
@@ -84,6 +90,6 @@ impl<E: Cell> Gradients<E> {
             state,
         });
         drop_out(scores);
-        Block { keys: block, probabilities: scores, d_scores: gradients }
+        KeyBlock { keys: block, probabilities: scores, d_scores: gradients }
     }
 }

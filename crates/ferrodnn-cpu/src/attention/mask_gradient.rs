@@ -4,15 +4,15 @@
 use ferrodnn_ir::{Attention, Binary, Kind, Reduction, Sequence, View};
 
 use super::gradients::Gradients;
+use super::queries::QueryTiling;
 use super::scores::Scores;
-use super::tiling::Tiling;
-use crate::cuts::unflatten;
 use crate::kernels::{Along, Fold};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
 use crate::tile::{Broadcast, Extent, Strided, Tile};
+use crate::tiling::unflatten;
 
 struct MaskGradient<E: 'static> {
     gradients: Gradients<E>,
@@ -26,7 +26,7 @@ struct MaskGradient<E: 'static> {
 }
 
 pub(super) fn plan<E: Cell>(planner: &mut Planner, attention: &Attention, forward: [&Sequence; 3], d_mask: &View) {
-    let tiling = Tiling::of_single_heads(attention, planner.kernels::<E>().lanes());
+    let tiling = QueryTiling::of_single_heads(attention, planner.kernels::<E>().lanes());
     let gradients = Gradients::<E>::new(planner, attention, tiling, forward);
     let [kept, summed] = [false, true].map(|repeats| {
         [0, 1, 2].map(|axis| if (d_mask.strides[axis] == 0) == repeats { tiling.counts()[axis] } else { 1 })
@@ -46,12 +46,12 @@ impl<E: Cell> MaskGradient<E> {
         let (mut sums, rows) = (frame.tile(&self.sums, scores.pitch), scores.tiling.rows.piece(own[2]));
         let mut extent = Extent { rows: scores.attention.keys, cols: rows.len() };
         frame.clear(&self.sums);
-        let wishes = &mut scores.wishlist.open(frame);
+        let queue = &mut scores.prefetch_buffer.open(frame);
         for index in (0..self.summed.iter().product()).map(|number| unflatten(number, self.summed)) {
             let queries = scores.tile(frame, [0, 1, 2].map(|axis| own[axis] + index[axis]));
             self.gradients.begin(frame, &queries);
             for keys in Scores::<E>::blocks(scores.seen(&queries)) {
-                let d_scores = Broadcast::of(self.gradients.compute(frame, &queries, &keys, wishes).d_scores);
+                let d_scores = Broadcast::of(self.gradients.compute(frame, &queries, &keys, queue).d_scores);
                 scores.kernels.update(
                     sums.from(keys.start, 0),
                     Binary::Add,

@@ -1,6 +1,6 @@
 //! Attention, a tile of queries against a block of keys at a time, so that its memory is linear in their numbers.
 //!
-//! Scores are held transposed, with the queries on the lanes. Keys and values are then the left factors of products,
+//! Scores are held transposed, with the queries on the lanes. Keys and values are then the A operands of GEMMs,
 //! which are read where they lie, and a softmax never has to combine the lanes of a vector. Heads that share their keys
 //! and values share a tile when there are few queries, as in decoding.
 
@@ -8,9 +8,9 @@ mod backward;
 mod forward;
 mod gradients;
 mod mask_gradient;
+mod queries;
 mod rows;
 mod scores;
-mod tiling;
 
 use ferrodnn_ir::{Attention, AttentionPass};
 

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use ferrodnn_ir::{Placement, Sequence};
 
-use super::tiling::Queries;
+use super::queries::Queries;
 use crate::kernels::Kernels;
+use crate::prefetch::PrefetchQueue;
 use crate::scratch::Frame;
 use crate::simd::Cell;
 use crate::tile::{Broadcast, Extent, Strided, Tile};
-use crate::wishes::Wishes;
 
 /// How rows lie in a tile.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,9 +79,9 @@ impl<E: Cell> Rows<E> {
         })
     }
 
-    pub fn wish(&self, frame: Frame, batch: usize, head: usize, rows: Range<usize>, wishes: &mut Wishes) {
+    pub fn prefetch(&self, frame: Frame, batch: usize, head: usize, rows: Range<usize>, queue: &mut PrefetchQueue) {
         for (_, rows, run) in self.runs(frame, batch, head, rows) {
-            run.into_iter().for_each(|run| wishes.add(run, Extent { rows, cols: self.features() }));
+            run.into_iter().for_each(|run| queue.add(run, Extent { rows, cols: self.features() }));
         }
     }
 

@@ -4,51 +4,45 @@ use std::ops::Range;
 
 use ferrodnn_ir::{Attention, Binary, Dropout, Number, View, uniform};
 
+use super::queries::{Queries, QueryTiling};
 use super::rows::{Lying, Rows};
-use super::tiling::{Queries, Tiling};
-use crate::cuts::{Cuts, chunks};
-use crate::kernels::{Kernels, Multiplier, Panels};
+use crate::kernels::{Kernels, Microkernel, Panels};
 use crate::planner::Planner;
+use crate::prefetch::{PrefetchBuffer, PrefetchQueue};
 use crate::processor::Costs;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::tile::{Address, Broadcast, Extent, Strided, Tile};
-use crate::wishes::{Wishes, Wishlist};
+use crate::tiling::{Tiling, chunks};
 
 /// The most keys in a block.
 pub(super) const KEYS_PER_BLOCK: usize = 96;
 
-/// A matrix whose cells are read one at a time.
+/// The A of a GEMM, whose cells are read one at a time.
 #[derive(Clone, Copy)]
-pub(super) struct Factor<E> {
+pub(super) struct TileA<E> {
     start: Address<E>,
     row_step: usize,
-    term_step: usize,
+    k_step: usize,
     rows: usize,
-    terms: usize,
+    k: usize,
 }
 
-impl<E> Factor<E> {
-    pub fn of(tile: Tile<E>, rows: usize, terms: usize) -> Self {
-        Self { start: tile.address(0, 0), row_step: tile.pitch, term_step: 1, rows, terms }
+impl<E> TileA<E> {
+    pub fn of(tile: Tile<E>, rows: usize, k: usize) -> Self {
+        Self { start: tile.address(0, 0), row_step: tile.pitch, k_step: 1, rows, k }
     }
 
     pub fn transposed(self) -> Self {
-        Self {
-            start: self.start,
-            row_step: self.term_step,
-            term_step: self.row_step,
-            rows: self.terms,
-            terms: self.rows,
-        }
+        Self { start: self.start, row_step: self.k_step, k_step: self.row_step, rows: self.k, k: self.rows }
     }
 }
 
 pub(super) struct Scores<E: 'static> {
     pub attention: Attention,
-    pub tiling: Tiling,
+    pub tiling: QueryTiling,
     pub kernels: &'static dyn Kernels<E>,
-    multiplier: Multiplier<E>,
+    microkernel: Microkernel<E>,
     /// The pitch of every tile that has queries on its lanes.
     pub pitch: usize,
     pub q: Rows<E>,
@@ -62,11 +56,11 @@ pub(super) struct Scores<E: 'static> {
     /// A mask, and then the factors of dropout.
     spare: Region<E>,
     starts: Region<Address<E>>,
-    pub wishlist: Wishlist,
+    pub prefetch_buffer: PrefetchBuffer,
 }
 
 impl<E: Cell> Scores<E> {
-    pub fn new(planner: &mut Planner, attention: &Attention, tiling: Tiling) -> Self {
+    pub fn new(planner: &mut Planner, attention: &Attention, tiling: QueryTiling) -> Self {
         let kernels = planner.kernels::<E>();
         let [q, k, v] = [&attention.q, &attention.k, &attention.v].map(|sequence| Rows::new(kernels, sequence));
         let pitch = tiling.lanes().next_multiple_of(kernels.lanes());
@@ -74,7 +68,7 @@ impl<E: Cell> Scores<E> {
             attention: attention.clone(),
             tiling,
             kernels,
-            multiplier: Multiplier::new(planner.isa),
+            microkernel: Microkernel::new(planner.isa),
             pitch,
             queries: planner.scratch.local(q.features() * pitch),
             keys: planner.scratch.local(KEYS_PER_BLOCK * k.features()),
@@ -82,7 +76,7 @@ impl<E: Cell> Scores<E> {
             scores: planner.scratch.local(KEYS_PER_BLOCK * pitch),
             spare: planner.scratch.local(KEYS_PER_BLOCK * pitch),
             starts: planner.scratch.local(KEYS_PER_BLOCK.max(k.features()).max(v.features())),
-            wishlist: Wishlist::new(&mut planner.scratch),
+            prefetch_buffer: PrefetchBuffer::new(&mut planner.scratch),
             q,
             k,
             v,
@@ -131,7 +125,7 @@ impl<E: Cell> Scores<E> {
 
     /// Some keys, in blocks of even size.
     pub fn blocks(keys: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        chunks(keys.clone(), Cuts::even(keys.len().max(1), KEYS_PER_BLOCK, 6).size)
+        chunks(keys.clone(), Tiling::even(keys.len().max(1), KEYS_PER_BLOCK, 6).size)
     }
 
     pub fn float(frame: Frame, view: &View, index: &[usize]) -> f64 {
@@ -162,24 +156,24 @@ impl<E: Cell> Scores<E> {
     pub fn multiply(
         &self,
         frame: Frame,
-        a: Factor<E>,
+        a: TileA<E>,
         b: Tile<E>,
         c: Tile<E>,
         (cols, accumulate): (usize, bool),
-        wishes: &mut Wishes,
+        queue: &mut PrefetchQueue,
     ) {
         let rows = frame.list(&self.starts, (0..a.rows).map(|row| a.start.offset(row * a.row_step)));
-        for cols in chunks(0..cols, self.multiplier.width()) {
+        for cols in chunks(0..cols, self.microkernel.nr) {
             let (b, c, cols) = (b.from(0, cols.start), c.from(0, cols.start), cols.len());
-            let (run_len, step) = (a.terms, a.term_step);
-            self.multiplier.multiply(&Panels { rows, runs: &[0], run_len, step, b, c, cols, accumulate }, wishes);
+            let (run_len, step) = (a.k, a.k_step);
+            self.microkernel.multiply(&Panels { rows, runs: &[0], run_len, step, b, c, cols, accumulate }, queue);
         }
     }
 
     /// A block of values, with a row for each key.
-    pub fn values(&self, frame: Frame, queries: &Queries, keys: &Range<usize>) -> Factor<E> {
+    pub fn values(&self, frame: Frame, queries: &Queries, keys: &Range<usize>) -> TileA<E> {
         let spare = frame.tile(&self.values, self.v.features());
-        Factor::of(
+        TileA::of(
             self.v.fetch(frame, queries.batch, self.head_of(&self.v, queries), keys.clone(), spare),
             keys.len(),
             spare.pitch,
@@ -187,29 +181,22 @@ impl<E: Cell> Scores<E> {
     }
 
     /// The scores of a block, with −∞ for keys that a query does not see, and the keys themselves.
-    /// It starts a new list of wishes, with their values and the next keys.
+    /// It starts the queue afresh, with their values and the next keys.
     pub fn compute(
         &self,
         frame: Frame,
         queries: &Queries,
         keys: &Range<usize>,
-        wishes: &mut Wishes,
-    ) -> (Tile<E>, Factor<E>) {
+        queue: &mut PrefetchQueue,
+    ) -> (Tile<E>, TileA<E>) {
         let (scores, spare) = (frame.tile(&self.scores, self.pitch), frame.tile(&self.keys, self.k.features()));
-        wishes.clear();
+        queue.clear();
         for (rows, keys) in [(&self.v, keys.clone()), (&self.k, keys.end..queries.keys.min(keys.end + keys.len()))] {
-            rows.wish(frame, queries.batch, self.head_of(rows, queries), keys, wishes);
+            rows.prefetch(frame, queries.batch, self.head_of(rows, queries), keys, queue);
         }
         let block = self.k.fetch(frame, queries.batch, self.head_of(&self.k, queries), keys.clone(), spare);
-        let block = Factor::of(block, keys.len(), spare.pitch);
-        self.multiply(
-            frame,
-            block,
-            frame.tile(&self.queries, self.pitch),
-            scores,
-            (self.width(queries), false),
-            wishes,
-        );
+        let block = TileA::of(block, keys.len(), spare.pitch);
+        self.multiply(frame, block, frame.tile(&self.queries, self.pitch), scores, (self.width(queries), false), queue);
         self.bias(frame, queries, keys, scores);
         self.hide(queries, keys, scores);
         (scores, block)

@@ -9,15 +9,15 @@ use ferrodnn_ir::View;
 use super::Forward;
 use super::geometry::{Geometry, Sweep};
 use super::lanewise::{filter_axes, image_axes};
-use super::together::Phase;
-use crate::cuts::{Cuts, box_of};
+use super::phase_group::GroupedPhase;
+use crate::evaluator::{Evaluator, Formula, Pace};
 use crate::kernels::{Depthwise, Kernels, Tap};
 use crate::planner::Planner;
+use crate::prefetch::PrefetchQueue;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::surface::{Formula, Pace, Surface};
 use crate::tile::{Extent, Strided, Tile};
-use crate::wishes::Wishes;
+use crate::tiling::{Tiling, box_of};
 
 /// The weights of this many channels stay in the first-level cache.
 const CHANNELS_PER_BLOCK: usize = 512;
@@ -36,11 +36,11 @@ pub(super) struct InPlace<E: 'static> {
     kernels: &'static dyn Kernels<E>,
     geometry: Geometry,
     x: View,
-    is_fetched: bool,
-    blocks: Cuts,
-    boxes: Cuts,
-    filter: Surface<E>,
-    epilogue: Surface<E>,
+    is_prefetched: bool,
+    blocks: Tiling,
+    boxes: Tiling,
+    filter: Evaluator<E>,
+    epilogue: Evaluator<E>,
     /// A row for each tap.
     weights: Region<E>,
     taps: Region<Tap>,
@@ -52,16 +52,23 @@ impl<E: Cell> InPlace<E> {
         frame.tile(&self.weights, self.blocks.size)
     }
 
-    /// Starts a new list with the lines of inputs that the next line of outputs will be the first to need.
-    fn wish(&self, frame: Frame, [n, d, h]: [usize; 3], along: &Range<usize>, col: &Range<usize>, wishes: &mut Wishes) {
+    /// Starts the queue afresh with the lines of inputs that the next line of outputs will be the first to need.
+    fn prefetch(
+        &self,
+        frame: Frame,
+        [n, d, h]: [usize; 3],
+        along: &Range<usize>,
+        col: &Range<usize>,
+        queue: &mut PrefetchQueue,
+    ) {
         let [_, deep, down, across] = self.geometry.sweeps;
         let first = (across.first + (along.start * across.stride) as isize).max(0) as usize;
         let extent = Extent { rows: along.len() * across.stride, cols: col.len() };
-        wishes.clear();
+        queue.clear();
         for plane in deep.real_taps(d).map(|tap| deep.input(d, tap)) {
             for line in down.real_taps(h + 1).rev().take(down.stride).map(|tap| down.input(h + 1, tap)) {
                 let start = frame.strided(&self.x, self.x.position(&[n, plane, line, first, col.start]));
-                wishes.add(Strided { row_stride: self.x.strides[3], col_stride: 1, ..start }, extent);
+                queue.add(Strided { row_stride: self.x.strides[3], col_stride: 1, ..start }, extent);
             }
         }
     }
@@ -74,7 +81,7 @@ impl<E: Cell> InPlace<E> {
         along: &Range<usize>,
         channels: &Range<usize>,
         y: Tile<E>,
-        wishes: &Wishes,
+        queue: &PrefetchQueue,
     ) {
         let ([_, deep, down, across], strides) = (self.geometry.sweeps, &self.x.strides);
         let image = frame.strided(&self.x, self.x.position(&[n, 0, 0, 0, channels.start]));
@@ -93,34 +100,34 @@ impl<E: Cell> InPlace<E> {
             let rows = planes.clone().flat_map(|plane| lines.clone().map(move |line| (plane, line)));
             let taps = rows.flat_map(|(plane, line)| columns.clone().map(move |column| tap(plane, line, column)));
             let (y, lines) =
-                (y.from(pixels.start - along.start, 0), if pixels.len() > 1 { wishes.pending() } else { &[] });
+                (y.from(pixels.start - along.start, 0), if pixels.len() > 1 { queue.pending() } else { &[] });
             let job = Depthwise { x, taps: frame.list(&self.taps, taps), filter: weights.address(0, 0), y, lines };
             self.kernels.convolve_depthwise(&job, Extent::of(&pixels, channels));
         }
     }
 }
 
-impl<E: Cell> Phase for InPlace<E> {
+impl<E: Cell> GroupedPhase for InPlace<E> {
     fn new(planner: &mut Planner, Forward { geometry, x, filter, epilogue }: &Forward, phases: usize) -> Self {
         let (kernels, taps, pixels) =
             (planner.kernels::<E>(), geometry.taps(), geometry.pixels().iter().product::<usize>());
         let vectors = phases * pixels * geometry.groups.div_ceil(kernels.lanes());
         let costs = planner.costs();
         let threads = planner.choose_thread_count(vectors as f64 * (taps as f64 * costs.fma + costs.depthwise_output));
-        let blocks = Cuts::even(geometry.groups, CHANNELS_PER_BLOCK, kernels.lanes());
+        let blocks = Tiling::even(geometry.groups, CHANNELS_PER_BLOCK, kernels.lanes());
         let cells = BOX_CELLS.min(planner.cache / 4 / size_of::<E>()) / phases;
         let most = (cells / blocks.size).min((pixels * blocks.count()).div_ceil(4 * threads));
-        let boxes = Cuts::boxes(&geometry.pixels(), most.max(32));
+        let boxes = Tiling::boxes(&geometry.pixels(), most.max(32));
         let dims = geometry.output_dims();
         Self {
             kernels,
             geometry: *geometry,
             x: x.clone(),
-            is_fetched: planner.fetches(x),
+            is_prefetched: planner.prefetches(x),
             blocks,
             boxes,
-            filter: Surface::reader(planner, &Formula::of(filter), &filter_axes()),
-            epilogue: Surface::epilogue(planner, &dims, epilogue, &image_axes(), Pace::Memory { lead: 0 }),
+            filter: Evaluator::reader(planner, &Formula::of(filter), &filter_axes()),
+            epilogue: Evaluator::epilogue(planner, &dims, epilogue, &image_axes(), Pace::Memory { lead: 0 }),
             weights: planner.scratch.local(taps * blocks.size),
             taps: planner.scratch.local(taps),
             y: planner.scratch.local(boxes.size * blocks.size),
@@ -143,7 +150,7 @@ impl<E: Cell> Phase for InPlace<E> {
         self.filter.read(frame, 0, 0..self.geometry.taps(), self.blocks.piece(block), self.weights(frame))
     }
 
-    fn convolve(&self, frame: Frame, block: usize, piece: usize, wishes: &mut Wishes) {
+    fn convolve(&self, frame: Frame, block: usize, piece: usize, queue: &mut PrefetchQueue) {
         let (pixels, channels) = (self.boxes.piece(piece), self.blocks.piece(block));
         let ([images, planes, lines, along], spare) =
             (box_of(&pixels, self.geometry.pixels()), frame.tile(&self.y, channels.len()));
@@ -151,13 +158,13 @@ impl<E: Cell> Phase for InPlace<E> {
             .flat_map(|n| planes.clone().map(move |d| (n, d)))
             .flat_map(|(n, d)| lines.clone().map(move |h| [n, d, h]));
         for (line, first) in lines.zip(pixels.clone().step_by(along.len())) {
-            if self.is_fetched {
-                self.wish(frame, line, &along, &channels, wishes);
+            if self.is_prefetched {
+                self.prefetch(frame, line, &along, &channels, queue);
             }
             // The pixels of a line are evenly spaced in any output.
             let output = self.epilogue.in_place(frame, 0, first, channels.start);
             let y = output.map_or(spare.from(first - pixels.start, 0), |(y, _)| y);
-            self.line(frame, line, &along, &channels, y, wishes);
+            self.line(frame, line, &along, &channels, y, queue);
         }
         if !self.epilogue.is_direct() {
             self.epilogue.write(frame, 0, pixels, channels, spare);

@@ -1,19 +1,19 @@
-//! A convolution as a matrix product whose left factor is never written out: its rows point into a patch.
+//! A convolution as an implicit GEMM, whose A is never written out: its rows point into a patch.
 
 use std::ops::Range;
 
 use super::geometry::{Geometry, split_channels};
 use super::patch::{Patch, lines, offsets};
 use super::{FilterGradient, Forward};
-use crate::cuts::shifted;
-use crate::kernels::Multiplier;
+use crate::evaluator::{Axes, Formula, as_pairs};
+use crate::gemm::{Dimension, Epilogue, Matrices, Nest, OperandA, OperandB, Problem, Side, Staged, moving_cost};
+use crate::kernels::Microkernel;
 use crate::planner::Planner;
-use crate::product::{Epilogue, Left, Line, Matrices, Nest, Problem, Right, Side, Staged, moving_cost};
+use crate::prefetch::PrefetchQueue;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
-use crate::surface::{Axes, Formula, as_pairs};
 use crate::tile::Address;
-use crate::wishes::Wishes;
+use crate::tiling::shifted;
 
 use ferrodnn_ir::View;
 
@@ -40,51 +40,51 @@ fn side(formula: Formula, axes: Axes) -> Side {
     Side { formulas: vec![formula], axes }
 }
 
-/// The multiplier, the inputs and the filter, with the channels in pairs if they can be.
+/// The microkernel, the inputs and the filter, with the channels in pairs if they can be.
 pub(super) fn paired<E: Cell>(
     planner: &Planner,
     Forward { x, filter, .. }: &Forward,
-) -> Option<(Multiplier<E>, View, Formula)> {
-    Some((Multiplier::of_pairs(planner.isa)?, as_pairs(x, 4)?, Formula::of(filter).paired(4)?))
+) -> Option<(Microkernel<E>, View, Formula)> {
+    Some((Microkernel::packing(planner.isa, 2)?, as_pairs(x, 4)?, Formula::of(filter).paired(4)?))
 }
 
 pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, forward: &Forward) {
     let Forward { geometry, x, filter, epilogue } = forward;
     let epilogue = Epilogue { dims: &geometry.output_dims(), body: epilogue, axes: image_axes() };
     if let Some(x) = as_matrix(geometry, x) {
-        let (left, right) = (side(x, image_axes()), side(Formula::of(filter), filter_axes().transposed()));
-        return Matrices { left, right, epilogue }.plan::<E>(planner);
+        let (a, b) = (side(x, image_axes()), side(Formula::of(filter), filter_axes().transposed()));
+        return Matrices { a, b, epilogue }.plan::<E>(planner);
     }
 
-    let (multiplier, x, filter) =
-        paired::<E>(planner, forward).unwrap_or_else(|| (Multiplier::new(planner.isa), x.clone(), Formula::of(filter)));
-    let (channels, rows) = (filter.dims[4], Line::Pixels(geometry.pixels()));
-    let (packing, _) = Right::<E>::terms(planner, &filter, &filter_axes(), usize::MAX);
+    let (microkernel, x, filter) = paired::<E>(planner, forward)
+        .unwrap_or_else(|| (Microkernel::new(planner.isa), x.clone(), Formula::of(filter)));
+    let (channels, rows) = (filter.dims[4], Dimension::Pixels(geometry.pixels()));
+    let (packing, _) = OperandB::<E>::cost_and_max_kc(planner, &filter, &filter_axes(), usize::MAX);
     let problem = Problem {
         batch: geometry.groups,
         rows,
         cols: geometry.features,
-        depth: Line::Repeated { len: channels, repeats: geometry.taps() },
-        products: 1,
+        k: Dimension::Repeated { len: channels, repeats: geometry.taps() },
+        gemms: 1,
         tallest: 512,
-        deepest: None,
+        max_kc: None,
         spread: (planner.costs().patch_halo * geometry.spread()).min(1.0),
         staging: moving_cost(planner.costs(), &Formula::of(&x), &[4], &[3]),
         packing,
         storing: planner.costs().copying,
         can_split: true,
     };
-    let blocking = problem.block(planner, multiplier);
-    let patch = Patch::new(planner, &x, &geometry.sweeps, blocking.rows, blocking.depth.size);
+    let blocking = problem.block(planner, microkernel);
+    let patch = Patch::new(planner, &x, &geometry.sweeps, blocking.rows, blocking.k.size);
     let (mut runs, mut taps_per_run) = (tap_offsets(&patch, geometry), 1);
     // Taps that follow each other in the patch make one longer run, which matters when channels are few.
-    if blocking.depth.count() == 1 && !geometry.reversed && patch.tap_steps()[3] == channels {
+    if blocking.k.count() == 1 && !geometry.reversed && patch.tap_steps()[3] == channels {
         taps_per_run = geometry.sweeps[3].taps;
         runs = runs.into_iter().step_by(taps_per_run).collect();
     }
-    let left = Windows { patch, channels, runs, taps_per_run, rows: planner.scratch.local(blocking.rows.size) };
-    let factors = vec![(left, Right::new(planner, &filter, &filter_axes(), &blocking))];
-    let nest = Nest::new(planner, "a direct convolution", multiplier, blocking, factors, &epilogue);
+    let a = Windows { patch, channels, runs, taps_per_run, rows: planner.scratch.local(blocking.rows.size) };
+    let operands = vec![(a, OperandB::new(planner, &filter, &filter_axes(), &blocking))];
+    let nest = Nest::new(planner, "a direct convolution", microkernel, blocking, operands, &epilogue);
     planner.add(nest);
 }
 
@@ -97,38 +97,38 @@ pub(super) fn plan_gradient<E: Cell>(
         Formula::of(&split_channels(dy, geometry.groups)),
     );
     if let Some(x) = as_matrix(geometry, x) {
-        let (left, right) = (side(x, image_axes().transposed()), side(dy, image_axes().transposed()));
-        return Matrices { left, right, epilogue }.plan::<E>(planner);
+        let (a, b) = (side(x, image_axes().transposed()), side(dy, image_axes().transposed()));
+        return Matrices { a, b, epilogue }.plan::<E>(planner);
     }
 
-    let multiplier = Multiplier::<E>::new(planner.isa);
-    let (packing, _) = Right::<E>::terms(planner, &dy, &image_axes(), usize::MAX);
+    let microkernel = Microkernel::<E>::new(planner.isa);
+    let (packing, _) = OperandB::<E>::cost_and_max_kc(planner, &dy, &image_axes(), usize::MAX);
     let problem = Problem {
         batch: geometry.groups,
-        rows: Line::Repeated { len: geometry.channels, repeats: geometry.taps() },
+        rows: Dimension::Repeated { len: geometry.channels, repeats: geometry.taps() },
         cols: geometry.features,
-        depth: Line::Pixels(geometry.pixels()),
-        products: 1,
+        k: Dimension::Pixels(geometry.pixels()),
+        gemms: 1,
         tallest: 48 * geometry.taps(),
-        deepest: Some(384),
+        max_kc: Some(384),
         spread: (planner.costs().patch_halo * geometry.spread()).min(1.0),
         staging: moving_cost(planner.costs(), &Formula::of(x), &[4], &[3]),
         packing,
         storing: planner.costs().transposing,
         can_split: true,
     };
-    let blocking = problem.block(planner, multiplier);
+    let blocking = problem.block(planner, microkernel);
     let pitch = if blocking.rows.size < 32 { blocking.rows.size } else { staggered::<E>(blocking.rows.size) };
-    let patch = Patch::new(planner, x, &geometry.sweeps, blocking.depth, pitch);
-    let left = Taps {
+    let patch = Patch::new(planner, x, &geometry.sweeps, blocking.k, pitch);
+    let a = Taps {
         taps: tap_offsets(&patch, geometry),
         patch,
         channels: geometry.channels,
         rows: planner.scratch.local(blocking.rows.most()),
-        runs: planner.scratch.local(blocking.depth.size),
+        runs: planner.scratch.local(blocking.k.size),
     };
-    let factors = vec![(left, Right::new(planner, &dy, &image_axes(), &blocking))];
-    let nest = Nest::new(planner, "a direct convolution", multiplier, blocking, factors, &epilogue);
+    let operands = vec![(a, OperandB::new(planner, &dy, &image_axes(), &blocking))];
+    let nest = Nest::new(planner, "a direct convolution", microkernel, blocking, operands, &epilogue);
     planner.add(nest);
 }
 
@@ -141,7 +141,7 @@ fn tap_offsets<E: Cell>(patch: &Patch<E>, geometry: &Geometry) -> Vec<usize> {
     offsets
 }
 
-/// A row for each output pixel, and a term for each channel of each tap.
+/// A row for each output pixel, and a step along K for each channel of each tap.
 struct Windows<E: 'static> {
     patch: Patch<E>,
     channels: usize,
@@ -150,9 +150,16 @@ struct Windows<E: 'static> {
     rows: Region<Address<E>>,
 }
 
-impl<E: Cell> Left<E> for Windows<E> {
-    fn wish(&self, frame: Frame, group: usize, pixels: Range<usize>, channels: Range<usize>, wishes: &mut Wishes) {
-        self.patch.wish(frame, &self.patch.box_of(&pixels), shifted(&channels, group * self.channels), wishes);
+impl<E: Cell> OperandA<E> for Windows<E> {
+    fn prefetch(
+        &self,
+        frame: Frame,
+        group: usize,
+        pixels: Range<usize>,
+        channels: Range<usize>,
+        queue: &mut PrefetchQueue,
+    ) {
+        self.patch.prefetch(frame, &self.patch.box_of(&pixels), shifted(&channels, group * self.channels), queue);
     }
 
     fn stage<'a>(
@@ -174,7 +181,7 @@ impl<E: Cell> Left<E> for Windows<E> {
     }
 }
 
-/// A row for each channel of each tap, and a term for each output pixel.
+/// A row for each channel of each tap, and a step along K for each output pixel.
 struct Taps<E: 'static> {
     patch: Patch<E>,
     channels: usize,
@@ -183,9 +190,16 @@ struct Taps<E: 'static> {
     runs: Region<usize>,
 }
 
-impl<E: Cell> Left<E> for Taps<E> {
-    fn wish(&self, frame: Frame, group: usize, channels: Range<usize>, pixels: Range<usize>, wishes: &mut Wishes) {
-        self.patch.wish(frame, &self.patch.box_of(&pixels), shifted(&channels, group * self.channels), wishes);
+impl<E: Cell> OperandA<E> for Taps<E> {
+    fn prefetch(
+        &self,
+        frame: Frame,
+        group: usize,
+        channels: Range<usize>,
+        pixels: Range<usize>,
+        queue: &mut PrefetchQueue,
+    ) {
+        self.patch.prefetch(frame, &self.patch.box_of(&pixels), shifted(&channels, group * self.channels), queue);
     }
 
     fn stage<'a>(

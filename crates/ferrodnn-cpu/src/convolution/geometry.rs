@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use ferrodnn_ir::{Convolution, View};
 
-use crate::cuts::shifted;
 use crate::image::as_image;
+use crate::tiling::shifted;
 
 /// How a filter moves along one axis: tap `r` of output `o` meets input `first + o × stride + r × dilation`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

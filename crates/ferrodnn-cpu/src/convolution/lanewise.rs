@@ -6,18 +6,18 @@ use ferrodnn_ir::View;
 
 use super::geometry::Geometry;
 use super::patch::{Patch, lines};
-use super::together::Phase;
+use super::phase_group::GroupedPhase;
 use super::{FilterGradient, Forward};
-use crate::cuts::{Cuts, chunks};
+use crate::evaluator::{Axes, Evaluator, Formula, Pace};
+use crate::gemm::{Epilogue, Results};
 use crate::kernels::{Kernels, Lanewise, RUN_LENS};
 use crate::planner::Planner;
-use crate::product::{Epilogue, Results};
+use crate::prefetch::{PrefetchBuffer, PrefetchQueue};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
-use crate::surface::{Axes, Formula, Pace, Surface};
 use crate::tile::Tile;
-use crate::wishes::{Wishes, Wishlist};
+use crate::tiling::{Tiling, chunks};
 
 /// The channels that are staged at once: enough to read long runs of a pixel.
 const CHANNELS_PER_BLOCK: usize = 128;
@@ -44,8 +44,8 @@ struct Lanes<E: 'static> {
     geometry: Geometry,
     groups_per_vector: usize,
     /// Runs of groups, in whole vectors.
-    blocks: Cuts,
-    boxes: Cuts,
+    blocks: Tiling,
+    boxes: Tiling,
     patch: Patch<E>,
     runs: Vec<usize>,
     run_len: usize,
@@ -54,7 +54,7 @@ struct Lanes<E: 'static> {
     filter: Region<E>,
     /// The outputs of a box and a block.
     y: Region<E>,
-    fetches: bool,
+    prefetches: bool,
     threads: usize,
 }
 
@@ -72,12 +72,12 @@ impl<E: Cell> Lanes<E> {
                 * (terms as f64 * costs.fma + costs.lanewise_output),
         );
 
-        let blocks = Cuts::even(groups, CHANNELS_PER_BLOCK / channels.max(features), groups_per_vector);
+        let blocks = Tiling::even(groups, CHANNELS_PER_BLOCK / channels.max(features), groups_per_vector);
         let pitch = staggered::<E>(blocks.size * channels);
         let per_pixel = pitch as f64 * geometry.spread() * geometry.taps() as f64 + (blocks.size * features) as f64;
         let fitting = ((planner.cache / 3 / phases / size_of::<E>()) as f64 / per_pixel) as usize;
         let boxes =
-            Cuts::boxes(&geometry.pixels(), fitting.min((pixels * blocks.count()).div_ceil(4 * threads)).max(16));
+            Tiling::boxes(&geometry.pixels(), fitting.min((pixels * blocks.count()).div_ceil(4 * threads)).max(16));
         let patch = Patch::new(planner, x, &sweeps, boxes, pitch);
 
         let slides_by_one_tap = patch.tap_steps()[3] == patch.output_steps()[3];
@@ -96,7 +96,7 @@ impl<E: Cell> Lanes<E> {
             firsts: (channels * features > 1).then(|| (0..lanes).map(first_of_group).collect()),
             filter: planner.scratch.local(blocks.size.div_ceil(groups_per_vector) * terms * lanes),
             y: planner.scratch.local(boxes.size * blocks.size * features),
-            fetches: planner.core.fetches_factors(),
+            prefetches: planner.core.prefetches_operands(),
             threads,
         }
     }
@@ -138,14 +138,19 @@ impl<E: Cell> Lanes<E> {
         }
     }
 
-    /// Starts a new list with the inputs of a box and a block, and with what `other` touches of their outputs.
-    fn wish(&self, frame: Frame, block: usize, piece: usize, other: &Surface<E>, wishes: &mut Wishes) {
-        wishes.clear();
-        if self.fetches && piece < self.boxes.count() {
+    /// Starts the queue afresh with the inputs of a box and a block, and with what `other` touches of their outputs.
+    fn prefetch(&self, frame: Frame, block: usize, piece: usize, other: &Evaluator<E>, queue: &mut PrefetchQueue) {
+        queue.clear();
+        if self.prefetches && piece < self.boxes.count() {
             let (pixels, groups, channels) =
                 (self.boxes.piece(piece), self.blocks.piece(block), self.geometry.channels);
-            self.patch.wish(frame, &self.patch.box_of(&pixels), groups.start * channels..groups.end * channels, wishes);
-            other.wish(frame, 0, pixels, self.features(&groups), wishes);
+            self.patch.prefetch(
+                frame,
+                &self.patch.box_of(&pixels),
+                groups.start * channels..groups.end * channels,
+                queue,
+            );
+            other.prefetch(frame, 0, pixels, self.features(&groups), queue);
         }
     }
 
@@ -156,14 +161,14 @@ impl<E: Cell> Lanes<E> {
         block: usize,
         pixels: &Range<usize>,
         y: Tile<E>,
-        wishes: &Wishes,
+        queue: &PrefetchQueue,
         kernel: impl Fn(&Lanewise<E>),
     ) {
         let Geometry { channels, features, .. } = self.geometry;
         let (outputs, all, steps) = (self.patch.box_of(pixels), self.blocks.piece(block), self.patch.output_steps());
         let x = self.patch.stage(frame, &outputs, all.start * channels..all.end * channels).tile(steps[3]);
         let calls = all.len().div_ceil(self.groups_per_vector) * pixels.len() / outputs[3].len();
-        let mut shares = wishes.pending().chunks(wishes.pending().len().div_ceil(calls).max(1));
+        let mut shares = queue.pending().chunks(queue.pending().len().div_ceil(calls).max(1));
         for (groups, filter) in self.vectors(frame, block) {
             let (skipped, pixels) = (groups.start - all.start, outputs[3].len());
             lines(&outputs, steps).enumerate().for_each(|(line, offset)| {
@@ -186,17 +191,17 @@ impl<E: Cell> Lanes<E> {
 
 pub(super) struct Convolve<E: 'static> {
     lanes: Lanes<E>,
-    filter: Surface<E>,
-    epilogue: Surface<E>,
+    filter: Evaluator<E>,
+    epilogue: Evaluator<E>,
 }
 
-impl<E: Cell> Phase for Convolve<E> {
+impl<E: Cell> GroupedPhase for Convolve<E> {
     fn new(planner: &mut Planner, Forward { geometry, x, filter, epilogue }: &Forward, phases: usize) -> Self {
         let dims = geometry.output_dims();
         Self {
             lanes: Lanes::new(planner, geometry, x, phases),
-            filter: Surface::reader(planner, &Formula::of(filter), &filter_axes()),
-            epilogue: Surface::epilogue(planner, &dims, epilogue, &image_axes(), Pace::Memory { lead: 0 }),
+            filter: Evaluator::reader(planner, &Formula::of(filter), &filter_axes()),
+            epilogue: Evaluator::epilogue(planner, &dims, epilogue, &image_axes(), Pace::Memory { lead: 0 }),
         }
     }
 
@@ -221,13 +226,13 @@ impl<E: Cell> Phase for Convolve<E> {
         }
     }
 
-    fn convolve(&self, frame: Frame, block: usize, piece: usize, wishes: &mut Wishes) {
+    fn convolve(&self, frame: Frame, block: usize, piece: usize, queue: &mut PrefetchQueue) {
         let lanes = &self.lanes;
         let (pixels, features) = (lanes.boxes.piece(piece), lanes.features(&lanes.blocks.piece(block)));
         let output = self.epilogue.whole_in_place(frame, 0, &pixels, features.start);
         let y = output.unwrap_or_else(|| frame.tile(&lanes.y, features.len()));
-        lanes.wish(frame, block, piece + 1, &self.epilogue, wishes);
-        lanes.sweep(frame, block, &pixels, y, wishes, |job| lanes.kernels.convolve_lanes(job));
+        lanes.prefetch(frame, block, piece + 1, &self.epilogue, queue);
+        lanes.sweep(frame, block, &pixels, y, queue, |job| lanes.kernels.convolve_lanes(job));
         if output.is_none() {
             self.epilogue.write(frame, 0, pixels, features, y);
         }
@@ -237,10 +242,10 @@ impl<E: Cell> Phase for Convolve<E> {
 struct Correlate<E: 'static> {
     lanes: Lanes<E>,
     /// Runs of boxes.
-    splits: Cuts,
-    dy: Surface<E>,
+    splits: Tiling,
+    dy: Evaluator<E>,
     results: Results<E>,
-    wishlist: Wishlist,
+    prefetch_buffer: PrefetchBuffer,
 }
 
 pub(super) fn plan_gradient<E: Cell>(
@@ -251,18 +256,18 @@ pub(super) fn plan_gradient<E: Cell>(
     let dims = geometry.filter_dims();
     let affordable = planner.allowance() / (size_of::<E>() * dims.iter().product::<usize>());
     let wanted = (4 * lanes.threads).div_ceil(lanes.blocks.count()).max(lanes.boxes.count() / 64);
-    let splits = Cuts::in_parts(lanes.boxes.count(), wanted.min(affordable), 1);
+    let splits = Tiling::in_parts(lanes.boxes.count(), wanted.min(affordable), 1);
     let step = Correlate {
         lanes,
         splits,
-        dy: Surface::reader(planner, &Formula::of(dy), &Axes::new([], 0..4, [4])),
+        dy: Evaluator::reader(planner, &Formula::of(dy), &Axes::new([], 0..4, [4])),
         results: Results::new(
             planner,
             &Epilogue { dims: &dims, body: epilogue, axes: filter_axes() },
             1,
             splits.count(),
         ),
-        wishlist: Wishlist::new(&mut planner.scratch),
+        prefetch_buffer: PrefetchBuffer::new(&mut planner.scratch),
     };
     planner.add(step);
 }
@@ -279,13 +284,13 @@ impl<E: Cell> Step for Correlate<E> {
             let (block, split) = (job % blocks.count(), job / blocks.count());
             let features = lanes.features(&blocks.piece(block));
             frame.clear(&lanes.filter);
-            let wishes = &mut self.wishlist.open(frame);
+            let queue = &mut self.prefetch_buffer.open(frame);
             for piece in self.splits.piece(split) {
                 let pixels = boxes.piece(piece);
                 let dy = frame.tile(&lanes.y, features.len());
                 self.dy.read(frame, 0, pixels.clone(), features.clone(), dy);
-                lanes.wish(frame, block, piece + 1, &self.dy, wishes);
-                lanes.sweep(frame, block, &pixels, dy, wishes, |job| lanes.kernels.correlate_lanes(job));
+                lanes.prefetch(frame, block, piece + 1, &self.dy, queue);
+                lanes.sweep(frame, block, &pixels, dy, queue, |job| lanes.kernels.correlate_lanes(job));
             }
             for (groups, filter) in lanes.vectors(frame, block) {
                 lanes.reorder(filter);

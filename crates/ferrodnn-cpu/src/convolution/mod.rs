@@ -1,13 +1,13 @@
 //! Convolutions. The gradient of the input is rewritten as forward convolutions, so there are two problems, each with
-//! three algorithms: a product over patches of the input, Winograd's, and those for narrow groups.
+//! three algorithms: a GEMM over patches of the input, Winograd's, and those for narrow groups.
 
 mod depthwise;
 mod direct;
 mod geometry;
 mod lanewise;
 mod patch;
+mod phase_group;
 mod phases;
-mod together;
 mod winograd;
 
 use ferrodnn_ir::{Body, Contraction, Convolution, Direction, Loop, Op, OperandPair, Scalar, Store, View};
@@ -38,7 +38,7 @@ struct FilterGradient {
 /// An epilogue is moved to other axes by moving its views, which only loads and stores have.
 pub(crate) fn accepts(contraction: &Contraction) -> bool {
     contraction.pairs.len() == 1
-        && contraction.operands().all(|factor| factor.prologue.is_none())
+        && contraction.operands().all(|operand| operand.prologue.is_none())
         && !contraction.epilogue.ops.iter().any(|op| matches!(op, Op::Index(_) | Op::LoadBlock(..)))
 }
 
@@ -77,8 +77,8 @@ pub(crate) fn plan<E: Cell>(planner: &mut Planner, contraction: &Contraction, co
 fn plan_phases<E: Cell>(planner: &mut Planner, phases: &[Forward]) {
     if phases.iter().all(|phase| lanewise::suits::<E>(planner, &phase.geometry)) {
         return match phases.iter().all(depthwise::suits::<E>) && planner.prefers(true) {
-            true => together::plan::<depthwise::InPlace<E>>(planner, phases),
-            false => together::plan::<lanewise::Convolve<E>>(planner, phases),
+            true => phase_group::plan::<depthwise::InPlace<E>>(planner, phases),
+            false => phase_group::plan::<lanewise::Convolve<E>>(planner, phases),
         };
     }
     for phase in phases {

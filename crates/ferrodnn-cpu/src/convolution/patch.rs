@@ -8,17 +8,17 @@ use std::ops::Range;
 use ferrodnn_ir::View;
 
 use super::geometry::Sweep;
-use crate::cuts::{Cuts, box_of};
 use crate::kernels::Kernels;
 use crate::planner::Planner;
+use crate::prefetch::PrefetchQueue;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::tile::{Address, Extent, Strided};
-use crate::wishes::Wishes;
+use crate::tiling::{Tiling, box_of};
 
 /// How one axis of the inputs is laid out in slots.
 #[derive(Clone, Copy)]
-struct Axis {
+struct PatchAxis {
     sweep: Sweep,
     /// The most outputs in a box.
     outputs: usize,
@@ -36,7 +36,7 @@ struct Stretch {
     len: usize,
 }
 
-impl Axis {
+impl PatchAxis {
     fn reach(&self, outputs: usize) -> usize {
         (outputs - 1) * self.sweep.stride + (self.sweep.taps - 1) * self.sweep.dilation + 1
     }
@@ -82,16 +82,16 @@ pub(super) struct Planes {
 pub(super) struct Patch<E: 'static> {
     kernels: &'static dyn Kernels<E>,
     x: View,
-    is_fetched: bool,
-    axes: [Axis; 4],
+    is_prefetched: bool,
+    axes: [PatchAxis; 4],
     cells: Region<E>,
 }
 
 impl<E: Cell> Patch<E> {
     /// For the `boxes` of the sweeps' outputs, with `pitch` cells to a pixel. A vector may be read from any cell.
-    pub fn new(planner: &mut Planner, x: &View, sweeps: &[Sweep; 4], boxes: Cuts, mut pitch: usize) -> Self {
+    pub fn new(planner: &mut Planner, x: &View, sweeps: &[Sweep; 4], boxes: Tiling, mut pitch: usize) -> Self {
         let largest = box_of(&boxes.piece(0), sweeps.map(|sweep| sweep.outputs));
-        let mut axes: [Axis; 4] = std::array::from_fn(|at| Axis {
+        let mut axes: [PatchAxis; 4] = std::array::from_fn(|at| PatchAxis {
             sweep: sweeps[at],
             outputs: largest[at].len(),
             is_by_tap: false,
@@ -105,7 +105,7 @@ impl<E: Cell> Patch<E> {
         Self {
             kernels,
             x: x.clone(),
-            is_fetched: planner.fetches(x),
+            is_prefetched: planner.prefetches(x),
             axes,
             cells: planner.scratch.local(pitch.saturating_add(kernels.lanes())),
         }
@@ -113,7 +113,7 @@ impl<E: Cell> Patch<E> {
 
     /// The pixels that it has room for.
     pub fn pixels(&self) -> usize {
-        self.axes.iter().map(Axis::slots).product()
+        self.axes.iter().map(PatchAxis::slots).product()
     }
 
     /// By axis, the cells from one output's inputs to the next one's.
@@ -132,7 +132,7 @@ impl<E: Cell> Patch<E> {
     }
 
     pub fn planes(&self) -> Planes {
-        let depth @ Axis { pitch, .. } = self.axes[1];
+        let depth @ PatchAxis { pitch, .. } = self.axes[1];
         Planes {
             slots: depth.slots(),
             pitch,
@@ -169,12 +169,18 @@ impl<E: Cell> Patch<E> {
         start
     }
 
-    /// Lists the memory that staging will read.
-    pub fn wish(&self, frame: Frame, outputs: &[Range<usize>; 4], channels: Range<usize>, wishes: &mut Wishes) {
-        if self.is_fetched {
+    /// Queues the memory that staging will read.
+    pub fn prefetch(
+        &self,
+        frame: Frame,
+        outputs: &[Range<usize>; 4],
+        channels: Range<usize>,
+        queue: &mut PrefetchQueue,
+    ) {
+        if self.is_prefetched {
             self.for_each_stretch(frame, outputs, channels.start, |_, _, real, from| {
                 if !real.is_empty() {
-                    wishes.add(from, Extent::of(&real, &channels));
+                    queue.add(from, Extent::of(&real, &channels));
                 }
             });
         }

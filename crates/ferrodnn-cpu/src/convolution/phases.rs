@@ -6,7 +6,7 @@
 use ferrodnn_ir::View;
 
 use super::geometry::{Geometry, Sweep};
-use crate::cuts::{gcd, unflatten};
+use crate::tiling::{gcd, unflatten};
 
 pub(super) struct Phase {
     whole: Geometry,

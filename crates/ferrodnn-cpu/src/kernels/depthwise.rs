@@ -1,9 +1,9 @@
 //! Depthwise convolution of a few pixels at a time, with all their channels, so that memory is read in its own order.
 
 use super::vectorized;
+use crate::prefetch::LineAddress;
 use crate::simd::{Simd, Vector, prefetch};
 use crate::tile::{Address, CHECKED, Extent, Tile};
-use crate::wishes::Line;
 
 /// `y[p][c] = Σ x[p][input + c] × filter[weight + c]`, over pixels that all meet the same taps.
 #[derive(Clone, Copy)]
@@ -13,7 +13,7 @@ pub(crate) struct Depthwise<'a, E> {
     pub filter: Address<E>,
     pub y: Tile<E>,
     /// Lines to fetch meanwhile.
-    pub lines: &'a [Line],
+    pub lines: &'a [LineAddress],
 }
 
 #[derive(Clone, Copy)]

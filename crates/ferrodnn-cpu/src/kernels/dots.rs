@@ -1,4 +1,4 @@
-//! Dot products of rows, with the terms on the lanes.
+//! Dot products of rows, with K on the lanes.
 
 use super::{for_each_vector, vectorized};
 use crate::simd::{Simd, Vector};
@@ -36,9 +36,9 @@ unsafe fn add_tile<S: Simd, const ROWS: usize>(s: S, Dots { a, b, len, c }: Dots
     // SAFETY: the caller vouches for `ROWS` rows of `A` and `width` of `B`, whose last stands in for those missing.
     unsafe {
         for_each_vector!(S::LANES, len, |at, count| for col in 0..STREAMS {
-            let terms = s.load_first(b.at(col.min(width - 1), at), count);
+            let b_vector = s.load_first(b.at(col.min(width - 1), at), count);
             for row in 0..ROWS {
-                sums[row][col] = terms.mul_add(s.load_first(a.at(row, at), count), sums[row][col]);
+                sums[row][col] = b_vector.mul_add(s.load_first(a.at(row, at), count), sums[row][col]);
             }
         });
         for row in 0..ROWS {

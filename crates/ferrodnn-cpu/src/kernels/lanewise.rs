@@ -5,9 +5,9 @@
 //! taps on adjacent pixels; where that is more than 1 the convolution's stride is 1, and a load serves several taps.
 
 use super::vectorized;
+use crate::prefetch::LineAddress;
 use crate::simd::{Shuffle, Simd, Vector, prefetch};
 use crate::tile::{Address, CHECKED, Extent, Tile};
-use crate::wishes::Line;
 
 /// The lengths of run that there are kernels for.
 pub(crate) const RUN_LENS: [usize; 5] = [1, 2, 3, 5, 7];
@@ -32,7 +32,7 @@ pub(crate) struct Lanewise<'a, E> {
     pub width: usize,
     pub pixels: usize,
     /// Lines to fetch meanwhile.
-    pub lines: &'a [Line],
+    pub lines: &'a [LineAddress],
 }
 
 impl<E> Lanewise<'_, E> {
@@ -73,12 +73,12 @@ pub(super) fn correlate<S: Simd>(s: S, job: &Lanewise<S::Cell>) {
 }
 
 /// Hands out lines evenly, in a known number of turns.
-struct Fetcher<'a> {
-    lines: &'a [Line],
+struct Prefetcher<'a> {
+    lines: &'a [LineAddress],
     per_turn: usize,
 }
 
-impl<'a> Fetcher<'a> {
+impl<'a> Prefetcher<'a> {
     #[inline(always)]
     fn new<E>(job: &Lanewise<'a, E>, pixels_per_turn: usize) -> Self {
         let turns = (job.pixels / pixels_per_turn).max(1) * job.group * job.runs.len();
@@ -114,13 +114,13 @@ unsafe fn input<S: Simd, const GROUPED: bool>(s: S, from: *const S::Cell, lanes:
 
 #[inline(always)]
 unsafe fn convolve_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, job: Lanewise<S::Cell>) {
-    let fetcher = &mut Fetcher::new(&job, if S::REGISTERS > 16 { 14 } else { 7 });
+    let prefetcher = &mut Prefetcher::new(&job, if S::REGISTERS > 16 { 14 } else { 7 });
     // SAFETY: each call stays within the line, for which the caller vouches.
     unsafe {
-        let done = if S::REGISTERS > 16 { convolve_pixels::<S, TAPS, GROUPED, 14>(s, job, 0, fetcher) } else { 0 };
-        let done = convolve_pixels::<S, TAPS, GROUPED, 7>(s, job, done, fetcher);
-        let done = convolve_pixels::<S, TAPS, GROUPED, 3>(s, job, done, fetcher);
-        convolve_pixels::<S, TAPS, GROUPED, 1>(s, job, done, fetcher);
+        let done = if S::REGISTERS > 16 { convolve_pixels::<S, TAPS, GROUPED, 14>(s, job, 0, prefetcher) } else { 0 };
+        let done = convolve_pixels::<S, TAPS, GROUPED, 7>(s, job, done, prefetcher);
+        let done = convolve_pixels::<S, TAPS, GROUPED, 3>(s, job, done, prefetcher);
+        convolve_pixels::<S, TAPS, GROUPED, 1>(s, job, done, prefetcher);
     }
 }
 
@@ -131,7 +131,7 @@ unsafe fn convolve_pixels<S: Simd, const TAPS: usize, const GROUPED: bool, const
     s: S,
     job: Lanewise<S::Cell>,
     mut first: usize,
-    fetcher: &mut Fetcher,
+    prefetcher: &mut Prefetcher,
 ) -> usize {
     while first + PIXELS <= job.pixels {
         let (mut sums, mut filter) = ([s.constant(0.0); PIXELS], job.filter.start);
@@ -140,7 +140,7 @@ unsafe fn convolve_pixels<S: Simd, const TAPS: usize, const GROUPED: bool, const
             for c in 0..job.group {
                 let lanes = lanes_of(s, &job, c);
                 for &run in job.runs {
-                    fetcher.take_turn();
+                    prefetcher.take_turn();
                     let (x, mut taps, mut window) =
                         (job.x.from(first, run), [s.constant(0.0); TAPS], [s.constant(0.0); TAPS]);
                     for t in 0..TAPS {
@@ -175,7 +175,7 @@ unsafe fn convolve_pixels<S: Simd, const TAPS: usize, const GROUPED: bool, const
 #[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
 unsafe fn correlate_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, job: Lanewise<S::Cell>) {
     const PIXELS: usize = 7;
-    let mut fetcher = Fetcher::new(&job, PIXELS);
+    let mut prefetcher = Prefetcher::new(&job, PIXELS);
     // Pixels take turns at several sums per tap, to hide their latency.
     let (turns, mut filter) = ((S::REGISTERS / 2 / TAPS).clamp(1, 4), job.filter.start);
     for c in 0..job.group {
@@ -186,7 +186,7 @@ unsafe fn correlate_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, 
             unsafe {
                 while first + PIXELS <= job.pixels {
                     let x = job.x.from(first, run);
-                    fetcher.take_turn();
+                    prefetcher.take_turn();
                     for p in 0..PIXELS {
                         let y = s.load_first(job.y.at(first + p, 0), job.width);
                         for t in 0..TAPS {

@@ -6,12 +6,13 @@ mod chain;
 mod depthwise;
 mod dots;
 mod fold;
+mod gemm;
 mod lanewise;
 mod magnitudes;
 mod map;
+mod microkernel;
 mod narrow;
 mod pool;
-mod product;
 mod softmax;
 mod transfer;
 mod winograd;
@@ -20,10 +21,11 @@ pub(crate) use chain::{Action, Chain, FIRST_LOCAL, LOCALS, Link, Then};
 pub(crate) use depthwise::{Depthwise, Tap};
 pub(crate) use dots::{Dots, STREAMS};
 pub(crate) use fold::{Along, Fold};
+pub(crate) use gemm::Panels;
 pub(crate) use lanewise::{Lanewise, RUN_LENS};
 pub(crate) use map::{Function, cell, scalar};
-pub(crate) use pool::{Combine, Member, Pool};
-pub(crate) use product::{Multiplier, Panels};
+pub(crate) use microkernel::Microkernel;
+pub(crate) use pool::{Combine, Member, PooledPixel};
 pub(crate) use softmax::{Exponentials, ScoreGradients};
 
 pub(crate) use winograd::{Grid, Transform};
@@ -35,7 +37,6 @@ use ferrodnn_ir::{Binary, Kind, Reduction};
 use crate::isa::Isa;
 use crate::simd::{Cell, Portable, Simd};
 use crate::tile::{Address, Broadcast, Extent, Strided, Tile};
-use crate::wishes::Wishes;
 
 /// The kernels of one instruction set, on cells of type `E`.
 ///
@@ -44,8 +45,7 @@ use crate::wishes::Wishes;
 pub(crate) trait Kernels<E>: Send + Sync {
     /// The cells in a vector.
     fn lanes(&self) -> usize;
-    /// The vector registers.
-    fn registers(&self) -> usize;
+
     /// Converts elements to cells, by value.
     fn load(&self, from: Strided, to: Tile<E>, extent: Extent);
     /// Converts cells to elements, by value. With `streaming`, [`fence`](crate::simd::fence) must follow.
@@ -62,9 +62,8 @@ pub(crate) trait Kernels<E>: Send + Sync {
     fn fold(&self, fold: &Fold<E>, terms: Broadcast<E>, extent: Extent);
     /// Raises a cell for each row or column to the greatest magnitude in it.
     fn raise_to_magnitudes(&self, x: Tile<E>, extent: Extent, along: Along, greatest: Address<E>);
-    /// A matrix product.
-    fn multiply(&self, panels: &Panels<E>, wishes: &mut Wishes);
-    /// A matrix product of a few rows, whose right factor is transposed.
+
+    /// A GEMM of a few rows, whose B is transposed.
     fn add_dots(&self, job: &Dots<E>, extent: Extent);
     /// A convolution in which every lane is a channel of its own.
     fn convolve_lanes(&self, job: &Lanewise<E>);
@@ -73,7 +72,7 @@ pub(crate) trait Kernels<E>: Send + Sync {
     /// A depthwise convolution, with a row for each pixel and a column for each channel.
     fn convolve_depthwise(&self, job: &Depthwise<E>, extent: Extent);
     /// One pixel of a pooling.
-    fn pool(&self, job: &Pool<E>);
+    fn pool(&self, job: &PooledPixel<E>);
     /// One of Winograd's transforms, for each of `count` tiles.
     fn transform(&self, transform: Transform, from: Grid<E>, to: Grid<E>, count: usize, vectors: usize);
     /// A step of a running softmax down each column.
@@ -133,7 +132,7 @@ impl dyn Kernels<f32> {
         const RUN: usize = 256;
         let (mut inputs, mut results) = ([[0.0; RUN]; 3], [0.0; RUN]);
         for row in 0..extent.rows {
-            for cols in crate::cuts::chunks(0..extent.cols, RUN) {
+            for cols in crate::tiling::chunks(0..extent.cols, RUN) {
                 // SAFETY: the arrays hold a run, and outlive the call.
                 unsafe {
                     for (input, operand) in inputs.iter_mut().zip(operands) {
@@ -170,10 +169,6 @@ impl<S: Simd> Kernels<S::Cell> for S {
         S::LANES
     }
 
-    fn registers(&self) -> usize {
-        S::REGISTERS
-    }
-
     unsafe fn follow(&self, chain: &Chain<S::Cell>, extent: Extent) {
         // SAFETY: the caller's promise is passed on.
         unsafe { chain::run(*self, chain, extent) }
@@ -186,12 +181,12 @@ impl<S: Simd> Kernels<S::Cell> for S {
 
         fold(fold: &Fold<S::Cell>, terms: Broadcast<S::Cell>, extent: Extent) => fold::run;
         raise_to_magnitudes(x: Tile<S::Cell>, extent: Extent, along: Along, greatest: Address<S::Cell>) => magnitudes::run;
-        multiply(panels: &Panels<S::Cell>, wishes: &mut Wishes) => product::run;
+
         add_dots(job: &Dots<S::Cell>, extent: Extent) => dots::run;
         convolve_lanes(job: &Lanewise<S::Cell>) => lanewise::convolve;
         correlate_lanes(job: &Lanewise<S::Cell>) => lanewise::correlate;
         convolve_depthwise(job: &Depthwise<S::Cell>, extent: Extent) => depthwise::run;
-        pool(job: &Pool<S::Cell>) => pool::run;
+        pool(job: &PooledPixel<S::Cell>) => pool::run;
         transform(transform: Transform, from: Grid<S::Cell>, to: Grid<S::Cell>, count: usize, vectors: usize) => winograd::run;
         exponentiate(job: &Exponentials<S::Cell>) => softmax::exponentiate;
         differentiate_scores(job: &ScoreGradients<S::Cell>) => softmax::differentiate;

@@ -23,15 +23,15 @@ pub(crate) enum Combine<E> {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Pool<'a, E> {
+pub(crate) struct PooledPixel<'a, E> {
     pub combine: Combine<E>,
     pub members: &'a [Member<E>],
     pub channels: usize,
     pub result: Address<E>,
 }
 
-pub(super) fn run<S: Simd>(s: S, job: &Pool<S::Cell>) {
-    let Pool { combine, members, channels, result } = *job;
+pub(super) fn run<S: Simd>(s: S, job: &PooledPixel<S::Cell>) {
+    let PooledPixel { combine, members, channels, result } = *job;
     for member in members.iter().filter(|_| CHECKED) {
         member.channels.check(channels);
         if let Combine::Winning { values, indices } = combine {
@@ -42,7 +42,7 @@ pub(super) fn run<S: Simd>(s: S, job: &Pool<S::Cell>) {
         winners.check(channels);
     }
     result.check(channels);
-    // SAFETY: these are the accesses that `Pool` describes, which are within the bounds.
+    // SAFETY: these are the accesses that `PooledPixel` describes, which are within the bounds.
     vectorized!(s, unsafe {
         for_each_vector!(S::LANES, channels, |at, count| {
             let mut total = s.constant(0.0);

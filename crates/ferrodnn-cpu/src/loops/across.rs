@@ -3,14 +3,14 @@
 use ferrodnn_ir::{Kind, Reduction, Type, View};
 
 use super::state::State;
-use crate::cuts::Cuts;
+use crate::evaluator::{Axes, Evaluator};
 use crate::kernels::{Along, Fold, Kernels};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::Run;
-use crate::surface::{Axes, Surface};
 use crate::tile::{Broadcast, Extent, Tile};
+use crate::tiling::Tiling;
 
 const SUM: State = State { reduction: Reduction::Sum, result: Type::F64 };
 
@@ -20,7 +20,7 @@ pub(super) struct Across<E: 'static> {
     sums: Region<E>,
     jobs: usize,
     len: usize,
-    writer: Surface<E>,
+    writer: Evaluator<E>,
 }
 
 impl<E: Cell> Across<E> {
@@ -29,7 +29,7 @@ impl<E: Cell> Across<E> {
         let axes = Axes::new([], [], axes.iter().copied());
         let [.., len] = axes.sizes(&view.dims);
         let sums = planner.scratch.shared((jobs + 1) * staggered::<E>(len));
-        Self { kernels: planner.kernels(), sums, jobs, len, writer: Surface::writer(planner, view, &axes) }
+        Self { kernels: planner.kernels(), sums, jobs, len, writer: Evaluator::writer(planner, view, &axes) }
     }
 
     pub fn of_job(&self, frame: Frame, job: usize) -> Tile<E> {
@@ -44,9 +44,9 @@ impl<E: Cell> Across<E> {
     ///
     /// The run must have finished all its jobs.
     pub fn finish(&self, run: &Run) {
-        let cuts = Cuts::even(self.len, 256, 16);
-        run.for_each(cuts.count(), |frame, piece| {
-            let cols = cuts.piece(piece);
+        let tiling = Tiling::even(self.len, 256, 16);
+        run.for_each(tiling.count(), |frame, piece| {
+            let cols = tiling.piece(piece);
             let (parts, state) =
                 (self.of_job(frame, 0).from(0, cols.start), self.of_job(frame, self.jobs).from(0, cols.start));
             let fold = Fold { reduction: SUM.reduction, kind: Kind::Float, along: Along::Columns, state, seen: 0 };

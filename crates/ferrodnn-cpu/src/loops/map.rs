@@ -3,19 +3,19 @@
 use ferrodnn_ir::Loop;
 
 use super::{POINTS_PER_JOB, views};
-use crate::cuts::Cuts;
+use crate::evaluator::{Axes, Evaluator, Pace};
 use crate::planner::Planner;
 use crate::simd::Cell;
 use crate::step::{Run, Step};
-use crate::surface::{Axes, Pace, Surface};
+use crate::tiling::Tiling;
 
 /// The columns of a tile that some tensor holds transposed. It has rows enough to use whole cache lines of that one too.
 const TRANSPOSED_WIDTH: usize = 64;
 
 struct Map<E: 'static> {
-    surface: Surface<E>,
-    rows: Cuts,
-    cols: Cuts,
+    evaluator: Evaluator<E>,
+    rows: Tiling,
+    cols: Tiling,
 }
 
 pub(super) fn plan<E: Cell>(planner: &mut Planner, kernel: &Loop, threads: usize) {
@@ -27,12 +27,12 @@ pub(super) fn plan<E: Cell>(planner: &mut Planner, kernel: &Loop, threads: usize
 
     let [_, rows, cols] = axes.sizes(&kernel.dims);
     let points = POINTS_PER_JOB.min((rows * cols).div_ceil(threads));
-    let mut surface = Surface::epilogue(planner, &kernel.dims, &kernel.body, &axes, Pace::STREAMING);
+    let mut evaluator = Evaluator::epilogue(planner, &kernel.dims, &kernel.body, &axes, Pace::STREAMING);
     if crossing.is_some() {
-        surface = surface.at_most_wide(TRANSPOSED_WIDTH.max(POINTS_PER_JOB / 16 / rows).min(2048));
+        evaluator = evaluator.at_most_wide(TRANSPOSED_WIDTH.max(POINTS_PER_JOB / 16 / rows).min(2048));
     }
-    let cols = Cuts::even(cols, if crossing.is_some() { points / rows.min(32) } else { points }, 64);
-    planner.add(Map::<E> { surface, rows: Cuts::even(rows, points / cols.size, 1), cols });
+    let cols = Tiling::even(cols, if crossing.is_some() { points / rows.min(32) } else { points }, 64);
+    planner.add(Map::<E> { evaluator, rows: Tiling::even(rows, points / cols.size, 1), cols });
 }
 
 impl<E: Cell> Step for Map<E> {
@@ -44,7 +44,7 @@ impl<E: Cell> Step for Map<E> {
         let across = self.cols.count();
         run.for_each(self.rows.count() * across, |frame, job| {
             let (rows, cols) = (self.rows.piece(job / across), self.cols.piece(job % across));
-            self.surface.apply(frame, 0, rows, cols, &|_| unreachable!("a map has no ports"));
+            self.evaluator.apply(frame, 0, rows, cols, &|_| unreachable!("a map has no ports"));
         });
     }
 }

@@ -11,14 +11,14 @@ use ferrodnn_ir::{Binary, Loop, Op, Pass, Reduction, Unary, ValueId};
 use super::POINTS_PER_JOB;
 use super::across::Across;
 use super::state::State;
-use crate::cuts::Cuts;
+use crate::evaluator::{Axes, Evaluator, Given, Output, Pace, Shape, Task};
 use crate::kernels::Along;
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
-use crate::surface::{Axes, Given, Output, Pace, Shape, Surface, Task};
 use crate::tile::Tile;
+use crate::tiling::Tiling;
 
 /// The points in a block of short rows.
 const POINTS_PER_BLOCK: usize = 16384;
@@ -27,18 +27,18 @@ const COLUMNS_PER_BLOCK: usize = 256;
 /// The most tiles that are added to one sum in the precision of the cells.
 const TILES_PER_SUM: usize = 256;
 
-/// The ports of its surfaces are the states of the reductions, then the kept values, then the sums across rows.
+/// The ports of its evaluators are the states of the reductions, then the kept values, then the sums across rows.
 struct Reduce<E: 'static> {
     /// How a row of the loop lies in the tiles.
     along: Along,
-    blocks: Cuts,
+    blocks: Tiling,
     /// The blocks of each job, when rows are whole.
-    jobs: Cuts,
-    splits: Cuts,
+    jobs: Tiling,
+    splits: Tiling,
     states: Vec<State>,
     /// Each with the numbers of the states that it makes.
-    passes: Vec<(Surface<E>, Vec<usize>)>,
-    row_stores: Option<Surface<E>>,
+    passes: Vec<(Evaluator<E>, Vec<usize>)>,
+    row_stores: Option<Evaluator<E>>,
     /// Two rows for each state; with splits, that for each block and each of its parts, and one more for their total.
     state_cells: Region<E>,
     /// Costly values that a later pass needs again, each for a whole block.
@@ -57,10 +57,10 @@ pub(super) fn plan<E: Cell>(planner: &mut Planner, kernel: &Loop, threads: usize
     let is_poor = |axes: &[usize], other: &[usize]| innermost(axes) < 8 && innermost(other) >= 16;
     let lies_flat = if reduced[dims.len() - 1] { !is_poor(&within, &between) } else { is_poor(&between, &within) };
     let (along, axes, blocks, terms_per_tile) = if lies_flat {
-        let blocks = Cuts::even(rows, POINTS_PER_BLOCK / len, 1);
+        let blocks = Tiling::even(rows, POINTS_PER_BLOCK / len, 1);
         (Along::Rows, Axes::new([], between, within.clone()), blocks, innermost(&within).min(2048))
     } else {
-        let blocks = Cuts::even(rows, COLUMNS_PER_BLOCK, 16);
+        let blocks = Tiling::even(rows, COLUMNS_PER_BLOCK, 16);
         (Along::Columns, Axes::new([], within.clone(), between), blocks, innermost(&within).min(8))
     };
     let is_short_of_work = threads > 1 && blocks.count() < 4 * threads;
@@ -70,9 +70,9 @@ pub(super) fn plan<E: Cell>(planner: &mut Planner, kernel: &Loop, threads: usize
         1
     };
     let parts = if sums_across.is_empty() { for_threads.max(len.div_ceil(TILES_PER_SUM * terms_per_tile)) } else { 1 };
-    let splits = Cuts::in_parts(len, parts, 16);
+    let splits = Tiling::in_parts(len, parts, 16);
     let per_job = if sums_across.is_empty() { POINTS_PER_JOB / (len * blocks.size) } else { TILES_PER_SUM };
-    let jobs = Cuts::even(blocks.count(), per_job.min(blocks.count().div_ceil(4 * threads)), 1);
+    let jobs = Tiling::even(blocks.count(), per_job.min(blocks.count().div_ceil(4 * threads)), 1);
 
     let reductions = body.ops.iter().enumerate().filter_map(|(value, op)| match *op {
         Op::Reduce(reduction, term) => Some((value, term, reduction)),
@@ -86,9 +86,9 @@ pub(super) fn plan<E: Cell>(planner: &mut Planner, kernel: &Loop, threads: usize
     let results =
         reductions.iter().enumerate().map(|(port, &(value, ..))| Given { value, port, shape: Shape::of_fold(along) });
     let mut given: Vec<Given> = results.collect();
-    let surface = |planner: &mut Planner, given: &[Given], outputs, pace| {
-        let surface = Surface::new(planner, Task { dims, body, given: given.to_vec(), outputs, pace }, &axes);
-        if lies_flat { surface } else { surface.at_most_wide(COLUMNS_PER_BLOCK) }
+    let evaluator = |planner: &mut Planner, given: &[Given], outputs, pace| {
+        let evaluator = Evaluator::new(planner, Task { dims, body, given: given.to_vec(), outputs, pace }, &axes);
+        if lies_flat { evaluator } else { evaluator.at_most_wide(COLUMNS_PER_BLOCK) }
     };
     let mut planned = Vec::new();
     for (number, pass) in passes.iter().enumerate() {
@@ -117,7 +117,7 @@ pub(super) fn plan<E: Cell>(planner: &mut Planner, kernel: &Loop, threads: usize
             1.. if fits_cache => Pace::Memory { lead: 0 },
             _ => Pace::STREAMING,
         };
-        planned.push((surface(planner, &given, outputs.collect(), pace), made));
+        planned.push((evaluator(planner, &given, outputs.collect(), pace), made));
         given.extend(keeps.map(|(&(value, _), port)| Given { value, port, shape: Shape::FULL }));
     }
     let row_stores: Vec<_> = kernel.row_stores().cloned().map(Output::Store).collect();
@@ -133,7 +133,7 @@ pub(super) fn plan<E: Cell>(planner: &mut Planner, kernel: &Loop, threads: usize
             .map(|&(value, _, reduction)| State { reduction, result: body.type_of(value) })
             .collect(),
         passes: planned,
-        row_stores: (!row_stores.is_empty()).then(|| surface(planner, &given, row_stores, Pace::Arithmetic)),
+        row_stores: (!row_stores.is_empty()).then(|| evaluator(planner, &given, row_stores, Pace::Arithmetic)),
         state_cells: match splits.count() {
             1 => planner.scratch.local(state_cells),
             parts => planner.scratch.shared(state_cells * blocks.count() * (parts + 1)),
@@ -176,17 +176,17 @@ impl<E: Cell> Reduce<E> {
         frame.tile(&self.state_cells, self.blocks.size).from(2 * (set * self.states.len() + state), 0)
     }
 
-    /// Runs a surface on some terms of some rows.
+    /// Runs an evaluator on some terms of some rows.
     fn apply(
         &self,
-        surface: &Surface<E>,
+        evaluator: &Evaluator<E>,
         frame: Frame,
         rows: Range<usize>,
         terms: Range<usize>,
         ports: impl Fn(usize) -> Tile<E>,
     ) {
         let (rows, cols) = if self.along == Along::Rows { (rows, terms) } else { (terms, rows) };
-        surface.apply(frame, 0, rows, cols, &ports)
+        evaluator.apply(frame, 0, rows, cols, &ports)
     }
 
     fn run_whole_rows(&self, run: &Run) {
@@ -201,12 +201,12 @@ impl<E: Cell> Reduce<E> {
             };
             self.across.iter().for_each(|sums| sums.begin(frame, job));
             for rows in self.jobs.piece(job).map(|block| self.blocks.piece(block)) {
-                for (surface, made) in &self.passes {
+                for (evaluator, made) in &self.passes {
                     made.iter().for_each(|&state| self.states[state].begin(ports(state), rows.len()));
-                    self.apply(surface, frame, rows.clone(), 0..len, ports);
+                    self.apply(evaluator, frame, rows.clone(), 0..len, ports);
                     made.iter().for_each(|&state| self.states[state].end(ports(state), rows.len(), len));
                 }
-                self.row_stores.iter().for_each(|surface| self.apply(surface, frame, rows.clone(), 0..1, ports));
+                self.row_stores.iter().for_each(|evaluator| self.apply(evaluator, frame, rows.clone(), 0..1, ports));
             }
         });
         self.across.iter().for_each(|sums| sums.finish(run));
@@ -216,7 +216,7 @@ impl<E: Cell> Reduce<E> {
         let (blocks, parts) = (self.blocks.count(), self.splits.count());
         let state =
             |frame: Frame, block: usize, part: usize, state| self.state(frame, block * (parts + 1) + part, state);
-        for (number, (surface, made)) in self.passes.iter().enumerate() {
+        for (number, (evaluator, made)) in self.passes.iter().enumerate() {
             // Each job has its own points and its own set of states, and only reads the totals.
             run.for_each(blocks * parts, |frame, job| {
                 // Each pass starts with what the one before left in the caches.
@@ -225,7 +225,7 @@ impl<E: Cell> Reduce<E> {
                     if self.along == Along::Rows { (job / parts, job % parts) } else { (job % blocks, job / blocks) };
                 let ports = |port| state(frame, block, if made.contains(&port) { part } else { parts }, port);
                 made.iter().for_each(|&port| self.states[port].begin(ports(port), self.blocks.size));
-                self.apply(surface, frame, self.blocks.piece(block), self.splits.piece(part), ports);
+                self.apply(evaluator, frame, self.blocks.piece(block), self.splits.piece(part), ports);
             });
             run.for_each(if made.is_empty() { 0 } else { blocks }, |frame, block| {
                 for &port in made {
@@ -234,10 +234,10 @@ impl<E: Cell> Reduce<E> {
                 }
             });
         }
-        if let Some(surface) = &self.row_stores {
+        if let Some(evaluator) = &self.row_stores {
             // Each job stores the results of its own rows.
             run.for_each(blocks, |frame, block| {
-                self.apply(surface, frame, self.blocks.piece(block), 0..1, |port| state(frame, block, parts, port));
+                self.apply(evaluator, frame, self.blocks.piece(block), 0..1, |port| state(frame, block, parts, port));
             });
         }
     }

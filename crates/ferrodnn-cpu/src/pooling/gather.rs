@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use ferrodnn_ir::{Binary, Pooling, View};
 
-use super::window::{Axis, lines, pixels};
-use crate::cuts::{Cuts, box_of, unflatten};
-use crate::kernels::{Combine, Kernels, Member, Pool};
+use super::window::{WindowAxis, lines, pixels};
+use crate::kernels::{Combine, Kernels, Member, PooledPixel};
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
 use crate::tile::{Address, Broadcast, Extent, Strided};
+use crate::tiling::{Tiling, box_of, unflatten};
 
 /// Pixels with their channels adjacent, from some first one on.
 #[derive(Clone, Copy)]
@@ -31,12 +31,12 @@ pub(super) struct Gather<E: 'static> {
     pub kernels: &'static dyn Kernels<E>,
     pub pooling: Pooling,
     pub backward: bool,
-    pub axes: [Axis; 4],
+    pub axes: [WindowAxis; 4],
     pub source: View,
     pub result: View,
     pub index: Option<View>,
-    pub boxes: Cuts,
-    pub channels: Cuts,
+    pub boxes: Tiling,
+    pub channels: Tiling,
     /// The sources of a box and, backwards, their indices; `None` if the tensor serves as it is.
     pub slabs: Option<[Region<E>; 2]>,
     pub members: Region<Member<E>>,
@@ -68,7 +68,8 @@ impl<E: Cell> Gather<E> {
     #[inline]
     fn divisor(&self, output: [usize; 4]) -> f64 {
         let counts_padding = self.pooling == Pooling::Average { counts_padding: true };
-        let along = |(axis, at): (&Axis, usize)| if counts_padding { axis.size } else { axis.window(at).len() } as f64;
+        let along =
+            |(axis, at): (&WindowAxis, usize)| if counts_padding { axis.size } else { axis.window(at).len() } as f64;
         self.axes.iter().zip(output).map(along).product::<f64>().max(1.0)
     }
 
@@ -137,7 +138,12 @@ impl<E: Cell> Gather<E> {
         for first @ [n, d, h, w] in lines(results.clone()) {
             for at in 0..extent.rows {
                 let (combine, members) = self.members(frame, [n, d, h, w + at], &slab, indices, winners.address(at, 0));
-                self.kernels.pool(&Pool { combine, members, channels: extent.cols, result: values.address(at, 0) });
+                self.kernels.pool(&PooledPixel {
+                    combine,
+                    members,
+                    channels: extent.cols,
+                    result: values.address(at, 0),
+                });
             }
             if let (Pooling::Average { .. }, false) = (self.pooling, self.backward) {
                 (0..extent.rows).for_each(|at| divisors.set(0, at, E::from_f64(self.divisor([n, d, h, w + at]))));

@@ -6,11 +6,11 @@ mod window;
 use ferrodnn_ir::{Pooling, Precision, Slide, Window};
 
 use self::gather::Gather;
-use self::window::Axis;
-use crate::cuts::{Cuts, box_of};
+use self::window::WindowAxis;
 use crate::image::as_image;
 use crate::planner::Planner;
 use crate::simd::Cell;
+use crate::tiling::{Tiling, box_of};
 
 /// Positions in a plane are held in cells.
 pub(crate) fn needs_doubles(window: &Window) -> bool {
@@ -21,15 +21,15 @@ pub(crate) fn needs_doubles(window: &Window) -> bool {
 pub(crate) fn plan<E: Cell>(planner: &mut Planner, window: &Window) {
     let (kernels, source, result) = (planner.kernels::<E>(), as_image(&window.input), as_image(&window.output));
     let (x, y) = if window.backward { (&result, &source) } else { (&source, &result) };
-    let axes: [Axis; 4] = std::array::from_fn(|axis| {
+    let axes: [WindowAxis; 4] = std::array::from_fn(|axis| {
         let still = (1, Slide { stride: 1, dilation: 1, padding: 0 });
         let (size, slide) =
             (axis + window.size.len()).checked_sub(4).map_or(still, |at| (window.size[at], window.slides[at]));
-        Axis { size, slide, inputs: x.dims[axis], outputs: y.dims[axis] }
+        WindowAxis { size, slide, inputs: x.dims[axis], outputs: y.dims[axis] }
     });
     // The most sources of a box of results.
     let sources = |lens: [usize; 4]| -> usize {
-        let along = |(axis, len): (&Axis, usize)| match window.backward {
+        let along = |(axis, len): (&WindowAxis, usize)| match window.backward {
             true => (len + axis.size - 1).div_ceil(axis.slide.stride).min(axis.outputs),
             false => ((len - 1) * axis.slide.stride + axis.size).min(axis.inputs),
         };
@@ -40,13 +40,13 @@ pub(crate) fn plan<E: Cell>(planner: &mut Planner, window: &Window) {
         ([0, 1, 2, 3].map(|axis| result.dims[axis]), sources([1; 4]), planner.cache / 4 / size_of::<E>());
     let per_vector = members as f64 + planner.costs().pooling_output;
     let threads = planner.choose_thread_count(result.volume() as f64 * per_vector / kernels.lanes() as f64);
-    let channels = Cuts::even(source.dims[4], (room / members / 8).min(256), kernels.lanes());
-    let lens = |boxes: Cuts| box_of(&boxes.piece(0), pixels).map(|range| range.len());
+    let channels = Tiling::even(source.dims[4], (room / members / 8).min(256), kernels.lanes());
+    let lens = |boxes: Tiling| box_of(&boxes.piece(0), pixels).map(|range| range.len());
     let mut most = (pixels.iter().product::<usize>() * channels.count()).div_ceil(4 * threads).min(1024);
-    while most > 1 && sources(lens(Cuts::boxes(&pixels, most))) * channels.size > room {
+    while most > 1 && sources(lens(Tiling::boxes(&pixels, most))) * channels.size > room {
         most /= 2;
     }
-    let boxes = Cuts::boxes(&pixels, most);
+    let boxes = Tiling::boxes(&pixels, most);
     planner.limit_thread_count(boxes.count() * channels.count());
 
     let index = window.index.as_ref().filter(|_| matches!(window.pooling, Pooling::Max { .. })).map(as_image);

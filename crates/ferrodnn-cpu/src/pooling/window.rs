@@ -6,14 +6,14 @@ use ferrodnn_ir::Slide;
 
 /// One axis of the pixels.
 #[derive(Clone, Copy)]
-pub(super) struct Axis {
+pub(super) struct WindowAxis {
     pub size: usize,
     pub slide: Slide,
     pub inputs: usize,
     pub outputs: usize,
 }
 
-impl Axis {
+impl WindowAxis {
     /// The real inputs in an output's window.
     pub fn window(&self, output: usize) -> Range<usize> {
         let clip = |padded: usize| padded.saturating_sub(self.slide.padding).min(self.inputs);

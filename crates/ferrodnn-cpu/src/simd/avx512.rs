@@ -145,8 +145,8 @@ impl Shuffle for F32x16 {
 }
 
 impl Bfloat16Products {
-    pub fn detect() -> Option<Self> {
-        (Avx512::detect().is_some() && is_x86_feature_detected!("avx512bf16")).then_some(Self(()))
+    pub fn detect() -> Option<&'static Self> {
+        (Avx512::detect().is_some() && is_x86_feature_detected!("avx512bf16")).then_some(&Self(()))
     }
 
     pub fn simd(self) -> Avx512 {

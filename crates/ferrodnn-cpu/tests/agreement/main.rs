@@ -3,6 +3,6 @@
 mod attention;
 mod case;
 mod convolution;
+mod gemm;
 mod loops;
 mod pooling;
-mod product;

@@ -4,18 +4,18 @@ use std::ops::Range;
 
 use ferrodnn_ir::View;
 
-use super::tiles::{Matrices, Points};
+use super::tiles::{LocalPoints, Points};
 use super::{POINTS, TAPS};
 use crate::convolution::direct::filter_axes;
 use crate::convolution::geometry::Geometry;
-use crate::cuts::{Cuts, unflatten};
+use crate::evaluator::{Evaluator, Formula};
 use crate::kernels::{Grid, Kernels, Transform};
 use crate::planner::Planner;
 use crate::scratch::{Aligned, Frame, Region};
 use crate::simd::Cell;
 use crate::step::Run;
-use crate::surface::{Formula, Surface};
 use crate::tile::{Address, Tile};
+use crate::tiling::{Tiling, unflatten};
 
 /// The input channels that are transformed at once.
 pub(super) const CHANNELS: usize = 32;
@@ -24,20 +24,20 @@ pub(super) const CHANNELS: usize = 32;
 pub(super) struct Filters<E: 'static> {
     kernels: &'static dyn Kernels<E>,
     geometry: Geometry,
-    panels: Cuts,
-    reader: Surface<E>,
+    panels: Tiling,
+    reader: Evaluator<E>,
     /// The taps of one plane, for a few channels and one panel.
     taps: Region<E>,
-    home: Home<E>,
+    storage: Storage<E>,
 }
 
-enum Home<E> {
+enum Storage<E> {
     /// All of it is made when the plan is built.
     Constant(Aligned<E>),
     /// All of it is made at the start of each run.
     Shared(Region<E>),
     /// Each thread makes a few channels when it needs them.
-    Local(Matrices<E>),
+    Local(LocalPoints<E>),
 }
 
 impl<E: Cell> Filters<E> {
@@ -47,33 +47,33 @@ impl<E: Cell> Filters<E> {
     }
 
     /// `uses` is how many times a run needs each part.
-    pub fn new(planner: &mut Planner, geometry: &Geometry, filter: &View, panels: Cuts, uses: usize) -> Self {
+    pub fn new(planner: &mut Planner, geometry: &Geometry, filter: &View, panels: Tiling, uses: usize) -> Self {
         let (kernels, formula, planes) = (planner.kernels::<E>(), Formula::of(filter), geometry.sweeps[1].taps);
         let pitch = panels.size.next_multiple_of(kernels.lanes());
         let len = geometry.groups * panels.count() * POINTS * Points::<E>::spacing(planes * geometry.channels, pitch);
-        let home = if formula.is_constant(planner) {
-            Home::Constant(Aligned::new(len))
+        let storage = if formula.is_constant(planner) {
+            Storage::Constant(Aligned::new(len))
         } else if uses > 1 && len * size_of::<E>() <= planner.allowance() {
-            Home::Shared(planner.scratch.shared(len))
+            Storage::Shared(planner.scratch.shared(len))
         } else {
-            Home::Local(Matrices::new(planner, planes * CHANNELS, pitch))
+            Storage::Local(LocalPoints::new(planner, planes * CHANNELS, pitch))
         };
         let (reader, taps) =
-            (Surface::reader(planner, &formula, &filter_axes()), planner.scratch.local(TAPS * CHANNELS * pitch));
-        Self { kernels, geometry: *geometry, panels, reader, taps, home }
+            (Evaluator::reader(planner, &formula, &filter_axes()), planner.scratch.local(TAPS * CHANNELS * pitch));
+        Self { kernels, geometry: *geometry, panels, reader, taps, storage }
     }
 
     pub fn method(&self) -> &'static str {
-        match self.home {
-            Home::Constant(_) => "ahead",
-            Home::Shared(_) => "once",
-            Home::Local(_) => "as needed",
+        match self.storage {
+            Storage::Constant(_) => "ahead",
+            Storage::Shared(_) => "once",
+            Storage::Local(_) => "as needed",
         }
     }
 
     /// The channels that [`get`](Self::get) gives at once.
-    pub fn channels(&self) -> Cuts {
-        Cuts::new(self.geometry.channels, if let Home::Local(_) = self.home { CHANNELS } else { usize::MAX })
+    pub fn channels(&self) -> Tiling {
+        Tiling::new(self.geometry.channels, if let Storage::Local(_) = self.storage { CHANNELS } else { usize::MAX })
     }
 
     fn pitch(&self) -> usize {
@@ -87,23 +87,23 @@ impl<E: Cell> Filters<E> {
     }
 
     pub fn pack_constants(&self, run: &Run) {
-        if let Home::Constant(whole) = &self.home {
+        if let Storage::Constant(whole) = &self.storage {
             self.make_all(run, |frame| frame.packed(whole));
         }
     }
 
     pub fn begin(&self, run: &Run) {
-        if let Home::Shared(whole) = &self.home {
+        if let Storage::Shared(whole) = &self.storage {
             self.make_all(run, |frame| frame.at(whole));
         }
     }
 
     /// The run must have [begun](Self::begin), and the channels be one of [`channels`](Self::channels).
     pub fn get(&self, frame: Frame, group: usize, panel: usize, channels: Range<usize>) -> Points<E> {
-        match &self.home {
-            Home::Constant(whole) => self.within(frame.packed(whole), group, panel),
-            Home::Shared(whole) => self.within(frame.at(whole), group, panel),
-            Home::Local(matrices) => {
+        match &self.storage {
+            Storage::Constant(whole) => self.within(frame.packed(whole), group, panel),
+            Storage::Shared(whole) => self.within(frame.at(whole), group, panel),
+            Storage::Local(matrices) => {
                 self.make(frame, group, panel, channels.clone(), matrices.points(frame), channels.len());
                 matrices.points(frame)
             }
@@ -111,7 +111,7 @@ impl<E: Cell> Filters<E> {
     }
 
     fn make_all(&self, run: &Run, whole: impl Fn(Frame) -> Address<E> + Sync) {
-        let parts = Cuts::new(self.geometry.channels, CHANNELS);
+        let parts = Tiling::new(self.geometry.channels, CHANNELS);
         let counts = [self.geometry.groups, self.panels.count(), parts.count()];
         run.for_each(counts.iter().product(), |frame, job| {
             let [group, panel, part] = unflatten(job, counts);

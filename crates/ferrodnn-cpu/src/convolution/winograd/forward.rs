@@ -5,43 +5,44 @@ use std::ops::Range;
 
 use super::filters::{CHANNELS, Filters};
 use super::guard::{finite_rows, greater, is_uneven};
-use super::tiles::{Matrices, Tiles};
+use super::tiles::{LocalPoints, Tiles};
 use super::{INPUTS, OUTPUTS, POINTS, TAPS, cycles, tile_counts, tiled};
 use crate::convolution::Forward;
 use crate::convolution::direct::image_axes;
 use crate::convolution::geometry::Geometry;
 use crate::convolution::patch::offsets;
-use crate::cuts::{Cuts, chunks, shifted, unflatten};
-use crate::kernels::{Grid, Multiplier, Panels, Transform};
+use crate::evaluator::{Evaluator, Pace};
+use crate::kernels::{Grid, Kernels, Microkernel, Panels, Transform};
 use crate::planner::Planner;
+use crate::prefetch::{PrefetchBuffer, PrefetchQueue};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
-use crate::surface::{Pace, Surface};
 use crate::tile::{Address, Extent};
-use crate::wishes::{Wishes, Wishlist};
+use crate::tiling::{Tiling, chunks, shifted, unflatten};
 
 /// The tiles of a line that go through the epilogue at once.
 const TILES_PER_STRIP: usize = 7;
 
-struct Winograd<E: 'static> {
+struct WinogradForward<E: 'static> {
     geometry: Geometry,
-    multiplier: Multiplier<E>,
-    boxes: Cuts,
-    panels: Cuts,
+    kernels: &'static dyn Kernels<E>,
+    microkernel: Microkernel<E>,
+    boxes: Tiling,
+    panels: Tiling,
     inputs: Tiles<E>,
     filters: Filters<E>,
     /// For each point, where each plane of the filter meets a tile's inputs.
     runs: Vec<usize>,
     rows: Region<Address<E>>,
-    sums: Matrices<E>,
+    sums: LocalPoints<E>,
     /// For each tile of the box at hand, whether the guard distrusts it.
     uneven: Region<bool>,
     strip: Region<E>,
-    epilogue: Surface<E>,
-    wishlist: Wishlist,
+    epilogue: Evaluator<E>,
+    prefetch_buffer: PrefetchBuffer,
     /// Whether the transformed filter, and the transformed inputs, are too large to wait in the cache.
-    fetches: [bool; 2],
+    prefetches: [bool; 2],
 }
 
 /// The bytes of scratch that a tile takes, with a panel of this width.
@@ -51,17 +52,17 @@ fn tile_bytes<E: Cell>(geometry: &Geometry, panel: usize) -> usize {
 
 /// The most tiles in a box that every thread can afford.
 pub(super) fn most_tiles<E: Cell>(planner: &Planner, geometry: &Geometry) -> usize {
-    planner.allowance_per_thread() / tile_bytes::<E>(geometry, Multiplier::<E>::new(planner.isa).width())
+    planner.allowance_per_thread() / tile_bytes::<E>(geometry, Microkernel::<E>::new(planner.isa).nr)
 }
 
 pub(in crate::convolution) fn plan<E: Cell>(
     planner: &mut Planner,
     Forward { geometry, x, filter, epilogue }: &Forward,
 ) {
-    let multiplier = Multiplier::<E>::new(planner.isa);
-    let (lanes, counts) = (multiplier.kernels.lanes(), tile_counts(geometry));
+    let microkernel = Microkernel::<E>::new(planner.isa);
+    let (lanes, counts) = (microkernel.lanes, tile_counts(geometry));
     let threads = planner.choose_thread_count(geometry.groups as f64 * cycles::<E>(planner, geometry).1);
-    let panels = Cuts::even(geometry.features, multiplier.width(), lanes);
+    let panels = Tiling::even(geometry.features, microkernel.nr, lanes);
     let panel = panels.size.next_multiple_of(lanes);
 
     // A small filter stays in the cache beside a small box. A large one has to pass through it for each box.
@@ -73,26 +74,27 @@ pub(in crate::convolution) fn plan<E: Cell>(
     };
     let all: usize = counts.iter().product();
     let for_threads = (all * geometry.groups * panels.count() / threads).max(super::FEWEST_TILES);
-    let boxes = Cuts::boxes(&counts, wanted.min(for_threads).min(most_tiles::<E>(planner, geometry)));
+    let boxes = Tiling::boxes(&counts, wanted.min(for_threads).min(most_tiles::<E>(planner, geometry)));
     planner.limit_thread_count(geometry.groups * boxes.count() * panels.count());
 
     let inputs = Tiles::new(planner, x, &tiled(geometry.sweeps, INPUTS), boxes, staggered::<E>(geometry.channels));
     let (planes, spacing, tap_step) = (geometry.sweeps[1].taps, inputs.spacing(), inputs.tap_step());
-    let step = Winograd {
+    let step = WinogradForward {
         geometry: *geometry,
-        multiplier,
+        kernels: planner.kernels(),
+        microkernel,
         boxes,
         panels,
         inputs,
         filters: Filters::new(planner, geometry, filter, panels, boxes.count()),
         runs: offsets([1, 1, POINTS, planes], [0, 0, spacing, tap_step]).collect(),
         rows: planner.scratch.local(boxes.size),
-        sums: Matrices::new(planner, boxes.size, panel),
+        sums: LocalPoints::new(planner, boxes.size, panel),
         uneven: planner.scratch.local(boxes.size),
         strip: planner.scratch.local(OUTPUTS * OUTPUTS * TILES_PER_STRIP * panel),
-        epilogue: Surface::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes(), Pace::Arithmetic),
-        wishlist: Wishlist::new(&mut planner.scratch),
-        fetches: [
+        epilogue: Evaluator::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes(), Pace::Arithmetic),
+        prefetch_buffer: PrefetchBuffer::new(&mut planner.scratch),
+        prefetches: [
             Filters::<E>::bytes(geometry) > planner.cache * 3 / 4,
             size_of::<E>() * POINTS * spacing > planner.cache / 2,
         ],
@@ -100,8 +102,8 @@ pub(in crate::convolution) fn plan<E: Cell>(
     planner.add(step);
 }
 
-impl<E: Cell> Winograd<E> {
-    fn multiply(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize, wishes: &mut Wishes) {
+impl<E: Cell> WinogradForward<E> {
+    fn multiply(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize, queue: &mut PrefetchQueue) {
         let (inputs, sums, cols) = (self.inputs.points(frame), self.sums.points(frame), self.panels.piece(panel).len());
         let planes = self.geometry.sweeps[1].taps;
         for channels in self.filters.channels().pieces() {
@@ -111,12 +113,12 @@ impl<E: Cell> Winograd<E> {
             for (point, runs) in self.runs.chunks(planes).enumerate() {
                 for (matrices, _) in [filter, inputs]
                     .iter()
-                    .zip(self.fetches)
-                    .filter(|&(_, fetches)| fetches && channels.len() == self.geometry.channels)
+                    .zip(self.prefetches)
+                    .filter(|&(_, prefetches)| prefetches && channels.len() == self.geometry.channels)
                 {
-                    wishes.add_urgent(matrices.point(point + 1).start, matrices.spacing);
+                    queue.add_urgent(matrices.point(point + 1).start, matrices.spacing);
                 }
-                self.multiplier.multiply(
+                self.microkernel.multiply(
                     &Panels {
                         rows,
                         runs,
@@ -124,10 +126,10 @@ impl<E: Cell> Winograd<E> {
                         step: 1,
                         b: filter.point(point),
                         c: sums.point(point),
-                        cols: cols.next_multiple_of(self.multiplier.kernels.lanes()),
+                        cols: cols.next_multiple_of(self.microkernel.lanes),
                         accumulate: channels.start > 0,
                     },
-                    wishes,
+                    queue,
                 );
             }
         }
@@ -149,14 +151,20 @@ impl<E: Cell> Winograd<E> {
         shifted(&(OUTPUTS * tiles.start..width.min(OUTPUTS * tiles.end)), first + row * width)
     }
 
-    /// Starts a new list with a job's outputs and, if it is its box's last, the next box's inputs.
-    fn wish(&self, frame: Frame, [group, piece, panel]: [usize; 3], tiles: &[Range<usize>; 4], wishes: &mut Wishes) {
-        wishes.clear();
+    /// Starts the queue afresh with a job's outputs and, if it is its box's last, the next box's inputs.
+    fn prefetch(
+        &self,
+        frame: Frame,
+        [group, piece, panel]: [usize; 3],
+        tiles: &[Range<usize>; 4],
+        queue: &mut PrefetchQueue,
+    ) {
+        queue.clear();
         for (first, row) in self.lines(tiles).flat_map(|(first, rows)| (0..rows).map(move |row| (first, row))) {
-            self.epilogue.wish(frame, group, self.pixels(first, row, &tiles[3]), self.panels.piece(panel), wishes);
+            self.epilogue.prefetch(frame, group, self.pixels(first, row, &tiles[3]), self.panels.piece(panel), queue);
         }
         if panel + 1 == self.panels.count() && piece + 1 < self.boxes.count() {
-            self.inputs.wish(frame, &self.inputs.box_of(&self.boxes.piece(piece + 1)), self.channels(group), wishes);
+            self.inputs.prefetch(frame, &self.inputs.box_of(&self.boxes.piece(piece + 1)), self.channels(group), queue);
         }
     }
 
@@ -210,7 +218,7 @@ impl<E: Cell> Winograd<E> {
                             cols: self.panels.piece(panel).len(),
                             accumulate: channels.start + plane > 0,
                         };
-                        self.multiplier.multiply(&panels, &mut Wishes::default());
+                        self.microkernel.multiply(&panels, &mut PrefetchQueue::default());
                     }
                 }
             }
@@ -219,7 +227,7 @@ impl<E: Cell> Winograd<E> {
 
     fn finish(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize, uneven: &[bool]) {
         let counts = tiles.each_ref().map(Range::len);
-        let (kernels, features) = (self.multiplier.kernels, self.panels.piece(panel));
+        let (kernels, features) = (self.kernels, self.panels.piece(panel));
         let vectors = features.len().div_ceil(kernels.lanes());
         let (strip, line) = (frame.tile(&self.strip, vectors * kernels.lanes()), OUTPUTS * TILES_PER_STRIP);
         let to = Grid {
@@ -257,7 +265,7 @@ impl<E: Cell> Winograd<E> {
     }
 }
 
-impl<E: Cell> Step for Winograd<E> {
+impl<E: Cell> Step for WinogradForward<E> {
     fn is_winograd(&self) -> bool {
         true
     }
@@ -280,14 +288,14 @@ impl<E: Cell> Step for Winograd<E> {
         // The filter is whole before any job starts, and each job has its own pixels and channels of the output.
         self.filters.begin(run);
         run.share(counts.iter().product(), |frame, jobs| {
-            let (mut held, mut uneven, wishes) = (None, &[][..], &mut self.wishlist.open(frame));
+            let (mut held, mut uneven, queue) = (None, &[][..], &mut self.prefetch_buffer.open(frame));
             for [group, piece, panel] in jobs.map(|job| unflatten(job, counts)) {
                 let tiles = self.inputs.box_of(&self.boxes.piece(piece));
                 if held.replace((group, piece)) != Some((group, piece)) {
                     uneven = self.transform(frame, group, &tiles);
                 }
-                self.wish(frame, [group, piece, panel], &tiles, wishes);
-                self.multiply(frame, group, &tiles, panel, wishes);
+                self.prefetch(frame, [group, piece, panel], &tiles, queue);
+                self.multiply(frame, group, &tiles, panel, queue);
                 self.finish(frame, group, &tiles, panel, uneven);
             }
         });

@@ -4,70 +4,72 @@
 use std::ops::Range;
 
 use super::guard::{Evidence, finite_rows};
-use super::tiles::{Matrices, Tiles};
+use super::tiles::{LocalPoints, Tiles};
 use super::{INPUTS, OUTPUTS, POINTS, TAPS, cycles, tile_counts, tiled};
 use crate::convolution::FilterGradient;
 use crate::convolution::direct::filter_axes;
 use crate::convolution::geometry::{Geometry, Sweep};
 use crate::convolution::patch::offsets;
-use crate::cuts::{Cuts, chunks, shifted, unflatten};
-use crate::kernels::{Grid, Multiplier, Panels, Transform};
+use crate::gemm::{Epilogue, Results};
+use crate::kernels::{Grid, Kernels, Microkernel, Panels, Transform};
 use crate::planner::Planner;
-use crate::product::{Epilogue, Results};
+use crate::prefetch::{PrefetchBuffer, PrefetchQueue};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
 use crate::tile::{Address, Extent};
-use crate::wishes::{Wishes, Wishlist};
+use crate::tiling::{Tiling, chunks, shifted, unflatten};
 
 /// The input channels that are transformed back at once.
 const CHANNELS_PER_STRIP: usize = 16;
 
-struct Winograd<E: 'static> {
+struct WinogradGradient<E: 'static> {
     geometry: Geometry,
-    multiplier: Multiplier<E>,
-    channels: Cuts,
+    kernels: &'static dyn Kernels<E>,
+    microkernel: Microkernel<E>,
+    channels: Tiling,
     /// The output channels of a job, in whole panels.
-    features: Cuts,
-    boxes: Cuts,
+    features: Tiling,
+    boxes: Tiling,
     /// Runs of boxes.
-    splits: Cuts,
+    splits: Tiling,
     x: Tiles<E>,
     dy: Tiles<E>,
     rows: Region<Address<E>>,
     runs: Region<usize>,
     /// A row for each channel of each plane.
-    sums: Matrices<E>,
+    sums: LocalPoints<E>,
     evidence: Evidence<E>,
     strip: Region<E>,
     results: Results<E>,
-    wishlist: Wishlist,
+    prefetch_buffer: PrefetchBuffer,
 }
 
 pub(in crate::convolution) fn plan<E: Cell>(
     planner: &mut Planner,
     FilterGradient { geometry, x, dy, epilogue }: &FilterGradient,
 ) {
-    let multiplier = Multiplier::<E>::new(planner.isa);
-    let (lanes, planes, dims) = (multiplier.kernels.lanes(), geometry.sweeps[1].taps, geometry.filter_dims());
+    let microkernel = Microkernel::<E>::new(planner.isa);
+    let (lanes, planes, dims) = (microkernel.lanes, geometry.sweeps[1].taps, geometry.filter_dims());
     let threads = planner.choose_thread_count(geometry.groups as f64 * cycles::<E>(planner, geometry).1);
-    let features = Cuts::even(geometry.features, 64, lanes);
+    let features = Tiling::even(geometry.features, 64, lanes);
     let width = features.size.next_multiple_of(lanes);
     let channels =
-        Cuts::even(geometry.channels, planner.cache * 5 / 8 / (size_of::<E>() * POINTS * planes * width), lanes);
+        Tiling::even(geometry.channels, planner.cache * 5 / 8 / (size_of::<E>() * POINTS * planes * width), lanes);
     let tile_bytes = size_of::<E>() * POINTS * (planes * channels.size + width);
-    let boxes = Cuts::boxes(&tile_counts(geometry), (planner.allowance_per_thread() / 2 / tile_bytes).clamp(16, 64));
+    let boxes = Tiling::boxes(&tile_counts(geometry), (planner.allowance_per_thread() / 2 / tile_bytes).clamp(16, 64));
 
     let blocks = geometry.groups * channels.count() * features.count();
     let affordable = planner.allowance() / 2 / (size_of::<E>() * dims.iter().product::<usize>());
-    let wanted = if blocks >= 4 * threads { 1 } else { threads / crate::cuts::gcd(blocks, threads) };
-    let splits = Cuts::in_parts(boxes.count(), wanted.min(affordable), 1);
+    let wanted = if blocks >= 4 * threads { 1 } else { threads / crate::tiling::gcd(blocks, threads) };
+    let splits = Tiling::in_parts(boxes.count(), wanted.min(affordable), 1);
     planner.limit_thread_count(blocks * splits.count());
 
     let of_outputs = geometry.sweeps.map(|sweep| Sweep::pointwise(sweep.outputs));
-    let step = Winograd {
+    let step = WinogradGradient {
         geometry: *geometry,
-        multiplier,
+        kernels: planner.kernels(),
+        microkernel,
         channels,
         features,
         boxes,
@@ -76,10 +78,10 @@ pub(in crate::convolution) fn plan<E: Cell>(
         dy: Tiles::new(planner, dy, &tiled(of_outputs, OUTPUTS), boxes, width),
         rows: planner.scratch.local(planes * channels.size),
         runs: planner.scratch.local(boxes.size),
-        sums: Matrices::new(planner, planes * channels.size, width),
+        sums: LocalPoints::new(planner, planes * channels.size, width),
         evidence: Evidence::new(planner, geometry, channels.size),
         strip: planner.scratch.local(TAPS * CHANNELS_PER_STRIP * width),
-        wishlist: Wishlist::new(&mut planner.scratch),
+        prefetch_buffer: PrefetchBuffer::new(&mut planner.scratch),
         results: Results::new(
             planner,
             &Epilogue { dims: &dims, body: epilogue, axes: filter_axes() },
@@ -90,7 +92,7 @@ pub(in crate::convolution) fn plan<E: Cell>(
     planner.add(step);
 }
 
-impl<E: Cell> Winograd<E> {
+impl<E: Cell> WinogradGradient<E> {
     /// Takes a box of tiles into the sums. The channels and features are counted across the groups.
     fn add(&self, frame: Frame, piece: usize, channels: Range<usize>, features: Range<usize>, accumulate: bool) {
         let tiles = self.x.box_of(&self.boxes.piece(piece));
@@ -99,19 +101,17 @@ impl<E: Cell> Winograd<E> {
         self.x.transform(frame, &tiles, channels.clone(), |line| self.evidence.add_line(frame, line));
         self.dy.transform(frame, &tiles, features.clone(), |_| {});
         self.evidence.add_box(frame, &self.x, &self.dy, &tiles);
-        let wishes = &mut self.wishlist.open(frame);
+        let queue = &mut self.prefetch_buffer.open(frame);
         let next = self.x.box_of(&self.boxes.piece((piece + 1) % self.boxes.count()));
-        self.x.wish(frame, &next, channels.clone(), wishes);
-        self.dy.wish(frame, &next, features.clone(), wishes);
+        self.x.prefetch(frame, &next, channels.clone(), queue);
+        self.dy.prefetch(frame, &next, features.clone(), queue);
         let starts = offsets([1, 1, self.geometry.sweeps[1].taps, channels.len()], [0, 0, self.x.tap_step(), 1]);
         let rows = frame.list(&self.rows, starts.map(|at| x.first.address(0, at)));
         for point in 0..POINTS {
             // The tiles of one plane follow each other.
             let runs = frame.list(&self.runs, offsets([n, d, 1, 1], steps).map(|at| at + point * x.spacing));
-            for cols in
-                chunks(0..features.len().next_multiple_of(self.multiplier.kernels.lanes()), self.multiplier.width())
-            {
-                self.multiplier.multiply(
+            for cols in chunks(0..features.len().next_multiple_of(self.microkernel.lanes), self.microkernel.nr) {
+                self.microkernel.multiply(
                     &Panels {
                         rows,
                         runs,
@@ -122,7 +122,7 @@ impl<E: Cell> Winograd<E> {
                         cols: cols.len(),
                         accumulate,
                     },
-                    wishes,
+                    queue,
                 );
             }
         }
@@ -147,7 +147,7 @@ impl<E: Cell> Winograd<E> {
             for (x_line, dy_line) in offsets(lines, x_steps).zip(offsets(lines, dy_steps)) {
                 for channel in (0..channels.len()).filter(|&channel| spoilt[channel]) {
                     let start = |tap: usize| x.offset(tap / 3 * x_taps[2] + tap % 3 * x_taps[3] + channel);
-                    for cols in chunks(0..features.len(), self.multiplier.width()) {
+                    for cols in chunks(0..features.len(), self.microkernel.nr) {
                         let panels = Panels {
                             rows: &std::array::from_fn::<_, TAPS, _>(start),
                             runs: &[x_line],
@@ -158,7 +158,7 @@ impl<E: Cell> Winograd<E> {
                             cols: cols.len(),
                             accumulate,
                         };
-                        self.multiplier.multiply(&panels, &mut Wishes::default());
+                        self.microkernel.multiply(&panels, &mut PrefetchQueue::default());
                     }
                 }
                 accumulate = true;
@@ -167,7 +167,7 @@ impl<E: Cell> Winograd<E> {
     }
 
     fn deliver(&self, frame: Frame, group: usize, split: usize, channels: Range<usize>, features: Range<usize>) {
-        let (kernels, sums) = (self.multiplier.kernels, self.sums.points(frame));
+        let (kernels, sums) = (self.kernels, self.sums.points(frame));
         let strip = frame.tile(&self.strip, sums.first.pitch);
         let tap_step = CHANNELS_PER_STRIP * strip.pitch;
         let to =
@@ -204,7 +204,7 @@ impl<E: Cell> Winograd<E> {
     }
 }
 
-impl<E: Cell> Step for Winograd<E> {
+impl<E: Cell> Step for WinogradGradient<E> {
     fn is_winograd(&self) -> bool {
         true
     }

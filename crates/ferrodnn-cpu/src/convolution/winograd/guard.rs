@@ -6,15 +6,15 @@
 
 use std::ops::Range;
 
-use super::tiles::{Line, Tiles};
+use super::tiles::{PixelLine, Tiles};
 use super::{INPUTS, OUTPUTS, TAPS};
 use crate::convolution::geometry::{Geometry, Sweep};
-use crate::cuts::unflatten;
 use crate::kernels::{Along, Kernels};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::tile::{Extent, Tile};
+use crate::tiling::unflatten;
 
 /// The manual states this factor.
 const SPREAD: f32 = 32.0;
@@ -88,7 +88,7 @@ impl<E: Cell> Evidence<E> {
     }
 
     /// Takes in a staged line of `x`.
-    pub fn add_line(&self, frame: Frame, line: &Line<E>) {
+    pub fn add_line(&self, frame: Frame, line: &PixelLine<E>) {
         let [rows, cols] = [2, 3].map(|axis| core(&self.geometry.sweeps[axis]));
         let clamped = |col: usize| col.saturating_sub(line.col).min(line.extent.rows);
         let inner = if rows.contains(&line.row) { clamped(cols.start)..clamped(cols.end) } else { 0..0 };

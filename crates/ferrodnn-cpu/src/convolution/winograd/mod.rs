@@ -1,7 +1,7 @@
 //! Winograd's F(4×4, 3×3) along the last two axes, where the filter is 3×3 and moves by 1.
 //!
-//! Between the [transforms](crate::kernels::Transform) lie 36 independent matrix products, one for each point of a tile.
-//! Taps along the depth are further terms of those products. What the [`guard`] distrusts is computed again directly.
+//! Between the [transforms](crate::kernels::Transform) lie 36 independent GEMMs, one for each point of a tile.
+//! Taps along the depth lengthen their K. What the [`guard`] distrusts is computed again directly.
 
 mod filters;
 mod forward;
@@ -16,9 +16,9 @@ pub(super) use gradient::plan as plan_gradient;
 
 use super::geometry::{Geometry, Sweep};
 use super::{FilterGradient, Forward, direct};
+use crate::evaluator::Formula;
 use crate::planner::Planner;
 use crate::simd::Cell;
-use crate::surface::Formula;
 
 /// The outputs along each side of a tile, its inputs, and all its points.
 const OUTPUTS: usize = 4;
@@ -27,7 +27,7 @@ const POINTS: usize = INPUTS * INPUTS;
 /// The taps of one plane of the filter.
 const TAPS: usize = 9;
 
-/// Blocks of fewer tiles waste the multiplier.
+/// Blocks of fewer tiles waste the microkernel.
 const FEWEST_TILES: usize = 6;
 
 /// The sweeps in which each output is a tile, and each tap one of its `side` pixels.
@@ -44,12 +44,12 @@ fn tile_counts(geometry: &Geometry) -> [usize; 4] {
 }
 
 /// Sums of doubles and of integers are expected to be as exact as the direct algorithm makes them.
-fn applies<E: Cell>(planner: &Planner, geometry: &Geometry, factors: [&View; 2]) -> bool {
+fn applies<E: Cell>(planner: &Planner, geometry: &Geometry, operands: [&View; 2]) -> bool {
     let is_three = |sweep: &Sweep| (sweep.taps, sweep.stride, sweep.dilation) == (3, 1, 1);
     !E::IS_DOUBLE
         && !planner.options.forbid_winograd
         && geometry.sweeps[2..].iter().all(is_three)
-        && factors.iter().all(|view| view.data_type.is_float())
+        && operands.iter().all(|view| view.data_type.is_float())
 }
 
 /// The estimated cycles for one group: by the direct algorithm, and by this one without the filter's transform.
@@ -78,7 +78,8 @@ pub(super) fn suits_forward<E: Cell>(
         return false;
     }
     let (direct, winograd) = cycles::<E>(planner, geometry);
-    let direct = direct::paired::<E>(planner, forward).map_or(direct, |_| direct / 2.0);
+    let direct =
+        direct::paired::<E>(planner, forward).map_or(direct, |(microkernel, ..)| direct / microkernel.k_pack as f64);
     let share = if Formula::of(filter).is_constant(planner) { planner.costs().winograd_prepacked } else { 1.0 };
     planner.prefers(winograd + share * filter_cycles::<E>(planner, geometry) < direct)
 }

@@ -8,13 +8,13 @@ use super::guard::Square;
 use super::{INPUTS, OUTPUTS, POINTS};
 use crate::convolution::geometry::Sweep;
 use crate::convolution::patch::Patch;
-use crate::cuts::{Cuts, chunks};
 use crate::kernels::{Along, Grid, Kernels, Transform};
 use crate::planner::Planner;
+use crate::prefetch::PrefetchQueue;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::tile::{Extent, Tile};
-use crate::wishes::Wishes;
+use crate::tiling::{Tiling, chunks};
 
 /// The channels that are staged at once.
 const STAGED_CHANNELS: usize = 64;
@@ -50,13 +50,13 @@ impl<E> Points<E> {
 }
 
 /// [`Points`] in a thread's scratch.
-pub(super) struct Matrices<E> {
+pub(super) struct LocalPoints<E> {
     cells: Region<E>,
     pitch: usize,
     spacing: usize,
 }
 
-impl<E> Matrices<E> {
+impl<E> LocalPoints<E> {
     pub fn new(planner: &mut Planner, rows: usize, pitch: usize) -> Self {
         let spacing = Points::<E>::spacing(rows, pitch);
         Self { cells: planner.scratch.local(POINTS * spacing), pitch, spacing }
@@ -69,7 +69,7 @@ impl<E> Matrices<E> {
 }
 
 /// A line of staged pixels, with a column for each of some channels.
-pub(super) struct Line<E> {
+pub(super) struct PixelLine<E> {
     pub pixels: Tile<E>,
     pub extent: Extent,
     /// Where it starts, counted from the first tap of the first output, and from the first channel that is transformed.
@@ -88,19 +88,19 @@ pub(super) struct Tiles<E: 'static> {
     /// The pixels from one to the next: by axis for outputs, and then for taps.
     pixel_steps: [[usize; 4]; 2],
     side: usize,
-    matrices: Matrices<E>,
+    matrices: LocalPoints<E>,
     /// By axis, the rows from one slot of the patch to the next. Along the last two, a slot is a tile.
     slot_rows: [usize; 4],
 }
 
 impl<E: Cell> Tiles<E> {
     /// The sweeps must be [tiled](super::tiled). The matrices have `pitch` cells to a row, in whole vectors.
-    pub fn new(planner: &mut Planner, image: &View, sweeps: &[Sweep; 4], boxes: Cuts, pitch: usize) -> Self {
+    pub fn new(planner: &mut Planner, image: &View, sweeps: &[Sweep; 4], boxes: Tiling, pitch: usize) -> Self {
         let patch = Patch::new(planner, image, sweeps, boxes, pitch.min(STAGED_CHANNELS));
         let [n, _, h, w] = patch.box_of(&boxes.piece(0)).map(|range| range.len());
         let slot_rows = [patch.planes().slots * h * w, h * w, w, 1];
         let transform = if sweeps[3].taps == OUTPUTS { Transform::OutputGradient } else { Transform::Input };
-        let matrices = Matrices::new(planner, n * slot_rows[0], pitch);
+        let matrices = LocalPoints::new(planner, n * slot_rows[0], pitch);
         let (magnitudes, side) = (planner.scratch.local(patch.pixels()), sweeps[3].taps);
         let pixel_steps =
             [patch.output_steps(), patch.tap_steps()].map(|steps| steps.map(|step| step / patch.tap_steps()[3]));
@@ -133,9 +133,9 @@ impl<E: Cell> Tiles<E> {
         self.matrices.points(frame)
     }
 
-    /// Lists the memory that transforming will read.
-    pub fn wish(&self, frame: Frame, tiles: &[Range<usize>; 4], channels: Range<usize>, wishes: &mut Wishes) {
-        self.patch.wish(frame, tiles, channels, wishes);
+    /// Queues the memory that transforming will read.
+    pub fn prefetch(&self, frame: Frame, tiles: &[Range<usize>; 4], channels: Range<usize>, queue: &mut PrefetchQueue) {
+        self.patch.prefetch(frame, tiles, channels, queue);
     }
 
     /// The magnitudes of one plane of a tile, which is counted within its box.
@@ -157,7 +157,7 @@ impl<E: Cell> Tiles<E> {
         frame: Frame,
         tiles: &[Range<usize>; 4],
         channels: Range<usize>,
-        inspect: impl Fn(&Line<E>),
+        inspect: impl Fn(&PixelLine<E>),
     ) {
         let [height, width] = [2, 3].map(|axis| OUTPUTS * (tiles[axis].len() - 1) + self.side);
         frame.clear(&self.magnitudes);
@@ -178,7 +178,7 @@ impl<E: Cell> Tiles<E> {
                         self.kernels.raise_to_magnitudes(from, extent, Along::Rows, magnitudes.address(run, 0));
                     }
                     for row in 0..height {
-                        inspect(&Line {
+                        inspect(&PixelLine {
                             pixels: pixels.from(row * line, 0),
                             extent: Extent { rows: width, cols: part.len() },
                             row: OUTPUTS * tiles[2].start + row,

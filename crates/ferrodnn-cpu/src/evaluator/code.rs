@@ -4,8 +4,8 @@ use ferrodnn_ir::{Binary, Body, Kind, Op, Precision, Reduction, Scalar, Store, T
 
 use super::access::Access;
 use crate::kernels::{Along, Function, cell};
+use crate::prefetch::PREFETCHED_BYTES;
 use crate::simd::Cell;
-use crate::wishes::FETCHED_BYTES;
 
 /// Whether a value changes from row to row of a tile, and from column to column. Only what changes is computed.
 ///
@@ -104,7 +104,7 @@ pub(super) struct Code<E> {
 }
 
 impl<E: Cell> Code<E> {
-    /// The body has the axes of a surface, and the stores among `outputs`, in their order.
+    /// The body has the axes of an evaluator, and the stores among `outputs`, in their order.
     pub fn new(body: &Body, row_axis: usize, cols: usize, given: &[Given], outputs: &[Output]) -> Self {
         let (mut stores, may_be_overwritten) = (body.stores.iter(), !body.stores.is_empty() && outputs.len() > 1);
         let mut code = Self { instructions: Vec::new(), sinks: Vec::new(), row_axis, is_wide: cols >= 128 };
@@ -157,7 +157,7 @@ impl<E: Cell> Code<E> {
         });
         let stores =
             self.sinks.iter().filter_map(|(_, sink)| if let Sink::Store(access) = sink { Some(access) } else { None });
-        loads.chain(stores).filter(|access| access.bytes >= FETCHED_BYTES && !access.is_streamed).cloned().collect()
+        loads.chain(stores).filter(|access| access.bytes >= PREFETCHED_BYTES && !access.is_streamed).cloned().collect()
     }
 
     fn access(&self, view: &View) -> Access {

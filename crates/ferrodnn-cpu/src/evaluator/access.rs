@@ -1,4 +1,4 @@
-//! How the tiles of a surface are found in a tensor.
+//! How the tiles of an evaluator are found in a tensor.
 
 use ferrodnn_ir::{DataType, Kind, Scalar, View};
 
@@ -7,7 +7,7 @@ use crate::scratch::Frame;
 use crate::simd::Cell;
 use crate::tile::{Broadcast, Extent, Strided, Tile};
 
-/// A tile of a surface. It moves along the innermost axes of the rows and of the columns alone.
+/// A tile of an evaluator. It moves along the innermost axes of the rows and of the columns alone.
 pub(super) struct Spot<'a> {
     /// The index of its first point.
     pub index: &'a [usize],
@@ -17,7 +17,7 @@ pub(super) struct Spot<'a> {
     pub extent: Extent,
 }
 
-/// A view with the axes of a surface.
+/// A view with the axes of an evaluator.
 #[derive(Clone)]
 pub(super) struct Access {
     pub view: View,

@@ -1,19 +1,19 @@
-//! Products whose rows are sent to matrices by data, as in a mixture of experts.
+//! GEMMs whose rows are sent to matrices by data, as in a mixture of experts.
 //!
 //! A job has some columns of every row. Rows that are routed to one place are then written in order, by one thread.
 
 use ferrodnn_ir::{Contraction, OperandPair, Routing};
 
-use super::{Blocking, Right};
-use crate::cuts::{Cuts, chunks};
-use crate::kernels::{Multiplier, Panels};
+use super::{Blocking, OperandB};
+use crate::evaluator::{Axes, Evaluator, Formula, Pace};
+use crate::kernels::{Microkernel, Panels};
 use crate::planner::Planner;
+use crate::prefetch::PrefetchQueue;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
-use crate::surface::{Axes, Formula, Pace, Surface};
 use crate::tile::Address;
-use crate::wishes::Wishes;
+use crate::tiling::{Tiling, chunks};
 
 /// The rows that are gathered at once.
 const ROWS: usize = 96;
@@ -21,12 +21,12 @@ const ROWS: usize = 96;
 struct Routed<E: 'static> {
     routing: Routing,
     tokens: usize,
-    multiplier: Multiplier<E>,
+    microkernel: Microkernel<E>,
     /// Its batch is the experts.
     blocking: Blocking,
-    reader: Surface<E>,
-    experts: Right<E>,
-    writer: Surface<E>,
+    reader: Evaluator<E>,
+    experts: OperandB<E>,
+    writer: Evaluator<E>,
     routes: Region<(usize, usize)>,
     gathered: Region<E>,
     starts: Region<Address<E>>,
@@ -35,38 +35,38 @@ struct Routed<E: 'static> {
 
 pub(crate) fn plan<E: Cell>(planner: &mut Planner, contraction: &Contraction, routing: &Routing) {
     let OperandPair { a, b } = &contraction.pairs[0];
-    let ([experts, depth, cols], rows) = ([0, 1, 2].map(|axis| b.view.dims[axis]), contraction.dims[0]);
-    let multiplier = Multiplier::<E>::new(planner.isa);
-    let panel = multiplier.width().min(cols.next_multiple_of(multiplier.kernels.lanes()));
+    let ([experts, k, cols], rows) = ([0, 1, 2].map(|axis| b.view.dims[axis]), contraction.dims[0]);
+    let microkernel = Microkernel::<E>::new(planner.isa);
+    let panel = microkernel.nr.min(cols.next_multiple_of(microkernel.lanes));
     let threads =
-        planner.choose_thread_count((rows + experts) as f64 * (depth * cols) as f64 * planner.costs().routed_gemm);
+        planner.choose_thread_count((rows + experts) as f64 * (k * cols) as f64 * planner.costs().routed_gemm);
     let cache = planner.cache / size_of::<E>();
-    let cols = Cuts::even(cols, (cache / 2 / depth).min(cols.div_ceil(2 * threads)), panel);
-    let depth = Cuts::even(depth, cache / 2 / cols.size.next_multiple_of(panel), 16);
-    let one = Cuts::new(1, 1);
+    let cols = Tiling::even(cols, (cache / 2 / k).min(cols.div_ceil(2 * threads)), panel);
+    let k = Tiling::even(k, cache / 2 / cols.size.next_multiple_of(panel), 16);
+    let one = Tiling::new(1, 1);
     let blocking = Blocking {
         batch: experts,
-        rows: Cuts::new(rows, ROWS),
+        rows: Tiling::new(rows, ROWS),
         chunks: one,
         cols,
         panel,
-        depth,
+        k,
         splits: one,
         cycles: 0.0,
     };
     planner.limit_thread_count(cols.count());
 
     let matrix = Axes::new([], [0], [1]);
-    let reader = Surface::reader(planner, &Formula::of(&a.view), &matrix);
+    let reader = Evaluator::reader(planner, &Formula::of(&a.view), &matrix);
     let step = Routed {
         routing: routing.clone(),
         tokens: a.view.dims[0],
-        multiplier,
+        microkernel,
         blocking,
-        experts: Right::new(planner, &Formula::of(&b.view), &Axes::new([0], [1], [2]), &blocking),
-        writer: Surface::epilogue(planner, &contraction.dims, &contraction.epilogue, &matrix, Pace::Arithmetic),
+        experts: OperandB::new(planner, &Formula::of(&b.view), &Axes::new([0], [1], [2]), &blocking),
+        writer: Evaluator::epilogue(planner, &contraction.dims, &contraction.epilogue, &matrix, Pace::Arithmetic),
         routes: planner.scratch.local(ROWS),
-        gathered: planner.scratch.local(if reader.is_direct() { 0 } else { ROWS * depth.size }),
+        gathered: planner.scratch.local(if reader.is_direct() { 0 } else { ROWS * k.size }),
         starts: planner.scratch.local(ROWS),
         sums: planner.scratch.local(ROWS * cols.size),
         reader,
@@ -76,9 +76,9 @@ pub(crate) fn plan<E: Cell>(planner: &mut Planner, contraction: &Contraction, ro
 
 impl<E: Cell> Routed<E> {
     fn job(&self, frame: Frame, block: usize) {
-        let Blocking { batch: experts, rows, panel, depth, .. } = self.blocking;
+        let Blocking { batch: experts, rows, panel, k, .. } = self.blocking;
         let cols = self.blocking.cols.piece(block);
-        let (sums, gathered) = (frame.tile(&self.sums, cols.len()), frame.tile(&self.gathered, depth.size));
+        let (sums, gathered) = (frame.tile(&self.sums, cols.len()), frame.tile(&self.gathered, k.size));
         let mut packed = None;
         frame.clear(&self.sums);
         self.writer.write(frame, 0, 0..rows.len, cols.clone(), sums.with_pitch(0));
@@ -86,31 +86,31 @@ impl<E: Cell> Routed<E> {
             for part in chunks(Routing::segment(segment, &self.routing.starts, rows.len, frame.integers()), ROWS) {
                 let routes = part.filter_map(|row| self.routing.route(row, self.tokens, rows.len, frame.integers()));
                 let routes = frame.list(&self.routes, routes);
-                for terms in depth.pieces() {
-                    let key = (segment % experts, terms.start);
+                for k_range in k.pieces() {
+                    let key = (segment % experts, k_range.start);
                     let expert = match packed {
                         Some((held, expert)) if held == key => expert,
-                        _ => packed.insert((key, self.experts.block(frame, key.0, block, terms.clone()))).1,
+                        _ => packed.insert((key, self.experts.block(frame, key.0, block, k_range.clone()))).1,
                     };
                     let starts = routes.iter().enumerate().map(|(at, &(source, _))| {
                         self.reader
-                            .fetch(frame, 0, source..source + 1, terms.clone(), gathered.from(at, 0))
+                            .fetch(frame, 0, source..source + 1, k_range.clone(), gathered.from(at, 0))
                             .address(0, 0)
                     });
                     let rows = frame.list(&self.starts, starts);
                     for (number, cols) in chunks(0..cols.len(), panel).enumerate() {
-                        self.multiplier.multiply(
+                        self.microkernel.multiply(
                             &Panels {
                                 rows,
                                 runs: &[0],
-                                run_len: terms.len(),
+                                run_len: k_range.len(),
                                 step: 1,
                                 b: expert.panel(number),
                                 c: sums.from(0, cols.start),
                                 cols: cols.len(),
-                                accumulate: terms.start > 0,
+                                accumulate: k_range.start > 0,
                             },
-                            &mut Wishes::default(),
+                            &mut PrefetchQueue::default(),
                         );
                     }
                 }
@@ -124,7 +124,7 @@ impl<E: Cell> Routed<E> {
 
 impl<E: Cell> Step for Routed<E> {
     fn method(&self) -> String {
-        format!("gathered rows in {}, blocks {ROWS}×{}×{}", E::TYPE, self.blocking.cols.size, self.blocking.depth.size)
+        format!("gathered rows in {}, blocks {ROWS}×{}×{}", E::TYPE, self.blocking.cols.size, self.blocking.k.size)
     }
 
     fn pack_constants(&mut self, run: &Run) {

@@ -1,6 +1,6 @@
-//! Scalar code over a space that is seen as a batch of matrices.
+//! The tile evaluator: scalar code over a space that is seen as a batch of matrices.
 //!
-//! The planners think in matrices of cells, and tensors have any rank, strides and type. A [`Surface`] joins the two: it
+//! The planners think in matrices of cells, and tensors have any rank, strides and type. An [`Evaluator`] joins the two: it
 //! runs a body on any rectangle of one matrix, with some values coming from or going to tiles that the caller holds.
 
 mod access;
@@ -20,15 +20,15 @@ pub(crate) use formula::{Formula, as_pairs};
 use self::access::{Access, Spot};
 use self::machine::Machine;
 use crate::planner::Planner;
+use crate::prefetch::PrefetchQueue;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::tile::{Extent, Tile};
-use crate::wishes::Wishes;
 
-/// What limits a surface's speed, and so how it treats memory.
+/// What limits an evaluator's speed, and so how it treats memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pace {
-    /// Arithmetic between its calls, during which the caller has its [wishes](Surface::wish) fetched.
+    /// Arithmetic between its calls, during which the caller has its memory [prefetched](Evaluator::prefetch).
     Arithmetic,
     /// Memory. It fetches this many cells ahead by itself, and streams its large stores.
     Memory { lead: usize },
@@ -66,7 +66,7 @@ impl Axes {
     }
 }
 
-/// What a surface computes.
+/// What an evaluator computes.
 pub(crate) struct Task<'a> {
     pub dims: &'a [usize],
     /// The operations; its stores are only those among the outputs.
@@ -79,7 +79,7 @@ pub(crate) struct Task<'a> {
 /// The caller's tiles, by number. Each starts at the first row and column of the rectangle.
 pub(crate) type Ports<'a, E> = &'a dyn Fn(usize) -> Tile<E>;
 
-pub(crate) struct Surface<E: 'static> {
+pub(crate) struct Evaluator<E: 'static> {
     /// The axes that are left after joining all that can be: those of the batch, then the rows, then the columns.
     dims: Vec<usize>,
     groups: [Range<usize>; 3],
@@ -89,7 +89,7 @@ pub(crate) struct Surface<E: 'static> {
     traffic: Vec<Access>,
 }
 
-impl<E: Cell> Surface<E> {
+impl<E: Cell> Evaluator<E> {
     pub fn new(planner: &mut Planner, task: Task, axes: &Axes) -> Self {
         let Task { dims, body, given, outputs, pace } = task;
         let stores = outputs
@@ -136,7 +136,7 @@ impl<E: Cell> Surface<E> {
         }
     }
 
-    /// The surface whose [`read`](Self::read) gives a formula's values.
+    /// The evaluator whose [`read`](Self::read) gives a formula's values.
     pub fn reader(planner: &mut Planner, formula: &Formula, axes: &Axes) -> Self {
         let task = Task {
             dims: &formula.dims,
@@ -146,11 +146,11 @@ impl<E: Cell> Surface<E> {
             pace: Pace::Arithmetic,
         };
         let mut reader = Self::new(planner, task, axes);
-        reader.traffic.retain(|_| planner.core.fetches_factors());
+        reader.traffic.retain(|_| planner.core.prefetches_operands());
         reader
     }
 
-    /// The surface that makes a body's stores, with each [`Op::Accumulator`] from the port of that number.
+    /// The evaluator that makes a body's stores, with each [`Op::Accumulator`] from the port of that number.
     pub fn epilogue(planner: &mut Planner, dims: &[usize], body: &Body, axes: &Axes, pace: Pace) -> Self {
         let given = body.ops.iter().enumerate().filter_map(|(value, op)| match *op {
             Op::Accumulator(_, port) => Some(Given { value, port, shape: Shape::FULL }),
@@ -160,14 +160,14 @@ impl<E: Cell> Surface<E> {
         Self::new(planner, Task { dims, body, given: given.collect(), outputs, pace }, axes)
     }
 
-    /// The surface whose [`write`](Self::write) stores floats in a view.
+    /// The evaluator whose [`write`](Self::write) stores floats in a view.
     pub fn writer(planner: &mut Planner, view: &View, axes: &Axes) -> Self {
         let mut body = Body { ops: vec![Op::Accumulator(Type::of(E::TYPE), 0)], ..Body::default() };
         body.store(view.clone(), 0);
         Self::epilogue(planner, &view.dims, &body, axes, Pace::Arithmetic)
     }
 
-    /// The same surface, worked on in tiles of at most this many columns, and so of more rows.
+    /// The same evaluator, worked on in tiles of at most this many columns, and so of more rows.
     pub fn at_most_wide(self, cols: usize) -> Self {
         Self { widest: cols, ..self }
     }
@@ -191,13 +191,20 @@ impl<E: Cell> Surface<E> {
         self.for_each_spot(frame, batch, rows, cols, most, |spot| self.machine.run(frame, spot, ports))
     }
 
-    /// Lists the memory that applying it to a rectangle will touch.
-    pub fn wish(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, wishes: &mut Wishes) {
+    /// Queues the memory that applying it to a rectangle will touch.
+    pub fn prefetch(
+        &self,
+        frame: Frame,
+        batch: usize,
+        rows: Range<usize>,
+        cols: Range<usize>,
+        queue: &mut PrefetchQueue,
+    ) {
         if self.traffic.is_empty() {
             return;
         }
         let add = |spot: &Spot| {
-            self.traffic.iter().for_each(|access| wishes.add(access.strided(frame, spot.index), spot.extent))
+            self.traffic.iter().for_each(|access| queue.add(access.strided(frame, spot.index), spot.extent))
         };
         self.for_each_spot(frame, batch, rows, cols, Extent { rows: usize::MAX, cols: usize::MAX }, add)
     }
@@ -233,7 +240,7 @@ impl<E: Cell> Surface<E> {
         self.apply(frame, batch, rows, cols, &|_| to)
     }
 
-    /// [`apply`](Self::apply), for a writer or the epilogue of one product.
+    /// [`apply`](Self::apply), for a writer or the epilogue of one GEMM.
     #[inline]
     pub fn write(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, from: Tile<E>) {
         self.apply(frame, batch, rows, cols, &|_| from)
@@ -244,7 +251,7 @@ impl<E: Cell> Surface<E> {
         self.groups[2].len() == 1 && self.machine.direct().is_some()
     }
 
-    /// In a [direct](Self::is_direct) surface, the tensor from this row and column on, and how many rows keep its pitch.
+    /// In a [direct](Self::is_direct) evaluator, the tensor from this row and column on, and how many rows keep its pitch.
     #[inline]
     pub fn in_place(&self, frame: Frame, batch: usize, row: usize, col: usize) -> Option<(Tile<E>, usize)> {
         let access = self.machine.direct().filter(|_| self.groups[2].len() == 1)?;

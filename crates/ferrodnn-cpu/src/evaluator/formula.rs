@@ -21,10 +21,10 @@ impl Formula {
         Self::computing(&view.dims, Body { ops: vec![Op::Load(view.broadcast(&view.dims))], ..Body::default() }, 0)
     }
 
-    pub fn of_factor(factor: &Operand) -> Self {
-        match &factor.prologue {
-            Some(body) => Self::computing(&factor.view.dims, body.clone(), body.stores[0].value),
-            None => Self::of(&factor.view),
+    pub fn of_operand(operand: &Operand) -> Self {
+        match &operand.prologue {
+            Some(body) => Self::computing(&operand.view.dims, body.clone(), body.stores[0].value),
+            None => Self::of(&operand.view),
         }
     }
 

@@ -1,14 +1,14 @@
-//! The matrix product, a register tile at a time.
+//! GEMM, a register tile at a time.
 
-use super::{Kernels, vectorized};
-use crate::isa::Isa;
+use super::vectorized;
+
+use crate::prefetch::{LineAddress, PrefetchQueue};
 use crate::simd::{Cell, Simd, Vector, opaque, prefetch};
 use crate::tile::{Address, CHECKED, Extent, Tile};
-use crate::wishes::{Line, Wishes};
 
 /// `C = A × B` or `C += A × B`, where `B` and `C` are a few vectors wide.
 ///
-/// The sum goes through `runs`, each `run_len` terms long. Row `i` of `A` has term `t` of a run at
+/// K goes through `runs`, each `run_len` cells long. Row `i` of `A` has cell `t` of a run at
 /// `rows[i] + run + t × step`, so it can be a row of a matrix, a column, or a convolution's window. The rows of `B`
 /// follow each other through all the runs.
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ pub(crate) struct Panels<'a, E> {
     pub step: usize,
     pub b: Tile<E>,
     pub c: Tile<E>,
-    /// The width of `C`, up to [`Multiplier::width`]. `B` is read in whole vectors.
+    /// The width of `C`, up to [NR](super::Microkernel::nr). `B` is read in whole vectors.
     pub cols: usize,
     /// Whether `C` is added to, or only written.
     pub accumulate: bool,
@@ -36,61 +36,13 @@ impl<E> Panels<'_, E> {
     }
 }
 
-type Kernel<E> = fn(&Panels<E>, &mut Wishes);
-
-/// Multiplies [`Panels`] whose cells hold one value each, or two bfloat16 values that follow each other in the sum.
-#[derive(Clone, Copy)]
-pub(crate) struct Multiplier<E: 'static> {
-    pub kernels: &'static dyn Kernels<E>,
-    pairs: Option<Kernel<E>>,
-}
-
-impl<E: Cell> Multiplier<E> {
-    pub fn new(isa: Isa) -> Self {
-        Self { kernels: crate::kernels::of::<E>(isa), pairs: None }
-    }
-
-    /// The multiplier of pairs, if the instruction set has one.
-    pub fn of_pairs(isa: Isa) -> Option<Self> {
-        #[cfg(target_arch = "x86_64")]
-        if isa >= Isa::Avx512Bf16 {
-            let pairs: &dyn std::any::Any = &(multiply_pairs as Kernel<f32>);
-            return Some(Self { kernels: crate::kernels::of::<E>(isa), pairs: Some(*pairs.downcast_ref()?) });
-        }
-        let _ = isa;
-        None
-    }
-
-    pub fn takes_pairs(self) -> bool {
-        self.pairs.is_some()
-    }
-
-    /// The most columns in a panel.
-    pub fn width(self) -> usize {
-        self.kernels.lanes() * most_vectors::<E>(self.kernels.registers())
-    }
-
-    /// The rows that are multiplied at once, in a panel of this many columns.
-    pub fn height(self, cols: usize) -> usize {
-        most_rows::<E>(self.kernels.registers(), cols.min(self.width()).div_ceil(self.kernels.lanes()))
-    }
-
-    #[inline]
-    pub fn multiply(self, panels: &Panels<E>, wishes: &mut Wishes) {
-        match self.pairs {
-            Some(multiply_pairs) => multiply_pairs(panels, wishes),
-            None => self.kernels.multiply(panels, wishes),
-        }
-    }
-}
-
 /// Portable vectors of doubles take two registers each.
-const fn most_vectors<E: Cell>(registers: usize) -> usize {
+pub(super) const fn most_vectors<E: Cell>(registers: usize) -> usize {
     registers / if E::IS_DOUBLE { 16 } else { 8 }
 }
 
 /// The sums, a row of `B` and a cell of `A` must fit in vector registers, and the rows' addresses in general ones.
-const fn most_rows<E: Cell>(registers: usize, vectors: usize) -> usize {
+pub(super) const fn most_rows<E: Cell>(registers: usize, vectors: usize) -> usize {
     if vectors == most_vectors::<E>(registers) { 6 } else { 8 }
 }
 
@@ -110,17 +62,17 @@ fn next_tiles(rows: usize, tallest: usize) -> (usize, usize) {
 
 /// Covers the rows with the tallest register tiles that fit.
 macro_rules! by_register_tiles {
-    ($S:ty, $token:expr, $s:expr, $panels:expr, $wishes:ident, $mul_add:expr) => {{
+    ($S:ty, $token:expr, $s:expr, $panels:expr, $queue:ident, $mul_add:expr) => {{
         let mut panels = *$panels;
         let vectors = panels.cols.div_ceil(<$S>::LANES);
         let tallest = most_rows::<<$S as Simd>::Cell>(<$S>::REGISTERS, vectors);
         while !panels.rows.is_empty() {
             let (height, rows) = next_tiles(panels.rows.len(), tallest);
             let tiles = Panels { rows: &panels.rows[..rows], ..panels };
-            let lines = $wishes.pending();
+            let lines = $queue.pending();
             let left = by_register_tiles!(@choose $S, $token, $s, tiles, lines, $mul_add, (height, vectors),
                 8 1, 8 2, 8 3, 6 1, 6 2, 6 3, 6 4, 5 1, 5 2, 5 3, 5 4, 4 1, 4 2, 4 3, 4 4, 3 1, 3 2, 3 3, 3 4, 2 1, 2 2, 2 3, 2 4, 1 1, 1 2, 1 3, 1 4);
-            $wishes.keep_last(left);
+            $queue.keep_last(left);
             (panels.rows, panels.c) = (&panels.rows[rows..], panels.c.from(rows, 0));
         }
     }};
@@ -129,37 +81,47 @@ macro_rules! by_register_tiles {
             let panels = &$panels;
             vectorized!($token, register_tiles::<$S, $rows, $vectors>($s, panels, $lines, #[inline(always)] |a, b, sum| $mul_add(a, b, sum)))
         } else)* {
-            unreachable!("a panel is at most the multiplier's width")
+            unreachable!("a panel is at most NR wide")
         }
     };
 }
 
-pub(super) fn run<S: Simd>(s: S, panels: &Panels<S::Cell>, wishes: &mut Wishes) {
-    panels.check(S::LANES);
-    // SAFETY: all that `Panels` describes is within the bounds.
-    unsafe { by_register_tiles!(S, s, s, panels, wishes, S::Vector::mul_add) }
+/// The code of a [`Microkernel`](super::Microkernel). It is called through the token of its instructions.
+pub(super) trait Multiply<E>: Send + Sync {
+    fn multiply(&self, panels: &Panels<E>, queue: &mut PrefetchQueue);
+}
+
+impl<S: Simd> Multiply<S::Cell> for S {
+    fn multiply(&self, panels: &Panels<S::Cell>, queue: &mut PrefetchQueue) {
+        let s = *self;
+        panels.check(S::LANES);
+        // SAFETY: all that `Panels` describes is within the bounds.
+        unsafe { by_register_tiles!(S, s, s, panels, queue, S::Vector::mul_add) }
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
-fn multiply_pairs(panels: &Panels<f32>, wishes: &mut Wishes) {
-    use crate::simd::{Avx512, Bfloat16Products};
-    let token = Bfloat16Products::detect().expect("an instruction set is chosen among those that the processor has");
-    let mul_add = std::convert::identity(
-        #[inline(always)]
-        move |a, b, sum| token.mul_add(a, b, sum),
-    );
-    panels.check(Avx512::LANES);
-    // SAFETY: all that `Panels` describes is within the bounds.
-    unsafe { by_register_tiles!(Avx512, token, token.simd(), panels, wishes, mul_add) }
+impl Multiply<f32> for crate::simd::Bfloat16Products {
+    fn multiply(&self, panels: &Panels<f32>, queue: &mut PrefetchQueue) {
+        use crate::simd::Avx512;
+        let token = *self;
+        let mul_add = std::convert::identity(
+            #[inline(always)]
+            move |a, b, sum| token.mul_add(a, b, sum),
+        );
+        panels.check(Avx512::LANES);
+        // SAFETY: all that `Panels` describes is within the bounds.
+        unsafe { by_register_tiles!(Avx512, token, token.simd(), panels, queue, mul_add) }
+    }
 }
 
-/// Multiplies whole tiles of `ROWS`, and fetches a line with each term. Says how many lines are left.
+/// Multiplies whole tiles of `ROWS`, and fetches a line with each step along K. Says how many lines are left.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
 unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
     s: S,
     panels: &Panels<S::Cell>,
-    mut lines: &[Line],
+    mut lines: &[LineAddress],
     mul_add: impl Fn(S::Vector, S::Vector, S::Vector) -> S::Vector,
 ) -> usize {
     let Panels { rows, runs, run_len, step, b, c, cols, accumulate } = *panels;
@@ -171,7 +133,7 @@ unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
         unsafe {
             for &run in runs {
                 let mut at = run;
-                let mut add_term = std::convert::identity(
+                let mut k_step = std::convert::identity(
                     #[inline(always)]
                     || {
                         let mut b_vectors = [s.constant(0.0); VECTORS];
@@ -191,10 +153,10 @@ unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
                 (now, lines) = lines.split_at(run_len.min(lines.len()));
                 for &line in now {
                     prefetch(line);
-                    add_term();
+                    k_step();
                 }
                 for _ in now.len()..run_len {
-                    add_term();
+                    k_step();
                 }
             }
             for i in 0..ROWS {

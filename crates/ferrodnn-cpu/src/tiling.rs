@@ -1,4 +1,4 @@
-//! Ways to cut a range of indices into pieces.
+//! Tilings: ways to cut a range of indices into pieces.
 
 use std::ops::Range;
 
@@ -7,14 +7,14 @@ use std::ops::Range;
 /// The range may stand for `repeats` copies of itself, laid end to end; a piece then takes its part of each copy. That is
 /// how a piece of a filter has all the taps of some channels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Cuts {
+pub(crate) struct Tiling {
     pub len: usize,
     pub size: usize,
     pub repeats: usize,
     period: usize,
 }
 
-impl Cuts {
+impl Tiling {
     /// Pieces of `size`, and what is left.
     pub fn new(len: usize, size: usize) -> Self {
         Self { len, size: size.clamp(1, len), repeats: 1, period: len }
@@ -119,7 +119,7 @@ pub(crate) fn unflatten<const N: usize>(mut position: usize, dims: [usize; N]) -
     index
 }
 
-/// The range along each axis of one of the [boxes](Cuts::boxes).
+/// The range along each axis of one of the [boxes](Tiling::boxes).
 #[inline]
 pub(crate) fn box_of<const N: usize>(piece: &Range<usize>, dims: [usize; N]) -> [Range<usize>; N] {
     let (first, last) = (unflatten(piece.start, dims), unflatten(piece.end - 1, dims));
@@ -135,7 +135,7 @@ mod tests {
         let dims = [3, 5, 7];
         for most in 1..120 {
             let mut next = 0;
-            for piece in Cuts::boxes(&dims, most).pieces() {
+            for piece in Tiling::boxes(&dims, most).pieces() {
                 assert_eq!(piece.start, next);
                 assert!(piece.len() <= most);
                 assert_eq!(box_of(&piece, dims).iter().map(Range::len).product::<usize>(), piece.len());
@@ -147,9 +147,9 @@ mod tests {
 
     #[test]
     fn a_piece_takes_its_part_of_each_repeat() {
-        let cuts = Cuts::new(10, 4).repeated(3);
-        assert_eq!(cuts.spans(cuts.piece(1), 2..9).collect::<Vec<_>>(), [(0, 6..8), (2, 14..18), (6, 24..25)]);
-        let whole = Cuts::new(10, 10).repeated(3);
+        let tiling = Tiling::new(10, 4).repeated(3);
+        assert_eq!(tiling.spans(tiling.piece(1), 2..9).collect::<Vec<_>>(), [(0, 6..8), (2, 14..18), (6, 24..25)]);
+        let whole = Tiling::new(10, 10).repeated(3);
         assert_eq!(whole.spans(whole.piece(0), 2..25).collect::<Vec<_>>(), [(0, 2..25)]);
     }
 }

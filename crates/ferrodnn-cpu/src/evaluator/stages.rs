@@ -5,8 +5,8 @@ use ferrodnn_ir::{Kind, Reduction};
 use super::access::Access;
 use super::code::{Code, Instruction, Shape, Sink, Source};
 use crate::kernels::{Action, Along, Function, Link, Then};
+use crate::prefetch::PREFETCHED_BYTES;
 use crate::simd::Cell;
-use crate::wishes::FETCHED_BYTES;
 
 /// The most cells that a store is fetched ahead.
 const STORE_LEAD: usize = 1024;
@@ -78,7 +78,7 @@ impl<E: Cell> Stages<E> {
             (shape.by_row, shape.by_col, matches!(source, Source::Map(..) | Source::Single(..)))
         });
         let ahead = |access: &Access, lead| {
-            (lead > 0 && access.bytes >= FETCHED_BYTES).then(|| Home::Tensor(access.clone(), lead))
+            (lead > 0 && access.bytes >= PREFETCHED_BYTES).then(|| Home::Tensor(access.clone(), lead))
         };
         let (mut upcoming, mut leaves, mut endings) = (Vec::new(), Vec::new(), Vec::new());
         for (slot, Instruction { source, shape }) in order {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ferrodnn_ir::Attention;
 
-use crate::cuts::{Cuts, gcd, unflatten};
+use crate::tiling::{Tiling, gcd, unflatten};
 
 /// The most queries in a tile.
 const LANES_PER_TILE: usize = 64;
@@ -44,24 +44,24 @@ impl Queries {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Tiling {
+pub(super) struct QueryTiling {
     pub batch: usize,
-    pub heads: Cuts,
-    pub rows: Cuts,
+    pub heads: Tiling,
+    pub rows: Tiling,
 }
 
-impl Tiling {
+impl QueryTiling {
     pub fn new(attention: &Attention, lanes: usize) -> Self {
         let apart = Self::of_single_heads(attention, lanes);
         let [k, v] = [&attention.k, &attention.v].map(|shared| apart.heads.len / shared.view.dims[1]);
-        let together =
+        let shared_heads =
             (1..=LANES_PER_TILE / apart.rows.size).rfind(|count| gcd(k, v).is_multiple_of(*count)).unwrap_or(1);
-        Self { heads: Cuts::new(apart.heads.len, together), ..apart }
+        Self { heads: Tiling::new(apart.heads.len, shared_heads), ..apart }
     }
 
     pub fn of_single_heads(attention: &Attention, lanes: usize) -> Self {
         let dims = &attention.q.view.dims;
-        Self { batch: dims[0], heads: Cuts::new(dims[1], 1), rows: Cuts::even(dims[2], LANES_PER_TILE, lanes) }
+        Self { batch: dims[0], heads: Tiling::new(dims[1], 1), rows: Tiling::even(dims[2], LANES_PER_TILE, lanes) }
     }
 
     /// The most lanes in use.

@@ -7,8 +7,8 @@ fn side(case: &mut Case, most: usize) -> usize {
     case.size(1..=most).next_multiple_of(case.pick(&[1, 1, 2, 16]))
 }
 
-/// A factor that is stored, or computed from one that is.
-fn factor(case: &mut Case, dims: &[usize]) -> View {
+/// An operand that is stored, or computed from one that is.
+fn operand(case: &mut Case, dims: &[usize]) -> View {
     let stored = case.input(dims);
     if !case.one_in(5) {
         return stored;
@@ -27,7 +27,7 @@ fn matrices() {
         let batch = [case.pick(&[1, 1, 2]), case.pick(&[1, 1, 3])];
         let [a, b] = [[m, k], [k, n]].map(|matrix| {
             let own = batch.map(|size| case.pick(&[1, size]));
-            factor(case, &[own, matrix].concat())
+            operand(case, &[own, matrix].concat())
         });
         let dims = [a.dims[0].max(b.dims[0]), a.dims[1].max(b.dims[1]), m, n];
         case.with_epilogue(&dims, 3, |program, sums| program.push_matmul(&a, &b, sums));
@@ -44,7 +44,7 @@ fn few_rows() {
         let batch = case.pick(&[1, 1, 3]);
         let [a, b] = [[m, k], [k, n]].map(|[rows, cols]| {
             let own = case.pick(&[1, batch]);
-            factor(case, &[own, rows, cols])
+            operand(case, &[own, rows, cols])
         });
         let dims = [a.dims[0].max(b.dims[0]), m, n];
         case.with_epilogue(&dims, 2, |program, sums| program.push_matmul(&a, &b, sums));

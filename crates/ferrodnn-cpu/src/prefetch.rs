@@ -1,51 +1,52 @@
-//! Memory that a thread will need soon.
+//! The prefetch queue: memory that a thread will need soon.
 //!
 //! A step alternates between moving tensors and multiplying, so by itself it leaves either the memory or the arithmetic
-//! idle. Instead it lists the cache lines of its next move, and the kernels fetch them a few at a time as they multiply.
+//! idle. Instead it queues the cache lines of its next move, and the kernels fetch them a few at a time as they multiply.
 
 use crate::processor::CACHE_LINE;
 use crate::scratch::{Frame, Layout, Region};
 use crate::tile::{Extent, Strided};
 
 /// Any address in a cache line. It is only ever prefetched, so it need not be valid.
-pub(crate) type Line = *const u8;
+pub(crate) type LineAddress = *const u8;
 
-/// The most lines in a list, and the room before them for urgent ones.
+/// The most lines in a queue, and the room before them for urgent ones.
 const LINES: usize = 8192;
 const URGENT_LINES: usize = 2048;
 
 /// A smaller tensor is likely to be in cache already.
-pub(crate) const FETCHED_BYTES: usize = 512 << 10;
+pub(crate) const PREFETCHED_BYTES: usize = 512 << 10;
 
-pub(crate) struct Wishlist(Region<Line>);
+/// The scratch that holds each thread's queue.
+pub(crate) struct PrefetchBuffer(Region<LineAddress>);
 
-impl Wishlist {
+impl PrefetchBuffer {
     pub fn new(scratch: &mut Layout) -> Self {
         Self(scratch.local(URGENT_LINES + LINES))
     }
 
-    /// An empty list. It lasts until the next is opened.
-    pub fn open<'a>(&self, frame: Frame<'a>) -> Wishes<'a> {
-        Wishes { lines: frame.slice(&self.0), next: URGENT_LINES, end: URGENT_LINES }
+    /// An empty queue. It lasts until the next is opened.
+    pub fn open<'a>(&self, frame: Frame<'a>) -> PrefetchQueue<'a> {
+        PrefetchQueue { lines: frame.slice(&self.0), next: URGENT_LINES, end: URGENT_LINES }
     }
 }
 
 /// A queue of lines. What does not fit is left out.
 #[derive(Default)]
-pub(crate) struct Wishes<'a> {
-    lines: &'a mut [Line],
+pub(crate) struct PrefetchQueue<'a> {
+    lines: &'a mut [LineAddress],
     next: usize,
     end: usize,
 }
 
-impl Wishes<'_> {
+impl PrefetchQueue<'_> {
     /// Forgets the lines that were not fetched in time.
     pub fn clear(&mut self) {
         (self.next, self.end) = (URGENT_LINES, URGENT_LINES);
     }
 
     #[inline]
-    pub fn pending(&self) -> &[Line] {
+    pub fn pending(&self) -> &[LineAddress] {
         &self.lines[self.next..self.end]
     }
 
