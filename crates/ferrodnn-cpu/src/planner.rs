@@ -39,7 +39,6 @@ impl<'a> Planner<'a> {
     ) -> Self {
         let cache = if variant == Variant::SmallBlocks { core.cache / 2 } else { core.cache };
         let core = Core { shares_buffers: core.shares_buffers != (variant == Variant::OtherPrefetching), ..core };
-
         Self {
             isa,
             options,

@@ -104,7 +104,6 @@ impl<E: Cell> OperandB<E> {
 
     pub(super) fn pack_constants(&self, run: &Run) {
         let Packing::Constant(blocks) = &self.packing else { return };
-
         let counts = [self.batch, self.cols.count(), self.k.count()];
         run.for_each(counts.iter().product(), |frame, job| {
             let [batch, cols, k] = unflatten(job, counts);

@@ -132,6 +132,7 @@ impl<E: Cell> Step for Routed<E> {
     }
 
     fn run(&self, run: &Run) {
+        // Each job has its own columns of the output.
         run.for_each(self.blocking.cols.count(), |frame, block| self.job(frame, block));
     }
 }

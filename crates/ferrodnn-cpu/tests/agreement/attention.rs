@@ -1,6 +1,7 @@
 use ferrodnn_ir::{Attention, AttentionPass, Band, DataType, Dropout, Number, Placement, Primitive, Sequence, View};
 
-use crate::case::{Case, check};
+use crate::case::Case;
+use crate::check::check;
 
 fn input(case: &mut Case, dims: [usize; 4]) -> Sequence {
     let view = case.input(&dims);
@@ -55,16 +56,16 @@ fn attend(case: &mut Case, backward: bool) {
             d_mask: case.one_in(3).then(|| repeating(case, scores, Case::output)),
         }
     } else {
-        let [stats, max, sum_exp] = [(); 3].map(|()| case.random.bool().then(|| output(case, one_each)));
+        let [stats, max, sum_exp] = [(); 3].map(|()| case.one_in(2).then(|| output(case, one_each)));
         AttentionPass::Forward { o: output(case, o), stats, max, sum_exp }
     };
     let shared = if !backward && case.one_in(5) { paged } else { input };
     let [left, right] = [3, 2].map(|odds| case.one_in(odds).then(|| case.size(1..=100) - 1));
-    let dropout = match case.random.usize(..6) {
-        0 => {
+    let dropout = match case.among(0..=5) {
+        4 => {
             Some(Dropout::Given { mask: repeating(case, scores, Case::input), scale: Number::Stored(case.input(&[1])) })
         }
-        1 => Some(Dropout::Random {
+        5 => Some(Dropout::Random {
             probability: 0.3,
             seed: case.integers(&[1], 0..=99),
             offset: case.integers(&[1], 0..=99),
@@ -83,7 +84,7 @@ fn attend(case: &mut Case, backward: bool) {
         keys,
         scale: Number::Constant((d as f64).sqrt().recip()),
         mask: case.one_in(3).then(|| repeating(case, scores, hiding)),
-        band: Band { left, right, bottom_right: case.random.bool() },
+        band: Band { left, right, bottom_right: case.one_in(2) },
         lengths: case
             .one_in(3)
             .then(|| (case.integers(&[batch], -1..=queries as i64 + 1), case.integers(&[batch], -1..=keys as i64 + 1))),

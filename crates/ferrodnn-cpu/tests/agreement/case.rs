@@ -1,6 +1,6 @@
 //! A program with random layouts and inputs, and its comparison with the interpreter.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use fastrand::Rng;
@@ -13,8 +13,12 @@ use ferrodnn_ir::{
 /// Fills outputs beforehand, so that a write to a gap or a missing one shows.
 const UNTOUCHED: u8 = 0x5a;
 
+/// Its shapes and options come from a list of choices, in which smaller numbers give a smaller or plainer case.
 pub struct Case {
-    pub random: Rng,
+    choices: Vec<u16>,
+    drawn: usize,
+    /// For the elements of inputs.
+    values: Rng,
     pub program: Program,
     /// The type of most tensors.
     pub data_type: DataType,
@@ -22,61 +26,74 @@ pub struct Case {
     outputs: Vec<View>,
 }
 
-/// Checks `count` cases, and that some kernel's method mentioned each of `methods`.
-/// `FERRODNN_TEST_SEEDS=FIRST..END` checks others.
-pub fn check(count: u64, methods: &[&str], build: impl Fn(&mut Case)) {
-    let chosen = std::env::var("FERRODNN_TEST_SEEDS").ok();
-    let seeds = chosen
-        .as_ref()
-        .and_then(|text| text.split_once(".."))
-        .map(|(first, end)| first.parse().unwrap()..end.parse().unwrap());
-    let mut used = BTreeSet::new();
-    for seed in seeds.unwrap_or(0..count) {
-        let mut random = Rng::with_seed(seed);
-        let data_type =
-            [DataType::BFloat16, DataType::BFloat16, DataType::Half, DataType::Double].get(random.usize(..10)).copied();
-        let mut case = Case {
-            random,
+impl Case {
+    pub fn new(seed: u64, choices: Vec<u16>) -> Self {
+        let mut case = Self {
+            choices,
+            drawn: 0,
+            values: Rng::with_seed(seed),
             program: Program::default(),
-            data_type: data_type.unwrap_or(DataType::Float),
+            data_type: DataType::Float,
             inputs: HashMap::new(),
             outputs: Vec::new(),
         };
+        case.data_type = match case.among(0..=9) {
+            0..6 => DataType::Float,
+            6 => DataType::Double,
+            7 => DataType::Half,
+            _ => DataType::BFloat16,
+        };
         case.program.begin_node("node", DataType::Float);
-        build(&mut case);
-        used.extend(case.compare(seed));
+        case
     }
-    for method in methods.iter().filter(|_| chosen.is_none()) {
-        assert!(used.iter().any(|used| used.contains(method)), "no case ran with {method:?}");
-    }
-}
 
-impl Case {
+    /// The choices that it has used.
+    pub fn drawn(&self) -> &[u16] {
+        &self.choices[..self.drawn]
+    }
+
+    /// The next choice, from 0 to just below 1.
+    fn fraction(&mut self) -> f64 {
+        let choice = *self.choices.get(self.drawn).expect("there are choices enough for any case");
+        self.drawn += 1;
+        f64::from(choice) / 65536.0
+    }
+
+    pub fn among(&mut self, range: RangeInclusive<usize>) -> usize {
+        range.start() + (self.fraction() * (range.end() - range.start() + 1) as f64) as usize
+    }
+
     pub fn one_in(&mut self, count: usize) -> bool {
-        self.random.usize(..count) == 0
+        self.among(1..=count) == count
     }
 
     pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.random.usize(..choices.len())]
+        choices[self.among(0..=choices.len() - 1)]
+    }
+
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        for at in 0..items.len() {
+            items.swap(at, self.among(at..=items.len() - 1));
+        }
     }
 
     /// A size that is as likely to be small as large.
     pub fn size(&mut self, range: RangeInclusive<usize>) -> usize {
         let (least, most) = (*range.start() as f64, *range.end() as f64 + 1.0);
-        (least * (most / least).powf(self.random.f64())) as usize
+        (least * (most / least).powf(self.fraction())) as usize
     }
 
     /// Row-major, with the second axis innermost, or in any order; sometimes with gaps.
     fn strides(&mut self, dims: &[usize]) -> Vec<usize> {
         let mut order: Vec<usize> = (0..dims.len()).collect();
-        match self.random.usize(..5) {
-            0 => self.random.shuffle(&mut order),
-            1 | 2 if dims.len() > 1 => order[1..].rotate_left(1),
+        match self.among(0..=4) {
+            4 => self.shuffle(&mut order),
+            2 | 3 if dims.len() > 1 => order[1..].rotate_left(1),
             _ => {}
         }
         let (mut strides, mut step, has_gaps) = (vec![0; dims.len()], 1, self.one_in(5));
         for &axis in order.iter().rev() {
-            strides[axis] = step + if has_gaps { self.random.usize(..2) } else { 0 };
+            strides[axis] = step + if has_gaps { self.among(0..=1) } else { 0 };
             step = strides[axis] * dims[axis];
         }
         strides
@@ -92,7 +109,7 @@ impl Case {
         let view = self.program.input("input", data_type, dims, &strides);
         let mut bytes = vec![0xff; data_type.bytes(view.span())];
         for_each_index(dims, |index| {
-            Scalar::Float(value(&mut self.random)).write(data_type, &mut bytes, view.position(index))
+            Scalar::Float(value(&mut self.values)).write(data_type, &mut bytes, view.position(index))
         });
         self.inputs.insert(view.buffer, bytes);
         view
@@ -120,7 +137,7 @@ impl Case {
     /// A view whose values reach an output: as they are, or through a bias along `axis`, a residual and a ReLU.
     pub fn with_epilogue(&mut self, dims: &[usize], axis: usize, produce: impl FnOnce(&mut Program, &View)) {
         let output = self.output(dims);
-        if self.random.bool() {
+        if !self.one_in(2) {
             return produce(&mut self.program, &output);
         }
         let along: Vec<_> = (0..dims.len()).map(|at| if at == axis { dims[at] } else { 1 }).collect();
@@ -149,11 +166,12 @@ impl Case {
         bytes
     }
 
-    fn compare(&mut self, seed: u64) -> Vec<String> {
+    /// Says which methods ran, or what differs.
+    pub fn compare(&mut self) -> Result<Vec<String>, String> {
         let expected = self.run(&*Interpreter.compile(&self.program, &CompileOptions::default()).unwrap(), 1);
         let mut methods = Vec::new();
         for isa in Isa::available() {
-            let (threads, cache) = (self.pick(&[1, 2, 3, 7]), self.pick(&[16 << 10, 64 << 10, 1 << 20]));
+            let (threads, cache) = (self.pick(&[1, 2, 3, 7]), self.pick(&[1 << 20, 64 << 10, 16 << 10]));
             let variants = ferrodnn_ir::Variants::All(self.pick(&[0, 0, 3, 3, 1, 2]));
             let (has_constants, workspace_limit) = (self.one_in(4), self.one_in(8).then_some(100_000));
             let constants = self.inputs.iter().filter(|_| has_constants).map(|(&id, bytes)| (id, &bytes[..])).collect();
@@ -162,15 +180,17 @@ impl Case {
             let reports: Vec<_> =
                 (0..executable.program().kernels().len()).map(|at| executable.report(at).method).collect();
             let got = self.run(&*executable, 0);
-            assert!(got == self.run(&*executable, 1), "seed {seed}: two runs differ with {reports:?}");
+            if got != self.run(&*executable, 1) {
+                return Err(format!("two runs differ with {reports:?}"));
+            }
             for view in &self.outputs {
                 if let Err(difference) = agree(view, &got[view.buffer.index()], &expected[view.buffer.index()]) {
-                    panic!("seed {seed}: {difference} of {view:?} with {reports:?}\n{:?}", self.program.kernels());
+                    return Err(format!("{difference} of {view:?} with {reports:?}"));
                 }
             }
             methods.extend(reports);
         }
-        methods
+        Ok(methods)
     }
 }
 

@@ -1,6 +1,7 @@
 use ferrodnn_ir::{Convolution, Direction, Form, Slide};
 
-use crate::case::{Case, check};
+use crate::case::Case;
+use crate::check::check;
 
 /// A convolution in any direction. Each axis has its inputs, its taps, its slide and its padding at the end.
 fn convolve(case: &mut Case, [n, groups, channels, features]: [usize; 4], axes: &[(usize, usize, Slide, usize)]) {
@@ -29,11 +30,11 @@ fn any_axes(case: &mut Case, pixels: usize) -> Vec<(usize, usize, Slide, usize)>
     let (rank, is_pointwise) = (case.pick(&[1, 2, 2, 3]), case.one_in(5));
     let axis = |_| {
         let taps = if is_pointwise { 1 } else { case.size(1..=[9, 7, 3][rank - 1]) };
-        let mut padding = || if is_pointwise { 0 } else { case.random.usize(..=taps) };
+        let mut padding = || if is_pointwise { 0 } else { case.among(0..=taps) };
         let (padding, after) = (padding(), padding());
         let slide =
             Slide { stride: case.pick(&[1, 1, 1, 2, 2, 3, 4]), dilation: case.pick(&[1, 1, 1, 2, 3, 6]), padding };
-        (case.random.usize(1..=(pixels as f64).powf(1.0 / rank as f64) as usize), taps, slide, after)
+        (case.among(1..=(pixels as f64).powf(1.0 / rank as f64) as usize), taps, slide, after)
     };
     (0..rank).map(axis).collect()
 }
@@ -50,7 +51,7 @@ fn wide_groups() {
 #[test]
 fn narrow_groups() {
     check(150, &["groups to a vector", "depthwise pass", "in each of"], |case| {
-        let (channels, features) = if case.random.bool() { (1, 1) } else { (case.size(1..=8), case.size(1..=8)) };
+        let (channels, features) = if case.one_in(2) { (1, 1) } else { (case.size(1..=8), case.size(1..=8)) };
         let sizes = [case.size(1..=3), case.size(2..=200 / channels.max(features)), channels, features];
         let axes = any_axes(case, 900);
         convolve(case, sizes, &axes);
@@ -65,8 +66,8 @@ fn three_by_three() {
         axes.truncate(1);
         axes.iter_mut().for_each(|axis| axis.1 = axis.1.min(3));
         for _ in 0..2 {
-            let slide = Slide { stride: 1, dilation: 1, padding: case.random.usize(..3) };
-            axes.push((case.size(5..=if axes.len() < 2 { 30 } else { 12 }), 3, slide, case.random.usize(..3)));
+            let slide = Slide { stride: 1, dilation: 1, padding: case.among(0..=2) };
+            axes.push((case.size(5..=if axes.len() < 2 { 30 } else { 12 }), 3, slide, case.among(0..=2)));
         }
         convolve(case, sizes, &axes);
     });

@@ -1,6 +1,7 @@
 use ferrodnn_ir::{Form, Routing, Space, View};
 
-use crate::case::{Case, check};
+use crate::case::Case;
+use crate::check::check;
 
 /// Sizes that are often whole vectors, or even.
 fn side(case: &mut Case, most: usize) -> usize {
@@ -80,10 +81,9 @@ fn routed_rows() {
         let (rows, segments) = (tokens * top_k, experts * case.size(1..=2));
         let routing = Routing {
             starts: case.integers(&[segments], -1..=rows as i64 + 1),
-            source: case.random.bool().then(|| case.integers(&[rows], -1..=tokens as i64)),
+            source: case.one_in(2).then(|| case.integers(&[rows], -1..=tokens as i64)),
             destination: case
-                .random
-                .bool()
+                .one_in(2)
                 .then(|| (case.integers(&[rows], -1..=tokens as i64), case.integers(&[rows], -1..=top_k as i64))),
             top_k,
         };

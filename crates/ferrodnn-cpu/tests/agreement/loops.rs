@@ -1,10 +1,11 @@
 use ferrodnn_ir::{Reduction, Space, View};
 
-use crate::case::{Case, check};
+use crate::case::Case;
+use crate::check::check;
 
 fn any_dims(case: &mut Case) -> Vec<usize> {
     let mut dims = case.pick(&[&[40_000][..], &[3000, 20], &[300, 300], &[8, 60, 20, 20], &[5, 4, 30, 3, 30]]).to_vec();
-    case.random.shuffle(&mut dims);
+    case.shuffle(&mut dims);
     dims.into_iter().map(|most: usize| case.size(most.div_ceil(30)..=most)).collect()
 }
 
@@ -28,7 +29,7 @@ fn maps() {
         let (first, second, space) = (case.output(&dims), case.output(&dims), Space::new(&dims));
         let sum = space.load(&a) * space.load(&b).exp() + space.load(&c);
         space.store(&first, space.load(&b).lt(space.load(&c)).select(sum.tanh(), space.load(&a)));
-        space.store(&second, if case.random.bool() { sum } else { space.load(&b) - 1.0 });
+        space.store(&second, if case.one_in(2) { sum } else { space.load(&b) - 1.0 });
         case.program.push_loop(space);
     });
 }
@@ -55,7 +56,7 @@ fn softmaxes_with_sums_across_their_rows() {
         rows.store(&y, power / power.mean());
         case.program.push_loop(rows);
         case.program.push_copy(&y, &output);
-        if case.random.bool() {
+        if case.one_in(2) {
             let sums = case.output(&dims.iter().zip(&kept).map(|(size, kept)| size / kept).collect::<Vec<_>>());
             reduce(case, &y, &sums, Reduction::Sum);
         }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod case;
+mod check;
 mod convolution;
 mod gemm;
 mod loops;

@@ -1,11 +1,11 @@
 use ferrodnn_ir::{DataType, Pooling, Primitive, Slide, Window};
 
-use crate::case::check;
+use crate::check::check;
 
 #[test]
 fn windows() {
     check(300, &["a gather"], |case| {
-        let (rank, backward, flag) = (case.pick(&[1, 2, 2, 3]), case.random.bool(), case.random.bool());
+        let (rank, backward, flag) = (case.pick(&[1, 2, 2, 3]), case.one_in(2), case.one_in(2));
         let pooling = case.pick(&[Pooling::Max { zero_padding: flag }, Pooling::Average { counts_padding: flag }]);
         let mut x = vec![case.size(1..=3), case.size(1..=70)];
         let (mut y, mut size, mut slides) = (x.clone(), Vec::new(), Vec::new());
