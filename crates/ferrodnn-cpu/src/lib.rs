@@ -5,7 +5,8 @@
 //! - `simd` gives vectors behind a token for each instruction set, and `tile` rectangles of memory with their bounds.
 //! - `scratch` lays out a step's memory, and `step` runs its jobs on threads. Making a `Run` is the one unsafe act that
 //!   the layers above the kernels rest on, and states their contract.
-//! - `kernels` are the few small routines written on vectors. As they multiply, they take lines from the `prefetch` queue.
+//! - `kernels` are the few small routines written on vectors. As they multiply, they take lines from the `prefetch`
+//!   queue.
 //! - `planner` holds what planning draws on: the `processor` and its costs, the options, threads and scratch.
 //! - `evaluator` runs scalar code on tiles of tensors. Every load, store, conversion and epilogue goes through it.
 //! - `loops`, `gemm`, `convolution`, `pooling` and `attention` each plan one primitive: they choose blocks that fit the

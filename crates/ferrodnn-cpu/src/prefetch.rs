@@ -1,7 +1,8 @@
 //! The prefetch queue: memory that a thread will need soon.
 //!
 //! A step alternates between moving tensors and multiplying, so by itself it leaves either the memory or the arithmetic
-//! idle. Instead it queues the cache lines of its next move, and the kernels fetch them a few at a time as they multiply.
+//! idle. Instead it queues the cache lines of its next move, and the kernels fetch them a few at a time as they
+//! multiply.
 
 use crate::processor::CACHE_LINE;
 use crate::scratch::{Frame, Layout, Region};

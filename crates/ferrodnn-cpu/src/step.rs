@@ -66,7 +66,8 @@ impl<'a> Run<'a> {
     ///   bounds; release builds do not.
     /// - It writes only to its outputs, its scratch and, while it packs them, its constants. The jobs of one
     ///   [`share`](Self::share) write disjoint elements, and none reads what another writes. Nothing checks this.
-    /// - It leaves a region alone while a [list](Frame::list) or a [slice](Frame::slice) of it is in use. Nothing checks this.
+    /// - It leaves a region alone while a [list](Frame::list) or a [slice](Frame::slice) of it is in use. Nothing
+    ///   checks this.
     pub unsafe fn new(
         memory: &'a Memory<'a>,
         scratch: *mut u8,

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 /// The pieces of `0..len`. None is longer than `size` or crosses a multiple of `period`.
 ///
-/// The range may stand for `repeats` copies of itself, laid end to end; a piece then takes its part of each copy. That is
-/// how a piece of a filter has all the taps of some channels.
+/// The range may stand for `repeats` copies of itself, laid end to end; a piece then takes its part of each copy. That
+/// is how a piece of a filter has all the taps of some channels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Tiling {
     pub len: usize,

@@ -52,7 +52,8 @@ impl<E: Cell> Rows<E> {
         self.sequence.view.dims[3]
     }
 
-    /// The runs of rows that follow their strides: how far into `rows` each starts, its length, and where it is, if anywhere.
+    /// The runs of rows that follow their strides: how far into `rows` each starts, its length, and where it is, if
+    /// anywhere.
     #[inline]
     fn runs(
         &self,

@@ -26,7 +26,8 @@ struct Forward {
     epilogue: Body,
 }
 
-/// The filter of a [`Forward`], from its `x` and the gradient of its `y`, which has the groups and their channels on one axis.
+/// The filter of a [`Forward`], from its `x` and the gradient of its `y`, which has the groups and their channels on
+/// one axis.
 struct FilterGradient {
     geometry: Geometry,
     x: View,

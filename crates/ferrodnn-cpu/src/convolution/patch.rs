@@ -1,7 +1,7 @@
 //! A copy of the inputs that a box of outputs needs: channels last, in cells, and with its padding.
 //!
-//! Every tap of every output is then at a fixed distance, whatever the tensor's layout and type, and the kernels have no
-//! borders to think of.
+//! Every tap of every output is then at a fixed distance, whatever the tensor's layout and type, and the kernels have
+//! no borders to think of.
 
 use std::ops::Range;
 

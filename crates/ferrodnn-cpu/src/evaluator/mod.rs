@@ -1,7 +1,8 @@
 //! The tile evaluator: scalar code over a space that is seen as a batch of matrices.
 //!
-//! The planners think in matrices of cells, and tensors have any rank, strides and type. An [`Evaluator`] joins the two: it
-//! runs a body on any rectangle of one matrix, with some values coming from or going to tiles that the caller holds.
+//! The planners think in matrices of cells, and tensors have any rank, strides and type. An [`Evaluator`] joins the
+//! two: it runs a body on any rectangle of one matrix, with some values coming from or going to tiles that the caller
+//! holds.
 
 mod access;
 mod code;
@@ -251,7 +252,8 @@ impl<E: Cell> Evaluator<E> {
         self.groups[2].len() == 1 && self.machine.direct().is_some()
     }
 
-    /// In a [direct](Self::is_direct) evaluator, the tensor from this row and column on, and how many rows keep its pitch.
+    /// In a [direct](Self::is_direct) evaluator, the tensor from this row and column on, and how many rows keep its
+    /// pitch.
     #[inline]
     pub fn in_place(&self, frame: Frame, batch: usize, row: usize, col: usize) -> Option<(Tile<E>, usize)> {
         let access = self.machine.direct().filter(|_| self.groups[2].len() == 1)?;

@@ -15,7 +15,8 @@ use crate::tiling::{Tiling, chunks, unflatten};
 /// The length of K that is taken at once. Converted, it fits the first-level cache.
 const KC: usize = 1024;
 const MOST_COLUMNS_PER_JOB: usize = 64;
-/// With a shorter K, adding up the lanes takes longer than the products. With fewer sums, threads had better share each.
+/// With a shorter K, adding up the lanes takes longer than the products. With fewer sums, threads had better share
+/// each.
 const MIN_K: usize = 64;
 const LEAST_COLUMNS: usize = 32;
 

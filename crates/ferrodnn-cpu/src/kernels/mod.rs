@@ -40,8 +40,8 @@ use crate::tile::{Address, Broadcast, Extent, Strided, Tile};
 
 /// The kernels of one instruction set, on cells of type `E`.
 ///
-/// Each checks on entry, with debug assertions, that all it will touch is within the bounds of its arguments. None needs
-/// more than an element's alignment, or touches memory past the extent unless its arguments say so.
+/// Each checks on entry, with debug assertions, that all it will touch is within the bounds of its arguments. None
+/// needs more than an element's alignment, or touches memory past the extent unless its arguments say so.
 pub(crate) trait Kernels<E>: Send + Sync {
     /// The cells in a vector.
     fn lanes(&self) -> usize;
@@ -178,10 +178,8 @@ impl<S: Simd> Kernels<S::Cell> for S {
         load(from: Strided, to: Tile<S::Cell>, extent: Extent) => transfer::load;
         store(from: Broadcast<S::Cell>, to: Strided, extent: Extent, streaming: bool) => transfer::store;
         map(function: Function, operands: &[Broadcast<S::Cell>; 3], to: Tile<S::Cell>, extent: Extent) => map::run;
-
         fold(fold: &Fold<S::Cell>, terms: Broadcast<S::Cell>, extent: Extent) => fold::run;
         raise_to_magnitudes(x: Tile<S::Cell>, extent: Extent, along: Along, greatest: Address<S::Cell>) => magnitudes::run;
-
         add_dots(job: &Dots<S::Cell>, extent: Extent) => dots::run;
         convolve_lanes(job: &Lanewise<S::Cell>) => lanewise::convolve;
         correlate_lanes(job: &Lanewise<S::Cell>) => lanewise::correlate;

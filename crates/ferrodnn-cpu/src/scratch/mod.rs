@@ -49,7 +49,8 @@ impl<T> Region<T> {
     }
 }
 
-/// The least pitch of at least `cells` that is an odd number of cache lines. Rows that far apart use every set of a cache.
+/// The least pitch of at least `cells` that is an odd number of cache lines. Rows that far apart use every set of a
+/// cache.
 pub(crate) fn staggered<E>(cells: usize) -> usize {
     let line = CACHE_LINE / size_of::<E>();
     (cells.div_ceil(line) | 1) * line

@@ -16,7 +16,8 @@ impl Bounds {
     /// The bytes at these distances from `base`, which are only computed if they are kept.
     ///
     /// # Safety
-    /// They must stay valid while the result is in use, and be used as the contract of [`Run::new`](crate::step::Run::new) says.
+    /// They must stay valid while the result is in use, and be used as the contract of
+    /// [`Run::new`](crate::step::Run::new) says.
     #[inline(always)]
     pub unsafe fn new<T>(base: *const T, bytes: impl FnOnce() -> Range<usize>) -> Self {
         let _ = (base, &bytes);

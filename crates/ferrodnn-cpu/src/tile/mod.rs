@@ -1,8 +1,8 @@
 //! Rectangles of memory, each with the [`Bounds`] of what it lies in.
 //!
-//! Moving a tile is free, and may take it anywhere. Touching its cells is checked in builds with debug assertions: one at
-//! a time by the accessors here, and for a whole rectangle at the entry of a kernel. Release builds rest on the contract
-//! of [`Run::new`](crate::step::Run::new).
+//! Moving a tile is free, and may take it anywhere. Touching its cells is checked in builds with debug assertions: one
+//! at a time by the accessors here, and for a whole rectangle at the entry of a kernel. Release builds rest on the
+//! contract of [`Run::new`](crate::step::Run::new).
 
 mod address;
 mod bounds;

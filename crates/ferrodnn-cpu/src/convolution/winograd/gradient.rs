@@ -128,8 +128,8 @@ impl<E: Cell> WinogradGradient<E> {
         }
     }
 
-    /// Sums one plane of the filter directly, for those of a strip's channels that are `spoilt`. The channels and features
-    /// are counted across the groups.
+    /// Sums one plane of the filter directly, for those of a strip's channels that are `spoilt`. The channels and
+    /// features are counted across the groups.
     #[cold]
     fn repair(&self, frame: Frame, [split, plane]: [usize; 2], ranges: [Range<usize>; 2], spoilt: &[bool]) {
         let ([channels, features], strip) = (ranges, frame.tile(&self.strip, self.sums.points(frame).first.pitch));

@@ -1,8 +1,8 @@
 //! Finds the results that the transforms may have spoilt.
 //!
-//! The transforms mix all the pixels of a tile, so each result gets a rounding error in proportion to the largest of them,
-//! even if its own sum has only small terms, or zeros. A result is kept if it is finite, and what it was mixed with is at
-//! most [`SPREAD`] times what it sums. The magnitude of a pixel is the greatest among its channels.
+//! The transforms mix all the pixels of a tile, so each result gets a rounding error in proportion to the largest of
+//! them, even if its own sum has only small terms, or zeros. A result is kept if it is finite, and what it was mixed
+//! with is at most [`SPREAD`] times what it sums. The magnitude of a pixel is the greatest among its channels.
 
 use std::ops::Range;
 
