@@ -8,13 +8,16 @@ use ferrodnn_ir::{
     Precision, Primitive, Program, Workspace, fuse,
 };
 
+use crate::evaluator::needs_doubles;
+use crate::isa::Isa;
+use crate::planner::Planner;
 use crate::processor::Core;
 use crate::scratch::Aligned;
 use crate::simd::Cell;
-use crate::step::{Planned, Planner, Run};
-use crate::surface::needs_doubles;
+use crate::step::{Planned, Run};
 use crate::threads::{Pool, Threads};
-use crate::{Isa, attention, convolution, loops, pooling, product};
+use crate::variant::Variant;
+use crate::{attention, convolution, gemm, loops, pooling};
 
 /// The processor that this program runs on, with a choice of instructions and threads.
 #[derive(Clone)]
@@ -64,7 +67,7 @@ impl Cpu {
     /// The same device, planning for a core with this many bytes of second-level cache, whatever its maker. With few,
     /// small tensors are cut and streamed as large ones are.
     pub fn with_cache(self, bytes: usize) -> Self {
-        Self { core: Core { cache: bytes.max(16 << 10), shares_buffers: false }, ..self }
+        Self { core: Core::generic(bytes.max(16 << 10)), ..self }
     }
 
     /// The instruction set in use.
@@ -78,7 +81,7 @@ impl Cpu {
     }
 
     fn plan(&self, primitive: &Primitive, options: &CompileOptions, variant: usize) -> Vec<Planned> {
-        let mut planner = Planner::new(self.isa, self.core, &self.threads, options, variant);
+        let mut planner = Planner::new(self.isa, self.core, &self.threads, options, Variant::numbered(variant));
         let takes_doubles = match primitive {
             Primitive::Loop(kernel) => needs_doubles(&kernel.dims, &kernel.body),
             Primitive::Contraction(contraction) => contraction.accumulator() == Precision::Double,
@@ -99,10 +102,10 @@ fn plan<E: Cell>(planner: &mut Planner, primitive: &Primitive) {
     match primitive {
         Primitive::Loop(kernel) => loops::plan::<E>(planner, kernel),
         Primitive::Contraction(contraction) => match &contraction.form {
-            Form::Matmul => product::plan_matmul::<E>(planner, contraction),
+            Form::Matmul => gemm::plan_matmul::<E>(planner, contraction),
             Form::Convolution(geometry) => convolution::plan::<E>(planner, contraction, geometry),
-            Form::Routed(routing) => product::plan_routed::<E>(planner, contraction, routing),
-            Form::Segmented(starts) => product::plan_segmented::<E>(planner, contraction, starts),
+            Form::Routed(routing) => gemm::plan_routed::<E>(planner, contraction, routing),
+            Form::Segmented(starts) => gemm::plan_segmented::<E>(planner, contraction, starts),
         },
         Primitive::Window(window) => pooling::plan::<E>(planner, window),
         Primitive::Attention(kernel) => attention::plan::<E>(planner, kernel),
@@ -114,7 +117,7 @@ fn plan<E: Cell>(planner: &mut Planner, primitive: &Primitive) {
 fn accepts(primitive: &Primitive) -> bool {
     let fits_its_sums = |contraction: &Contraction| {
         let mut prologues =
-            contraction.operands().filter_map(|factor| Some((&factor.view.dims, factor.prologue.as_ref()?)));
+            contraction.operands().filter_map(|operand| Some((&operand.view.dims, operand.prologue.as_ref()?)));
         contraction.accumulator() == Precision::Double
             || !(needs_doubles(&contraction.dims, &contraction.epilogue)
                 || prologues.any(|(dims, body)| needs_doubles(dims, body)))
@@ -122,7 +125,7 @@ fn accepts(primitive: &Primitive) -> bool {
     match primitive {
         Primitive::Loop(kernel) => loops::accepts(kernel),
         Primitive::Contraction(contraction) if contraction.form == Form::Matmul => {
-            fits_its_sums(contraction) && product::accepts(contraction)
+            fits_its_sums(contraction) && gemm::accepts(contraction)
         }
         Primitive::Contraction(contraction) => fits_its_sums(contraction) && convolution::accepts(contraction),
         _ => true,
@@ -156,16 +159,9 @@ impl Device for Cpu {
             let has_constants =
                 kernel.primitive.reads().iter().any(|view| options.constants.contains_key(&view.buffer));
             for Planned { step, resources } in steps.iter_mut().filter(|_| has_constants) {
-                let mut scratch = Aligned::new::<u8>(resources.scratch_size());
+                let scratch = Aligned::new(resources.scratch_size());
                 // SAFETY: the constants are whole, the step reads no other tensor, and the scratch is as it was planned.
-                unsafe {
-                    step.pack_constants(&Run {
-                        memory: &memory,
-                        scratch: scratch.start_mut(),
-                        resources,
-                        interrupt: Interrupt::default(),
-                    })
-                };
+                step.pack_constants(&unsafe { Run::new(&memory, scratch.start(), resources, Interrupt::default()) });
             }
         }
         Ok(Box::new(Compiled { program, steps, workspace, isa: self.isa }))
@@ -191,12 +187,12 @@ impl Executable for Compiled {
             return KernelReport { method: "its own code".into(), ..KernelReport::default() };
         };
         let phases = if steps.len() > 1 { format!("{} phases, the first by ", steps.len()) } else { String::new() };
-        let threads = resources.team.size();
+        let threads = resources.thread_count;
         let plural = if threads == 1 { "" } else { "s" };
         let contracts = matches!(self.program.kernels()[kernel].primitive, Primitive::Contraction(_));
         KernelReport {
             method: format!("{phases}{}; {}, {threads} thread{plural}", step.method(), self.isa),
-            alternatives: if contracts { Planner::VARIANTS - 1 } else { 0 },
+            alternatives: if contracts { Variant::ALL.len() - 1 } else { 0 },
             is_winograd: steps.iter().any(|planned| planned.step.is_winograd()),
         }
     }
@@ -211,14 +207,13 @@ impl Executable for Compiled {
             self.program.kernels().iter().zip(&self.steps).enumerate().filter(|&(at, _)| control.includes(at))
         {
             let scratch = memory.scratch(at);
-            // SAFETY: the caller vouches for the memory, and the workspace has room for the scratch of each step.
-            unsafe {
-                if let Primitive::Opaque(opaque) = &kernel.primitive {
-                    opaque.call.run(opaque, &memory, scratch, stream)?;
-                }
-                steps.iter().for_each(|Planned { step, resources }| {
-                    step.run(&Run { memory: &memory, scratch, resources, interrupt })
-                });
+            if let Primitive::Opaque(opaque) = &kernel.primitive {
+                // SAFETY: the caller vouches for the memory, and the workspace has room for the scratch.
+                unsafe { opaque.call.run(opaque, &memory, scratch, stream) }?;
+            }
+            for Planned { step, resources } in steps {
+                // SAFETY: the caller vouches for the memory, and the workspace has room for the scratch of each step.
+                step.run(&unsafe { Run::new(&memory, scratch, resources, interrupt) });
             }
             interrupt.check()?;
         }

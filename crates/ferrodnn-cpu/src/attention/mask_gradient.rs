@@ -4,13 +4,15 @@
 use ferrodnn_ir::{Attention, Binary, Kind, Reduction, Sequence, View};
 
 use super::gradients::Gradients;
+use super::queries::QueryTiling;
 use super::scores::Scores;
-use super::tiling::Tiling;
-use crate::cuts::unflatten;
-use crate::kernels::{Along, Extent, Fold, Operand, Strided, Tile};
+use crate::kernels::{Along, Fold};
+use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::{Planner, Run, Step};
+use crate::step::{Run, Step};
+use crate::tile::{Broadcast, Extent, Strided, Tile};
+use crate::tiling::unflatten;
 
 struct MaskGradient<E: 'static> {
     gradients: Gradients<E>,
@@ -24,13 +26,13 @@ struct MaskGradient<E: 'static> {
 }
 
 pub(super) fn plan<E: Cell>(planner: &mut Planner, attention: &Attention, forward: [&Sequence; 3], d_mask: &View) {
-    let tiling = Tiling::of_single_heads(attention, E::kernels(planner.isa).lanes());
+    let tiling = QueryTiling::of_single_heads(attention, planner.kernels::<E>().lanes());
     let gradients = Gradients::<E>::new(planner, attention, tiling, forward);
     let [kept, summed] = [false, true].map(|repeats| {
         [0, 1, 2].map(|axis| if (d_mask.strides[axis] == 0) == repeats { tiling.counts()[axis] } else { 1 })
     });
-    planner.hire(gradients.scores.cycles(gradients.scores.v.features()));
-    planner.dismiss_beyond(kept.iter().product());
+    planner.choose_thread_count(gradients.scores.cycles(planner.costs(), gradients.scores.v.features()));
+    planner.limit_thread_count(kept.iter().product());
     let (sums, totals) = (
         planner.scratch.local(attention.keys * gradients.scores.pitch),
         planner.scratch.local(attention.keys + gradients.scores.pitch),
@@ -39,52 +41,49 @@ pub(super) fn plan<E: Cell>(planner: &mut Planner, attention: &Attention, forwar
 }
 
 impl<E: Cell> MaskGradient<E> {
-    unsafe fn job(&self, frame: Frame, own: [usize; 3]) {
+    fn job(&self, frame: Frame, own: [usize; 3]) {
         let (scores, view) = (&self.gradients.scores, &self.d_mask);
         let (mut sums, rows) = (frame.tile(&self.sums, scores.pitch), scores.tiling.rows.piece(own[2]));
         let mut extent = Extent { rows: scores.attention.keys, cols: rows.len() };
-        // SAFETY: the scratch is the thread's, and the elements that these tiles sum into are the job's.
-        unsafe {
-            frame.clear(&self.sums);
-            let wishes = &mut scores.wishlist.open(frame);
-            for index in (0..self.summed.iter().product()).map(|number| unflatten(number, self.summed)) {
-                let queries = scores.tile(frame, [0, 1, 2].map(|axis| own[axis] + index[axis]));
-                self.gradients.begin(frame, &queries);
-                for keys in Scores::<E>::blocks(scores.seen(&queries)) {
-                    let d_scores = Operand::of(self.gradients.compute(frame, &queries, &keys, wishes).d_scores);
-                    scores.kernels.update(
-                        sums.from(keys.start, 0),
-                        Binary::Add,
-                        d_scores,
-                        Extent::of(&keys, &queries.rows),
-                    );
-                }
-            }
-
-            frame.clear(&self.totals);
-            let total = |along, state, terms, extent| {
-                scores.kernels.fold(
-                    &Fold { reduction: Reduction::Sum, kind: Kind::Float, along, state, seen: 0 },
-                    Operand::of(terms),
-                    extent,
+        frame.clear(&self.sums);
+        let queue = &mut scores.prefetch_buffer.open(frame);
+        for index in (0..self.summed.iter().product()).map(|number| unflatten(number, self.summed)) {
+            let queries = scores.tile(frame, [0, 1, 2].map(|axis| own[axis] + index[axis]));
+            self.gradients.begin(frame, &queries);
+            for keys in Scores::<E>::blocks(scores.seen(&queries)) {
+                let d_scores = Broadcast::of(self.gradients.compute(frame, &queries, &keys, queue).d_scores);
+                scores.kernels.update(
+                    sums.from(keys.start, 0),
+                    Binary::Add,
+                    d_scores,
+                    Extent::of(&keys, &queries.rows),
                 );
-                state
-            };
-            if view.strides[2] == 0 {
-                (sums, extent.cols) = (total(Along::Rows, frame.tile(&self.totals, 1), sums, extent), 1);
             }
-            if view.strides[3] == 0 {
-                let state: Tile<E> = frame.tile(&self.totals, 0).from(0, scores.attention.keys);
-                (sums, extent.rows) = (total(Along::Columns, state, sums, extent), 1);
-            }
-            let first = Strided::within(frame.memory, view, view.position(&[own[0], own[1], rows.start]));
-            scores.kernels.store(
-                Operand::of(sums),
-                Strided { row_stride: view.strides[3], col_stride: view.strides[2], ..first },
-                extent,
-                false,
-            );
         }
+
+        frame.clear(&self.totals);
+        let total = |along, state, terms, extent| {
+            scores.kernels.fold(
+                &Fold { reduction: Reduction::Sum, kind: Kind::Float, along, state, seen: 0 },
+                Broadcast::of(terms),
+                extent,
+            );
+            state
+        };
+        if view.strides[2] == 0 {
+            (sums, extent.cols) = (total(Along::Rows, frame.tile(&self.totals, 1), sums, extent), 1);
+        }
+        if view.strides[3] == 0 {
+            let state: Tile<E> = frame.tile(&self.totals, 0).from(0, scores.attention.keys);
+            (sums, extent.rows) = (total(Along::Columns, state, sums, extent), 1);
+        }
+        let first = frame.strided(view, view.position(&[own[0], own[1], rows.start]));
+        scores.kernels.store(
+            Broadcast::of(sums),
+            Strided { row_stride: view.strides[3], col_stride: view.strides[2], ..first },
+            extent,
+            false,
+        );
     }
 }
 
@@ -93,8 +92,8 @@ impl<E: Cell> Step for MaskGradient<E> {
         self.gradients.scores.method()
     }
 
-    unsafe fn run(&self, run: &Run) {
-        // SAFETY: the jobs divide the mask's elements among them.
-        run.for_each(self.kept.iter().product(), |frame, job| unsafe { self.job(frame, unflatten(job, self.kept)) });
+    fn run(&self, run: &Run) {
+        // The jobs divide the mask's elements among them.
+        run.for_each(self.kept.iter().product(), |frame, job| self.job(frame, unflatten(job, self.kept)));
     }
 }

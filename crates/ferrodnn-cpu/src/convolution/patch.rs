@@ -1,23 +1,24 @@
 //! A copy of the inputs that a box of outputs needs: channels last, in cells, and with its padding.
 //!
-//! Every tap of every output is then at a fixed distance, whatever the tensor's layout and type, and the kernels have no
-//! borders to think of.
+//! Every tap of every output is then at a fixed distance, whatever the tensor's layout and type, and the kernels have
+//! no borders to think of.
 
 use std::ops::Range;
 
 use ferrodnn_ir::View;
 
 use super::geometry::Sweep;
-use crate::cuts::{Cuts, box_of};
-use crate::kernels::{Extent, Kernels, Strided, Tile};
+use crate::kernels::Kernels;
+use crate::planner::Planner;
+use crate::prefetch::PrefetchQueue;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::step::Planner;
-use crate::wishes::Wishes;
+use crate::tile::{Address, Extent, Strided};
+use crate::tiling::{Tiling, box_of};
 
 /// How one axis of the inputs is laid out in slots.
 #[derive(Clone, Copy)]
-struct Axis {
+struct PatchAxis {
     sweep: Sweep,
     /// The most outputs in a box.
     outputs: usize,
@@ -35,7 +36,7 @@ struct Stretch {
     len: usize,
 }
 
-impl Axis {
+impl PatchAxis {
     fn reach(&self, outputs: usize) -> usize {
         (outputs - 1) * self.sweep.stride + (self.sweep.taps - 1) * self.sweep.dilation + 1
     }
@@ -81,16 +82,16 @@ pub(super) struct Planes {
 pub(super) struct Patch<E: 'static> {
     kernels: &'static dyn Kernels<E>,
     x: View,
-    is_fetched: bool,
-    axes: [Axis; 4],
+    is_prefetched: bool,
+    axes: [PatchAxis; 4],
     cells: Region<E>,
 }
 
 impl<E: Cell> Patch<E> {
     /// For the `boxes` of the sweeps' outputs, with `pitch` cells to a pixel. A vector may be read from any cell.
-    pub fn new(planner: &mut Planner, x: &View, sweeps: &[Sweep; 4], boxes: Cuts, mut pitch: usize) -> Self {
+    pub fn new(planner: &mut Planner, x: &View, sweeps: &[Sweep; 4], boxes: Tiling, mut pitch: usize) -> Self {
         let largest = box_of(&boxes.piece(0), sweeps.map(|sweep| sweep.outputs));
-        let mut axes: [Axis; 4] = std::array::from_fn(|at| Axis {
+        let mut axes: [PatchAxis; 4] = std::array::from_fn(|at| PatchAxis {
             sweep: sweeps[at],
             outputs: largest[at].len(),
             is_by_tap: false,
@@ -100,11 +101,11 @@ impl<E: Cell> Patch<E> {
             (axis.is_by_tap, axis.pitch) = (axis.outputs * axis.sweep.taps < axis.slots(), pitch);
             pitch = pitch.saturating_mul(axis.slots());
         }
-        let kernels = E::kernels(planner.isa);
+        let kernels = planner.kernels::<E>();
         Self {
             kernels,
             x: x.clone(),
-            is_fetched: planner.fetches(x),
+            is_prefetched: planner.prefetches(x),
             axes,
             cells: planner.scratch.local(pitch.saturating_add(kernels.lanes())),
         }
@@ -112,7 +113,7 @@ impl<E: Cell> Patch<E> {
 
     /// The pixels that it has room for.
     pub fn pixels(&self) -> usize {
-        self.axes.iter().map(Axis::slots).product()
+        self.axes.iter().map(PatchAxis::slots).product()
     }
 
     /// By axis, the cells from one output's inputs to the next one's.
@@ -131,7 +132,7 @@ impl<E: Cell> Patch<E> {
     }
 
     pub fn planes(&self) -> Planes {
-        let depth @ Axis { pitch, .. } = self.axes[1];
+        let depth @ PatchAxis { pitch, .. } = self.axes[1];
         Planes {
             slots: depth.slots(),
             pitch,
@@ -153,31 +154,33 @@ impl<E: Cell> Patch<E> {
 
     /// Fills the patch, and says where the first tap of the first output is.
     ///
-    /// # Safety
-    /// The frame must be of this step, the box no larger than was planned, and the channels fit the tensor and the pitch.
-    pub unsafe fn stage(&self, frame: Frame, outputs: &[Range<usize>; 4], channels: Range<usize>) -> *mut E {
+    /// The box must be no larger than was planned, and the channels fit the pitch.
+    pub fn stage(&self, frame: Frame, outputs: &[Range<usize>; 4], channels: Range<usize>) -> Address<E> {
         let (start, pitch) = (frame.at(&self.cells), self.axes[3].pitch);
         self.for_each_stretch(frame, outputs, channels.start, |offset, len, real, from| {
-            let slots = Tile::new(start.wrapping_add(offset), pitch);
-            // SAFETY: the slots are within the thread's patch, and only real inputs are read.
-            unsafe {
-                for padding in [0..real.start, real.end..len].into_iter().filter(|padding| !padding.is_empty()) {
-                    slots.at(padding.start, 0).write_bytes(0, padding.len() * pitch);
-                }
-                if !real.is_empty() {
-                    self.kernels.load(from, slots.from(real.start, 0), Extent::of(&real, &channels));
-                }
+            let slots = start.offset(offset).tile(pitch);
+            for padding in [0..real.start, real.end..len].into_iter().filter(|padding| !padding.is_empty()) {
+                slots.address(padding.start, 0).clear(padding.len() * pitch);
+            }
+            if !real.is_empty() {
+                self.kernels.load(from, slots.from(real.start, 0), Extent::of(&real, &channels));
             }
         });
         start
     }
 
-    /// Lists the memory that staging will read.
-    pub fn wish(&self, frame: Frame, outputs: &[Range<usize>; 4], channels: Range<usize>, wishes: &mut Wishes) {
-        if self.is_fetched {
+    /// Queues the memory that staging will read.
+    pub fn prefetch(
+        &self,
+        frame: Frame,
+        outputs: &[Range<usize>; 4],
+        channels: Range<usize>,
+        queue: &mut PrefetchQueue,
+    ) {
+        if self.is_prefetched {
             self.for_each_stretch(frame, outputs, channels.start, |_, _, real, from| {
                 if !real.is_empty() {
-                    wishes.add(from, Extent::of(&real, &channels));
+                    queue.add(from, Extent::of(&real, &channels));
                 }
             });
         }
@@ -197,7 +200,7 @@ impl<E: Cell> Patch<E> {
         for Stretch { slot, input, step, len } in w.stretches(&outputs[3]) {
             let real = w.sweep.real(input, step, len);
             let column = if real.is_empty() { 0 } else { (input + (real.start * step) as isize) as usize };
-            let first = Strided::within(frame.memory, &self.x, self.x.position(&[0, 0, 0, column, channel]));
+            let first = frame.strided(&self.x, self.x.position(&[0, 0, 0, column, channel]));
             let first = Strided { row_stride: step * strides[3], col_stride: strides[4], ..first };
             for (image_slot, image) in n.inputs(&outputs[0]) {
                 for (plane_slot, plane) in d.inputs(&outputs[1]) {

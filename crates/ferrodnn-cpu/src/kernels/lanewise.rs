@@ -4,9 +4,10 @@
 //! These kernels work on one vector of channels along one line of pixels. A filter is a list of runs, each of `run_len`
 //! taps on adjacent pixels; where that is more than 1 the convolution's stride is 1, and a load serves several taps.
 
-use super::{Tile, vectorized};
+use super::vectorized;
+use crate::prefetch::LineAddress;
 use crate::simd::{Shuffle, Simd, Vector, prefetch};
-use crate::wishes::Line;
+use crate::tile::{Address, CHECKED, Extent, Tile};
 
 /// The lengths of run that there are kernels for.
 pub(crate) const RUN_LENS: [usize; 5] = [1, 2, 3, 5, 7];
@@ -25,13 +26,24 @@ pub(crate) struct Lanewise<'a, E> {
     /// The input channels of a group.
     pub group: usize,
     /// A whole vector for each term.
-    pub filter: *mut E,
+    pub filter: Address<E>,
     pub y: Tile<E>,
     /// The lanes of `y` in use.
     pub width: usize,
     pub pixels: usize,
     /// Lines to fetch meanwhile.
-    pub lines: &'a [Line],
+    pub lines: &'a [LineAddress],
+}
+
+impl<E> Lanewise<'_, E> {
+    #[inline(always)]
+    fn check(&self, lanes: usize) {
+        for &run in self.runs.iter().filter(|_| CHECKED) {
+            self.x.from(0, run).check(Extent { rows: self.pixels + self.run_len - 1, cols: lanes });
+        }
+        self.filter.check(self.group * self.runs.len() * self.run_len * lanes);
+        self.y.check(Extent { rows: self.pixels, cols: self.width });
+    }
 }
 
 macro_rules! by_run_len {
@@ -48,23 +60,25 @@ macro_rules! by_run_len {
     }};
 }
 
-pub(super) unsafe fn convolve<S: Simd>(s: S, job: &Lanewise<S::Cell>) {
-    // SAFETY: the caller's promise is passed on.
+pub(super) fn convolve<S: Simd>(s: S, job: &Lanewise<S::Cell>) {
+    job.check(S::LANES);
+    // SAFETY: all that `Lanewise` describes is within the bounds.
     unsafe { by_run_len!(s, job, convolve_line) }
 }
 
-pub(super) unsafe fn correlate<S: Simd>(s: S, job: &Lanewise<S::Cell>) {
-    // SAFETY: the caller's promise is passed on.
+pub(super) fn correlate<S: Simd>(s: S, job: &Lanewise<S::Cell>) {
+    job.check(S::LANES);
+    // SAFETY: all that `Lanewise` describes is within the bounds.
     unsafe { by_run_len!(s, job, correlate_line) }
 }
 
 /// Hands out lines evenly, in a known number of turns.
-struct Fetcher<'a> {
-    lines: &'a [Line],
+struct Prefetcher<'a> {
+    lines: &'a [LineAddress],
     per_turn: usize,
 }
 
-impl<'a> Fetcher<'a> {
+impl<'a> Prefetcher<'a> {
     #[inline(always)]
     fn new<E>(job: &Lanewise<'a, E>, pixels_per_turn: usize) -> Self {
         let turns = (job.pixels / pixels_per_turn).max(1) * job.group * job.runs.len();
@@ -100,13 +114,13 @@ unsafe fn input<S: Simd, const GROUPED: bool>(s: S, from: *const S::Cell, lanes:
 
 #[inline(always)]
 unsafe fn convolve_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, job: Lanewise<S::Cell>) {
-    let fetcher = &mut Fetcher::new(&job, if S::REGISTERS > 16 { 14 } else { 7 });
+    let prefetcher = &mut Prefetcher::new(&job, if S::REGISTERS > 16 { 14 } else { 7 });
     // SAFETY: each call stays within the line, for which the caller vouches.
     unsafe {
-        let done = if S::REGISTERS > 16 { convolve_pixels::<S, TAPS, GROUPED, 14>(s, job, 0, fetcher) } else { 0 };
-        let done = convolve_pixels::<S, TAPS, GROUPED, 7>(s, job, done, fetcher);
-        let done = convolve_pixels::<S, TAPS, GROUPED, 3>(s, job, done, fetcher);
-        convolve_pixels::<S, TAPS, GROUPED, 1>(s, job, done, fetcher);
+        let done = if S::REGISTERS > 16 { convolve_pixels::<S, TAPS, GROUPED, 14>(s, job, 0, prefetcher) } else { 0 };
+        let done = convolve_pixels::<S, TAPS, GROUPED, 7>(s, job, done, prefetcher);
+        let done = convolve_pixels::<S, TAPS, GROUPED, 3>(s, job, done, prefetcher);
+        convolve_pixels::<S, TAPS, GROUPED, 1>(s, job, done, prefetcher);
     }
 }
 
@@ -117,16 +131,16 @@ unsafe fn convolve_pixels<S: Simd, const TAPS: usize, const GROUPED: bool, const
     s: S,
     job: Lanewise<S::Cell>,
     mut first: usize,
-    fetcher: &mut Fetcher,
+    prefetcher: &mut Prefetcher,
 ) -> usize {
     while first + PIXELS <= job.pixels {
-        let (mut sums, mut filter) = ([s.constant(0.0); PIXELS], job.filter);
+        let (mut sums, mut filter) = ([s.constant(0.0); PIXELS], job.filter.start);
         // SAFETY: these are the accesses that `Lanewise` describes, for which the caller vouches.
         unsafe {
             for c in 0..job.group {
                 let lanes = lanes_of(s, &job, c);
                 for &run in job.runs {
-                    fetcher.take_turn();
+                    prefetcher.take_turn();
                     let (x, mut taps, mut window) =
                         (job.x.from(first, run), [s.constant(0.0); TAPS], [s.constant(0.0); TAPS]);
                     for t in 0..TAPS {
@@ -161,9 +175,9 @@ unsafe fn convolve_pixels<S: Simd, const TAPS: usize, const GROUPED: bool, const
 #[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
 unsafe fn correlate_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, job: Lanewise<S::Cell>) {
     const PIXELS: usize = 7;
-    let mut fetcher = Fetcher::new(&job, PIXELS);
+    let mut prefetcher = Prefetcher::new(&job, PIXELS);
     // Pixels take turns at several sums per tap, to hide their latency.
-    let (turns, mut filter) = ((S::REGISTERS / 2 / TAPS).clamp(1, 4), job.filter);
+    let (turns, mut filter) = ((S::REGISTERS / 2 / TAPS).clamp(1, 4), job.filter.start);
     for c in 0..job.group {
         let lanes = lanes_of(s, &job, c);
         for &run in job.runs {
@@ -172,7 +186,7 @@ unsafe fn correlate_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, 
             unsafe {
                 while first + PIXELS <= job.pixels {
                     let x = job.x.from(first, run);
-                    fetcher.take_turn();
+                    prefetcher.take_turn();
                     for p in 0..PIXELS {
                         let y = s.load_first(job.y.at(first + p, 0), job.width);
                         for t in 0..TAPS {

@@ -2,7 +2,8 @@
 
 mod attention;
 mod case;
+mod check;
 mod convolution;
+mod gemm;
 mod loops;
 mod pooling;
-mod product;

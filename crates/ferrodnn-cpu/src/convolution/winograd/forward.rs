@@ -5,41 +5,44 @@ use std::ops::Range;
 
 use super::filters::{CHANNELS, Filters};
 use super::guard::{finite_rows, greater, is_uneven};
-use super::tiles::{Matrices, Tiles};
+use super::tiles::{LocalPoints, Tiles};
 use super::{INPUTS, OUTPUTS, POINTS, TAPS, cycles, tile_counts, tiled};
 use crate::convolution::Forward;
 use crate::convolution::direct::image_axes;
 use crate::convolution::geometry::Geometry;
 use crate::convolution::patch::offsets;
-use crate::cuts::{Cuts, chunks, shifted, unflatten};
-use crate::kernels::{Extent, Grid, Multiplier, Panels, Tile, Transform};
+use crate::evaluator::{Evaluator, Pace};
+use crate::kernels::{Grid, Kernels, Microkernel, Panels, Transform};
+use crate::planner::Planner;
+use crate::prefetch::{PrefetchBuffer, PrefetchQueue};
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
-use crate::step::{Planner, Run, Step};
-use crate::surface::{Pace, Surface};
-use crate::wishes::{Wishes, Wishlist};
+use crate::step::{Run, Step};
+use crate::tile::{Address, Extent};
+use crate::tiling::{Tiling, chunks, shifted, unflatten};
 
 /// The tiles of a line that go through the epilogue at once.
 const TILES_PER_STRIP: usize = 7;
 
-struct Winograd<E: 'static> {
+struct WinogradForward<E: 'static> {
     geometry: Geometry,
-    multiplier: Multiplier<E>,
-    boxes: Cuts,
-    panels: Cuts,
+    kernels: &'static dyn Kernels<E>,
+    microkernel: Microkernel<E>,
+    boxes: Tiling,
+    panels: Tiling,
     inputs: Tiles<E>,
     filters: Filters<E>,
     /// For each point, where each plane of the filter meets a tile's inputs.
     runs: Vec<usize>,
-    rows: Region<*const E>,
-    sums: Matrices<E>,
+    rows: Region<Address<E>>,
+    sums: LocalPoints<E>,
     /// For each tile of the box at hand, whether the guard distrusts it.
     uneven: Region<bool>,
     strip: Region<E>,
-    epilogue: Surface<E>,
-    wishlist: Wishlist,
+    epilogue: Evaluator<E>,
+    prefetch_buffer: PrefetchBuffer,
     /// Whether the transformed filter, and the transformed inputs, are too large to wait in the cache.
-    fetches: [bool; 2],
+    prefetches: [bool; 2],
 }
 
 /// The bytes of scratch that a tile takes, with a panel of this width.
@@ -49,17 +52,17 @@ fn tile_bytes<E: Cell>(geometry: &Geometry, panel: usize) -> usize {
 
 /// The most tiles in a box that every thread can afford.
 pub(super) fn most_tiles<E: Cell>(planner: &Planner, geometry: &Geometry) -> usize {
-    planner.allowance_per_thread() / tile_bytes::<E>(geometry, Multiplier::<E>::new(planner.isa).width())
+    planner.allowance_per_thread() / tile_bytes::<E>(geometry, Microkernel::<E>::new(planner.isa).nr)
 }
 
 pub(in crate::convolution) fn plan<E: Cell>(
     planner: &mut Planner,
     Forward { geometry, x, filter, epilogue }: &Forward,
 ) {
-    let multiplier = Multiplier::<E>::new(planner.isa);
-    let (lanes, counts) = (multiplier.kernels.lanes(), tile_counts(geometry));
-    let threads = planner.hire(geometry.groups as f64 * cycles::<E>(planner, geometry).1);
-    let panels = Cuts::even(geometry.features, multiplier.width(), lanes);
+    let microkernel = Microkernel::<E>::new(planner.isa);
+    let (lanes, counts) = (microkernel.lanes, tile_counts(geometry));
+    let threads = planner.choose_thread_count(geometry.groups as f64 * cycles::<E>(planner, geometry).1);
+    let panels = Tiling::even(geometry.features, microkernel.nr, lanes);
     let panel = panels.size.next_multiple_of(lanes);
 
     // A small filter stays in the cache beside a small box. A large one has to pass through it for each box.
@@ -71,26 +74,27 @@ pub(in crate::convolution) fn plan<E: Cell>(
     };
     let all: usize = counts.iter().product();
     let for_threads = (all * geometry.groups * panels.count() / threads).max(super::FEWEST_TILES);
-    let boxes = Cuts::boxes(&counts, wanted.min(for_threads).min(most_tiles::<E>(planner, geometry)));
-    planner.dismiss_beyond(geometry.groups * boxes.count() * panels.count());
+    let boxes = Tiling::boxes(&counts, wanted.min(for_threads).min(most_tiles::<E>(planner, geometry)));
+    planner.limit_thread_count(geometry.groups * boxes.count() * panels.count());
 
     let inputs = Tiles::new(planner, x, &tiled(geometry.sweeps, INPUTS), boxes, staggered::<E>(geometry.channels));
     let (planes, spacing, tap_step) = (geometry.sweeps[1].taps, inputs.spacing(), inputs.tap_step());
-    let step = Winograd {
+    let step = WinogradForward {
         geometry: *geometry,
-        multiplier,
+        kernels: planner.kernels(),
+        microkernel,
         boxes,
         panels,
         inputs,
         filters: Filters::new(planner, geometry, filter, panels, boxes.count()),
         runs: offsets([1, 1, POINTS, planes], [0, 0, spacing, tap_step]).collect(),
         rows: planner.scratch.local(boxes.size),
-        sums: Matrices::new(planner, boxes.size, panel),
+        sums: LocalPoints::new(planner, boxes.size, panel),
         uneven: planner.scratch.local(boxes.size),
         strip: planner.scratch.local(OUTPUTS * OUTPUTS * TILES_PER_STRIP * panel),
-        epilogue: Surface::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes(), Pace::Arithmetic),
-        wishlist: Wishlist::new(planner),
-        fetches: [
+        epilogue: Evaluator::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes(), Pace::Arithmetic),
+        prefetch_buffer: PrefetchBuffer::new(&mut planner.scratch),
+        prefetches: [
             Filters::<E>::bytes(geometry) > planner.cache * 3 / 4,
             size_of::<E>() * POINTS * spacing > planner.cache / 2,
         ],
@@ -98,46 +102,35 @@ pub(in crate::convolution) fn plan<E: Cell>(
     planner.add(step);
 }
 
-impl<E: Cell> Winograd<E> {
-    unsafe fn multiply(
-        &self,
-        frame: Frame,
-        group: usize,
-        tiles: &[Range<usize>; 4],
-        panel: usize,
-        wishes: &mut Wishes,
-    ) {
+impl<E: Cell> WinogradForward<E> {
+    fn multiply(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize, queue: &mut PrefetchQueue) {
         let (inputs, sums, cols) = (self.inputs.points(frame), self.sums.points(frame), self.panels.piece(panel).len());
         let planes = self.geometry.sweeps[1].taps;
         for channels in self.filters.channels().pieces() {
             let starts = offsets(tiles.each_ref().map(Range::len), self.inputs.output_steps());
-            // SAFETY: the caller has transformed the box's inputs, and the rest is the thread's own scratch.
-            unsafe {
-                let rows =
-                    frame.list(&self.rows, starts.map(|at| inputs.first.at(0, at + channels.start).cast_const()));
-                let filter = self.filters.get(frame, group, panel, channels.clone());
-                for (point, runs) in self.runs.chunks(planes).enumerate() {
-                    for (matrices, _) in [filter, inputs]
-                        .iter()
-                        .zip(self.fetches)
-                        .filter(|&(_, fetches)| fetches && channels.len() == self.geometry.channels)
-                    {
-                        wishes.add_urgent(matrices.point(point + 1).start, matrices.spacing);
-                    }
-                    self.multiplier.multiply(
-                        &Panels {
-                            rows,
-                            runs,
-                            run_len: channels.len(),
-                            step: 1,
-                            b: filter.point(point),
-                            c: sums.point(point),
-                            cols: cols.next_multiple_of(self.multiplier.kernels.lanes()),
-                            accumulate: channels.start > 0,
-                        },
-                        wishes,
-                    );
+            let rows = frame.list(&self.rows, starts.map(|at| inputs.first.address(0, at + channels.start)));
+            let filter = self.filters.get(frame, group, panel, channels.clone());
+            for (point, runs) in self.runs.chunks(planes).enumerate() {
+                for (matrices, _) in [filter, inputs]
+                    .iter()
+                    .zip(self.prefetches)
+                    .filter(|&(_, prefetches)| prefetches && channels.len() == self.geometry.channels)
+                {
+                    queue.add_urgent(matrices.point(point + 1).start, matrices.spacing);
                 }
+                self.microkernel.multiply(
+                    &Panels {
+                        rows,
+                        runs,
+                        run_len: channels.len(),
+                        step: 1,
+                        b: filter.point(point),
+                        c: sums.point(point),
+                        cols: cols.next_multiple_of(self.microkernel.lanes),
+                        accumulate: channels.start > 0,
+                    },
+                    queue,
+                );
             }
         }
     }
@@ -158,23 +151,20 @@ impl<E: Cell> Winograd<E> {
         shifted(&(OUTPUTS * tiles.start..width.min(OUTPUTS * tiles.end)), first + row * width)
     }
 
-    /// Starts a new list with a job's outputs and, if it is its box's last, the next box's inputs.
-    unsafe fn wish(
+    /// Starts the queue afresh with a job's outputs and, if it is its box's last, the next box's inputs.
+    fn prefetch(
         &self,
         frame: Frame,
         [group, piece, panel]: [usize; 3],
         tiles: &[Range<usize>; 4],
-        wishes: &mut Wishes,
+        queue: &mut PrefetchQueue,
     ) {
-        wishes.clear();
+        queue.clear();
         for (first, row) in self.lines(tiles).flat_map(|(first, rows)| (0..rows).map(move |row| (first, row))) {
-            // SAFETY: the caller vouches for the frame.
-            unsafe {
-                self.epilogue.wish(frame, group, self.pixels(first, row, &tiles[3]), self.panels.piece(panel), wishes)
-            };
+            self.epilogue.prefetch(frame, group, self.pixels(first, row, &tiles[3]), self.panels.piece(panel), queue);
         }
         if panel + 1 == self.panels.count() && piece + 1 < self.boxes.count() {
-            self.inputs.wish(frame, &self.inputs.box_of(&self.boxes.piece(piece + 1)), self.channels(group), wishes);
+            self.inputs.prefetch(frame, &self.inputs.box_of(&self.boxes.piece(piece + 1)), self.channels(group), queue);
         }
     }
 
@@ -183,29 +173,26 @@ impl<E: Cell> Winograd<E> {
     }
 
     /// Transforms a box's inputs, and says for each of its tiles whether it is uneven.
-    unsafe fn transform<'a>(&self, frame: Frame<'a>, group: usize, tiles: &[Range<usize>; 4]) -> &'a [bool] {
+    fn transform<'a>(&self, frame: Frame<'a>, group: usize, tiles: &[Range<usize>; 4]) -> &'a [bool] {
         let (counts, pixels) = (tiles.each_ref().map(Range::len), self.geometry.pixels());
-        // SAFETY: the caller vouches for the box, and the rest is the thread's own scratch.
-        unsafe {
-            self.inputs.transform(frame, tiles, self.channels(group), |_| {});
-            let judge = |tile: [usize; 4]| {
-                let mut magnitudes = self.inputs.magnitudes::<INPUTS>(frame, tile, 0);
-                for plane in 1..self.geometry.sweeps[1].taps {
-                    let others = self.inputs.magnitudes::<INPUTS>(frame, tile, plane);
-                    let pairs = magnitudes.as_flattened_mut().iter_mut().zip(others.as_flattened());
-                    pairs.for_each(|(own, &other)| *own = greater(*own, other));
-                }
-                let [rows, cols] =
-                    [2, 3].map(|axis| OUTPUTS.min(pixels[axis] - OUTPUTS * (tiles[axis].start + tile[axis])));
-                is_uneven(&magnitudes, Extent { rows, cols })
-            };
-            frame.list(&self.uneven, (0..counts.iter().product()).map(|number| judge(unflatten(number, counts))))
-        }
+        self.inputs.transform(frame, tiles, self.channels(group), |_| {});
+        let judge = |tile: [usize; 4]| {
+            let mut magnitudes = self.inputs.magnitudes::<INPUTS>(frame, tile, 0);
+            for plane in 1..self.geometry.sweeps[1].taps {
+                let others = self.inputs.magnitudes::<INPUTS>(frame, tile, plane);
+                let pairs = magnitudes.as_flattened_mut().iter_mut().zip(others.as_flattened());
+                pairs.for_each(|(own, &other)| *own = greater(*own, other));
+            }
+            let [rows, cols] =
+                [2, 3].map(|axis| OUTPUTS.min(pixels[axis] - OUTPUTS * (tiles[axis].start + tile[axis])));
+            is_uneven(&magnitudes, Extent { rows, cols })
+        };
+        frame.list(&self.uneven, (0..counts.iter().product()).map(|number| judge(unflatten(number, counts))))
     }
 
     /// Computes some tiles of a strip directly. Each comes with its place among all tiles, and its outputs.
     #[cold]
-    unsafe fn repair(
+    fn repair(
         &self,
         frame: Frame,
         [group, panel]: [usize; 2],
@@ -215,43 +202,36 @@ impl<E: Cell> Winograd<E> {
         let runs: [usize; TAPS] = std::array::from_fn(|tap| tap / 3 * steps[2] + tap % 3 * steps[3]);
         for channels in chunks(0..self.geometry.channels, CHANNELS) {
             for plane in 0..self.geometry.sweeps[1].taps {
-                // SAFETY: the caller vouches for the tiles, and the rest is the thread's own scratch.
-                unsafe {
-                    let filter = self.filters.untransformed(frame, group, panel, plane, &channels);
-                    for (tile, outputs) in tiles.clone() {
-                        let x = patch.stage(
-                            frame,
-                            &tile.map(|at| at..at + 1),
-                            shifted(&channels, self.channels(group).start),
-                        );
-                        for row in 0..OUTPUTS {
-                            let window =
-                                |col| x.wrapping_add(plane * steps[1] + row * steps[2] + col * steps[3]).cast_const();
-                            let panels = Panels {
-                                rows: &std::array::from_fn::<_, OUTPUTS, _>(window),
-                                runs: &runs,
-                                run_len: channels.len(),
-                                step: 1,
-                                b: filter,
-                                c: Tile::new(outputs.start.wrapping_add(row * outputs.row_step), outputs.col_step),
-                                cols: self.panels.piece(panel).len(),
-                                accumulate: channels.start + plane > 0,
-                            };
-                            self.multiplier.multiply(&panels, &mut Wishes::default());
-                        }
+                let filter = self.filters.untransformed(frame, group, panel, plane, &channels);
+                for (tile, outputs) in tiles.clone() {
+                    let x =
+                        patch.stage(frame, &tile.map(|at| at..at + 1), shifted(&channels, self.channels(group).start));
+                    for row in 0..OUTPUTS {
+                        let window = |col| x.offset(plane * steps[1] + row * steps[2] + col * steps[3]);
+                        let panels = Panels {
+                            rows: &std::array::from_fn::<_, OUTPUTS, _>(window),
+                            runs: &runs,
+                            run_len: channels.len(),
+                            step: 1,
+                            b: filter,
+                            c: outputs.first.offset(row * outputs.row_step).tile(outputs.col_step),
+                            cols: self.panels.piece(panel).len(),
+                            accumulate: channels.start + plane > 0,
+                        };
+                        self.microkernel.multiply(&panels, &mut PrefetchQueue::default());
                     }
                 }
             }
         }
     }
 
-    unsafe fn finish(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize, uneven: &[bool]) {
+    fn finish(&self, frame: Frame, group: usize, tiles: &[Range<usize>; 4], panel: usize, uneven: &[bool]) {
         let counts = tiles.each_ref().map(Range::len);
-        let (kernels, features) = (self.multiplier.kernels, self.panels.piece(panel));
+        let (kernels, features) = (self.kernels, self.panels.piece(panel));
         let vectors = features.len().div_ceil(kernels.lanes());
         let (strip, line) = (frame.tile(&self.strip, vectors * kernels.lanes()), OUTPUTS * TILES_PER_STRIP);
         let to = Grid {
-            start: strip.start,
+            first: strip.address(0, 0),
             row_step: line * strip.pitch,
             col_step: strip.pitch,
             tile_step: OUTPUTS * strip.pitch,
@@ -261,41 +241,31 @@ impl<E: Cell> Winograd<E> {
                 let in_box = number * tiles[3].len() + run.start - tiles[3].start;
                 let tile = |at: usize| {
                     let index = unflatten(in_box + at, counts);
-                    let outputs = Grid { start: to.start.wrapping_add(at * to.tile_step), ..to };
+                    let outputs = Grid { first: to.first.offset(at * to.tile_step), ..to };
                     (std::array::from_fn(|axis| tiles[axis].start + index[axis]), outputs)
                 };
-                // SAFETY: the strip is the thread's, and the tiles' pixels, as far as the output has them, are the job's.
-                unsafe {
-                    kernels.transform(
-                        Transform::Output,
-                        self.sums.points(frame).grid(in_box, 0),
-                        to,
-                        run.len(),
-                        vectors,
+                kernels.transform(Transform::Output, self.sums.points(frame).grid(in_box, 0), to, run.len(), vectors);
+                let (outputs, extent) = (to.first.tile(to.row_step), Extent { rows, cols: run.len() * to.tile_step });
+                let is_finite = finite_rows::<E, OUTPUTS>(kernels, outputs, extent) == [true; OUTPUTS];
+                let spoilt = (0..run.len()).filter(|at| uneven[in_box + at] || !is_finite);
+                if spoilt.clone().next().is_some() {
+                    self.repair(frame, [group, panel], spoilt.map(tile));
+                }
+                for row in 0..rows {
+                    self.epilogue.write(
+                        frame,
+                        group,
+                        self.pixels(first, row, &run),
+                        features.clone(),
+                        strip.from(row * line, 0),
                     );
-                    let (outputs, extent) =
-                        (Tile::new(to.start, to.row_step), Extent { rows, cols: run.len() * to.tile_step });
-                    let is_finite = finite_rows::<E, OUTPUTS>(kernels, outputs, extent) == [true; OUTPUTS];
-                    let spoilt = (0..run.len()).filter(|at| uneven[in_box + at] || !is_finite);
-                    if spoilt.clone().next().is_some() {
-                        self.repair(frame, [group, panel], spoilt.map(tile));
-                    }
-                    for row in 0..rows {
-                        self.epilogue.write(
-                            frame,
-                            group,
-                            self.pixels(first, row, &run),
-                            features.clone(),
-                            strip.from(row * line, 0),
-                        );
-                    }
                 }
             }
         }
     }
 }
 
-impl<E: Cell> Step for Winograd<E> {
+impl<E: Cell> Step for WinogradForward<E> {
     fn is_winograd(&self) -> bool {
         true
     }
@@ -309,28 +279,25 @@ impl<E: Cell> Step for Winograd<E> {
         )
     }
 
-    unsafe fn pack_constants(&mut self, run: &Run) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.filters.pack_constants(run) }
+    fn pack_constants(&mut self, run: &Run) {
+        self.filters.pack_constants(run)
     }
 
-    unsafe fn run(&self, run: &Run) {
+    fn run(&self, run: &Run) {
         let counts = [self.geometry.groups, self.boxes.count(), self.panels.count()];
-        // SAFETY: the filter is whole before any job starts, and each job has its own pixels and channels of the output.
-        unsafe {
-            self.filters.begin(run);
-            run.share(counts.iter().product(), |frame, jobs| {
-                let (mut held, mut uneven, wishes) = (None, &[][..], &mut self.wishlist.open(frame));
-                for [group, piece, panel] in jobs.map(|job| unflatten(job, counts)) {
-                    let tiles = self.inputs.box_of(&self.boxes.piece(piece));
-                    if held.replace((group, piece)) != Some((group, piece)) {
-                        uneven = self.transform(frame, group, &tiles);
-                    }
-                    self.wish(frame, [group, piece, panel], &tiles, wishes);
-                    self.multiply(frame, group, &tiles, panel, wishes);
-                    self.finish(frame, group, &tiles, panel, uneven);
+        // The filter is whole before any job starts, and each job has its own pixels and channels of the output.
+        self.filters.begin(run);
+        run.share(counts.iter().product(), |frame, jobs| {
+            let (mut held, mut uneven, queue) = (None, &[][..], &mut self.prefetch_buffer.open(frame));
+            for [group, piece, panel] in jobs.map(|job| unflatten(job, counts)) {
+                let tiles = self.inputs.box_of(&self.boxes.piece(piece));
+                if held.replace((group, piece)) != Some((group, piece)) {
+                    uneven = self.transform(frame, group, &tiles);
                 }
-            });
-        }
+                self.prefetch(frame, [group, piece, panel], &tiles, queue);
+                self.multiply(frame, group, &tiles, panel, queue);
+                self.finish(frame, group, &tiles, panel, uneven);
+            }
+        });
     }
 }

@@ -8,12 +8,13 @@ use super::guard::Square;
 use super::{INPUTS, OUTPUTS, POINTS};
 use crate::convolution::geometry::Sweep;
 use crate::convolution::patch::Patch;
-use crate::cuts::{Cuts, chunks};
-use crate::kernels::{Along, Extent, Grid, Kernels, Tile, Transform};
+use crate::kernels::{Along, Grid, Kernels, Transform};
+use crate::planner::Planner;
+use crate::prefetch::PrefetchQueue;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
-use crate::step::Planner;
-use crate::wishes::Wishes;
+use crate::tile::{Extent, Tile};
+use crate::tiling::{Tiling, chunks};
 
 /// The channels that are staged at once.
 const STAGED_CHANNELS: usize = 64;
@@ -40,7 +41,7 @@ impl<E> Points<E> {
     #[inline]
     pub fn grid(self, row: usize, col: usize) -> Grid<E> {
         Grid {
-            start: self.first.at(row, col),
+            first: self.first.address(row, col),
             row_step: INPUTS * self.spacing,
             col_step: self.spacing,
             tile_step: self.first.pitch,
@@ -49,13 +50,13 @@ impl<E> Points<E> {
 }
 
 /// [`Points`] in a thread's scratch.
-pub(super) struct Matrices<E> {
+pub(super) struct LocalPoints<E> {
     cells: Region<E>,
     pitch: usize,
     spacing: usize,
 }
 
-impl<E> Matrices<E> {
+impl<E> LocalPoints<E> {
     pub fn new(planner: &mut Planner, rows: usize, pitch: usize) -> Self {
         let spacing = Points::<E>::spacing(rows, pitch);
         Self { cells: planner.scratch.local(POINTS * spacing), pitch, spacing }
@@ -68,7 +69,7 @@ impl<E> Matrices<E> {
 }
 
 /// A line of staged pixels, with a column for each of some channels.
-pub(super) struct Line<E> {
+pub(super) struct PixelLine<E> {
     pub pixels: Tile<E>,
     pub extent: Extent,
     /// Where it starts, counted from the first tap of the first output, and from the first channel that is transformed.
@@ -87,23 +88,23 @@ pub(super) struct Tiles<E: 'static> {
     /// The pixels from one to the next: by axis for outputs, and then for taps.
     pixel_steps: [[usize; 4]; 2],
     side: usize,
-    matrices: Matrices<E>,
+    matrices: LocalPoints<E>,
     /// By axis, the rows from one slot of the patch to the next. Along the last two, a slot is a tile.
     slot_rows: [usize; 4],
 }
 
 impl<E: Cell> Tiles<E> {
     /// The sweeps must be [tiled](super::tiled). The matrices have `pitch` cells to a row, in whole vectors.
-    pub fn new(planner: &mut Planner, image: &View, sweeps: &[Sweep; 4], boxes: Cuts, pitch: usize) -> Self {
+    pub fn new(planner: &mut Planner, image: &View, sweeps: &[Sweep; 4], boxes: Tiling, pitch: usize) -> Self {
         let patch = Patch::new(planner, image, sweeps, boxes, pitch.min(STAGED_CHANNELS));
         let [n, _, h, w] = patch.box_of(&boxes.piece(0)).map(|range| range.len());
         let slot_rows = [patch.planes().slots * h * w, h * w, w, 1];
         let transform = if sweeps[3].taps == OUTPUTS { Transform::OutputGradient } else { Transform::Input };
-        let matrices = Matrices::new(planner, n * slot_rows[0], pitch);
+        let matrices = LocalPoints::new(planner, n * slot_rows[0], pitch);
         let (magnitudes, side) = (planner.scratch.local(patch.pixels()), sweeps[3].taps);
         let pixel_steps =
             [patch.output_steps(), patch.tap_steps()].map(|steps| steps.map(|step| step / patch.tap_steps()[3]));
-        Self { kernels: E::kernels(planner.isa), transform, patch, magnitudes, pixel_steps, side, matrices, slot_rows }
+        Self { kernels: planner.kernels(), transform, patch, magnitudes, pixel_steps, side, matrices, slot_rows }
     }
 
     #[inline]
@@ -132,58 +133,52 @@ impl<E: Cell> Tiles<E> {
         self.matrices.points(frame)
     }
 
-    /// Lists the memory that transforming will read.
-    pub fn wish(&self, frame: Frame, tiles: &[Range<usize>; 4], channels: Range<usize>, wishes: &mut Wishes) {
-        self.patch.wish(frame, tiles, channels, wishes);
+    /// Queues the memory that transforming will read.
+    pub fn prefetch(&self, frame: Frame, tiles: &[Range<usize>; 4], channels: Range<usize>, queue: &mut PrefetchQueue) {
+        self.patch.prefetch(frame, tiles, channels, queue);
     }
 
     /// The magnitudes of one plane of a tile, which is counted within its box.
     ///
-    /// # Safety
-    /// The frame must be of this step, and the tile in the box that it transformed last.
+    /// The tile must be in the box that was transformed last.
     #[inline]
-    pub unsafe fn magnitudes<const SIDE: usize>(&self, frame: Frame, tile: [usize; 4], plane: usize) -> Square<SIDE> {
+    pub fn magnitudes<const SIDE: usize>(&self, frame: Frame, tile: [usize; 4], plane: usize) -> Square<SIDE> {
         let [by_output, by_tap] = self.pixel_steps;
         let first = (0..4).map(|axis| tile[axis] * by_output[axis]).sum::<usize>() + plane * by_tap[1];
         let pixels = frame.tile(&self.magnitudes, by_tap[2]).from(0, first);
-        // SAFETY: the caller vouches for the tile, whose pixels were all measured.
-        std::array::from_fn(|row| std::array::from_fn(|col| unsafe { *pixels.at(row, col) }.to_f64() as f32))
+        std::array::from_fn(|row| std::array::from_fn(|col| pixels.get(row, col).to_f64() as f32))
     }
 
     /// Transforms a box and measures its pixels. `inspect` sees each line while it is staged.
     ///
-    /// # Safety
-    /// The frame must be of this step, the box one of those planned, and the channels fit the tensor and the pitch.
-    pub unsafe fn transform(
+    /// The box must be one of those planned, and the channels fit the pitch.
+    pub fn transform(
         &self,
         frame: Frame,
         tiles: &[Range<usize>; 4],
         channels: Range<usize>,
-        inspect: impl Fn(&Line<E>),
+        inspect: impl Fn(&PixelLine<E>),
     ) {
         let [height, width] = [2, 3].map(|axis| OUTPUTS * (tiles[axis].len() - 1) + self.side);
-        // SAFETY: the region is the thread's.
-        unsafe { frame.clear(&self.magnitudes) };
+        frame.clear(&self.magnitudes);
         let ([n_step, _, h_step, tile_step], [_, _, row_step, col_step]) =
             (self.patch.output_steps(), self.patch.tap_steps());
         let ([n_rows, d_rows, h_rows, _], to) = (self.slot_rows, self.points(frame));
         for part in chunks(channels.clone(), STAGED_CHANNELS) {
-            // SAFETY: the caller's promise is passed on.
-            let patch = unsafe { self.patch.stage(frame, tiles, part.clone()) };
+            let patch = self.patch.stage(frame, tiles, part.clone());
             for n in 0..tiles[0].len() {
                 for d in self.patch.planes_of(&tiles[1]) {
                     let plane = n * n_step + d * self.patch.planes().pitch;
                     let magnitudes = frame.tile(&self.magnitudes, self.pixel_steps[1][2]).from(0, plane / col_step);
-                    let (pixels, line) = (Tile::new(patch.wrapping_add(plane), col_step), magnitudes.pitch);
+                    let (pixels, line) = (patch.offset(plane).tile(col_step), magnitudes.pitch);
                     // Lines that fill the patch's width are measured as one.
                     let (runs, rows) = if width == line { (1, height * width) } else { (height, width) };
                     for run in 0..runs {
                         let (from, extent) = (pixels.from(run * line, 0), Extent { rows, cols: part.len() });
-                        // SAFETY: the pixels were just staged, and the magnitudes are laid out as they are.
-                        unsafe { self.kernels.raise_to_magnitudes(from, extent, Along::Rows, magnitudes.at(run, 0)) };
+                        self.kernels.raise_to_magnitudes(from, extent, Along::Rows, magnitudes.address(run, 0));
                     }
                     for row in 0..height {
-                        inspect(&Line {
+                        inspect(&PixelLine {
                             pixels: pixels.from(row * line, 0),
                             extent: Extent { rows: width, cols: part.len() },
                             row: OUTPUTS * tiles[2].start + row,
@@ -192,19 +187,15 @@ impl<E: Cell> Tiles<E> {
                         });
                     }
                     for h in 0..tiles[2].len() {
-                        let start = patch.wrapping_add(plane + h * h_step);
-                        let from = Grid { start, row_step, col_step, tile_step };
+                        let from = Grid { first: patch.offset(plane + h * h_step), row_step, col_step, tile_step };
                         let to = to.grid(n * n_rows + d * d_rows + h * h_rows, part.start - channels.start);
-                        // SAFETY: the line lies in the patch and in the matrices, whose pitches are whole vectors.
-                        unsafe {
-                            self.kernels.transform(
-                                self.transform,
-                                from,
-                                to,
-                                tiles[3].len(),
-                                part.len().div_ceil(self.kernels.lanes()),
-                            )
-                        };
+                        self.kernels.transform(
+                            self.transform,
+                            from,
+                            to,
+                            tiles[3].len(),
+                            part.len().div_ceil(self.kernels.lanes()),
+                        );
                     }
                 }
             }
