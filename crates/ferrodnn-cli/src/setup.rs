@@ -55,12 +55,16 @@ pub struct Planning {
 
 impl Planning {
     pub fn plan(&self, handle: &Handle, source: &Source) -> Result<Plan> {
+        self.plan_with(handle, source, BuildOptions::default())
+    }
+
+    pub fn plan_with(&self, handle: &Handle, source: &Source, options: BuildOptions) -> Result<Plan> {
         if self.restore {
             ensure!(source.bytes.get(4..8) == Some(b"HDGP"), "it holds no saved plan");
             // SAFETY: the user has asked for the plan in this file to be run.
             return Ok(unsafe { handle.restore(&source.bytes) }?);
         }
-        let mut options = self.engine.iter().fold(BuildOptions::default(), BuildOptions::engine);
+        let mut options = self.engine.iter().fold(options, BuildOptions::engine);
         options = self.deselect.iter().fold(options, BuildOptions::deselect_engine);
         options = self.knob.iter().fold(options, |options, (name, value)| options.knob(name, value.clone()));
         options = self.max_workspace.into_iter().fold(options, BuildOptions::max_workspace);

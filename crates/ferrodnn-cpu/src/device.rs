@@ -4,11 +4,10 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use ferrodnn_ir::{
-    CompileOptions, Contraction, Control, Declined, Device, Executable, Failure, Form, Interrupt, KernelReport,
-    Precision, Primitive, Program, Workspace, fuse,
+    CompileOptions, Control, Declined, Device, Executable, Failure, Form, Interrupt, KernelReport, Precision,
+    Primitive, Program, Workspace,
 };
 
-use crate::evaluator::needs_doubles;
 use crate::isa::Isa;
 use crate::planner::Planner;
 use crate::processor::Core;
@@ -17,7 +16,7 @@ use crate::simd::Cell;
 use crate::step::{Planned, Run};
 use crate::threads::{Pool, Threads};
 use crate::variant::Variant;
-use crate::{attention, convolution, gemm, loops, pooling};
+use crate::{attention, convolution, cost, gemm, loops, pooling};
 
 /// The processor that this program runs on, with a choice of instructions and threads.
 #[derive(Clone)]
@@ -80,14 +79,22 @@ impl Cpu {
         self.threads.count()
     }
 
+    /// The same device, with scalar code always in the interpreter, as on a host that refuses executable memory.
+    pub fn without_emitted_code(self) -> Self {
+        Self { core: Core { emits_code: false, ..self.core }, ..self }
+    }
+
+    fn planner<'a>(&'a self, options: &'a CompileOptions, variant: Variant) -> Planner<'a> {
+        Planner::new(self.isa, self.core, &self.threads, options, variant)
+    }
+
     fn plan(&self, primitive: &Primitive, options: &CompileOptions, variant: usize) -> Vec<Planned> {
-        let mut planner = Planner::new(self.isa, self.core, &self.threads, options, Variant::numbered(variant));
+        let mut planner = self.planner(options, Variant::numbered(variant));
         let takes_doubles = match primitive {
-            Primitive::Loop(kernel) => needs_doubles(&kernel.dims, &kernel.body),
             Primitive::Contraction(contraction) => contraction.accumulator() == Precision::Double,
             Primitive::Window(window) => pooling::needs_doubles(window),
             Primitive::Attention(attention) => attention.precision == Precision::Double,
-            Primitive::Opaque(_) => false,
+            Primitive::Loop(_) | Primitive::Opaque(_) => false,
         };
         if takes_doubles {
             plan::<f64>(&mut planner, primitive)
@@ -100,7 +107,7 @@ impl Cpu {
 
 fn plan<E: Cell>(planner: &mut Planner, primitive: &Primitive) {
     match primitive {
-        Primitive::Loop(kernel) => loops::plan::<E>(planner, kernel),
+        Primitive::Loop(kernel) => loops::plan(planner, kernel),
         Primitive::Contraction(contraction) => match &contraction.form {
             Form::Matmul => gemm::plan_matmul::<E>(planner, contraction),
             Form::Convolution(geometry) => convolution::plan::<E>(planner, contraction, geometry),
@@ -113,28 +120,10 @@ fn plan<E: Cell>(planner: &mut Planner, primitive: &Primitive) {
     }
 }
 
-/// Whether the result of a merge can be run, and is likely to be faster than its parts.
-fn accepts(primitive: &Primitive) -> bool {
-    let fits_its_sums = |contraction: &Contraction| {
-        let mut prologues =
-            contraction.operands().filter_map(|operand| Some((&operand.view.dims, operand.prologue.as_ref()?)));
-        contraction.accumulator() == Precision::Double
-            || !(needs_doubles(&contraction.dims, &contraction.epilogue)
-                || prologues.any(|(dims, body)| needs_doubles(dims, body)))
-    };
-    match primitive {
-        Primitive::Loop(kernel) => loops::accepts(kernel),
-        Primitive::Contraction(contraction) if contraction.form == Form::Matmul => {
-            fits_its_sums(contraction) && gemm::accepts(contraction)
-        }
-        Primitive::Contraction(contraction) => fits_its_sums(contraction) && convolution::accepts(contraction),
-        _ => true,
-    }
-}
-
 impl Device for Cpu {
     fn compile(&self, program: &Program, options: &CompileOptions) -> Result<Box<dyn Executable>, Declined> {
-        let program = fuse(program, accepts);
+        let costs = |primitive: &Primitive| cost::cycles(&mut self.planner(options, Variant::Estimated), primitive);
+        let program = options.passes.run(program, &costs);
         let mut steps: Vec<_> = program
             .kernels()
             .iter()

@@ -8,12 +8,14 @@
 //! - `kernels` are the few small routines written on vectors. As they multiply, they take lines from the `prefetch`
 //!   queue.
 //! - `planner` holds what planning draws on: the `processor` and its costs, the options, threads and scratch.
-//! - `evaluator` runs scalar code on tiles of tensors. Every load, store, conversion and epilogue goes through it.
+//! - `scalar` compiles scalar code, and `evaluator` runs it on tiles of tensors. Every load, store, conversion and epilogue
+//!   goes through that. `reduction` keeps partial results for loops and epilogues alike.
 //! - `loops`, `gemm`, `convolution`, `pooling` and `attention` each plan one primitive: they choose blocks that fit the
-//!   caches, and cut the work into jobs.
+//!   caches, and cut the work into jobs. `cost` gathers their estimates for fusion.
 
 mod attention;
 mod convolution;
+mod cost;
 mod device;
 mod evaluator;
 mod gemm;
@@ -27,6 +29,7 @@ mod planner;
 mod pooling;
 mod prefetch;
 mod processor;
+mod reduction;
 mod scalar;
 mod scratch;
 mod simd;

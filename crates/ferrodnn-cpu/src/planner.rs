@@ -66,6 +66,27 @@ impl<'a> Planner<'a> {
         self.thread_count
     }
 
+    pub fn thread_count(&self) -> usize {
+        self.thread_count
+    }
+
+    /// The cycles, summed over the step's threads, of starting them on some jobs and waiting for the last.
+    pub fn launching(&self) -> f64 {
+        if self.thread_count > 1 { self.costs().meeting * self.thread_count as f64 } else { self.costs().launching }
+    }
+
+    /// The cycles of reading or writing each of these tensors once.
+    pub fn moving<'v>(&self, views: impl IntoIterator<Item = &'v View>) -> f64 {
+        let mut views = Vec::from_iter(
+            views.into_iter().map(|view| (view.buffer, view.offset, view.data_type.bytes(view.distinct()))),
+        );
+        views.sort();
+        views.dedup();
+        let per_byte =
+            |bytes| if bytes <= self.cache / 2 { self.costs().cached_byte } else { self.costs().uncached_byte };
+        views.into_iter().map(|(.., bytes)| bytes as f64 * per_byte(bytes)).sum()
+    }
+
     /// Lets go of the threads that this many jobs would leave idle, and so of their scratch.
     pub fn limit_thread_count(&mut self, jobs: usize) {
         self.thread_count = self.thread_count.min(jobs);

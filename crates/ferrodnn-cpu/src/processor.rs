@@ -11,6 +11,8 @@ pub(crate) struct Core {
     /// Whether prefetches and streaming stores wait in the few buffers that its loads need too, as on Intel's cores.
     /// Its own prefetcher has others, and so does better wherever it can see a pattern.
     pub shares_buffers: bool,
+    /// Whether scalar code may become machine code.
+    pub emits_code: bool,
     pub costs: &'static Costs,
 }
 
@@ -28,8 +30,24 @@ pub(crate) struct Costs {
     pub transposing: f64,
     /// Per cell, moving one whose elements are adjacent neither way.
     pub gathering: f64,
-    /// Per cell, each operation of a prologue.
-    pub prologue_operation: f64,
+    /// Per byte, reading or writing a tensor that stays in the second-level cache, and one that does not.
+    pub cached_byte: f64,
+    pub uncached_byte: f64,
+
+    /// Starting a kernel on one thread, and on each of several that then meet at its end.
+    pub launching: f64,
+    pub meeting: f64,
+    /// Per vector, an instruction of scalar code as machine code, and in the interpreter.
+    pub instruction: f64,
+    pub interpreted_instruction: f64,
+    /// Per element, a function that is left to a library.
+    pub library_call: f64,
+    /// Finding one of a routine's arguments for a tile.
+    pub binding: f64,
+    /// Going on to a routine's next row.
+    pub starting_row: f64,
+    /// Writing, and later joining, one element of a reduction's partial state.
+    pub joining: f64,
 
     /// Per cell, reading A where it lies.
     pub a_in_place: f64,
@@ -80,7 +98,16 @@ impl Costs {
         copying: 0.3,
         transposing: 0.6,
         gathering: 2.0,
-        prologue_operation: 0.1,
+        cached_byte: 0.03,
+        uncached_byte: 0.12,
+        launching: 400.0,
+        meeting: 3000.0,
+        instruction: 0.35,
+        interpreted_instruction: 2.0,
+        library_call: 40.0,
+        binding: 15.0,
+        starting_row: 4.0,
+        joining: 2.0,
         a_in_place: 0.1,
         a_column_major: 0.1,
         b_in_place: 0.2,
@@ -111,14 +138,18 @@ impl Core {
     pub fn detect() -> Self {
         static CORE: LazyLock<Core> = LazyLock::new(|| {
             let cache = reported_cache().map_or(1 << 20, |size| size.min(2 << 20));
-            if is_intel() { Core { cache, shares_buffers: true, costs: &Costs::INTEL } } else { Core::generic(cache) }
+            if is_intel() {
+                Core { shares_buffers: true, costs: &Costs::INTEL, ..Core::generic(cache) }
+            } else {
+                Core::generic(cache)
+            }
         });
         *CORE
     }
 
     /// A core of any maker but Intel.
     pub fn generic(cache: usize) -> Self {
-        Self { cache, shares_buffers: false, costs: &Costs::GENERIC }
+        Self { cache, shares_buffers: false, emits_code: true, costs: &Costs::GENERIC }
     }
 
     /// Whether kernels should fetch the next block of their operands as they multiply.

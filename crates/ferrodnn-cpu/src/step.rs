@@ -86,6 +86,11 @@ impl<'a> Run<'a> {
         });
     }
 
+    /// The job that is as far from the end of its thread's first share as this one is from the start.
+    pub fn mirrored(&self, job: usize, jobs: usize) -> usize {
+        threads::mirrored(self.resources.thread_count, job, jobs)
+    }
+
     /// Calls `job` for each number below `jobs`, on any of the threads.
     pub fn for_each(&self, jobs: usize, job: impl Fn(Frame, usize) + Sync) {
         self.share(jobs, |frame, jobs| jobs.for_each(|number| job(frame, number)));

@@ -3,7 +3,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ferrodnn::{Kernel, Plan};
+use ferrodnn::{BuildOptions, Kernel, Plan};
 use indicatif::BinaryBytes;
 
 use crate::setup::Planning;
@@ -16,6 +16,9 @@ pub struct Explain {
     /// Print the kernels and the tensors between them for Graphviz
     #[arg(long)]
     dot: bool,
+    /// Print the intermediate representation after each pass
+    #[arg(long, conflicts_with_all = ["dot", "restore"])]
+    ir: bool,
     #[command(flatten)]
     planning: Planning,
 }
@@ -24,8 +27,8 @@ impl Explain {
     pub fn execute(self) -> Result<()> {
         let handle = self.planning.target.open()?;
         super::for_each_graph(std::slice::from_ref(&self.graph), |source, _| {
-            let plan = self.planning.plan(&handle, source)?;
-            Ok(Some(if self.dot { dot(&plan)? } else { format!("{}: {plan}", source.name) }))
+            let plan = self.planning.plan_with(&handle, source, BuildOptions::default().record_ir(self.ir))?;
+            Ok(Some(if self.dot { dot(&plan)? } else { format!("{}{}: {plan}", plan.ir(), source.name) }))
         })
     }
 }

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use ferrodnn_ir::{Attention, Binary, Sequence};
+use ferrodnn_ir::{Attention, Sequence};
 
 use super::queries::{Queries, QueryTiling};
 use super::rows::Rows;
 use super::scores::{KEYS_PER_BLOCK, Scores};
-use crate::kernels::Exponentials;
+use crate::kernels::{Exponentials, Update};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
@@ -77,7 +77,7 @@ impl<E: Cell> ForwardPass<E> {
             let (vectors, features) = (cols / kernels.lanes(), if is_first { 0 } else { features });
             kernels.exponentiate(&Exponentials { scores, keys: block.len(), vectors, state, outputs, features });
             if let Some(factors) = self.scores.dropout(frame, queries, &block) {
-                kernels.update(scores, Binary::Mul, factors, Extent { rows: block.len(), cols: queries.lanes() });
+                kernels.update(scores, Update::Mul, factors, Extent { rows: block.len(), cols: queries.lanes() });
             }
             self.scores.multiply(
                 frame,
@@ -104,7 +104,7 @@ impl<E: Cell> ForwardPass<E> {
             state.set(SUM, lane, E::from_f64(own + more));
         }
         [state, other].into_iter().for_each(|part| self.rescale(part, lanes));
-        self.scores.kernels.update(state.from(OUTPUTS, 0), Binary::Add, Broadcast::of(other.from(OUTPUTS, 0)), extent);
+        self.scores.kernels.update(state.from(OUTPUTS, 0), Update::Add, Broadcast::of(other.from(OUTPUTS, 0)), extent);
     }
 
     /// Multiplies each query's outputs by its spare cell.
@@ -112,7 +112,7 @@ impl<E: Cell> ForwardPass<E> {
         let factors = Broadcast::of(state.from(SPARE, 0).with_pitch(0));
         self.scores.kernels.update(
             state.from(OUTPUTS, 0),
-            Binary::Mul,
+            Update::Mul,
             factors,
             Extent { rows: self.o.features(), cols: lanes },
         )

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use ferrodnn_ir::{Attention, Binary, Kind, Reduction, Sequence};
+use ferrodnn_ir::{Attention, Sequence};
 
 use super::queries::{Queries, QueryTiling};
 use super::rows::{Lying, Rows};
 use super::scores::{KEYS_PER_BLOCK, Scores, TileA};
-use crate::kernels::{Along, Fold, ScoreGradients};
+use crate::kernels::{Along, ScoreGradients, Update};
 use crate::planner::Planner;
 use crate::prefetch::PrefetchQueue;
 use crate::scratch::{Frame, Region};
@@ -49,20 +49,14 @@ impl<E: Cell> Gradients<E> {
         let ([o, d_o], state) =
             (self.outputs.each_ref().map(|region| frame.tile(region, pitch)), frame.tile(&self.state, pitch));
         let extent = Extent { rows: self.o.features(), cols: self.scores.width(queries) };
-        let deltas = Fold {
-            reduction: Reduction::Sum,
-            kind: Kind::Float,
-            along: Along::Columns,
-            state: state.from(1, 0),
-            seen: 0,
-        };
+        let deltas = state.address(1, 0);
         self.scores.begin(frame, queries);
         for (rows, to) in [(&self.o, o), (&self.d_o, d_o), (&self.stats, state)] {
             rows.read_tile(frame, queries, extent.cols, to, Lying::OnLanes);
         }
-        deltas.state.fill(Extent { rows: 1, ..extent }, E::default());
-        kernels.update(o, Binary::Mul, Broadcast::of(d_o), extent);
-        kernels.fold(&deltas, Broadcast::of(o), extent);
+        deltas.clear(extent.cols);
+        kernels.update(o, Update::Mul, Broadcast::of(d_o), extent);
+        kernels.add_sums(o, extent, Along::Columns, deltas);
     }
 
     pub fn compute(
@@ -80,7 +74,7 @@ impl<E: Cell> Gradients<E> {
         self.scores.multiply(frame, self.scores.values(frame, queries, keys), d_o, gradients, (cols, false), queue);
         let factors = self.scores.dropout(frame, queries, keys);
         let drop_out =
-            |tile| factors.into_iter().for_each(|factors| kernels.update(tile, Binary::Mul, factors, extent));
+            |tile| factors.into_iter().for_each(|factors| kernels.update(tile, Update::Mul, factors, extent));
         drop_out(gradients);
         kernels.differentiate_scores(&ScoreGradients {
             scores,

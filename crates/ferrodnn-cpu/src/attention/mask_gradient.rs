@@ -1,12 +1,12 @@
 //! The gradient of the mask. It has a pass of its own, because the tiles that are summed into one of its elements need
 //! not be in one unit of the [other gradients](super::backward).
 
-use ferrodnn_ir::{Attention, Binary, Kind, Reduction, Sequence, View};
+use ferrodnn_ir::{Attention, Sequence, View};
 
 use super::gradients::Gradients;
 use super::queries::QueryTiling;
 use super::scores::Scores;
-use crate::kernels::{Along, Fold};
+use crate::kernels::{Along, Update};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
@@ -54,7 +54,7 @@ impl<E: Cell> MaskGradient<E> {
                 let d_scores = Broadcast::of(self.gradients.compute(frame, &queries, &keys, queue).d_scores);
                 scores.kernels.update(
                     sums.from(keys.start, 0),
-                    Binary::Add,
+                    Update::Add,
                     d_scores,
                     Extent::of(&keys, &queries.rows),
                 );
@@ -62,12 +62,8 @@ impl<E: Cell> MaskGradient<E> {
         }
 
         frame.clear(&self.totals);
-        let total = |along, state, terms, extent| {
-            scores.kernels.fold(
-                &Fold { reduction: Reduction::Sum, kind: Kind::Float, along, state, seen: 0 },
-                Broadcast::of(terms),
-                extent,
-            );
+        let total = |along, state: Tile<E>, terms, extent| {
+            scores.kernels.add_sums(terms, extent, along, state.address(0, 0));
             state
         };
         if view.strides[2] == 0 {

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use ferrodnn_ir::{Attention, Binary, Dropout, Number, View, uniform};
+use ferrodnn_ir::{Attention, Dropout, Number, View, uniform};
 
 use super::queries::{Queries, QueryTiling};
 use super::rows::{Lying, Rows};
-use crate::kernels::{Kernels, Microkernel, Panels};
+use crate::kernels::{Kernels, Microkernel, Panels, Update};
 use crate::planner::Planner;
 use crate::prefetch::{PrefetchBuffer, PrefetchQueue};
 use crate::processor::Costs;
@@ -216,7 +216,7 @@ impl<E: Cell> Scores<E> {
     fn bias(&self, frame: Frame, queries: &Queries, keys: &Range<usize>, scores: Tile<E>) {
         if let Some(mask) = &self.attention.mask {
             let mask = Broadcast::of(self.load(frame, mask, queries, keys));
-            self.kernels.update(scores, Binary::Add, mask, Extent { rows: keys.len(), cols: queries.lanes() });
+            self.kernels.update(scores, Update::Add, mask, Extent { rows: keys.len(), cols: queries.lanes() });
         }
         let Some(slopes) = &self.attention.slopes else { return };
         // The bias depends on the distance alone, so each key's row of it is the one before, moved by a cell.
@@ -227,7 +227,7 @@ impl<E: Cell> Scores<E> {
             (0..keys.len() + count - 1).for_each(|at| biases.set(0, at, E::from_f64(slope * (greatest - at as f64))));
             for key in 0..keys.len() {
                 let row = Broadcast::of(biases.from(0, keys.len() - 1 - key));
-                self.kernels.update(scores.from(key, lane), Binary::Add, row, Extent { rows: 1, cols: count });
+                self.kernels.update(scores.from(key, lane), Update::Add, row, Extent { rows: 1, cols: count });
             }
         }
     }

@@ -6,7 +6,9 @@ use super::geometry::{Geometry, split_channels};
 use super::patch::{Patch, lines, offsets};
 use super::{FilterGradient, Forward};
 use crate::evaluator::{Axes, Formula, as_pairs};
-use crate::gemm::{Dimension, Epilogue, Matrices, Nest, OperandA, OperandB, Problem, Side, Staged, moving_cost};
+use crate::gemm::{
+    Dimension, Epilogue, Matrices, Nest, OperandA, OperandB, Operands, Problem, Side, Staged, moving_cost,
+};
 use crate::kernels::Microkernel;
 use crate::planner::Planner;
 use crate::prefetch::PrefetchQueue;
@@ -53,7 +55,7 @@ pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, forward: &Forward) {
     let epilogue = Epilogue { dims: &geometry.output_dims(), body: epilogue, axes: image_axes() };
     if let Some(x) = as_matrix(geometry, x) {
         let (a, b) = (side(x, image_axes()), side(Formula::of(filter), filter_axes().transposed()));
-        return Matrices { a, b, epilogue }.plan::<E>(planner);
+        return Matrices { gemms: 1, a, b, epilogue }.plan::<E>(planner);
     }
 
     let (microkernel, x, filter) = paired::<E>(planner, forward)
@@ -69,7 +71,7 @@ pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, forward: &Forward) {
         tallest: 512,
         max_kc: None,
         spread: (planner.costs().patch_halo * geometry.spread()).min(1.0),
-        staging: moving_cost(planner.costs(), &Formula::of(&x), &[4], &[3]),
+        staging: moving_cost(planner, &Formula::of(&x), &[4], &[3]),
         packing,
         storing: planner.costs().copying,
         can_split: true,
@@ -83,7 +85,7 @@ pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, forward: &Forward) {
         runs = runs.into_iter().step_by(taps_per_run).collect();
     }
     let a = Windows { patch, channels, runs, taps_per_run, rows: planner.scratch.local(blocking.rows.size) };
-    let operands = vec![(a, OperandB::new(planner, &filter, &filter_axes(), &blocking))];
+    let operands = Operands::single(a, OperandB::new(planner, &filter, &filter_axes(), &blocking));
     let nest = Nest::new(planner, "a direct convolution", microkernel, blocking, operands, &epilogue);
     planner.add(nest);
 }
@@ -98,7 +100,7 @@ pub(super) fn plan_gradient<E: Cell>(
     );
     if let Some(x) = as_matrix(geometry, x) {
         let (a, b) = (side(x, image_axes().transposed()), side(dy, image_axes().transposed()));
-        return Matrices { a, b, epilogue }.plan::<E>(planner);
+        return Matrices { gemms: 1, a, b, epilogue }.plan::<E>(planner);
     }
 
     let microkernel = Microkernel::<E>::new(planner.isa);
@@ -112,7 +114,7 @@ pub(super) fn plan_gradient<E: Cell>(
         tallest: 48 * geometry.taps(),
         max_kc: Some(384),
         spread: (planner.costs().patch_halo * geometry.spread()).min(1.0),
-        staging: moving_cost(planner.costs(), &Formula::of(x), &[4], &[3]),
+        staging: moving_cost(planner, &Formula::of(x), &[4], &[3]),
         packing,
         storing: planner.costs().transposing,
         can_split: true,
@@ -127,7 +129,7 @@ pub(super) fn plan_gradient<E: Cell>(
         rows: planner.scratch.local(blocking.rows.most()),
         runs: planner.scratch.local(blocking.k.size),
     };
-    let operands = vec![(a, OperandB::new(planner, &dy, &image_axes(), &blocking))];
+    let operands = Operands::single(a, OperandB::new(planner, &dy, &image_axes(), &blocking));
     let nest = Nest::new(planner, "a direct convolution", microkernel, blocking, operands, &epilogue);
     planner.add(nest);
 }

@@ -139,7 +139,7 @@ impl<E: Cell> Lanes<E> {
     }
 
     /// Starts the queue afresh with the inputs of a box and a block, and with what `other` touches of their outputs.
-    fn prefetch(&self, frame: Frame, block: usize, piece: usize, other: &Evaluator<E>, queue: &mut PrefetchQueue) {
+    fn prefetch(&self, frame: Frame, block: usize, piece: usize, other: &Evaluator, queue: &mut PrefetchQueue) {
         queue.clear();
         if self.prefetches && piece < self.boxes.count() {
             let (pixels, groups, channels) =
@@ -191,8 +191,8 @@ impl<E: Cell> Lanes<E> {
 
 pub(super) struct Convolve<E: 'static> {
     lanes: Lanes<E>,
-    filter: Evaluator<E>,
-    epilogue: Evaluator<E>,
+    filter: Evaluator,
+    epilogue: Evaluator,
 }
 
 impl<E: Cell> GroupedPhase for Convolve<E> {
@@ -200,7 +200,7 @@ impl<E: Cell> GroupedPhase for Convolve<E> {
         let dims = geometry.output_dims();
         Self {
             lanes: Lanes::new(planner, geometry, x, phases),
-            filter: Evaluator::reader(planner, &Formula::of(filter), &filter_axes()),
+            filter: Evaluator::reader::<E>(planner, &Formula::of(filter), &filter_axes()),
             epilogue: Evaluator::epilogue(planner, &dims, epilogue, &image_axes(), Pace::Memory { lead: 0 }),
         }
     }
@@ -243,7 +243,7 @@ struct Correlate<E: 'static> {
     lanes: Lanes<E>,
     /// Runs of boxes.
     splits: Tiling,
-    dy: Evaluator<E>,
+    dy: Evaluator,
     results: Results<E>,
     prefetch_buffer: PrefetchBuffer,
 }
@@ -260,7 +260,7 @@ pub(super) fn plan_gradient<E: Cell>(
     let step = Correlate {
         lanes,
         splits,
-        dy: Evaluator::reader(planner, &Formula::of(dy), &Axes::new([], 0..4, [4])),
+        dy: Evaluator::reader::<E>(planner, &Formula::of(dy), &Axes::new([], 0..4, [4])),
         results: Results::new(
             planner,
             &Epilogue { dims: &dims, body: epilogue, axes: filter_axes() },

@@ -10,12 +10,17 @@ mod phase_group;
 mod phases;
 mod winograd;
 
-use ferrodnn_ir::{Body, Contraction, Convolution, Direction, Loop, Op, OperandPair, Scalar, Store, View};
+use ferrodnn_ir::{Body, Contraction, Convolution, Direction, Loop, Op, Operand, OperandPair, Scalar, Store, View};
 
 use self::geometry::{Geometry, split_channels};
-use crate::image::as_image;
+use crate::evaluator::Axes;
+use crate::gemm::Epilogue;
+use crate::image::{as_image, staging_cycles};
 use crate::planner::Planner;
 use crate::simd::Cell;
+
+/// About the pixels that go through an epilogue at once.
+const STRIP_ROWS: usize = 64;
 
 /// `y [N, D, H, W, G, K]` from `x [N, D, H, W, G × C]` and a filter `[G, Rd, Rh, Rw, C, K]`.
 struct Forward {
@@ -36,42 +41,105 @@ struct FilterGradient {
     epilogue: Body,
 }
 
-/// An epilogue is moved to other axes by moving its views, which only loads and stores have.
-pub(crate) fn accepts(contraction: &Contraction) -> bool {
-    contraction.pairs.len() == 1
-        && contraction.operands().all(|operand| operand.prologue.is_none())
-        && !contraction.epilogue.ops.iter().any(|op| matches!(op, Op::Index(_) | Op::LoadBlock(..)))
+/// What a convolution of any direction comes to.
+enum Reformulated {
+    /// The phases that terms reach, and the epilogues of the others.
+    Forward(Vec<Forward>, Vec<Body>),
+    FilterGradient(FilterGradient),
+}
+
+impl Reformulated {
+    fn of(contraction: &Contraction, convolution: &Convolution) -> Self {
+        let OperandPair { a, b } = &contraction.pairs[0];
+        let (a, b, groups) = (&a.view, &b.view, convolution.groups);
+        let [x, w, y] = convolution.direction.as_xwy(&a.dims, &b.dims, &contraction.dims);
+        let geometry = Geometry::new(convolution, x, w, y);
+        let as_output = |view: &View| split_channels(&as_image(view), groups);
+        let as_filter = |view: &View| geometry::as_filter(view, groups);
+        let x = as_image(a);
+        match convolution.direction {
+            Direction::Fprop => {
+                let epilogue = moved(&contraction.epilogue, as_output);
+                Self::Forward(vec![Forward { geometry, x, filter: as_filter(b), epilogue }], Vec::new())
+            }
+            Direction::Wgrad => {
+                let epilogue = moved(&contraction.epilogue, as_filter);
+                Self::FilterGradient(FilterGradient { geometry, x, dy: as_image(b), epilogue })
+            }
+            Direction::Dgrad => {
+                let (mut forwards, mut unreached) = (Vec::new(), Vec::new());
+                for phase in phases::of(&geometry) {
+                    let epilogue = moved(&contraction.epilogue, |view| phase.pixels_of(&as_output(view)));
+                    match phase.convolution(&as_filter(b)) {
+                        Some((geometry, filter)) => forwards.push(Forward { geometry, x: x.clone(), filter, epilogue }),
+                        None => unreached.push(epilogue),
+                    }
+                }
+                Self::Forward(forwards, unreached)
+            }
+        }
+    }
 }
 
 pub(crate) fn plan<E: Cell>(planner: &mut Planner, contraction: &Contraction, convolution: &Convolution) {
-    let OperandPair { a, b } = &contraction.pairs[0];
-    let (a, b, groups) = (&a.view, &b.view, convolution.groups);
-    let [x, w, y] = convolution.direction.as_xwy(&a.dims, &b.dims, &contraction.dims);
-    let geometry = Geometry::new(convolution, x, w, y);
-    let as_output = |view: &View| split_channels(&as_image(view), groups);
-    let as_filter = |view: &View| geometry::as_filter(view, groups);
-    let x = as_image(a);
-    match convolution.direction {
-        Direction::Fprop => {
-            let epilogue = moved(&contraction.epilogue, as_output);
-            plan_phases::<E>(planner, &[Forward { geometry, x, filter: as_filter(b), epilogue }]);
-        }
-        Direction::Wgrad => {
-            FilterGradient { geometry, x, dy: as_image(b), epilogue: moved(&contraction.epilogue, as_filter) }
-                .plan::<E>(planner);
-        }
-        Direction::Dgrad => {
-            let mut forwards = Vec::new();
-            for phase in phases::of(&geometry) {
-                let epilogue = moved(&contraction.epilogue, |view| phase.pixels_of(&as_output(view)));
-                match phase.convolution(&as_filter(b)) {
-                    Some((geometry, filter)) => forwards.push(Forward { geometry, x: x.clone(), filter, epilogue }),
-                    None => crate::loops::plan::<E>(planner, &of_zeros(epilogue)),
-                }
-            }
-            plan_phases::<E>(planner, &forwards);
+    match Reformulated::of(contraction, convolution) {
+        Reformulated::FilterGradient(gradient) => gradient.plan::<E>(planner),
+        Reformulated::Forward(phases, _) if contraction.reduces() => direct::plan_forward::<E>(planner, &phases[0]),
+        Reformulated::Forward(phases, unreached) => {
+            unreached.into_iter().for_each(|epilogue| crate::loops::plan(planner, &of_zeros(epilogue)));
+            plan_phases::<E>(planner, &phases);
         }
     }
+}
+
+/// The cycles that the slowest thread is expected to compute for, by the direct algorithm, if the convolution can run.
+///
+/// An epilogue is moved to other axes by moving its views, which only loads and stores have. It may reduce only where one
+/// implicit GEMM is the best way.
+pub(crate) fn cycles<E: Cell>(
+    planner: &mut Planner,
+    contraction: &Contraction,
+    convolution: &Convolution,
+) -> Option<f64> {
+    let [OperandPair { a: Operand { view: a, prologue: None }, b: Operand { view: b, prologue: None } }] =
+        &contraction.pairs[..]
+    else {
+        return None;
+    };
+    if contraction.epilogue.ops.iter().any(|op| matches!(op, Op::Index(_) | Op::LoadBlock(..))) {
+        return None;
+    }
+    let [_, w, y] = convolution.direction.as_xwy(&a.dims, &b.dims, &contraction.dims);
+    let vectors =
+        y.iter().chain(&w[1..]).map(|&size| size as f64).product::<f64>() / planner.kernels::<E>().lanes() as f64;
+    let mut work =
+        vectors * planner.costs().fma + [a, b].map(|view| staging_cycles(planner.costs(), view)).iter().sum::<f64>();
+    let threads = planner.choose_thread_count(work);
+
+    let mut add = |dims: &[usize], body: &Body, axes: Axes| {
+        let [.., cols] = axes.sizes(dims);
+        Epilogue { dims, body, axes }.cycles(planner, [STRIP_ROWS, cols]).map(|cycles| work += cycles)
+    };
+    match Reformulated::of(contraction, convolution) {
+        Reformulated::FilterGradient(_) if contraction.reduces() => return None,
+        Reformulated::FilterGradient(gradient) => {
+            add(&gradient.geometry.filter_dims(), &gradient.epilogue, direct::filter_axes())?
+        }
+        Reformulated::Forward(phases, unreached) => {
+            let is_direct = |phase: &Forward| {
+                !lanewise::suits::<E>(planner, &phase.geometry) && !winograd::suits_forward::<E>(planner, phase)
+            };
+            if contraction.reduces() && !(matches!(&phases[..], [phase] if is_direct(phase)) && unreached.is_empty()) {
+                return None;
+            }
+            for Forward { geometry, epilogue, .. } in &phases {
+                let axes =
+                    if lanewise::suits::<E>(planner, geometry) { lanewise::image_axes() } else { direct::image_axes() };
+                add(&geometry.output_dims(), epilogue, axes)?;
+            }
+        }
+    }
+    Some(work / threads as f64)
 }
 
 /// Phases all have the same groups and channels.

@@ -1,11 +1,9 @@
 //! How the tiles of an evaluator are found in a tensor.
 
-use ferrodnn_ir::{DataType, Kind, Scalar, View};
+use ferrodnn_ir::View;
 
-use crate::kernels::{Kernels, cell, scalar};
 use crate::scratch::Frame;
-use crate::simd::Cell;
-use crate::tile::{Broadcast, Extent, Strided, Tile};
+use crate::tile::{Extent, Strided};
 
 /// A tile of an evaluator. It moves along the innermost axes of the rows and of the columns alone.
 pub(super) struct Spot<'a> {
@@ -23,46 +21,35 @@ pub(super) struct Access {
     pub view: View,
     /// The size of the tensor.
     pub bytes: usize,
-    /// Whether it is stored past the caches.
-    pub is_streamed: bool,
+    pub row_stride: usize,
+    pub col_stride: usize,
     row_axis: usize,
 }
 
 impl Access {
     pub fn new(view: &View, row_axis: usize) -> Self {
-        Self { view: view.clone(), bytes: view.data_type.bytes(view.span()), is_streamed: false, row_axis }
+        let (row_stride, col_stride) = (view.strides[row_axis], view.strides[view.strides.len() - 1]);
+        Self { view: view.clone(), bytes: view.data_type.bytes(view.span()), row_stride, col_stride, row_axis }
     }
 
-    pub fn row_stride(&self) -> usize {
-        self.view.strides[self.row_axis]
-    }
-
-    pub fn col_stride(&self) -> usize {
-        self.view.strides[self.view.strides.len() - 1]
-    }
-
-    /// Whether the tensor's rows are tiles as they stand.
-    pub fn holds_tiles<E: Cell>(&self) -> bool {
-        self.view.data_type == E::TYPE && (self.col_stride() == 1 || self.view.dims.last() == Some(&1))
+    /// Whether the elements of a row are adjacent.
+    pub fn has_dense_rows(&self) -> bool {
+        self.col_stride == 1 || self.view.dims.last() == Some(&1)
     }
 
     #[inline]
     pub fn strided(&self, frame: Frame, index: &[usize]) -> Strided {
-        Strided {
-            row_stride: self.row_stride(),
-            col_stride: self.col_stride(),
-            ..frame.strided(&self.view, self.view.position(index))
-        }
+        let first = frame.strided(&self.view, self.view.position(index));
+        Strided { row_stride: self.row_stride, col_stride: self.col_stride, ..first }
     }
 
-    /// Loads a tile of a tensor that has one element for each block.
-    pub fn load_blocks<E: Cell>(
+    /// Visits the parts of a tile of a tensor that has one element for each block: each with its first row and column.
+    pub fn for_each_block(
         &self,
-        kernels: &dyn Kernels<E>,
         frame: Frame,
         blocks: &[usize],
         spot: &Spot,
-        to: Tile<E>,
+        mut visit: impl FnMut(Strided, [usize; 2], Extent),
     ) {
         let (view, col_axis) = (&self.view, blocks.len() - 1);
         let first: usize =
@@ -80,56 +67,8 @@ impl Access {
             for (col, cols, across, col_stride) in runs(col_axis, spot.extent.cols) {
                 let from =
                     Strided { row_stride, col_stride, ..frame.strided(view, view.offset + first + down + across) };
-                load(kernels, from, to.from(row, col), Extent { rows, cols });
+                visit(from, [row, col], Extent { rows, cols });
             }
         }
     }
-}
-
-/// Whether cells hold a tensor's elements as the bits of integers, which the kernels do not convert.
-fn holds_bits<E: Cell>(tile: Strided) -> bool {
-    E::IS_DOUBLE && Kind::of(tile.data_type) == Kind::Int
-}
-
-#[inline]
-pub(super) fn load<E: Cell>(kernels: &dyn Kernels<E>, from: Strided, to: Tile<E>, extent: Extent) {
-    match from.data_type {
-        _ if !holds_bits::<E>(from) => kernels.load(from, to, extent),
-        DataType::Uint8 => load_integers::<u8, E>(from, to, extent),
-        DataType::Int8 => load_integers::<i8, E>(from, to, extent),
-        DataType::Int32 => load_integers::<i32, E>(from, to, extent),
-        DataType::Int64 => load_integers::<i64, E>(from, to, extent),
-        _ => extent.for_each(|row, col| to.set(row, col, cell(from.read(row, col), Kind::Int))),
-    }
-}
-
-#[inline]
-pub(super) fn store<E: Cell>(
-    kernels: &dyn Kernels<E>,
-    from: Broadcast<E>,
-    to: Strided,
-    extent: Extent,
-    streaming: bool,
-) {
-    match to.data_type {
-        _ if !holds_bits::<E>(to) => kernels.store(from, to, extent, streaming),
-        DataType::Uint8 => store_integers(from, to, extent, |x| x.clamp(0, u8::MAX.into()) as u8),
-        DataType::Int8 => store_integers(from, to, extent, |x| x.clamp(i8::MIN.into(), i8::MAX.into()) as i8),
-        DataType::Int32 => store_integers(from, to, extent, |x| x.clamp(i32::MIN.into(), i32::MAX.into()) as i32),
-        DataType::Int64 => store_integers(from, to, extent, |x| x),
-        _ => extent.for_each(|row, col| to.write(row, col, scalar(from.cell(row, col), Kind::Int))),
-    }
-}
-
-/// A loop for each type, which compilers vectorise.
-fn load_integers<T: Copy + Into<i64>, E: Cell>(from: Strided, to: Tile<E>, extent: Extent) {
-    extent.for_each(|row, col| {
-        to.set(row, col, cell(Scalar::Int(from.address::<T>(row, col).get().into()), Kind::Int));
-    });
-}
-
-fn store_integers<T, E: Cell>(from: Broadcast<E>, to: Strided, extent: Extent, narrow: impl Fn(i64) -> T) {
-    extent.for_each(|row, col| {
-        to.address(row, col).set(narrow(scalar(from.cell(row, col), Kind::Int).as_i64()));
-    });
 }

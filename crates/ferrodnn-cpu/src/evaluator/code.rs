@@ -1,250 +1,269 @@
-//! Turns a body into instructions on tiles.
+//! Turns a task into tile programs, and says where each of their parameters is found.
+//!
+//! A program reads and writes tensors whose rows are dense where they lie. Other tensors are staged through buffers. What
+//! changes only by column is computed once for a tile, by a program of its own.
 
-use ferrodnn_ir::{Binary, Body, Kind, Op, Precision, Reduction, Scalar, Store, Type, ValueId, View};
+use ferrodnn_ir::{Body, DataType, Kind, Op, Type, ValueId};
 
 use super::access::Access;
-use crate::kernels::{Along, Function, cell};
+use super::task::{JoinedSpace, Output, Pace, Port, Task, element_type};
+use super::transfer::staged_type;
 use crate::prefetch::PREFETCHED_BYTES;
-use crate::simd::Cell;
+use crate::scalar::{self, Input, Parameter, Program, Shape};
+use crate::tile::Extent;
 
-/// Whether a value changes from row to row of a tile, and from column to column. Only what changes is computed.
-///
-/// A value that changes one way has its cells adjacent, whichever way that is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Shape {
-    pub by_row: bool,
-    pub by_col: bool,
-}
+/// The elements of a buffer: a few of them fit in the first-level cache.
+pub(super) const BUFFER_LEN: usize = 2048;
+/// The most columns of a tile. It bounds the terms that one lane sums.
+const WIDEST: usize = 4096;
+/// The most elements that a store is fetched ahead.
+const STORE_LEAD: usize = 1024;
 
-impl Shape {
-    pub const FULL: Self = Self { by_row: true, by_col: true };
-
-    /// That of the results of a reduction.
-    pub fn of_fold(along: Along) -> Self {
-        Self { by_row: along == Along::Rows, by_col: along == Along::Columns }
-    }
-
-    fn or(self, other: Self) -> Self {
-        Self { by_row: self.by_row | other.by_row, by_col: self.by_col | other.by_col }
-    }
-}
-
-/// A value that the caller has in a port.
-#[derive(Clone, Copy)]
-pub(crate) struct Given {
-    pub value: ValueId,
-    pub port: usize,
-    pub shape: Shape,
-}
-
-/// What becomes of a value.
+/// Where a parameter's elements are.
 #[derive(Clone)]
-pub(crate) enum Output {
-    Store(Store),
-    Port {
-        value: ValueId,
-        port: usize,
-    },
-    /// Two bfloat16 values go to a port in one cell.
-    Pairs {
-        low: ValueId,
-        high: ValueId,
-        port: usize,
-    },
-    /// It is taken into the [state](crate::kernels::Fold::state) in a port.
-    Fold {
-        value: ValueId,
-        port: usize,
-        reduction: Reduction,
-        along: Along,
-    },
-}
-
-impl Output {
-    fn takes(&self, given: ValueId) -> bool {
-        match *self {
-            Self::Store(Store { value, .. }) | Self::Port { value, .. } | Self::Fold { value, .. } => value == given,
-            Self::Pairs { .. } => false,
-        }
-    }
-}
-
-/// Where an instruction's value comes from. Operands are the numbers of earlier instructions.
-pub(super) enum Source<E> {
-    Port(usize),
-    Constant(E),
-    /// A tensor, which is used where it is.
+pub(super) enum Binding {
     Tensor(Access),
-    Load(Access),
-    LoadBlocks(Access, Vec<usize>),
-    Index(Vec<usize>),
-    Map(Function, [usize; 3]),
-    /// A function of `f32` values that are held in `f64` cells.
-    Single(Function, [usize; 3]),
-}
-
-pub(super) struct Instruction<E> {
-    pub source: Source<E>,
-    pub shape: Shape,
-}
-
-pub(super) enum Sink {
-    Store(Access),
     Port(usize),
-    Fold { port: usize, reduction: Reduction, kind: Kind, along: Along },
+    Buffer(usize),
+    /// The index with these weights, in place of an address.
+    Index(Vec<usize>),
 }
 
-pub(super) struct Code<E> {
-    pub instructions: Vec<Instruction<E>>,
-    /// Where the instructions' values go, in the end.
-    pub sinks: Vec<(usize, Sink)>,
-    pub row_axis: usize,
-    /// Whether rows have several blocks of a chain.
-    pub is_wide: bool,
+/// A tensor that passes through a buffer.
+pub(super) struct Staging {
+    pub access: Access,
+    /// The size of its blocks, if it has one element for each.
+    pub blocks: Option<Vec<usize>>,
+    pub buffer: usize,
+    pub parameter: Parameter,
 }
 
-impl<E: Cell> Code<E> {
-    /// The body has the axes of an evaluator, and the stores among `outputs`, in their order.
-    pub fn new(body: &Body, row_axis: usize, cols: usize, given: &[Given], outputs: &[Output]) -> Self {
-        let (mut stores, may_be_overwritten) = (body.stores.iter(), !body.stores.is_empty() && outputs.len() > 1);
-        let mut code = Self { instructions: Vec::new(), sinks: Vec::new(), row_axis, is_wide: cols >= 128 };
-        code.instructions = body.propagate(|op, known: &[Instruction<E>]| {
-            let value = known.len();
-            match given.iter().find(|given| given.value == value) {
-                Some(given) => Instruction { source: Source::Port(given.port), shape: given.shape },
-                None => code.translate(
-                    body,
-                    op,
-                    known,
-                    may_be_overwritten && outputs.iter().any(|output| output.takes(value)),
-                ),
-            }
-        });
-        for output in outputs {
-            let sink = match *output {
-                Output::Store(ref store) => {
-                    (store.value, Sink::Store(code.access(&stores.next().expect("the body has it").view)))
-                }
-                Output::Port { value, port } => (value, Sink::Port(port)),
-                Output::Fold { value, port, reduction, along } => {
-                    (value, Sink::Fold { port, reduction, kind: body.kind(value), along })
-                }
-                Output::Pairs { low, high, port } => {
-                    code.instructions.push(map(Function::Pair, [low, high, high], &code.instructions));
-                    (code.instructions.len() - 1, Sink::Port(port))
-                }
-            };
-            code.sinks.push(sink);
-        }
-        code.prune();
-        code
-    }
+pub(super) struct Stage {
+    pub program: Program,
+    pub bindings: Vec<(Binding, Parameter)>,
+}
 
-    /// Stores the tensors that will have left the caches before they are read past them.
-    pub fn stream_large_stores(&mut self, least_bytes: usize) {
-        for (_, sink) in &mut self.sinks {
-            if let Sink::Store(access) = sink {
-                access.is_streamed = access.bytes >= least_bytes;
-            }
-        }
-    }
-
+/// For each tile, in this order.
+pub(super) struct Code {
+    pub loads: Vec<Staging>,
+    /// It runs on one row.
+    pub columns: Option<Stage>,
+    pub points: Stage,
+    pub stores: Vec<Staging>,
+    pub buffers: usize,
     /// The tensors that pass through the caches at every point, and are too large to stay there.
-    pub fn traffic(&self) -> Vec<Access> {
-        let loads = self.instructions.iter().filter_map(|instruction| match instruction {
-            Instruction { source: Source::Tensor(access) | Source::Load(access), shape: Shape::FULL } => Some(access),
-            _ => None,
-        });
-        let stores =
-            self.sinks.iter().filter_map(|(_, sink)| if let Sink::Store(access) = sink { Some(access) } else { None });
-        loads.chain(stores).filter(|access| access.bytes >= PREFETCHED_BYTES && !access.is_streamed).cloned().collect()
-    }
+    pub traffic: Vec<Access>,
+}
 
-    fn access(&self, view: &View) -> Access {
-        Access::new(view, self.row_axis)
-    }
-
-    /// With `must_copy`, a load is not left in its tensor, where a store might overwrite it first.
-    fn translate(&self, body: &Body, op: &Op, known: &[Instruction<E>], must_copy: bool) -> Instruction<E> {
-        let shape = op.strides().map_or(Shape::default(), |strides| Shape {
-            by_row: strides[self.row_axis] != 0,
-            by_col: strides[strides.len() - 1] != 0,
+impl Code {
+    /// Stores of at least `streamed_bytes` go past the caches, if the task's pace is that of memory.
+    pub fn new(task: &Task, space: &JoinedSpace, body: Body, streamed_bytes: usize) -> Self {
+        let given = |value: ValueId| task.given.iter().find(|(own, _)| *own == value).map(|&(_, port)| port);
+        let shapes = body.propagate(|op, shapes: &[Shape]| match (given(shapes.len()), op, op.strides()) {
+            (Some(port), ..) => port.shape,
+            (_, Op::LoadBlock(..), _) => Shape::FULL,
+            (.., Some(strides)) => Shape { by_row: strides[space.row_axis()] != 0, by_col: strides.last() != Some(&0) },
+            _ => op.operands().map(|x| shapes[x]).fold(Shape::UNIFORM, Shape::or),
         });
-        let leaf = |source, shape| Instruction { source, shape };
-        let arithmetic = |function, operands| match map(function, operands, known) {
-            Instruction { shape, .. } if E::IS_DOUBLE && body.type_of(known.len()) == Type::F32 => {
-                Instruction { source: Source::Single(function, operands), shape }
-            }
-            plain => plain,
+        let (lead, streamed_bytes) = match task.pace {
+            Pace::Arithmetic => (0, usize::MAX),
+            Pace::Memory { lead } => (lead, streamed_bytes),
         };
-        match *op {
-            Op::Constant(_, constant) => leaf(Source::Constant(cell(constant, body.kind(known.len()))), shape),
-            Op::Load(ref view) => {
-                let access = self.access(view);
-                let step = if shape.by_col { access.col_stride() } else { access.row_stride() };
-                let is_usable = view.data_type == E::TYPE && step <= 1 && !must_copy;
-                leaf(if is_usable { Source::Tensor(access) } else { Source::Load(access) }, shape)
-            }
-            Op::LoadBlock(ref view, ref blocks) => {
-                leaf(Source::LoadBlocks(self.access(view), blocks.clone()), Shape::FULL)
-            }
-            Op::Index(ref weights) => leaf(Source::Index(weights.clone()), shape),
-            // The outputs need none of these that is not given.
-            Op::Accumulator(..) | Op::Reduce(..) => leaf(Source::Constant(E::default()), shape),
-            Op::Unary(function, x) => arithmetic(Function::Unary(function, body.kind(x)), [x; 3]),
-            Op::Binary(function, x, y) => arithmetic(Function::Binary(function, body.kind(x)), [x, y, y]),
-            Op::MulAdd(x, y, z) => arithmetic(Function::MulAdd, [x, y, z]),
-            Op::Select(x, y, z) => map(Function::Select, [x, y, z], known),
-            Op::Cast(to, x) => map(Function::Cast { from: body.kind(x), to }, [x; 3], known),
-            Op::Round(data_type, x) => map(Function::Round(data_type), [x; 3], known),
-            Op::Wrap(data_type, x) => map(Function::Wrap(data_type), [x; 3], known),
-            Op::RoundUp(data_type, x) => map(Function::RoundUp(data_type), [x; 3], known),
-            Op::Uniform(x, y, z) => map(Function::Uniform, [x, y, z], known),
-        }
+        let known =
+            Vec::from_iter(task.given.iter().map(|&(value, port)| (value, Binding::Port(port.number), port.shape)));
+        let (loads, stores, traffic) = Default::default();
+        let mut binder =
+            Binder { space, body, shapes, known, lead, bindings: Vec::new(), loads, stores, buffers: 0, traffic };
+
+        let mut outputs = binder.outputs(&task.outputs, streamed_bytes);
+        let own_bindings = std::mem::take(&mut binder.bindings);
+        let hoisted = binder.hoist(&outputs);
+        let columns = (!hoisted.is_empty()).then(|| binder.columns(&hoisted));
+        binder.bindings = own_bindings;
+        let points = binder.stage(&mut outputs);
+        let Binder { loads, stores, buffers, traffic, .. } = binder;
+        Self { loads, columns, points, stores, buffers, traffic }
     }
 
-    /// Drops what nothing reads.
-    fn prune(&mut self) {
-        let mut is_read = vec![false; self.instructions.len()];
-        self.sinks.iter().for_each(|&(value, _)| is_read[value] = true);
-        for (at, instruction) in self.instructions.iter().enumerate().rev() {
-            if let (Source::Map(_, operands) | Source::Single(_, operands), true) = (&instruction.source, is_read[at]) {
-                operands.iter().for_each(|&x| is_read[x] = true);
-            }
+    pub fn limits(&self) -> TileLimits {
+        let fills_buffers = self.loads.iter().chain(&self.stores).any(|staging| staging.parameter.shape.by_row);
+        TileLimits {
+            cols: if self.buffers > 0 { BUFFER_LEN } else { WIDEST },
+            points: if fills_buffers { BUFFER_LEN } else { usize::MAX },
         }
-        let mut numbers = Vec::new();
-        for (mut instruction, is_read) in std::mem::take(&mut self.instructions).into_iter().zip(is_read) {
-            numbers.push(self.instructions.len());
-            if let Source::Map(_, operands) | Source::Single(_, operands) = &mut instruction.source {
-                *operands = operands.map(|x| numbers[x]);
-            }
-            self.instructions.extend(is_read.then_some(instruction));
-        }
-        self.sinks.iter_mut().for_each(|(value, _)| *value = numbers[*value]);
     }
 }
 
-fn map<E>(function: Function, operands: [usize; 3], known: &[Instruction<E>]) -> Instruction<E> {
-    let shape = operands.iter().fold(Shape::default(), |shape, &x| shape.or(known[x].shape));
-    Instruction { source: Source::Map(function, operands), shape }
+/// The most columns and points of a tile.
+#[derive(Clone, Copy)]
+pub(super) struct TileLimits {
+    cols: usize,
+    points: usize,
 }
 
-/// Whether a body needs `f64` cells: for its floats, or for integers that an `f32` may not hold exactly.
-pub(crate) fn needs_doubles(dims: &[usize], body: &Body) -> bool {
-    const EXACT: usize = 1 << f32::MANTISSA_DIGITS;
-    let is_integer = |value| body.kind(value) == Kind::Int;
-    body.precision() == Precision::Double
-        || body.ops.iter().enumerate().any(|(value, op)| match op {
-            Op::Constant(_, Scalar::Int(constant)) => constant.unsigned_abs() > EXACT as u64,
-            Op::Load(view) | Op::LoadBlock(view, _) => is_integer(value) && view.data_type.bits() > 8,
-            Op::Index(weights) => {
-                weights.iter().zip(dims).map(|(weight, size)| weight * (size - 1)).sum::<usize>() > EXACT
-            }
-            Op::Binary(Binary::Min | Binary::Max, ..) => false,
-            Op::Unary(..) | Op::Binary(..) | Op::Reduce(..) => is_integer(value),
-            Op::Uniform(..) | Op::Wrap(..) => true,
-            // The rounding of a float to an integer is exact in its own cell, but a bound of the type may not be.
-            Op::Round(data_type, _) => is_integer(value) && data_type.bits() > 8,
-            _ => false,
-        })
+impl TileLimits {
+    /// The largest tile of at most this many columns.
+    #[inline]
+    pub fn largest(self, cols: usize) -> Extent {
+        let cols = cols.min(self.cols);
+        Extent { rows: if self.points == usize::MAX { usize::MAX } else { self.points / cols }, cols }
+    }
+}
+
+struct Binder<'a> {
+    space: &'a JoinedSpace,
+    body: Body,
+    /// By value.
+    shapes: Vec<Shape>,
+    /// The values that need no computing.
+    known: Vec<(ValueId, Binding, Shape)>,
+    lead: usize,
+    /// Those of the stage in hand.
+    bindings: Vec<(Binding, Parameter)>,
+    loads: Vec<Staging>,
+    stores: Vec<Staging>,
+    buffers: usize,
+    traffic: Vec<Access>,
+}
+
+impl Binder<'_> {
+    fn bind(&mut self, binding: Binding, data_type: DataType, shape: Shape) -> usize {
+        self.bindings.push((binding, Parameter { data_type, shape }));
+        self.bindings.len() - 1
+    }
+
+    fn buffer(&mut self) -> usize {
+        self.buffers += 1;
+        self.buffers - 1
+    }
+
+    fn staging(&mut self, access: Access, blocks: Option<Vec<usize>>, shape: Shape) -> (Staging, usize) {
+        let (buffer, data_type) = (self.buffer(), staged_type(access.view.data_type));
+        let staging = Staging { access, blocks, buffer, parameter: Parameter { data_type, shape } };
+        (staging, self.bind(Binding::Buffer(buffer), data_type, shape))
+    }
+
+    fn is_known(&self, value: ValueId) -> bool {
+        self.known.iter().any(|(own, ..)| *own == value)
+    }
+
+    fn needs(&self, outputs: &[scalar::Output]) -> Vec<bool> {
+        self.body.needs(outputs.iter().flat_map(|output| output.values()), |value| self.is_known(value))
+    }
+
+    fn outputs(&mut self, outputs: &[Output], streamed_bytes: usize) -> Vec<scalar::Output> {
+        let (mut stores, mut bound) = (std::mem::take(&mut self.body.stores).into_iter(), Vec::new());
+        for output in outputs {
+            let mut port = |Port { number, shape }, value| {
+                self.bind(Binding::Port(number), element_type(self.body.type_of(value)), shape)
+            };
+            bound.push(match *output {
+                Output::Copy(value, to) => {
+                    scalar::Output::Store { parameter: port(to, value), value, is_streamed: false }
+                }
+                Output::Pair([low, high], to) => scalar::Output::Pair { parameter: port(to, low), low, high },
+                Output::Reduce(value, reduction, to) => {
+                    scalar::Output::Reduce { parameter: port(to, value), value, reduction }
+                }
+                Output::Store(_) => {
+                    let store = stores.next().expect("the body has the stores among the outputs");
+                    let access = Access::new(&store.view, self.space.row_axis());
+                    bound.extend(self.store(access, store.value, streamed_bytes));
+                    continue;
+                }
+            });
+        }
+        bound
+    }
+
+    /// The store, and perhaps a prefetch for it.
+    fn store(&mut self, access: Access, mut value: ValueId, streamed_bytes: usize) -> Vec<scalar::Output> {
+        let data_type = access.view.data_type;
+        let is_direct = Parameter::can_hold(data_type) && access.has_dense_rows();
+        let is_streamed = is_direct && data_type.bits() >= 32 && access.bytes >= streamed_bytes;
+        // A store that is not streamed has to read its line first.
+        let is_fetched = !is_streamed && access.bytes >= PREFETCHED_BYTES;
+        self.traffic.extend(is_fetched.then(|| access.clone()));
+        if is_direct {
+            let (parameter, lead) =
+                (self.bind(Binding::Tensor(access), data_type, Shape::FULL), self.lead.min(STORE_LEAD));
+            let prefetch = scalar::Output::Prefetch { parameter, lead: data_type.bytes(lead) };
+            let store = scalar::Output::Store { parameter, value, is_streamed };
+            return [store].into_iter().chain((is_fetched && lead > 0).then_some(prefetch)).collect();
+        }
+        // A double is rounded once, and not by way of the buffer's `f32`.
+        if self.body.type_of(value) == Type::F64 && data_type.bits() < 32 {
+            self.shapes.push(self.shapes[value]);
+            self.body.ops.push(Op::Round(data_type, value));
+            value = self.body.ops.len() - 1;
+        }
+        let (staging, parameter) = self.staging(access, None, Shape::FULL);
+        self.stores.push(staging);
+        vec![scalar::Output::Store { parameter, value, is_streamed: false }]
+    }
+
+    /// The computed floats that change only by column, and that something which changes by row too reads.
+    fn hoist(&self, outputs: &[scalar::Output]) -> Vec<ValueId> {
+        let (ops, needed) = (&self.body.ops, self.needs(outputs));
+        let is_computed =
+            |value: ValueId| needed[value] && !self.is_known(value) && ops[value].operands().next().is_some();
+        let readers = (0..ops.len()).filter(|&value| is_computed(value) && self.shapes[value] == Shape::FULL);
+        let mut hoisted = Vec::from_iter(readers.flat_map(|reader| ops[reader].operands()));
+        hoisted.retain(|&value| {
+            is_computed(value) && self.shapes[value] == Shape::BY_COL && self.body.kind(value) == Kind::Float
+        });
+        hoisted.sort();
+        hoisted.dedup();
+        hoisted
+    }
+
+    fn columns(&mut self, hoisted: &[ValueId]) -> Stage {
+        let buffers =
+            Vec::from_iter(hoisted.iter().map(|&value| (value, Binding::Buffer(self.buffer()), Shape::BY_COL)));
+        let outputs = buffers.iter().map(|(value, buffer, shape)| {
+            let parameter = self.bind(buffer.clone(), element_type(self.body.type_of(*value)), *shape);
+            scalar::Output::Store { parameter, value: *value, is_streamed: false }
+        });
+        let mut outputs = Vec::from_iter(outputs);
+        let stage = self.stage(&mut outputs);
+        self.known.extend(buffers);
+        stage
+    }
+
+    /// Binds what the outputs are computed from.
+    fn stage(&mut self, outputs: &mut Vec<scalar::Output>) -> Stage {
+        let needed = self.needs(outputs);
+        let inputs = (0..needed.len()).filter(|&value| needed[value]);
+        let inputs = Vec::from_iter(inputs.filter_map(|value| Some((value, self.input(value, outputs)?))));
+        let bindings = std::mem::take(&mut self.bindings);
+        let parameters = bindings.iter().map(|&(_, parameter)| parameter).collect();
+        Stage { program: scalar::lower(&self.body, parameters, &inputs, outputs), bindings }
+    }
+
+    /// Where a value comes from, unless it is computed. A large tensor gets a prefetch among the outputs.
+    fn input(&mut self, value: ValueId, outputs: &mut Vec<scalar::Output>) -> Option<Input> {
+        if let Some((_, binding, shape)) = self.known.iter().find(|(own, ..)| *own == value).cloned() {
+            return Some(Input::Element(self.bind(binding, element_type(self.body.type_of(value)), shape)));
+        }
+        let (shape, op) = (self.shapes[value], self.body.ops[value].clone());
+        if let Op::Index(weights) = op {
+            let greatest = weights.iter().zip(&self.space.dims).map(|(weight, size)| weight * (size - 1)).sum();
+            let weight = weights[weights.len() - 1];
+            let parameter = self.bind(Binding::Index(weights), DataType::Int64, Shape { by_col: false, ..shape });
+            return Some(Input::Index { parameter, weight, greatest });
+        }
+        let access = Access::new(op.view()?, self.space.row_axis());
+        let (data_type, blocks) =
+            (access.view.data_type, if let Op::LoadBlock(_, blocks) = op { Some(blocks) } else { None });
+        let is_fetched = shape.by_col && blocks.is_none() && access.bytes >= PREFETCHED_BYTES;
+        self.traffic.extend(is_fetched.then(|| access.clone()));
+        if blocks.is_none() && Parameter::can_hold(data_type) && access.col_stride <= 1 {
+            let (parameter, lead) = (self.bind(Binding::Tensor(access), data_type, shape), data_type.bytes(self.lead));
+            outputs.extend((is_fetched && lead > 0).then_some(scalar::Output::Prefetch { parameter, lead }));
+            return Some(Input::Element(parameter));
+        }
+        let (staging, parameter) = self.staging(access, blocks, shape.or(Shape::BY_COL));
+        self.loads.push(staging);
+        Some(Input::Element(parameter))
+    }
 }

@@ -1,19 +1,22 @@
 //! Tensors that are read as floats, whether they are stored or computed.
 
-use ferrodnn_ir::{Body, DataType, Kind, Op, Operand, Type, View};
+use ferrodnn_ir::{Body, DataType, Op, Operand, Type, ValueId, View};
 
-use super::Output;
+use super::{Axes, Output, Pace, Port, Task};
 use crate::planner::Planner;
+use crate::simd::Cell;
 
 /// Code that gives a cell at each point of a space.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Formula {
     pub dims: Vec<usize>,
     /// The strides of the tensor or, if it is computed, of the largest one that it is computed from.
     strides: Vec<usize>,
     is_variable: bool,
-    pub(super) body: Body,
-    pub(super) output: Output,
+    body: Body,
+    value: ValueId,
+    /// The value that shares a cell with it.
+    neighbour: Option<ValueId>,
 }
 
 impl Formula {
@@ -28,15 +31,24 @@ impl Formula {
         }
     }
 
-    fn computing(dims: &[usize], mut body: Body, value: usize) -> Self {
-        let value = if body.kind(value) == Kind::Float { value } else { body.cast(value, Type::F64) };
+    fn computing(dims: &[usize], body: Body, value: ValueId) -> Self {
         let largest = body
             .ops
             .iter()
             .filter_map(|op| if let Op::Load(view) = op { Some(view) } else { None })
             .max_by_key(|view| view.distinct());
         let strides = largest.map_or_else(|| vec![0; dims.len()], |view| view.strides.clone());
-        Self { dims: dims.to_vec(), strides, is_variable: false, body, output: Output::Port { value, port: 0 } }
+        Self { dims: dims.to_vec(), strides, is_variable: false, body, value, neighbour: None }
+    }
+
+    /// Lends out the task that gives its cells in port 0.
+    pub(super) fn with_task<E: Cell, R>(&self, axes: &Axes, action: impl FnOnce(&Task) -> R) -> R {
+        let mut body = self.body.clone();
+        let output = match self.neighbour {
+            Some(neighbour) => Output::Pair([self.value, neighbour], Port::full(0)),
+            None => Output::Copy(body.cast(self.value, Type::of(E::TYPE)), Port::full(0)),
+        };
+        action(&Task { outputs: vec![output], ..Task::new(&self.dims, axes, &body, Pace::Arithmetic) })
     }
 
     /// Whether it reads tensors, only ones that the user has promised never change, and may be computed ahead.
@@ -50,9 +62,14 @@ impl Formula {
         self.is_variable = true;
     }
 
-    /// The operations that it takes beyond one load.
-    pub fn operations(&self) -> usize {
-        self.body.ops.len() - 1
+    /// The cycles, per cell, of computing it in tiles with these rows and columns. A stored tensor takes none.
+    pub fn computing_cost(&self, planner: &Planner, cols: &[usize], rows: &[usize]) -> f64 {
+        if self.as_view().is_some() {
+            return 0.0;
+        }
+        let axes = Axes::new([], rows.iter().copied(), cols.iter().copied());
+        let [_, rows, cols] = axes.sizes(&self.dims);
+        self.with_task::<f32, _>(&axes, |task| task.cycles(planner, [rows, cols])) / (rows * cols) as f64
     }
 
     /// The stride along the innermost of these axes that has several points.
@@ -60,7 +77,7 @@ impl Formula {
         axes.iter().rfind(|&&axis| self.dims[axis] > 1).map(|&axis| self.strides[axis])
     }
 
-    /// The tensor, if it is a stored one of floats.
+    /// The tensor, if it is a stored one.
     pub fn as_view(&self) -> Option<&View> {
         if let [Op::Load(view)] = &self.body.ops[..] { Some(view) } else { None }
     }
@@ -79,7 +96,7 @@ impl Formula {
         let [even, odd] = [0, 1].map(|start| view.sliced(axis, start, view.dims[axis] / 2, 2));
         let (dims, strides) = (even.dims.clone(), even.strides.clone());
         let body = Body { ops: vec![Op::Load(even), Op::Load(odd)], ..Body::default() };
-        Some(Self { dims, strides, is_variable: false, body, output: Output::Pairs { low: 0, high: 1, port: 0 } })
+        Some(Self { dims, strides, is_variable: false, body, value: 0, neighbour: Some(1) })
     }
 }
 

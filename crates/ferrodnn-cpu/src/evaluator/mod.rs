@@ -6,190 +6,139 @@
 
 mod access;
 mod code;
+mod compiled;
+mod estimate;
 mod formula;
-mod homes;
-mod machine;
-mod stages;
+mod task;
+mod transfer;
 
 use std::ops::Range;
 
-use ferrodnn_ir::{Body, Op, Type, View};
+use ferrodnn_ir::{Body, DataType, Op};
 
-pub(crate) use code::{Given, Output, Shape, needs_doubles};
 pub(crate) use formula::{Formula, as_pairs};
+pub(crate) use task::{Axes, Output, Pace, Port, Task, element_type};
 
 use self::access::{Access, Spot};
-use self::machine::Machine;
+use self::code::{Code, TileLimits};
+use self::compiled::Compiled;
+use self::task::JoinedSpace;
+use self::transfer::Transfer;
 use crate::planner::Planner;
-use crate::prefetch::PrefetchQueue;
+use crate::prefetch::{PREFETCHED_BYTES, PrefetchQueue};
+use crate::scalar::Shape;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::tile::{Extent, Tile};
+use crate::tile::{ByteTile, Extent, Tile};
 
-/// What limits an evaluator's speed, and so how it treats memory.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Pace {
-    /// Arithmetic between its calls, during which the caller has its memory [prefetched](Evaluator::prefetch).
-    Arithmetic,
-    /// Memory. It fetches this many cells ahead by itself, and streams its large stores.
-    Memory { lead: usize },
-}
+/// The caller's tiles, by the number of their [`Port`]. Each starts at the first row and column of the rectangle.
+pub(crate) type Ports<'a> = &'a dyn Fn(usize) -> ByteTile;
 
-impl Pace {
-    /// A page of `f32` cells ahead: the processor does not look across pages.
-    pub const STREAMING: Self = Self::Memory { lead: 1024 };
-}
-
-/// The axes of a space that number its matrices, their rows and their columns, each in row-major order.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Axes {
-    pub batch: Vec<usize>,
-    pub rows: Vec<usize>,
-    pub cols: Vec<usize>,
-}
-
-impl Axes {
-    pub fn new(
-        batch: impl IntoIterator<Item = usize>,
-        rows: impl IntoIterator<Item = usize>,
-        cols: impl IntoIterator<Item = usize>,
-    ) -> Self {
-        Self { batch: Vec::from_iter(batch), rows: Vec::from_iter(rows), cols: Vec::from_iter(cols) }
-    }
-
-    pub fn transposed(&self) -> Self {
-        Self { batch: self.batch.clone(), rows: self.cols.clone(), cols: self.rows.clone() }
-    }
-
-    /// The numbers of matrices, rows and columns.
-    pub fn sizes(&self, dims: &[usize]) -> [usize; 3] {
-        [&self.batch, &self.rows, &self.cols].map(|axes| axes.iter().map(|&axis| dims[axis]).product())
-    }
-}
-
-/// What an evaluator computes.
-pub(crate) struct Task<'a> {
-    pub dims: &'a [usize],
-    /// The operations; its stores are only those among the outputs.
-    pub body: &'a Body,
-    pub given: Vec<Given>,
-    pub outputs: Vec<Output>,
-    pub pace: Pace,
-}
-
-/// The caller's tiles, by number. Each starts at the first row and column of the rectangle.
-pub(crate) type Ports<'a, E> = &'a dyn Fn(usize) -> Tile<E>;
-
-pub(crate) struct Evaluator<E: 'static> {
-    /// The axes that are left after joining all that can be: those of the batch, then the rows, then the columns.
-    dims: Vec<usize>,
-    groups: [Range<usize>; 3],
+pub(crate) struct Evaluator {
+    space: JoinedSpace,
     widest: usize,
-    machine: Machine<E>,
+    work: Work,
     index: Region<usize>,
+    /// The tensors that pass through the caches at every point, and are too large to stay there.
     traffic: Vec<Access>,
 }
 
-impl<E: Cell> Evaluator<E> {
-    pub fn new(planner: &mut Planner, task: Task, axes: &Axes) -> Self {
-        let Task { dims, body, given, outputs, pace } = task;
-        let stores = outputs
-            .iter()
-            .filter_map(|output| if let Output::Store(store) = output { Some(store.clone()) } else { None });
-        let body = Body { stores: stores.collect(), ..body.clone() };
+enum Work {
+    Move(Move, Transfer),
+    Compute(Compiled, TileLimits),
+}
 
-        // A joined axis moves as the innermost of its parts.
-        let mut joined: Vec<(usize, Option<usize>)> = Vec::new();
-        let groups = [&axes.batch, &axes.rows, &axes.cols].map(|group| {
-            let start = joined.len();
-            for &axis in group.iter().filter(|&&axis| dims[axis] > 1) {
-                match joined[start..].last_mut() {
-                    Some((size, Some(outer))) if body.can_join(*outer, axis, dims[axis]) => {
-                        (*size, *outer) = (*size * dims[axis], axis)
-                    }
-                    _ => joined.push((dims[axis], Some(axis))),
-                }
+/// All that a task does is to move a tensor to a port of floats, or the other way.
+struct Move {
+    access: Access,
+    port: usize,
+    port_type: DataType,
+    is_load: bool,
+    is_streamed: bool,
+}
+
+impl Move {
+    fn of(task: &Task, body: &Body, row_axis: usize, streamed_bytes: usize) -> Option<Self> {
+        let given = |value| task.given.iter().find(|(own, _)| *own == value).map(|&(_, port)| port);
+        let (value, port, view, is_load) = match task.outputs[..] {
+            [Output::Copy(value, port)] => {
+                let loaded = if let Op::Cast(_, x) = body.ops[value] { x } else { value };
+                let Op::Load(view) = &body.ops[loaded] else { return None };
+                (value, port, Some(view).filter(|view| view.data_type != DataType::Int64)?, true)
             }
-            if joined.len() == start {
-                joined.push((1, None));
-            }
-            start..joined.len()
-        });
-        let pick = |per_axis: &[usize], absent| {
-            Some(joined.iter().map(|(_, axis)| axis.map_or(absent, |axis| per_axis[axis])).collect())
+            [Output::Store(ref store)] => (store.value, given(store.value)?, &body.stores[0].view, false),
+            _ => return None,
         };
-        let dims: Vec<usize> = joined.iter().map(|&(size, _)| size).collect();
-        let body =
-            body.reindexed(&dims, |strides| pick(strides, 0), |blocks| pick(blocks, 1)).expect("picking cannot fail");
-        let mut code = code::Code::new(&body, groups[1].end - 1, dims[dims.len() - 1], &given, &outputs);
-        let mut lead = 0;
-        if let Pace::Memory { lead: cells } = pace {
-            code.stream_large_stores(planner.streamed_bytes());
-            lead = cells;
-        }
-        Self {
-            traffic: code.traffic(),
-            index: planner.scratch.local(dims.len()),
-            dims,
-            groups,
-            widest: usize::MAX,
-            machine: Machine::new(planner, code, lead),
-        }
+        let (access, port_type) = (Access::new(view, row_axis), element_type(body.type_of(value)));
+        let is_streamed = !is_load && task.pace != Pace::Arithmetic && access.bytes >= streamed_bytes;
+        (port.shape == Shape::FULL && port_type.is_float()).then_some(Self {
+            access,
+            port: port.number,
+            port_type,
+            is_load,
+            is_streamed,
+        })
+    }
+}
+
+impl Evaluator {
+    pub fn new(planner: &mut Planner, task: &Task) -> Self {
+        let (space, body) = task.joined();
+        let (work, traffic) = match Move::of(task, &body, space.row_axis(), planner.streamed_bytes()) {
+            Some(plain @ Move { is_streamed, .. }) => {
+                let is_fetched = !is_streamed && plain.access.bytes >= PREFETCHED_BYTES;
+                let traffic = Vec::from_iter(is_fetched.then(|| plain.access.clone()));
+                (Work::Move(plain, Transfer::new(planner)), traffic)
+            }
+            None => {
+                let mut code = Code::new(task, &space, body, planner.streamed_bytes());
+                let (limits, traffic) = (code.limits(), std::mem::take(&mut code.traffic));
+                (Work::Compute(Compiled::new(planner, code, space.row_axis()), limits), traffic)
+            }
+        };
+        Self { index: planner.scratch.local(space.dims.len()), space, widest: task.widest, work, traffic }
     }
 
-    /// The evaluator whose [`read`](Self::read) gives a formula's values.
-    pub fn reader(planner: &mut Planner, formula: &Formula, axes: &Axes) -> Self {
-        let task = Task {
-            dims: &formula.dims,
-            body: &formula.body,
-            given: Vec::new(),
-            outputs: vec![formula.output.clone()],
-            pace: Pace::Arithmetic,
-        };
-        let mut reader = Self::new(planner, task, axes);
+    /// The evaluator whose [`read`](Self::read) gives a formula's values as cells.
+    pub fn reader<E: Cell>(planner: &mut Planner, formula: &Formula, axes: &Axes) -> Self {
+        let mut reader = formula.with_task::<E, _>(axes, |task| Self::new(planner, task));
         reader.traffic.retain(|_| planner.core.prefetches_operands());
         reader
     }
 
     /// The evaluator that makes a body's stores, with each [`Op::Accumulator`] from the port of that number.
     pub fn epilogue(planner: &mut Planner, dims: &[usize], body: &Body, axes: &Axes, pace: Pace) -> Self {
-        let given = body.ops.iter().enumerate().filter_map(|(value, op)| match *op {
-            Op::Accumulator(_, port) => Some(Given { value, port, shape: Shape::FULL }),
-            _ => None,
-        });
-        let outputs = body.stores.iter().cloned().map(Output::Store).collect();
-        Self::new(planner, Task { dims, body, given: given.collect(), outputs, pace }, axes)
+        Self::new(planner, &Task::storing(dims, axes, body, pace))
     }
 
-    /// The evaluator whose [`write`](Self::write) stores floats in a view.
-    pub fn writer(planner: &mut Planner, view: &View, axes: &Axes) -> Self {
-        let mut body = Body { ops: vec![Op::Accumulator(Type::of(E::TYPE), 0)], ..Body::default() };
-        body.store(view.clone(), 0);
-        Self::epilogue(planner, &view.dims, &body, axes, Pace::Arithmetic)
-    }
-
-    /// The same evaluator, worked on in tiles of at most this many columns, and so of more rows.
-    pub fn at_most_wide(self, cols: usize) -> Self {
-        Self { widest: cols, ..self }
-    }
-
-    /// Sets a group's part of `index` from a position, and says how many positions are left on its innermost axis.
-    #[inline]
-    fn place(&self, group: usize, mut position: usize, index: &mut [usize]) -> usize {
-        let Range { start, end } = self.groups[group];
-        for axis in (start + 1..end).rev() {
-            (position, index[axis]) = (position / self.dims[axis], position % self.dims[axis]);
+    /// How its scalar code runs, for people.
+    pub fn method(&self) -> &'static str {
+        match &self.work {
+            Work::Compute(compiled, _) if !compiled.is_native() => "interpreted",
+            _ => "compiled",
         }
-        index[start] = position;
-        self.dims[end - 1] - index[end - 1]
     }
 
-    /// Runs the task on a rectangle of one matrix.
-    ///
-    /// The ports must cover the rectangle.
-    pub fn apply(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, ports: Ports<E>) {
-        let most = self.machine.largest(self.widest.min(cols.len()).min(self.dims[self.dims.len() - 1]).max(1));
-        self.for_each_spot(frame, batch, rows, cols, most, |spot| self.machine.run(frame, spot, ports))
+    /// Runs the task on a rectangle of one matrix, which the ports must cover.
+    pub fn apply(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, ports: Ports) {
+        let widest = self.widest.min(cols.len()).min(self.space.dims[self.space.dims.len() - 1]).max(1);
+        match &self.work {
+            Work::Compute(compiled, limits) => {
+                self.for_each_spot(frame, batch, rows, cols, limits.largest(widest), |spot| {
+                    compiled.run(frame, spot, ports)
+                })
+            }
+            &Work::Move(Move { ref access, port, port_type, is_load, is_streamed }, transfer) => {
+                self.for_each_spot(frame, batch, rows, cols, Extent { rows: usize::MAX, cols: widest }, |spot| {
+                    let (tensor, tile) =
+                        (access.strided(frame, spot.index), ports(port).from(spot.row, port_type.bytes(spot.col)));
+                    match is_load {
+                        true => transfer.load(tensor, tile, port_type, spot.extent),
+                        false => transfer.store(tile, port_type, tensor, spot.extent, is_streamed),
+                    }
+                })
+            }
+        }
     }
 
     /// Queues the memory that applying it to a rectangle will touch.
@@ -221,13 +170,13 @@ impl<E: Cell> Evaluator<E> {
         mut visit: impl FnMut(&Spot),
     ) {
         let index = frame.slice(&self.index);
-        self.place(0, batch, index);
+        self.space.place(0, batch, index);
         let mut row = 0;
         while row < rows.len() {
-            let height = self.place(1, rows.start + row, index).min(rows.len() - row).min(most.rows);
+            let height = self.space.place(1, rows.start + row, index).min(rows.len() - row).min(most.rows);
             let mut col = 0;
             while col < cols.len() {
-                let width = self.place(2, cols.start + col, index).min(cols.len() - col).min(most.cols);
+                let width = self.space.place(2, cols.start + col, index).min(cols.len() - col).min(most.cols);
                 visit(&Spot { index, row, col, extent: Extent { rows: height, cols: width } });
                 col += width;
             }
@@ -237,41 +186,63 @@ impl<E: Cell> Evaluator<E> {
 
     /// [`apply`](Self::apply), for a reader.
     #[inline]
-    pub fn read(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, to: Tile<E>) {
-        self.apply(frame, batch, rows, cols, &|_| to)
+    pub fn read<E>(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, to: Tile<E>) {
+        self.apply(frame, batch, rows, cols, &|_| to.bytes())
     }
 
-    /// [`apply`](Self::apply), for a writer or the epilogue of one GEMM.
+    /// [`apply`](Self::apply), for the epilogue of one GEMM.
     #[inline]
-    pub fn write(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, from: Tile<E>) {
-        self.apply(frame, batch, rows, cols, &|_| from)
+    pub fn write<E>(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, from: Tile<E>) {
+        self.apply(frame, batch, rows, cols, &|_| from.bytes())
     }
 
-    /// Whether the task only moves cells between a port and a tensor whose rows are tiles as they stand.
+    /// The tensor, if the task only moves it and its rows are tiles of the port's type as they stand.
+    #[inline]
+    fn direct(&self) -> Option<&Access> {
+        let Work::Move(Move { access, port_type, is_streamed: false, .. }, _) = &self.work else { return None };
+        (self.space.groups[2].len() == 1 && access.view.data_type == *port_type && access.has_dense_rows())
+            .then_some(access)
+    }
+
+    /// Whether the tensor can be used [in place](Self::in_place) of the port.
     pub fn is_direct(&self) -> bool {
-        self.groups[2].len() == 1 && self.machine.direct().is_some()
+        self.direct().is_some()
     }
 
     /// In a [direct](Self::is_direct) evaluator, the tensor from this row and column on, and how many rows keep its
     /// pitch.
     #[inline]
-    pub fn in_place(&self, frame: Frame, batch: usize, row: usize, col: usize) -> Option<(Tile<E>, usize)> {
-        let access = self.machine.direct().filter(|_| self.groups[2].len() == 1)?;
+    pub fn in_place<E: Cell>(&self, frame: Frame, batch: usize, row: usize, col: usize) -> Option<(Tile<E>, usize)> {
+        let access = self.direct().filter(|access| access.view.data_type == E::TYPE)?;
         let index = frame.slice(&self.index);
-        let [_, rows, _] = [(0, batch), (1, row), (2, col)].map(|(group, position)| self.place(group, position, index));
+        let [_, rows, _] =
+            [(0, batch), (1, row), (2, col)].map(|(group, position)| self.space.place(group, position, index));
         Some((access.strided(frame, index).as_tile(), rows))
     }
 
     /// The tensor itself, if [`in_place`](Self::in_place) gives all these rows.
     #[inline]
-    pub fn whole_in_place(&self, frame: Frame, batch: usize, rows: &Range<usize>, col: usize) -> Option<Tile<E>> {
+    pub fn whole_in_place<E: Cell>(
+        &self,
+        frame: Frame,
+        batch: usize,
+        rows: &Range<usize>,
+        col: usize,
+    ) -> Option<Tile<E>> {
         let (tile, regular) = self.in_place(frame, batch, rows.start, col)?;
         (regular >= rows.len()).then_some(tile)
     }
 
     /// [`read`](Self::read), unless the values can be used where they are. Says where they are.
     #[inline]
-    pub fn fetch(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, spare: Tile<E>) -> Tile<E> {
+    pub fn fetch<E: Cell>(
+        &self,
+        frame: Frame,
+        batch: usize,
+        rows: Range<usize>,
+        cols: Range<usize>,
+        spare: Tile<E>,
+    ) -> Tile<E> {
         self.whole_in_place(frame, batch, &rows, cols.start).unwrap_or_else(|| {
             self.read(frame, batch, rows, cols, spare);
             spare

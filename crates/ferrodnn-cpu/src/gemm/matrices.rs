@@ -4,14 +4,13 @@ use ferrodnn_ir::View;
 
 use super::operand_a::MatrixA;
 use super::thin::Thin;
-use super::{Blocking, Dimension, Epilogue, Nest, OperandB, Problem};
+use super::{Blocking, Dimension, Epilogue, Nest, OperandB, Operands, Problem};
 use crate::evaluator::{Axes, Formula};
 use crate::kernels::Microkernel;
 use crate::planner::Planner;
-use crate::processor::Costs;
 use crate::simd::Cell;
 
-/// The A, or the transposed B, of each GEMM. The columns of its axes are K.
+/// The A, or the transposed B, of each GEMM, or one that all share. The columns of its axes are K.
 #[derive(Clone)]
 pub(crate) struct Side {
     pub formulas: Vec<Formula>,
@@ -20,15 +19,16 @@ pub(crate) struct Side {
 
 #[derive(Clone)]
 pub(crate) struct Matrices<'a> {
+    pub gemms: usize,
     pub a: Side,
     pub b: Side,
     pub epilogue: Epilogue<'a>,
 }
 
 /// The cycles, per cell, of moving a tensor to or from tiles with these columns and rows.
-pub(crate) fn moving_cost(costs: &Costs, formula: &Formula, cols: &[usize], rows: &[usize]) -> f64 {
-    let computing = costs.prologue_operation * formula.operations() as f64;
-    computing
+pub(crate) fn moving_cost(planner: &Planner, formula: &Formula, cols: &[usize], rows: &[usize]) -> f64 {
+    let costs = planner.costs();
+    formula.computing_cost(planner, cols, rows)
         + match (formula.step(cols), formula.step(rows)) {
             (Some(0 | 1), _) => costs.copying,
             (_, Some(1)) => costs.transposing,
@@ -49,11 +49,39 @@ impl Side {
     }
 }
 
+/// How the GEMMs are multiplied.
+enum Method<E: 'static> {
+    Thin,
+    Nest(Microkernel<E>, Blocking),
+}
+
 impl Matrices<'_> {
-    pub fn plan<E: Cell>(mut self, planner: &mut Planner) {
+    pub fn plan<E: Cell>(self, planner: &mut Planner) {
+        match self.choose::<E>(planner) {
+            (way, Method::Thin) => Thin::<E>::plan(planner, &way),
+            (way, Method::Nest(microkernel, blocking)) => way.add(planner, microkernel, blocking, None),
+        }
+    }
+
+    /// The cycles that the slowest thread is expected to compute for, if the epilogue can run.
+    pub fn cycles<E: Cell>(self, planner: &mut Planner) -> Option<f64> {
+        // Tuning may turn the GEMM the other way, which joins other axes.
+        let other_way = self.clone().transposed().folded();
+        if self.epilogue.reduces() && !(other_way.epilogue.can_run() && self.clone().folded().epilogue.can_run()) {
+            return None;
+        }
+        let (way, method) = self.choose::<E>(planner);
+        let (multiplying, piece) = match method {
+            Method::Thin => Thin::<E>::cycles(planner, &way),
+            Method::Nest(_, blocking) => (blocking.cycles, [blocking.rows.size, blocking.cols.size]),
+        };
+        Some(multiplying + way.epilogue.cycles(planner, piece)? / planner.thread_count() as f64)
+    }
+
+    fn choose<E: Cell>(mut self, planner: &mut Planner) -> (Self, Method<E>) {
         let mut ways = [self.clone(), self.clone().transposed()].map(Self::folded).into_iter();
         if let Some(way) = ways.find(|way| Thin::<E>::suits(planner, way)) {
-            return Thin::<E>::plan(planner, &way);
+            return (way, Method::Thin);
         }
         let mut microkernel = Microkernel::<E>::new(planner.isa);
         if let Some(paired) = Microkernel::packing(planner.isa, 2)
@@ -67,8 +95,7 @@ impl Matrices<'_> {
             (problem.block(planner, microkernel).cycles, problem, way)
         });
         let (_, problem, way) = if planner.prefers(turned.0 < straight.0) { turned } else { straight };
-        let blocking = problem.block(planner, microkernel);
-        way.add(planner, microkernel, blocking, None);
+        (way, Method::Nest(microkernel, problem.block(planner, microkernel)))
     }
 
     pub(super) fn plan_segments<E: Cell>(mut self, planner: &mut Planner, starts: &View) {
@@ -85,25 +112,35 @@ impl Matrices<'_> {
         blocking: Blocking,
         segments: Option<&View>,
     ) {
-        let Self { a, b, epilogue } = self;
-        let operands = a.formulas.iter().zip(&b.formulas).map(|(formula_a, formula_b)| {
-            (
-                MatrixA::new(planner, formula_a, &a.axes, &blocking),
-                OperandB::new(planner, formula_b, &b.axes.transposed(), &blocking),
-            )
-        });
-        let operands = operands.collect();
-        let nest = Nest::new(planner, "a matrix product", microkernel, blocking, operands, epilogue);
+        let Self { gemms, a, b, epilogue } = self;
+        let operands = Operands {
+            gemms: *gemms,
+            a: a.formulas.iter().map(|formula| MatrixA::new(planner, formula, &a.axes, &blocking)).collect(),
+            b: b.formulas
+                .iter()
+                .map(|formula| OperandB::new(planner, formula, &b.axes.transposed(), &blocking))
+                .collect(),
+        };
+        let nest = Nest::new(planner, "a GEMM", microkernel, blocking, operands, epilogue);
         planner.add(nest.over_segments(segments));
     }
 
     /// `Cᵀ = Bᵀ × Aᵀ`.
     fn transposed(self) -> Self {
-        Self { a: self.b, b: self.a, epilogue: Epilogue { axes: self.epilogue.axes.transposed(), ..self.epilogue } }
+        Self {
+            gemms: self.gemms,
+            a: self.b,
+            b: self.a,
+            epilogue: Epilogue { axes: self.epilogue.axes.transposed(), ..self.epilogue },
+        }
     }
 
-    /// Matrices of the batch that share their B become more rows of one.
-    fn folded(mut self) -> Self {
+    /// Matrices of the batch that share their B become more rows of one, and those that share their A more columns.
+    fn folded(self) -> Self {
+        self.with_more_rows().transposed().with_more_rows().transposed()
+    }
+
+    fn with_more_rows(mut self) -> Self {
         for at in (0..self.b.axes.batch.len()).rev() {
             if self.b.formulas.iter().all(|formula| formula.repeats_along(self.b.axes.batch[at])) {
                 self.b.axes.batch.remove(at);
@@ -116,29 +153,32 @@ impl Matrices<'_> {
     }
 
     fn problem<E: Cell>(&self, planner: &Planner) -> Problem {
-        let Self { a, b, epilogue } = self;
+        let Self { gemms, a, b, epilogue } = self;
         let (costs, formula_a, formula_b) = (planner.costs(), &a.formulas[0], &b.formulas[0]);
         let ([batch, rows, k], [_, cols, _]) = (a.sizes(), b.sizes());
         let is_column_major = MatrixA::<E>::is_column_major(planner, formula_a, &a.axes);
         let staging = match formula_a.as_view() {
             Some(view) if view.data_type == E::TYPE && formula_a.step(&a.axes.cols) == Some(1) => costs.a_in_place,
-            _ if is_column_major => costs.a_column_major + moving_cost(costs, formula_a, &a.axes.rows, &a.axes.cols),
-            _ => moving_cost(costs, formula_a, &a.axes.cols, &a.axes.rows),
+            _ if is_column_major => costs.a_column_major + moving_cost(planner, formula_a, &a.axes.rows, &a.axes.cols),
+            _ => moving_cost(planner, formula_a, &a.axes.cols, &a.axes.rows),
         };
         let (packing, max_kc) = OperandB::<E>::cost_and_max_kc(planner, formula_b, &b.axes.transposed(), rows);
-        let stored = Formula::of(&epilogue.body.stores[0].view);
+        let stored = epilogue.body.stores.iter().map(|store| &store.view).max_by_key(|view| view.distinct());
+        let stored = Formula::of(stored.expect("an epilogue stores something"));
+        // An operand that the GEMMs share is staged once.
+        let share = |side: &Side| side.formulas.len() as f64 / *gemms as f64;
         Problem {
             batch,
             rows: Dimension::Plain(rows),
             cols,
             k: Dimension::Plain(k),
-            gemms: a.formulas.len(),
+            gemms: *gemms,
             tallest: if is_column_major { 48 } else { 96 },
             max_kc: max_kc.or(is_column_major.then_some(256)),
             spread: 1.0,
-            staging,
-            packing,
-            storing: moving_cost(costs, &stored, &epilogue.axes.cols, &epilogue.axes.rows),
+            staging: staging * share(a),
+            packing: packing * share(b),
+            storing: moving_cost(planner, &stored, &epilogue.axes.cols, &epilogue.axes.rows),
             can_split: true,
         }
     }

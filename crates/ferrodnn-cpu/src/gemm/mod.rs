@@ -5,6 +5,7 @@
 //! goes through the epilogue as soon as it is summed.
 
 mod blocking;
+mod epilogue;
 mod matrices;
 mod nest;
 mod operand_a;
@@ -16,11 +17,12 @@ mod thin;
 use ferrodnn_ir::{Contraction, Operand, OperandPair, View};
 
 pub(crate) use blocking::{Blocking, Dimension, Problem};
+pub(crate) use epilogue::Epilogue;
 pub(crate) use matrices::{Matrices, Side, moving_cost};
-pub(crate) use nest::Nest;
+pub(crate) use nest::{Nest, Operands};
 pub(crate) use operand_a::{OperandA, Staged};
 pub(crate) use operand_b::OperandB;
-pub(crate) use results::{Epilogue, Results};
+pub(crate) use results::Results;
 pub(crate) use routed::plan as plan_routed;
 
 use crate::evaluator::{Axes, Formula};
@@ -30,14 +32,27 @@ use crate::simd::Cell;
 /// The most GEMMs that one epilogue reads.
 const MOST_GEMMS: usize = 4;
 
-pub(crate) fn accepts(contraction: &Contraction) -> bool {
-    contraction.pairs.len() <= MOST_GEMMS
+pub(crate) fn plan_matmul<E: Cell>(planner: &mut Planner, contraction: &Contraction) {
+    of_matmul(contraction).plan::<E>(planner);
 }
 
-pub(crate) fn plan_matmul<E: Cell>(planner: &mut Planner, contraction: &Contraction) {
-    let formulas =
-        |pick: fn(&OperandPair) -> &Operand| contraction.pairs.iter().map(pick).map(Formula::of_operand).collect();
-    matrices(contraction, formulas(|pair| &pair.a), formulas(|pair| &pair.b)).plan::<E>(planner);
+/// The cycles that the slowest thread is expected to compute for, if the GEMM can run.
+pub(crate) fn cycles<E: Cell>(planner: &mut Planner, contraction: &Contraction) -> Option<f64> {
+    (contraction.pairs.len() <= MOST_GEMMS).then(|| of_matmul(contraction).cycles::<E>(planner))?
+}
+
+fn of_matmul(contraction: &Contraction) -> Matrices<'_> {
+    let formulas = |pick: fn(&OperandPair) -> &Operand| {
+        let mut formulas = Vec::from_iter(contraction.pairs.iter().map(pick).map(Formula::of_operand));
+        if formulas.iter().all(|formula| *formula == formulas[0]) {
+            formulas.truncate(1);
+        }
+        formulas
+    };
+    Matrices {
+        gemms: contraction.pairs.len(),
+        ..matrices(contraction, formulas(|pair| &pair.a), formulas(|pair| &pair.b))
+    }
 }
 
 /// A batch of GEMMs over all the rows, of which each takes only its own segment.
@@ -52,6 +67,7 @@ fn matrices(contraction: &Contraction, a: Vec<Formula>, b: Vec<Formula>) -> Matr
     let batch_rank = contraction.dims.len() - 2;
     let axes = Axes::new(0..batch_rank, [batch_rank], [batch_rank + 1]);
     Matrices {
+        gemms: 1,
         a: Side { formulas: a, axes: axes.clone() },
         b: Side { formulas: b, axes: axes.transposed() },
         epilogue: Epilogue { dims: &contraction.dims, body: &contraction.epilogue, axes },

@@ -19,11 +19,24 @@ const STRIP_CELLS: usize = 4096;
 /// A multiple of the height of every whole register tile, and enough of those to pay for starting on a panel.
 const STRIP_UNIT: usize = 48;
 
+/// The A and the B of each GEMM. Where a side has only one, they all share it.
+pub(crate) struct Operands<E: 'static, L> {
+    pub gemms: usize,
+    pub a: Vec<L>,
+    pub b: Vec<OperandB<E>>,
+}
+
+impl<E, L> Operands<E, L> {
+    pub fn single(a: L, b: OperandB<E>) -> Self {
+        Self { gemms: 1, a: vec![a], b: vec![b] }
+    }
+}
+
 pub(crate) struct Nest<E: 'static, L> {
     title: &'static str,
     microkernel: Microkernel<E>,
     blocking: Blocking,
-    operands: Vec<(L, OperandB<E>)>,
+    operands: Operands<E, L>,
     results: Results<E>,
     /// The rows that go through the epilogue at once.
     strip: usize,
@@ -62,19 +75,25 @@ impl<E: Cell, L: OperandA<E>> Nest<E, L> {
         title: &'static str,
         microkernel: Microkernel<E>,
         blocking: Blocking,
-        operands: Vec<(L, OperandB<E>)>,
+        operands: Operands<E, L>,
         epilogue: &Epilogue,
     ) -> Self {
         planner.limit_thread_count(blocking.jobs());
         let pitch = blocking.cols.size.next_multiple_of(microkernel.lanes);
-        let strip = (STRIP_CELLS / (pitch * operands.len()) / STRIP_UNIT).max(1) * STRIP_UNIT;
+        let strip = (STRIP_CELLS / (pitch * operands.gemms) / STRIP_UNIT).max(1) * STRIP_UNIT;
         let rows = if blocking.keeps_sums() {
             blocking.chunks.size * blocking.rows.most()
         } else {
             strip.min(blocking.rows.most())
         };
-        let sums = operands.iter().map(|_| planner.scratch.local(rows * pitch)).collect();
-        let results = Results::new(planner, epilogue, operands.len(), blocking.splits.count());
+        let sums = (0..operands.gemms).map(|_| planner.scratch.local(rows * pitch)).collect();
+        let results = Results::in_pieces(
+            planner,
+            epilogue,
+            operands.gemms,
+            blocking.splits.count(),
+            [blocking.rows, blocking.cols],
+        );
         Self {
             title,
             microkernel,
@@ -121,7 +140,7 @@ impl<E: Cell, L: OperandA<E>> Nest<E, L> {
             let mut upcoming = Some(self.visit(frame, job, 0));
             while let Some(visit) = upcoming.take_if(|visit| visit.job == job) {
                 if packed.replace(visit.key()) != Some(visit.key()) {
-                    for ((_, b), slot) in self.operands.iter().zip(&mut blocks) {
+                    for (b, slot) in self.operands.b.iter().zip(&mut blocks) {
                         *slot = Some(b.block(frame, visit.batch, visit.block, visit.k.clone()));
                     }
                 }
@@ -141,11 +160,11 @@ impl<E: Cell, L: OperandA<E>> Nest<E, L> {
 
     fn prefetch(&self, frame: Frame, visit: &Visit, piece: usize, needs_blocks: bool, queue: &mut PrefetchQueue) {
         let (tiling, rows) = (self.blocking.rows, self.blocking.rows.piece(piece));
-        for (a, b) in self.operands.iter().filter(|_| !visit.k.is_empty()) {
+        for a in self.operands.a.iter().filter(|_| !visit.k.is_empty()) {
             a.prefetch(frame, visit.batch, rows.clone(), visit.k.clone(), queue);
-            if needs_blocks {
-                b.prefetch(frame, visit.batch, visit.block, visit.k.clone(), queue);
-            }
+        }
+        for b in self.operands.b.iter().filter(|_| needs_blocks && !visit.k.is_empty()) {
+            b.prefetch(frame, visit.batch, visit.block, visit.k.clone(), queue);
         }
         for (_, rows) in tiling.spans(rows.clone(), 0..rows.len() * tiling.repeats).filter(|_| visit.is_last) {
             self.results.prefetch(frame, visit.batch, rows, self.blocking.cols.piece(visit.block), queue);
@@ -164,7 +183,7 @@ impl<E: Cell, L: OperandA<E>> Nest<E, L> {
         let (tiling, rows, cols) =
             (self.blocking.rows, self.blocking.rows.piece(piece), self.blocking.cols.piece(visit.block));
         let (pitch, mut staged) = (cols.len().next_multiple_of(self.microkernel.lanes), [None; MOST_GEMMS]);
-        for ((a, _), slot) in self.operands.iter().zip(&mut staged) {
+        for (a, slot) in self.operands.a.iter().zip(&mut staged) {
             *slot = Some(a.stage(frame, batch, rows.clone(), k.clone()));
         }
         for strip in chunks(0..rows.len() * tiling.repeats, self.strip) {
@@ -175,7 +194,8 @@ impl<E: Cell, L: OperandA<E>> Nest<E, L> {
                 .then(|| self.results.in_place(frame, batch, &shifted(&strip, rows.start), cols.start))
                 .flatten();
             let sums = |gemm: usize| output.unwrap_or_else(|| frame.tile(&self.sums[gemm], pitch).from(first, 0));
-            for (gemm, (a, b)) in staged.iter().flatten().zip(blocks.iter().flatten()).enumerate() {
+            let pairs = staged.iter().flatten().cycle().zip(blocks.iter().flatten().cycle());
+            for (gemm, (a, b)) in pairs.take(self.operands.gemms).enumerate() {
                 let (rows, Staged { runs, run_len, step, .. }) = (&a.rows[strip.clone()], *a);
                 for (panel, cols) in chunks(0..cols.len(), self.blocking.panel).enumerate() {
                     let (b, c, cols) = (b.panel(panel), sums(gemm).from(0, cols.start), cols.len());
@@ -198,11 +218,17 @@ impl<E: Cell, L: OperandA<E>> Step for Nest<E, L> {
         let cells = if self.microkernel.k_pack == 2 { "pairs of bfloat16".into() } else { E::TYPE.to_string() };
         let split = if splits.count() > 1 { format!(", each sum split in {}", splits.count()) } else { String::new() };
         let (height, tall) = (self.microkernel.mr(panel), chunks.size * rows.most());
-        format!("{} in {cells}, tiles {height}×{panel}, blocks {tall}×{}×{}{split}", self.title, cols.size, k.most())
+        format!(
+            "{} in {cells}, tiles {height}×{panel}, blocks {tall}×{}×{}{split}{}",
+            self.title,
+            cols.size,
+            k.most(),
+            self.results.method()
+        )
     }
 
     fn pack_constants(&mut self, run: &Run) {
-        self.operands.iter().for_each(|(_, b)| b.pack_constants(run));
+        self.operands.b.iter().for_each(|b| b.pack_constants(run));
     }
 
     fn run(&self, run: &Run) {

@@ -31,7 +31,7 @@ pub(crate) trait OperandA<E>: Send + Sync + 'static {
 
 /// A matrix, which is copied unless its rows can be used where they are.
 pub(super) struct MatrixA<E: 'static> {
-    reader: Evaluator<E>,
+    reader: Evaluator,
     is_column_major: bool,
     cells: Region<E>,
     pitch: usize,
@@ -42,7 +42,7 @@ impl<E: Cell> MatrixA<E> {
     pub fn new(planner: &mut Planner, formula: &Formula, axes: &Axes, blocking: &Blocking) -> Self {
         let is_column_major = Self::is_column_major(planner, formula, axes);
         let reader =
-            Evaluator::reader(planner, formula, &if is_column_major { axes.transposed() } else { axes.clone() });
+            Evaluator::reader::<E>(planner, formula, &if is_column_major { axes.transposed() } else { axes.clone() });
         let (rows, k) = (blocking.rows.size, blocking.k.size);
         let (lines, pitch) = match is_column_major {
             true => (k, if rows < 16 { rows } else { staggered::<E>(rows) }),

@@ -35,7 +35,7 @@ impl<E> BlockB<E> {
 
 pub(crate) struct OperandB<E: 'static> {
     /// Its rows go along K.
-    reader: Evaluator<E>,
+    reader: Evaluator,
     batch: usize,
     cols: Tiling,
     k: Tiling,
@@ -60,7 +60,7 @@ impl<E: Cell> OperandB<E> {
         match Self::pitch_in_place(planner, formula, axes, a_rows) {
             _ if formula.is_constant(planner) => (planner.costs().b_prepacked, None),
             Some(pitch) => (planner.costs().b_in_place, (pitch > COMPACT_PITCH).then_some(STREAMS)),
-            None => (super::moving_cost(planner.costs(), formula, &axes.cols, &axes.rows), None),
+            None => (super::moving_cost(planner, formula, &axes.cols, &axes.rows), None),
         }
     }
 
@@ -88,7 +88,7 @@ impl<E: Cell> OperandB<E> {
         };
         let rows_at_once =
             if formula.step(&axes.cols) == Some(1) && cols.size > panel { 2 * STREAMS } else { k.most() };
-        let (reader, lanes) = (Evaluator::reader(planner, formula, axes), planner.kernels::<E>().lanes());
+        let (reader, lanes) = (Evaluator::reader::<E>(planner, formula, axes), planner.kernels::<E>().lanes());
         Self {
             reader,
             batch,

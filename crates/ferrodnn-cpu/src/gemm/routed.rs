@@ -24,9 +24,9 @@ struct Routed<E: 'static> {
     microkernel: Microkernel<E>,
     /// Its batch is the experts.
     blocking: Blocking,
-    reader: Evaluator<E>,
+    reader: Evaluator,
     experts: OperandB<E>,
-    writer: Evaluator<E>,
+    writer: Evaluator,
     routes: Region<(usize, usize)>,
     gathered: Region<E>,
     starts: Region<Address<E>>,
@@ -57,7 +57,7 @@ pub(crate) fn plan<E: Cell>(planner: &mut Planner, contraction: &Contraction, ro
     planner.limit_thread_count(cols.count());
 
     let matrix = Axes::new([], [0], [1]);
-    let reader = Evaluator::reader(planner, &Formula::of(&a.view), &matrix);
+    let reader = Evaluator::reader::<E>(planner, &Formula::of(&a.view), &matrix);
     let step = Routed {
         routing: routing.clone(),
         tokens: a.view.dims[0],

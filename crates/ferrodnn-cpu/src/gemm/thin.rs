@@ -23,7 +23,7 @@ const LEAST_COLUMNS: usize = 32;
 pub(super) struct Thin<E: 'static> {
     kernels: &'static dyn Kernels<E>,
     /// Both have their columns along K.
-    operands: Vec<[Evaluator<E>; 2]>,
+    operands: Vec<[Evaluator; 2]>,
     /// The numbers of matrices and rows, and K.
     sizes: [usize; 3],
     cols: Tiling,
@@ -42,13 +42,27 @@ impl<E: Cell> Thin<E> {
             && b.formulas.iter().all(lies_along_k)
     }
 
-    pub fn plan(planner: &mut Planner, Matrices { a, b, epilogue }: &Matrices) {
-        let (sizes @ [batch, rows, k], [_, cols, _]) = (a.sizes(), b.sizes());
-        let gemms = a.formulas.len();
-        let threads =
-            planner.choose_thread_count(planner.costs().thin_gemm * (gemms * batch) as f64 * (cols * k) as f64);
-        let cols = Tiling::even(cols, (batch * cols / (4 * threads)).clamp(STREAMS, MOST_COLUMNS_PER_JOB), STREAMS);
-        let mut reader = |side: &Side, gemm: usize| Evaluator::reader(planner, &side.formulas[gemm], &side.axes);
+    /// Chooses the thread count, and gives the pieces of the columns with the cycles of all the work.
+    fn tiling(planner: &mut Planner, Matrices { gemms, a, b, .. }: &Matrices) -> (Tiling, f64) {
+        let ([batch, _, k], [_, cols, _]) = (a.sizes(), b.sizes());
+        let computing = b.formulas[0].computing_cost(planner, &b.axes.cols, &b.axes.rows);
+        let work = (planner.costs().thin_gemm + computing) * (gemms * batch) as f64 * (cols * k) as f64;
+        let threads = planner.choose_thread_count(work);
+        (Tiling::even(cols, (batch * cols / (4 * threads)).clamp(STREAMS, MOST_COLUMNS_PER_JOB), STREAMS), work)
+    }
+
+    /// The cycles of the slowest thread, and the rows and columns of a job.
+    pub fn cycles(planner: &mut Planner, matrices @ Matrices { gemms, a, .. }: &Matrices) -> (f64, [usize; 2]) {
+        let ((cols, work), [batch, rows, k]) = (Self::tiling(planner, matrices), a.sizes());
+        let staging = a.formulas[0].computing_cost(planner, &a.axes.cols, &a.axes.rows) * (rows * k) as f64;
+        ((work + staging * (gemms * batch * cols.count()) as f64) / planner.thread_count() as f64, [rows, cols.size])
+    }
+
+    pub fn plan(planner: &mut Planner, matrices @ &Matrices { gemms, ref a, ref b, ref epilogue }: &Matrices) {
+        let (sizes @ [_, rows, _], (cols, _)) = (a.sizes(), Self::tiling(planner, matrices));
+        let mut reader = |side: &Side, gemm: usize| {
+            Evaluator::reader::<E>(planner, &side.formulas[gemm % side.formulas.len()], &side.axes)
+        };
         let operands = (0..gemms).map(|gemm| [reader(a, gemm), reader(b, gemm)]).collect();
         let step = Self {
             kernels: planner.kernels(),
@@ -57,7 +71,7 @@ impl<E: Cell> Thin<E> {
             cols,
             spare: [rows, STREAMS].map(|rows| planner.scratch.local(rows * staggered::<E>(KC))),
             sums: planner.scratch.local(gemms * rows * cols.size),
-            results: Results::new(planner, epilogue, gemms, 1),
+            results: Results::in_pieces(planner, epilogue, gemms, 1, [Tiling::new(rows, rows), cols]),
         };
         planner.add(step);
     }
@@ -85,11 +99,12 @@ impl<E: Cell> Thin<E> {
 
 impl<E: Cell> Step for Thin<E> {
     fn method(&self) -> String {
-        format!("dot products in {}, blocks {}×{}", E::TYPE, self.sizes[1], self.cols.size)
+        format!("dot products in {}, blocks {}×{}{}", E::TYPE, self.sizes[1], self.cols.size, self.results.method())
     }
 
     fn run(&self, run: &Run) {
         // The jobs divide the results among them.
         run.for_each(self.sizes[0] * self.cols.count(), |frame, job| self.work(frame, job));
+        self.results.finish(run);
     }
 }

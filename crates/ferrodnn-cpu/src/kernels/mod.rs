@@ -2,14 +2,12 @@
 //!
 //! They work on tiles of cells that the planners above have placed in cache, and know nothing of tensors or threads.
 
-mod chain;
 mod depthwise;
 mod dots;
-mod fold;
+mod elementwise;
 mod gemm;
 mod lanewise;
 mod magnitudes;
-mod map;
 mod microkernel;
 mod narrow;
 mod pool;
@@ -17,13 +15,11 @@ mod softmax;
 mod transfer;
 mod winograd;
 
-pub(crate) use chain::{Action, Chain, FIRST_LOCAL, LOCALS, Link, Then};
 pub(crate) use depthwise::{Depthwise, Tap};
 pub(crate) use dots::{Dots, STREAMS};
-pub(crate) use fold::{Along, Fold};
+pub(crate) use elementwise::{Along, Update};
 pub(crate) use gemm::Panels;
 pub(crate) use lanewise::{Lanewise, RUN_LENS};
-pub(crate) use map::{Function, cell, scalar};
 pub(crate) use microkernel::Microkernel;
 pub(crate) use pool::{Combine, Member, PooledPixel};
 pub(crate) use softmax::{Exponentials, ScoreGradients};
@@ -31,8 +27,6 @@ pub(crate) use softmax::{Exponentials, ScoreGradients};
 pub(crate) use winograd::{Grid, Transform};
 
 use std::any::Any;
-
-use ferrodnn_ir::{Binary, Kind, Reduction};
 
 use crate::isa::Isa;
 use crate::simd::{Cell, Portable, Simd};
@@ -50,16 +44,10 @@ pub(crate) trait Kernels<E>: Send + Sync {
     fn load(&self, from: Strided, to: Tile<E>, extent: Extent);
     /// Converts cells to elements, by value. With `streaming`, [`fence`](crate::simd::fence) must follow.
     fn store(&self, from: Broadcast<E>, to: Strided, extent: Extent, streaming: bool);
-    /// A function of up to three tiles, cell by cell. The result may take the exact place of an operand.
-    fn map(&self, function: Function, operands: &[Broadcast<E>; 3], to: Tile<E>, extent: Extent);
-    /// Takes every cell of the extent through a chain.
-    ///
-    /// # Safety
-    /// Its operands must cover the extent.
-    unsafe fn follow(&self, chain: &Chain<E>, extent: Extent);
-
-    /// Takes a tile into the state of a reduction.
-    fn fold(&self, fold: &Fold<E>, terms: Broadcast<E>, extent: Extent);
+    /// `to = function(to, other)`.
+    fn update(&self, to: Tile<E>, function: Update, other: Broadcast<E>, extent: Extent);
+    /// Adds the sum of each row or column to a cell of its own.
+    fn add_sums(&self, terms: Tile<E>, extent: Extent, along: Along, sums: Address<E>);
     /// Raises a cell for each row or column to the greatest magnitude in it.
     fn raise_to_magnitudes(&self, x: Tile<E>, extent: Extent, along: Along, greatest: Address<E>);
 
@@ -94,64 +82,28 @@ pub(crate) fn of<E: Cell>(isa: Isa) -> &'static dyn Kernels<E> {
 }
 
 impl<E: Cell> dyn Kernels<E> {
-    /// `to = function(to, other)`.
-    #[inline]
-    pub fn update(&self, to: Tile<E>, function: Binary, other: Broadcast<E>, extent: Extent) {
-        self.map(Function::Binary(function, Kind::Float), &[Broadcast::of(to), other, other], to, extent)
-    }
-
     /// `to = to × scale`.
     #[inline]
     pub fn scale(&self, to: Tile<E>, mut scale: E, extent: Extent) {
         // SAFETY: the cell outlives the call.
         let scale = unsafe { Address::new(&raw mut scale, 1) };
-        self.update(to, Binary::Mul, Broadcast { pitch: 0, ..Broadcast::by_row(scale) }, extent);
+        self.update(to, Update::Mul, Broadcast { pitch: 0, ..Broadcast::by_row(scale) }, extent);
     }
 
     /// The sum of each of up to `ROWS` rows, followed by zeros.
     pub fn row_sums<const ROWS: usize>(&self, tile: Tile<E>, extent: Extent) -> [E; ROWS] {
         let mut sums = [E::default(); ROWS];
         // SAFETY: the array outlives the call.
-        let state = unsafe { Address::new(sums[..extent.rows].as_mut_ptr(), extent.rows) }.tile(0);
-        let fold = Fold { reduction: Reduction::Sum, kind: Kind::Float, along: Along::Rows, state, seen: 0 };
-        self.fold(&fold, Broadcast::of(tile), extent);
+        self.add_sums(tile, extent, Along::Rows, unsafe {
+            Address::new(sums[..extent.rows].as_mut_ptr(), extent.rows)
+        });
         sums
     }
 
     /// Adds to a tile those that follow it `spacing` cells apart, so that it holds the sum of `count`, in their order.
     pub fn add_up(&self, first: Tile<E>, spacing: usize, count: usize, extent: Extent) {
         for part in 1..count {
-            self.update(first, Binary::Add, Broadcast::of(first.from(0, part * spacing)), extent);
-        }
-    }
-}
-
-impl dyn Kernels<f32> {
-    /// [`map`](Kernels::map), for `f32` values that are held in wider cells.
-    pub fn map_wide<E: Cell>(&self, function: Function, operands: &[Broadcast<E>; 3], to: Tile<E>, extent: Extent) {
-        const RUN: usize = 256;
-        let (mut inputs, mut results) = ([[0.0; RUN]; 3], [0.0; RUN]);
-        for row in 0..extent.rows {
-            for cols in crate::tiling::chunks(0..extent.cols, RUN) {
-                // SAFETY: the arrays hold a run, and outlive the call.
-                unsafe {
-                    for (input, operand) in inputs.iter_mut().zip(operands) {
-                        input
-                            .iter_mut()
-                            .zip(cols.clone())
-                            .for_each(|(x, col)| *x = operand.cell(row, col).to_f64() as f32);
-                    }
-                    let inputs =
-                        inputs.each_mut().map(|input| Broadcast::of(Address::new(input.as_mut_ptr(), RUN).tile(0)));
-                    self.map(
-                        function,
-                        &inputs,
-                        Address::new(results.as_mut_ptr(), RUN).tile(0),
-                        Extent { rows: 1, cols: cols.len() },
-                    );
-                    cols.zip(&results).for_each(|(col, &result)| to.set(row, col, E::from_f64(result.into())));
-                }
-            }
+            self.update(first, Update::Add, Broadcast::of(first.from(0, part * spacing)), extent);
         }
     }
 }
@@ -169,16 +121,11 @@ impl<S: Simd> Kernels<S::Cell> for S {
         S::LANES
     }
 
-    unsafe fn follow(&self, chain: &Chain<S::Cell>, extent: Extent) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { chain::run(*self, chain, extent) }
-    }
-
     forward! {
         load(from: Strided, to: Tile<S::Cell>, extent: Extent) => transfer::load;
         store(from: Broadcast<S::Cell>, to: Strided, extent: Extent, streaming: bool) => transfer::store;
-        map(function: Function, operands: &[Broadcast<S::Cell>; 3], to: Tile<S::Cell>, extent: Extent) => map::run;
-        fold(fold: &Fold<S::Cell>, terms: Broadcast<S::Cell>, extent: Extent) => fold::run;
+        update(to: Tile<S::Cell>, function: Update, other: Broadcast<S::Cell>, extent: Extent) => elementwise::update;
+        add_sums(terms: Tile<S::Cell>, extent: Extent, along: Along, sums: Address<S::Cell>) => elementwise::add_sums;
         raise_to_magnitudes(x: Tile<S::Cell>, extent: Extent, along: Along, greatest: Address<S::Cell>) => magnitudes::run;
         add_dots(job: &Dots<S::Cell>, extent: Extent) => dots::run;
         convolve_lanes(job: &Lanewise<S::Cell>) => lanewise::convolve;

@@ -2,34 +2,49 @@
 
 mod across;
 mod map;
+mod passes;
 mod reduce;
-mod state;
+mod rows;
 
 use ferrodnn_ir::{Loop, View};
 
+use self::map::MapPlan;
+use self::rows::RowTiling;
 use crate::planner::Planner;
-use crate::simd::Cell;
 
 /// The points in a job: enough to pay for handing it out, and for the prefetchers to get going.
 const POINTS_PER_JOB: usize = 1 << 15;
 
 /// Plans a loop whose innermost axis comes last.
-pub(crate) fn plan<E: Cell>(planner: &mut Planner, kernel: &Loop) {
-    let points: f64 = kernel.dims.iter().map(|&size| size as f64).product();
-    let bytes: f64 = views(kernel).map(|view| view.data_type.bytes(view.distinct()) as f64).sum();
-    let threads = planner.choose_thread_count(
-        points * kernel.body.ops.len() as f64 / planner.kernels::<E>().lanes() as f64 + bytes / 16.0,
-    );
+pub(crate) fn plan(planner: &mut Planner, kernel: &Loop) {
+    let threads = choose_thread_count(planner, kernel);
     if kernel.reduces() {
-        reduce::plan::<E>(planner, kernel, threads)
+        reduce::plan(planner, kernel, RowTiling::new(planner, kernel, threads))
     } else {
-        map::plan::<E>(planner, kernel, threads)
+        MapPlan::new(kernel, threads).add(planner, kernel)
     }
 }
 
+/// The cycles that a loop's slowest thread is expected to take, if it can run.
+///
 /// Sums across rows keep a row of partial sums for each job, and a row is then never split among threads.
-pub(crate) fn accepts(kernel: &Loop) -> bool {
-    kernel.body.stores.iter().all(|store| !store.across_rows) || kernel.row_len() <= POINTS_PER_JOB
+pub(crate) fn cycles(planner: &mut Planner, kernel: &Loop) -> Option<f64> {
+    if kernel.body.stores.iter().any(|store| store.across_rows) && kernel.row_len() > POINTS_PER_JOB {
+        return None;
+    }
+    let kernel = &kernel.simplified();
+    let threads = choose_thread_count(planner, kernel);
+    let work = match kernel.reduces() {
+        true => passes::cycles(planner, kernel, &RowTiling::new(planner, kernel, threads)),
+        false => MapPlan::new(kernel, threads).cycles(planner, kernel) + planner.moving(views(kernel)),
+    };
+    Some(work / threads as f64)
+}
+
+fn choose_thread_count(planner: &mut Planner, kernel: &Loop) -> usize {
+    let vectors =
+        kernel.dims.iter().map(|&size| size as f64).product::<f64>() / planner.kernels::<f32>().lanes() as f64;
+    planner.choose_thread_count(vectors * kernel.body.ops.len() as f64 + planner.moving(views(kernel)))
 }
 
 fn views(kernel: &Loop) -> impl Iterator<Item = &View> {

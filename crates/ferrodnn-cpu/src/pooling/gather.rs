@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use ferrodnn_ir::{Binary, Pooling, View};
+use ferrodnn_ir::{Pooling, View};
 
 use super::window::{WindowAxis, lines, pixels};
-use crate::kernels::{Combine, Kernels, Member, PooledPixel};
+use crate::kernels::{Combine, Kernels, Member, PooledPixel, Update};
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
@@ -147,7 +147,7 @@ impl<E: Cell> Gather<E> {
             }
             if let (Pooling::Average { .. }, false) = (self.pooling, self.backward) {
                 (0..extent.rows).for_each(|at| divisors.set(0, at, E::from_f64(self.divisor([n, d, h, w + at]))));
-                self.kernels.update(values, Binary::Div, Broadcast::by_row(divisors.address(0, 0)), extent);
+                self.kernels.update(values, Update::Div, Broadcast::by_row(divisors.address(0, 0)), extent);
             }
             let outputs = [(&self.result, values)]
                 .into_iter()

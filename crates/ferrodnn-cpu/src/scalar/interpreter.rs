@@ -8,7 +8,7 @@ use half::f16;
 
 use super::program::{Binary, Call, Effect, Instruction, Lane, Level, Operation, Program, Register, Unary};
 use super::{Argument, arguments_size};
-use crate::Isa;
+use crate::isa::Isa;
 
 /// The lanes that one pass of an inner loop takes.
 const CHUNK: usize = 16;

@@ -16,7 +16,7 @@ pub(crate) use lower::{Input, Output, lower};
 pub(crate) use program::{Parameter, Program, Shape};
 
 use self::interpreter::Interpreter;
-use crate::Isa;
+use crate::isa::Isa;
 
 /// Where a [`Parameter`]'s elements are in one call.
 #[derive(Clone, Copy, Debug)]
@@ -44,11 +44,18 @@ impl Routine {
     pub fn new(program: Program, isa: Isa, may_emit: bool) -> Self {
         let parameters = program.parameters.len();
         #[cfg(target_arch = "x86_64")]
-        if let Some(code) = may_emit.then(|| x86::MachineCode::new(&program, isa)).flatten() {
+        if let Some(code) =
+            (may_emit && Self::can_emit(&program, isa)).then(|| x86::MachineCode::new(&program, isa)).flatten()
+        {
             return Self { parameters, backend: Backend::Native(code) };
         }
         let _ = may_emit;
         Self { parameters, backend: Backend::Interpreted(Interpreter::new(program, isa)) }
+    }
+
+    /// Whether a program would become machine code, on a host that allows it.
+    pub fn can_emit(program: &Program, isa: Isa) -> bool {
+        cfg!(target_arch = "x86_64") && isa >= Isa::Avx2 && !program.has_calls()
     }
 
     pub fn is_native(&self) -> bool {

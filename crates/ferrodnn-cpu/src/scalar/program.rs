@@ -223,6 +223,20 @@ pub(super) enum Level {
     Point,
 }
 
+/// A program's instructions, counted in units of the simplest.
+pub(crate) struct Work {
+    /// For each vector of points.
+    pub per_point: usize,
+    pub per_row: usize,
+    /// The calls of a library for each point.
+    pub calls: usize,
+}
+
+/// What a division, a product of 64-bit integers, and combining the lanes of a reduction each count for.
+const DIVISION: usize = 8;
+const WIDE_PRODUCT: usize = 6;
+const ROW_END: usize = 16;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Program {
     pub(super) parameters: Vec<Parameter>,
@@ -255,16 +269,21 @@ impl Program {
         uses.filter(|&register| std::mem::take(&mut is_due[register])).collect()
     }
 
-    /// The instructions that each point takes, with 64-bit ones counted twice, and the calls among them.
-    pub fn work_per_point(&self) -> (usize, usize) {
-        let points = self.schedule().into_iter().filter(|&register| self.level(register) == Level::Point);
-        points.map(|register| self.instructions[register]).fold(
-            (self.effects.len(), 0),
-            |(work, calls), instruction| {
-                let is_call = matches!(instruction.operation, Operation::Call(..));
-                (work + 1 + usize::from(instruction.lane.is_wide()), calls + usize::from(is_call))
-            },
-        )
+    pub fn work(&self) -> Work {
+        let reductions = self.effects.iter().filter(|effect| matches!(effect, Effect::Reduce { .. })).count();
+        let mut work = Work { per_point: self.effects.len(), per_row: ROW_END * reductions, calls: 0 };
+        for register in self.schedule() {
+            let Instruction { operation, lane, shape } = self.instructions[register];
+            let weight = match operation {
+                Operation::Unary(Unary::Sqrt, _) | Operation::Binary(Binary::Div, ..) => DIVISION,
+                Operation::Binary(Binary::Mul, ..) if lane == Lane::I64 => WIDE_PRODUCT,
+                _ => 1,
+            } << usize::from(lane.is_wide());
+            work.per_point += weight * usize::from(shape.by_col);
+            work.per_row += weight * usize::from(shape == Shape::BY_ROW);
+            work.calls += usize::from(shape.by_col && matches!(operation, Operation::Call(..)));
+        }
+        work
     }
 
     pub fn has_calls(&self) -> bool {

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use super::lower::math::error_bound;
 use super::{Argument, Input, Output, Parameter, Routine, Shape, lower};
-use crate::Isa;
+use crate::isa::Isa;
 
 const ELEMENTARY: [Unary; 16] = {
     use Unary::*;
@@ -69,7 +69,7 @@ impl Case {
         struct Aligned(#[expect(dead_code, reason = "it is reached through pointers")] [u8; 64]);
 
         let program = lower(&self.body, self.parameters.clone(), &self.inputs, &self.outputs);
-        let should_be_native = may_emit && cfg!(target_arch = "x86_64") && isa >= Isa::Avx2 && !program.has_calls();
+        let should_be_native = may_emit && Routine::can_emit(&program, isa);
         let routine = Routine::new(program, isa, may_emit);
         assert_eq!(routine.is_native(), should_be_native);
         let (mut memory, mut frame) = (self.memory.clone(), vec![Aligned([0; 64]); routine.frame_size().div_ceil(64)]);
@@ -333,6 +333,7 @@ proptest! {
     #[test]
     fn every_program_assembles_for_avx512(case in prop_oneof![cases(false, 40), cases(true, 40)]) {
         let program = lower(&case.body, case.parameters, &case.inputs, &case.outputs);
-        prop_assert_eq!(super::x86::MachineCode::new(&program, Isa::Avx512).is_none(), program.has_calls());
+        prop_assume!(!program.has_calls());
+        prop_assert!(super::x86::MachineCode::new(&program, Isa::Avx512).is_some());
     }
 }

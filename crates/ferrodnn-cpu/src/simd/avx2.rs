@@ -129,14 +129,6 @@ pub(crate) struct F32x8(__m256);
 
 operators!(F32x8: Add::add = _mm256_add_ps, Sub::sub = _mm256_sub_ps, Mul::mul = _mm256_mul_ps, Div::div = _mm256_div_ps);
 
-impl F32x8 {
-    intrinsics! {
-        fn two_to_the(power: __m256i) -> Self {
-            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_add_epi32(power, _mm256_set1_epi32(127)))))
-        }
-    }
-}
-
 impl Vector for F32x8 {
     type Mask = __m256;
 
@@ -144,26 +136,14 @@ impl Vector for F32x8 {
         fn mul_add(self, factor: Self, term: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, term.0)) }
         fn min_or(self, other: Self) -> Self { Self(_mm256_min_ps(self.0, other.0)) }
         fn max_or(self, other: Self) -> Self { Self(_mm256_max_ps(self.0, other.0)) }
-        fn sqrt(self) -> Self { Self(_mm256_sqrt_ps(self.0)) }
-        fn floor(self) -> Self { Self(_mm256_floor_ps(self.0)) }
-        fn ceil(self) -> Self { Self(_mm256_ceil_ps(self.0)) }
-        fn round(self) -> Self { Self(_mm256_round_ps::<_MM_FROUND_TO_NEAREST_INT>(self.0)) }
         fn abs(self) -> Self { Self(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0)) }
-        fn flip_sign(self, sign: Self) -> Self { Self(_mm256_xor_ps(self.0, _mm256_and_ps(sign.0, _mm256_set1_ps(-0.0)))) }
         fn lt(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0) }
         fn le(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_LE_OQ>(self.0, other.0) }
         fn eq(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0) }
         fn select(mask: __m256, then: Self, otherwise: Self) -> Self { Self(_mm256_blendv_ps(otherwise.0, then.0, mask)) }
-        fn scale(self, power: Self) -> Self {{
-            // In two steps, because the result may be subnormal or infinite although each factor is normal.
-            let power = _mm256_cvtps_epi32(power.0);
-            let half = _mm256_srai_epi32::<1>(power);
-            self * Self::two_to_the(half) * Self::two_to_the(_mm256_sub_epi32(power, half))
-        }}
-        fn power_of_two(self) -> Self { Self::two_to_the(_mm256_cvtps_epi32(self.0)) }
-        fn exponent(self) -> Self {{
-            let biased = _mm256_srli_epi32::<23>(_mm256_castps_si256(self.0));
-            Self(_mm256_cvtepi32_ps(_mm256_sub_epi32(biased, _mm256_set1_epi32(127))))
+        fn power_of_two(self) -> Self {{
+            let biased = _mm256_add_epi32(_mm256_cvtps_epi32(self.0), _mm256_set1_epi32(127));
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(biased)))
         }}
     }
 }

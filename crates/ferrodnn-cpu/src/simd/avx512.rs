@@ -118,15 +118,8 @@ impl Vector for F32x16 {
         fn mul_add(self, factor: Self, term: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, term.0)) }
         fn min_or(self, other: Self) -> Self { Self(_mm512_min_ps(self.0, other.0)) }
         fn max_or(self, other: Self) -> Self { Self(_mm512_max_ps(self.0, other.0)) }
-        fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
-        fn floor(self) -> Self { Self(_mm512_roundscale_ps::<_MM_FROUND_TO_NEG_INF>(self.0)) }
-        fn ceil(self) -> Self { Self(_mm512_roundscale_ps::<_MM_FROUND_TO_POS_INF>(self.0)) }
-        fn round(self) -> Self { Self(_mm512_roundscale_ps::<_MM_FROUND_TO_NEAREST_INT>(self.0)) }
         fn abs(self) -> Self { Self(_mm512_abs_ps(self.0)) }
-        fn flip_sign(self, sign: Self) -> Self { Self(_mm512_xor_ps(self.0, _mm512_and_ps(sign.0, _mm512_set1_ps(-0.0)))) }
-        fn scale(self, power: Self) -> Self { Self(_mm512_scalef_ps(self.0, power.0)) }
         fn power_of_two(self) -> Self { Self(_mm512_scalef_ps(_mm512_set1_ps(1.0), self.0)) }
-        fn exponent(self) -> Self { Self(_mm512_getexp_ps(self.0)) }
         fn lt(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0) }
         fn le(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, other.0) }
         fn eq(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) }

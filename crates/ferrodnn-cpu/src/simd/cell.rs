@@ -23,9 +23,6 @@ pub(crate) trait Cell:
 
     fn from_f64(value: f64) -> Self;
     fn to_f64(self) -> f64;
-    /// The cell with these low bits.
-    fn from_bits(bits: u64) -> Self;
-    fn to_bits(self) -> u64;
 }
 
 impl Cell for f32 {
@@ -40,16 +37,6 @@ impl Cell for f32 {
     fn to_f64(self) -> f64 {
         self.into()
     }
-
-    #[inline(always)]
-    fn from_bits(bits: u64) -> Self {
-        f32::from_bits(bits as u32)
-    }
-
-    #[inline(always)]
-    fn to_bits(self) -> u64 {
-        f32::to_bits(self).into()
-    }
 }
 
 impl Cell for f64 {
@@ -63,15 +50,5 @@ impl Cell for f64 {
     #[inline(always)]
     fn to_f64(self) -> f64 {
         self
-    }
-
-    #[inline(always)]
-    fn from_bits(bits: u64) -> Self {
-        f64::from_bits(bits)
-    }
-
-    #[inline(always)]
-    fn to_bits(self) -> u64 {
-        f64::to_bits(self)
     }
 }

@@ -61,8 +61,8 @@ operators!(Add::add, Sub::sub, Mul::mul, Div::div);
 impl<V: Vector> Vector for Four<V> {
     type Mask = Four<V::Mask>;
 
-    on_each!(Self: sqrt() floor() ceil() round() abs() exponent() power_of_two());
-    on_each!(Self: mul_add(factor, term) min_or(other) max_or(other) flip_sign(sign) scale(power));
+    on_each!(Self: abs() power_of_two());
+    on_each!(Self: mul_add(factor, term) min_or(other) max_or(other));
     on_each!(Self::Mask: lt(other) le(other) eq(other));
 
     #[inline(always)]

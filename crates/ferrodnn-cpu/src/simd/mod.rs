@@ -74,26 +74,6 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
         self.splat(Self::Cell::from_f64(value))
     }
 
-    #[inline(always)]
-    fn round_to_half(self, value: Self::Vector) -> Self::Vector {
-        let mut words = [0; MOST_LANES];
-        // SAFETY: the array has room for any vector.
-        unsafe {
-            self.store_half(words.as_mut_ptr(), Self::LANES, value);
-            self.load_half(words.as_ptr(), Self::LANES)
-        }
-    }
-
-    #[inline(always)]
-    fn round_to_bfloat(self, value: Self::Vector) -> Self::Vector {
-        let mut words = [0; MOST_LANES];
-        // SAFETY: the array has room for any vector.
-        unsafe {
-            self.store_bfloat(words.as_mut_ptr(), Self::LANES, value);
-            self.load_bfloat(words.as_ptr(), Self::LANES)
-        }
-    }
-
     /// The lanes, followed by zeros.
     #[inline(always)]
     fn lanes(self, value: Self::Vector) -> [Self::Cell; MOST_LANES] {
@@ -154,36 +134,13 @@ pub(crate) trait Vector:
     fn min_or(self, other: Self) -> Self;
     /// The greater, or `other` if either is NaN.
     fn max_or(self, other: Self) -> Self;
-    fn sqrt(self) -> Self;
-    fn floor(self) -> Self;
-    fn ceil(self) -> Self;
-    /// The nearest integer, with ties to even.
-    fn round(self) -> Self;
     fn abs(self) -> Self;
-    /// The value, negated where `sign` has its sign bit set.
-    fn flip_sign(self, sign: Self) -> Self;
-    /// `self × 2^power`, for an integral power from −252 to 252.
-    fn scale(self, power: Self) -> Self;
     /// `2^self`, for an integral value from −126 to 127.
     fn power_of_two(self) -> Self;
-    /// `floor(log₂ self)` of a positive normal number.
-    fn exponent(self) -> Self;
     fn lt(self, other: Self) -> Self::Mask;
     fn le(self, other: Self) -> Self::Mask;
     fn eq(self, other: Self) -> Self::Mask;
     fn select(mask: Self::Mask, then: Self, otherwise: Self) -> Self;
-
-    /// The lesser, or NaN if either is.
-    #[inline(always)]
-    fn min(self, other: Self) -> Self {
-        Self::select(self.eq(self), self.min_or(other), self)
-    }
-
-    /// The greater, or NaN if either is.
-    #[inline(always)]
-    fn max(self, other: Self) -> Self {
-        Self::select(self.eq(self), self.max_or(other), self)
-    }
 }
 
 /// Moving lanes.

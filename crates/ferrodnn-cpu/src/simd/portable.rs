@@ -132,23 +132,11 @@ impl<E: Cell> Vector for Array<E> {
         fn mul_add(self, factor: Self, term: Self) -> Self { self * factor + term }
         fn min_or(self, other: Self) -> Self { Self(self.zip(other, |a, b| if a < b { a } else { b })) }
         fn max_or(self, other: Self) -> Self { Self(self.zip(other, |a, b| if a > b { a } else { b })) }
-        fn sqrt(self) -> Self { self.in_f64(f64::sqrt) }
-        fn floor(self) -> Self { self.in_f64(f64::floor) }
-        fn ceil(self) -> Self { self.in_f64(f64::ceil) }
-        fn round(self) -> Self { self.in_f64(f64::round_ties_even) }
         fn abs(self) -> Self { self.in_f64(f64::abs) }
-        fn power_of_two(self) -> Self { Self([E::from_f64(1.0); LANES]).scale(self) }
-        fn exponent(self) -> Self { self.in_f64(|x| f64::from((x.to_bits() >> 52) as i32 - 1023)) }
+        fn power_of_two(self) -> Self { self.in_f64(|power| f64::from_bits(((power as i32 + 1023) as u64) << 52)) }
         fn lt(self, other: Self) -> Self::Mask { self.zip(other, |a, b| a < b) }
         fn le(self, other: Self) -> Self::Mask { self.zip(other, |a, b| a <= b) }
         fn eq(self, other: Self) -> Self::Mask { self.zip(other, |a, b| a == b) }
-        fn flip_sign(self, sign: Self) -> Self {
-            Self(self.zip(sign, |x, sign| E::from_bits(x.to_bits() ^ (sign.to_bits() & E::from_f64(-0.0).to_bits()))))
-        }
-        fn scale(self, power: Self) -> Self {
-            let two_to_the = |power: E| f64::from_bits(((power.to_f64() as i32 + 1023) as u64) << 52);
-            Self(self.zip(power, |x, power| E::from_f64(x.to_f64() * two_to_the(power))))
-        }
         fn select(mask: Self::Mask, then: Self, otherwise: Self) -> Self {
             Self(from_fn(|i| if mask[i] { then.0[i] } else { otherwise.0[i] }))
         }

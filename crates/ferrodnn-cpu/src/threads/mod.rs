@@ -6,6 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use pool::Pool;
 
+/// More threads than this start on the same shares.
+const MOST_SHARES: usize = 32;
+
 /// Threads that kernels can borrow.
 pub trait Threads: Send + Sync {
     /// How many there are, the caller's included.
@@ -29,7 +32,7 @@ pub(crate) fn share(threads: &dyn Threads, count: usize, jobs: usize, worker: &W
         worker(0, &mut (0..jobs));
         return crate::simd::fence();
     }
-    let counters = [const { Counter(AtomicUsize::new(0)) }; 32];
+    let counters = [const { Counter(AtomicUsize::new(0)) }; MOST_SHARES];
     let shares = count.min(counters.len());
     let joined = AtomicUsize::new(0);
     threads.run(&|own| {
@@ -46,6 +49,13 @@ pub(crate) fn share(threads: &dyn Threads, count: usize, jobs: usize, worker: &W
             crate::simd::fence();
         }
     });
+}
+
+/// The job at the other end of the share that holds this one.
+pub(crate) fn mirrored(count: usize, job: usize, jobs: usize) -> usize {
+    let shares = count.clamp(1, MOST_SHARES);
+    let share = ((job + 1) * shares - 1) / jobs;
+    jobs * share / shares + jobs * (share + 1) / shares - 1 - job
 }
 
 /// On a cache line of its own.

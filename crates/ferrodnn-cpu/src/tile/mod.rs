@@ -140,6 +140,17 @@ pub(crate) struct ByteTile {
 }
 
 impl ByteTile {
+    /// The tile that starts at this row, and this many bytes into it.
+    #[inline(always)]
+    pub fn from(self, row: usize, bytes: usize) -> Self {
+        Self { start: self.start.wrapping_add(row * self.pitch + bytes), ..self }
+    }
+
+    #[inline(always)]
+    pub fn typed<E>(self) -> Tile<E> {
+        Tile { start: self.start.cast(), pitch: self.pitch / size_of::<E>(), bounds: self.bounds }
+    }
+
     /// With debug assertions, panics unless `rows` rows of this many bytes are within the bounds.
     #[inline(always)]
     #[cfg_attr(debug_assertions, track_caller)]

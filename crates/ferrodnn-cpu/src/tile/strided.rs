@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use ferrodnn_ir::{DataType, Scalar};
 
-use super::{Address, Bounds, CHECKED, Extent, Tile};
+use super::{Address, Bounds, ByteTile, CHECKED, Extent, Tile};
 use crate::simd::Cell;
 
 /// Positions and strides count elements.
@@ -23,6 +23,17 @@ impl Strided {
     #[inline(always)]
     pub fn as_tile<E>(self) -> Tile<E> {
         self.address(0, 0).tile(self.row_stride)
+    }
+
+    /// The same memory, if its elements are adjacent and of whole bytes.
+    #[inline(always)]
+    pub fn bytes(self) -> ByteTile {
+        let size = self.data_type.bits() / 8;
+        ByteTile {
+            start: self.buffer.wrapping_add(self.position * size),
+            pitch: self.row_stride * size,
+            bounds: self.bounds,
+        }
     }
 
     #[inline(always)]

@@ -173,10 +173,13 @@ impl Case {
         for isa in Isa::available() {
             let (threads, cache) = (self.pick(&[1, 2, 3, 7]), self.pick(&[1 << 20, 64 << 10, 16 << 10]));
             let variants = ferrodnn_ir::Variants::All(self.pick(&[0, 0, 3, 3, 1, 2]));
+            let is_interpreted = self.one_in(6);
             let (has_constants, workspace_limit) = (self.one_in(4), self.one_in(8).then_some(100_000));
             let constants = self.inputs.iter().filter(|_| has_constants).map(|(&id, bytes)| (id, &bytes[..])).collect();
             let options = CompileOptions { constants, workspace_limit, variants, ..CompileOptions::default() };
-            let executable = Cpu::new(isa, threads).with_cache(cache).compile(&self.program, &options).unwrap();
+            let cpu = Cpu::new(isa, threads).with_cache(cache);
+            let cpu = if is_interpreted { cpu.without_emitted_code() } else { cpu };
+            let executable = cpu.compile(&self.program, &options).unwrap();
             let reports: Vec<_> =
                 (0..executable.program().kernels().len()).map(|at| executable.report(at).method).collect();
             let got = self.run(&*executable, 0);

@@ -41,7 +41,7 @@ fn any_axes(case: &mut Case, pixels: usize) -> Vec<(usize, usize, Slide, usize)>
 
 #[test]
 fn wide_groups() {
-    check(200, &["direct convolution", "matrix product", "split in", "phases"], |case| {
+    check(200, &["direct convolution", "a GEMM", "split in", "phases"], |case| {
         let sizes = [case.size(1..=3), case.pick(&[1, 1, 2, 3]), case.size(1..=80), case.size(1..=100)];
         let axes = any_axes(case, 200);
         convolve(case, sizes, &axes);
@@ -60,7 +60,7 @@ fn narrow_groups() {
 
 #[test]
 fn three_by_three() {
-    check(60, &["transformed ahead", "transformed once", "transformed as needed", "tiles, each sum split"], |case| {
+    check(90, &["transformed ahead", "transformed once", "transformed as needed", "tiles, each sum split"], |case| {
         let sizes = [case.size(1..=3), case.pick(&[1, 1, 1, 2]), case.size(12..=80), case.size(12..=80)];
         let mut axes = if case.one_in(5) { any_axes(case, 3) } else { Vec::new() };
         axes.truncate(1);

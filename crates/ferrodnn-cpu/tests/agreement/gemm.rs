@@ -22,7 +22,7 @@ fn operand(case: &mut Case, dims: &[usize]) -> View {
 
 #[test]
 fn matrices() {
-    check(250, &["matrix product", "split in"], |case| {
+    check(250, &["a GEMM", "split in"], |case| {
         let [m, n, k] =
             case.pick(&[[200, 200, 200], [20, 600, 200], [600, 20, 200], [30, 30, 5000]]).map(|most| side(case, most));
         let batch = [case.pick(&[1, 1, 2]), case.pick(&[1, 1, 3])];
@@ -37,7 +37,7 @@ fn matrices() {
 
 #[test]
 fn few_rows() {
-    check(120, &["matrix product", "dot products"], |case| {
+    check(120, &["a GEMM", "dot products"], |case| {
         let ([mut m, mut n], k) = ([case.size(1..=9), case.size(1..=300)], side(case, 2500));
         if case.one_in(3) {
             (m, n) = (n, m);
@@ -54,7 +54,7 @@ fn few_rows() {
 
 #[test]
 fn gated_pairs() {
-    check(60, &["matrix product", "dot products"], |case| {
+    check(60, &["a GEMM", "dot products"], |case| {
         let is_one_token = case.one_in(3);
         let [m, n, k] = match is_one_token {
             true => [1, case.size(30..=200), case.size(60..=1500)],
@@ -94,7 +94,7 @@ fn routed_rows() {
 
 #[test]
 fn segments() {
-    check(60, &["matrix product"], |case| {
+    check(60, &["a GEMM"], |case| {
         let ([tokens, n, k], experts) = ([600, 150, 100].map(|most| side(case, most)), case.size(1..=5));
         let starts = case.integers(&[experts], -1..=tokens as i64 + 1);
         let (a, b, output) = (case.input(&[tokens, k]), case.input(&[tokens, n]), case.output(&[experts, k, n]));

@@ -4,6 +4,7 @@ mod attention;
 mod case;
 mod check;
 mod convolution;
+mod epilogues;
 mod gemm;
 mod loops;
 mod pooling;

@@ -2,6 +2,7 @@
 
 mod attention;
 mod contraction;
+mod cost;
 mod depthwise;
 mod gemm;
 mod hopper;
@@ -10,7 +11,7 @@ mod planner;
 mod repack;
 mod window;
 
-use ferrodnn_ir::{Declined, Primitive, Program, fuse};
+use ferrodnn_ir::{Declined, Passes, Primitive, Program};
 pub use planner::Preferences;
 
 use crate::kernel::{KernelLaunch, Parameters, Source};
@@ -27,12 +28,17 @@ pub struct Plan {
 impl Plan {
     /// Fuses and plans a program.
     pub fn new(program: &Program, target: Target, preferences: Preferences) -> Result<Self, Declined> {
+        Self::after(Passes::default(), program, target, preferences)
+    }
+
+    pub(crate) fn after(
+        passes: Passes,
+        program: &Program,
+        target: Target,
+        preferences: Preferences,
+    ) -> Result<Self, Declined> {
         let mut planner = Planner::new(program, target, preferences);
-        let program = fuse(program, |primitive| match primitive {
-            Primitive::Loop(kernel) => loops::accepts(&planner, kernel),
-            Primitive::Contraction(contraction) => contraction::accepts(&planner, contraction),
-            _ => true,
-        });
+        let program = passes.run(program, &|primitive: &Primitive| cost::microseconds(&planner, primitive));
         let steps = program.kernels().iter().enumerate().map(|(number, kernel)| {
             planner.variant = planner.preferences.variants.of(number);
             plan_kernel(&mut planner, &kernel.primitive)

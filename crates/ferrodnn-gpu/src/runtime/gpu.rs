@@ -141,7 +141,7 @@ impl Device for Gpu {
             allow_tf32: options.allow_tf32,
             allow_unordered_sums: options.allow_unordered_sums,
         };
-        let plan = Plan::new(program, self.target, preferences)?;
+        let plan = Plan::after(options.passes, program, self.target, preferences)?;
         let kernels = self.load_all(&plan.launches().collect::<Vec<_>>(), &Cubin::restore(options.saved));
         let kernels = kernels.map_err(|error| Declined(error.to_string()))?;
         Ok(Box::new(LoadedPlan::new(self.context.clone(), self.card, plan, kernels)?))

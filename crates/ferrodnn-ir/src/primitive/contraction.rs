@@ -234,7 +234,8 @@ impl Contraction {
         views.into_iter()
     }
 
-    pub(crate) fn flops(&self) -> f64 {
+    /// The floating-point operations of its multiplications, by the direct algorithm.
+    pub fn flops(&self) -> f64 {
         let volume = |dims: &[usize]| dims.iter().map(|&size| size as f64).product::<f64>();
         let (a, b) = (&self.pairs[0].a.view.dims, &self.pairs[0].b.view.dims);
         let terms = match &self.form {

@@ -183,6 +183,10 @@ pub(crate) trait Runner: Send + Sync {
         Vec::new()
     }
 
+    fn ir(&self) -> &str {
+        ""
+    }
+
     fn in_place_pairs(&self) -> Vec<(TensorId, TensorId)> {
         Vec::new()
     }

@@ -19,6 +19,7 @@ pub struct BuildOptions<'a> {
     pub(crate) knobs: Knobs,
     pub(crate) constants: BTreeMap<TensorId, (DataType, &'a [u8])>,
     pub(crate) workspace_limit: Option<usize>,
+    pub(crate) records_ir: bool,
 }
 
 impl<'a> BuildOptions<'a> {
@@ -42,6 +43,11 @@ impl<'a> BuildOptions<'a> {
     /// Asks engines to need no more workspace than this, and passes over those that do.
     pub fn max_workspace(self, bytes: usize) -> Self {
         Self { workspace_limit: Some(bytes), ..self }
+    }
+
+    /// Has the plan keep [its intermediate representation](crate::Plan::ir) as text.
+    pub fn record_ir(self, records_ir: bool) -> Self {
+        Self { records_ir, ..self }
     }
 
     /// Fixes the elements of an input, from host memory, so that weights can be packed once. The plan keeps a copy, and

@@ -142,6 +142,12 @@ impl Plan {
         self.runner.kernels()
     }
 
+    /// Its intermediate representation after each pass, if it was built [to record that](crate::BuildOptions::record_ir).
+    /// The text is for people, and changes between releases. Only the fusing engines have any.
+    pub fn ir(&self) -> &str {
+        self.runner.ir()
+    }
+
     /// The pairs of an input and an output that [`execute_raw`](Self::execute_raw) may be given at one address.
     pub fn in_place_pairs(&self) -> Vec<(TensorId, TensorId)> {
         self.runner.in_place_pairs()

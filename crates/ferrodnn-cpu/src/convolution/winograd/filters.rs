@@ -25,7 +25,7 @@ pub(super) struct Filters<E: 'static> {
     kernels: &'static dyn Kernels<E>,
     geometry: Geometry,
     panels: Tiling,
-    reader: Evaluator<E>,
+    reader: Evaluator,
     /// The taps of one plane, for a few channels and one panel.
     taps: Region<E>,
     storage: Storage<E>,
@@ -59,7 +59,7 @@ impl<E: Cell> Filters<E> {
             Storage::Local(LocalPoints::new(planner, planes * CHANNELS, pitch))
         };
         let (reader, taps) =
-            (Evaluator::reader(planner, &formula, &filter_axes()), planner.scratch.local(TAPS * CHANNELS * pitch));
+            (Evaluator::reader::<E>(planner, &formula, &filter_axes()), planner.scratch.local(TAPS * CHANNELS * pitch));
         Self { kernels, geometry: *geometry, panels, reader, taps, storage }
     }
 

@@ -39,7 +39,7 @@ struct WinogradForward<E: 'static> {
     /// For each tile of the box at hand, whether the guard distrusts it.
     uneven: Region<bool>,
     strip: Region<E>,
-    epilogue: Evaluator<E>,
+    epilogue: Evaluator,
     prefetch_buffer: PrefetchBuffer,
     /// Whether the transformed filter, and the transformed inputs, are too large to wait in the cache.
     prefetches: [bool; 2],

@@ -2,7 +2,7 @@
 
 use iced_x86::{Code, Register};
 
-use crate::Isa;
+use crate::isa::Isa;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Target {

@@ -14,7 +14,7 @@ use memmap2::{Mmap, MmapMut};
 
 use self::machine::Target;
 use super::{Argument, Program};
-use crate::Isa;
+use crate::isa::Isa;
 
 /// It takes the frame, the rows and the columns.
 type Entry = unsafe extern "sysv64" fn(*mut Argument, usize, usize);
@@ -26,9 +26,9 @@ pub(super) struct MachineCode {
 }
 
 impl MachineCode {
-    /// `None` if the instruction set is too old, the program calls a library, or the host refuses executable memory.
+    /// `None` if the instruction set is too old, or the host refuses executable memory. The program may have no calls.
     pub fn new(program: &Program, isa: Isa) -> Option<Self> {
-        let target = Target::of(isa).filter(|_| !program.has_calls())?;
+        let target = Target::of(isa)?;
         let emit::Assembled { bytes, entry, locals_size } = emit::assemble(program, target);
         // The pages are never writable and executable at once.
         let mut pages = MmapMut::map_anon(bytes.len()).ok()?;

@@ -18,7 +18,7 @@ const MOST_PAIRS: usize = 3;
 /// Several pairs share their left operand, and their right ones differ only in where they start.
 ///
 /// Block scales stay out of epilogues, whose axes are cut and joined freely. So do floats wider than the sums, for
-/// which a tile leaves no registers.
+/// which a tile leaves no registers, and reductions.
 pub(super) fn accepts(planner: &Planner, contraction: &Contraction) -> bool {
     let has_prologue = contraction.operands().any(|operand| operand.prologue.is_some());
     let is_matmul = contraction.form == Form::Matmul;
@@ -35,6 +35,7 @@ pub(super) fn accepts(planner: &Planner, contraction: &Contraction) -> bool {
         _ => false,
     };
     operands_suit
+        && !contraction.reduces()
         && contraction.epilogue.precision() == contraction.accumulator()
         && !contraction.epilogue.ops.iter().any(|op| matches!(op, Op::LoadBlock(..)))
 }
@@ -83,7 +84,16 @@ mod tests {
         let accepts = |pairs: &[[&View; 2]]| {
             let Elementwise { dims, body } = Elementwise::storing(&vec![c.clone(); pairs.len()], Precision::Single);
             let pairs = pairs.iter().map(|[a, b]| OperandPair { a: Operand::stored(a), b: Operand::stored(b) });
-            accepts(&planner, &Contraction { form: Form::Matmul, pairs: pairs.collect(), dims, epilogue: body })
+            accepts(
+                &planner,
+                &Contraction {
+                    form: Form::Matmul,
+                    pairs: pairs.collect(),
+                    reduced: vec![false; dims.len()],
+                    dims,
+                    epilogue: body,
+                },
+            )
         };
         let parts = [0, 64, 131, 192].map(|start| wide.sliced(1, start, 64, 1));
         let pairs = parts.each_ref().map(|part| [&a, part]);

@@ -103,7 +103,13 @@ pub fn siblings(seed: u64) -> Case {
 
     let pair = |b: &View| OperandPair { a: Operand::stored(&a), b: Operand::stored(&b.broadcast(&b.dims)) };
     let (pairs, stores) = (b.iter().map(pair).collect(), epilogue.stores.len());
-    draw.program.push(Primitive::Contraction(Contraction { form: Form::Matmul, pairs, dims: dims.to_vec(), epilogue }));
+    draw.program.push(Primitive::Contraction(Contraction {
+        form: Form::Matmul,
+        pairs,
+        reduced: vec![false; dims.len()],
+        dims: dims.to_vec(),
+        epilogue,
+    }));
     draw.finish(format!("{count} of {heads}x{m}x{k}x{n} with {stores} stores, slices: {are_slices}"))
 }
 

@@ -1,7 +1,9 @@
 //! A graph compiled for its own shapes.
 
+use std::cell::RefCell;
+
 use ferrodnn_graph::{Lowered, error};
-use ferrodnn_ir::{Control, Executable, View};
+use ferrodnn_ir::{Control, Executable, Program, View};
 
 use super::knobs;
 use super::ports::Ports;
@@ -15,6 +17,7 @@ pub(super) struct Compiled {
     handle: Handle,
     executable: Box<dyn Executable>,
     ports: Ports,
+    ir: String,
 }
 
 impl Compiled {
@@ -29,10 +32,20 @@ impl Compiled {
         let Lowered { program, buffers } = graph.lower(handle)?;
         let constant = |(id, &buffer)| Some((buffer, options.constants.get(&id)?.1));
         let constants = graph.operands().zip(&buffers).filter_map(constant).collect();
-        let device_options = ferrodnn_ir::CompileOptions { constants, saved, ..knobs::apply(options)? };
+        let ir = RefCell::new(String::new());
+        let record = |pass: &str, program: &Program| *ir.borrow_mut() += &format!("# after {pass}\n{program}\n");
+        let mut device_options = ferrodnn_ir::CompileOptions { constants, saved, ..knobs::apply(options)? };
+        device_options.passes.trace = options.records_ir.then_some(&record);
         let executable = compiler.compile(&program, &device_options).map_err(|why| error!(Unsupported, "{why}"))?;
         let ports = Ports::new(graph, &buffers, &*executable, handle.device());
-        Ok(Self { graph: graph.clone(), knobs: options.knobs.clone(), handle: handle.clone(), executable, ports })
+        Ok(Self {
+            graph: graph.clone(),
+            knobs: options.knobs.clone(),
+            handle: handle.clone(),
+            executable,
+            ports,
+            ir: ir.take(),
+        })
     }
 }
 
@@ -71,6 +84,10 @@ impl Runner for Compiled {
             flops: kernel.primitive.flops(),
         };
         program.kernels().iter().enumerate().map(describe).collect()
+    }
+
+    fn ir(&self) -> &str {
+        &self.ir
     }
 
     fn in_place_pairs(&self) -> Vec<(TensorId, TensorId)> {

@@ -82,6 +82,10 @@ impl Runner for Resizable {
         self.largest.kernels()
     }
 
+    fn ir(&self) -> &str {
+        self.largest.ir()
+    }
+
     fn in_place_pairs(&self) -> Vec<(TensorId, TensorId)> {
         self.largest.in_place_pairs()
     }

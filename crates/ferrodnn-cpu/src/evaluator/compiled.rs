@@ -1,0 +1,122 @@
+//! Runs a task's code on one tile.
+
+use ferrodnn_ir::DataType;
+
+use super::Ports;
+use super::access::Spot;
+use super::code::{BUFFER_LEN, Binding, Code, Stage, Staging};
+use super::transfer::Transfer;
+use crate::planner::Planner;
+use crate::scalar::{Argument, Parameter, Routine, Shape};
+use crate::scratch::{Frame, Region, staggered};
+use crate::tile::{ByteTile, Extent};
+
+pub(super) struct Compiled {
+    transfer: Transfer,
+    row_axis: usize,
+    loads: Vec<Staging>,
+    columns: Option<Call>,
+    points: Call,
+    stores: Vec<Staging>,
+    /// Each has room for the widest type.
+    buffers: Region<f64>,
+}
+
+/// A routine, with what its arguments are made from.
+struct Call {
+    routine: Routine,
+    bindings: Vec<(Binding, Parameter)>,
+    frame: Region<Argument>,
+}
+
+impl Compiled {
+    pub fn new(planner: &mut Planner, code: Code, row_axis: usize) -> Self {
+        let mut call = |Stage { program, bindings }| {
+            let routine = Routine::new(program, planner.isa, planner.core.emits_code);
+            Call {
+                frame: planner.scratch.local(routine.frame_size().div_ceil(size_of::<Argument>())),
+                routine,
+                bindings,
+            }
+        };
+        let Code { loads, columns, points, stores, buffers, .. } = code;
+        Self {
+            columns: columns.map(&mut call),
+            points: call(points),
+            transfer: Transfer::new(planner),
+            row_axis,
+            loads,
+            stores,
+            buffers: planner.scratch.local(buffers * staggered::<f64>(BUFFER_LEN)),
+        }
+    }
+
+    pub fn is_native(&self) -> bool {
+        self.points.routine.is_native()
+    }
+
+    /// The tile may be no larger than the code [allows](Code::limits).
+    #[inline]
+    pub fn run(&self, frame: Frame, spot: &Spot, ports: Ports) {
+        for staging @ Staging { access, blocks, parameter, .. } in &self.loads {
+            let to = self.buffer(frame, staging.buffer, parameter.data_type, spot);
+            match blocks {
+                Some(blocks) => access.for_each_block(frame, blocks, spot, |from, [row, col], extent| {
+                    self.transfer.load(from, to.from(row, parameter.data_type.bytes(col)), parameter.data_type, extent)
+                }),
+                None => {
+                    let extent = covered(parameter.shape, spot.extent);
+                    self.transfer.load(access.strided(frame, spot.index), to, parameter.data_type, extent)
+                }
+            }
+        }
+        if let Some(columns) = &self.columns {
+            self.call(columns, frame, &Spot { extent: Extent { rows: 1, ..spot.extent }, ..*spot }, ports);
+        }
+        self.call(&self.points, frame, spot, ports);
+        for Staging { access, buffer, parameter, .. } in &self.stores {
+            let from = self.buffer(frame, *buffer, parameter.data_type, spot);
+            self.transfer.store(from, parameter.data_type, access.strided(frame, spot.index), spot.extent, false);
+        }
+    }
+
+    #[inline]
+    fn buffer(&self, frame: Frame, number: usize, data_type: DataType, spot: &Spot) -> ByteTile {
+        let start = frame.at(&self.buffers).offset(number * staggered::<f64>(BUFFER_LEN)).limited(BUFFER_LEN);
+        ByteTile { pitch: data_type.bytes(spot.extent.cols), ..start.tile(0).bytes() }
+    }
+
+    #[inline]
+    fn call(&self, call: &Call, frame: Frame, spot: &Spot, ports: Ports) {
+        let arguments = frame.at(&call.frame);
+        for (number, (binding, parameter)) in call.bindings.iter().enumerate() {
+            let (size, Shape { by_row, by_col }) = (parameter.element_size(), parameter.shape);
+            let tile = match binding {
+                Binding::Tensor(access) => access.strided(frame, spot.index).bytes(),
+                Binding::Buffer(buffer) => self.buffer(frame, *buffer, parameter.data_type, spot),
+                Binding::Port(port) => {
+                    let tile = if by_col { ports(*port) } else { ByteTile { pitch: size, ..ports(*port) } };
+                    tile.from(spot.row * usize::from(by_row), spot.col * size * usize::from(by_col))
+                }
+                Binding::Index(weights) => {
+                    let first = spot.index.iter().zip(weights).map(|(i, weight)| i * weight).sum();
+                    let (start, pitch) = (std::ptr::without_provenance_mut(first), weights[self.row_axis]);
+                    arguments.offset(number).set(Argument { start, pitch });
+                    continue;
+                }
+            };
+            let Extent { rows, cols } = covered(parameter.shape, spot.extent);
+            tile.check(rows, cols * size);
+            arguments.offset(number).set(Argument { start: tile.start, pitch: tile.pitch * usize::from(by_row) });
+        }
+        // SAFETY: the frame is the thread's, of the routine's size, and starts on a cache line. Each argument is within its
+        // bounds for the whole tile, what a job writes is its own, and threads fence after their last job.
+        unsafe { call.routine.run(arguments.start, spot.extent.rows, spot.extent.cols) }
+    }
+}
+
+/// The elements that a value has in a tile.
+#[inline]
+fn covered(Shape { by_row, by_col }: Shape, Extent { rows, cols }: Extent) -> Extent {
+    Extent { rows: if by_row { rows } else { 1 }, cols: if by_col { cols } else { 1 } }
+}

@@ -1,0 +1,40 @@
+//! What a task's code is expected to take, with its memory in cache.
+
+use super::code::{Code, Stage, Staging};
+use super::task::Task;
+use crate::planner::Planner;
+use crate::scalar::{Routine, Shape};
+
+impl Task<'_> {
+    /// The cycles of the whole task, on one thread, if it is applied to rectangles of this many rows and columns.
+    pub fn cycles(&self, planner: &Planner, [rows, cols]: [usize; 2]) -> f64 {
+        let (space, body) = self.joined();
+        let (costs, lanes) = (planner.costs(), planner.kernels::<f32>().lanes());
+        let code = Code::new(self, &space, body, usize::MAX);
+        let most = code.limits().largest(self.widest.min(cols).min(space.dims[space.dims.len() - 1]));
+        let (rows, cols) = (most.rows.min(rows).min(space.dims[space.row_axis()]) as f64, most.cols);
+
+        let stage = |Stage { program, bindings }: &Stage, rows: f64| {
+            let work = program.work();
+            let is_emitted = Routine::can_emit(program, planner.isa) && planner.core.emits_code;
+            let instruction = if is_emitted { costs.instruction } else { costs.interpreted_instruction };
+            let per_vector = work.per_point as f64 * instruction + (work.calls * lanes) as f64 * costs.library_call;
+            let per_row =
+                cols.div_ceil(lanes) as f64 * per_vector + work.per_row as f64 * instruction + costs.starting_row;
+            bindings.len() as f64 * costs.binding + rows * per_row
+        };
+        let staging = |Staging { access, parameter, .. }: &Staging| {
+            let per_element = match (access.col_stride, access.row_stride) {
+                _ if access.view.data_type.bits() <= 8 => costs.gathering,
+                (0 | 1, _) => costs.copying,
+                (_, 1) if rows >= lanes as f64 => costs.transposing,
+                _ => costs.gathering,
+            };
+            per_element * cols as f64 * if parameter.shape == Shape::FULL { rows } else { 1.0 }
+        };
+        let per_tile = stage(&code.points, rows)
+            + code.columns.as_ref().map_or(0.0, |columns| stage(columns, 1.0))
+            + code.loads.iter().chain(&code.stores).map(staging).sum::<f64>();
+        per_tile * space.dims.iter().map(|&size| size as f64).product::<f64>() / (rows * cols as f64)
+    }
+}

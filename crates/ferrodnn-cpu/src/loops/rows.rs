@@ -1,0 +1,91 @@
+//! How a loop with reductions is laid over tiles, and cut into jobs.
+//!
+//! A block is a few of the loop's rows. Where there are enough blocks, a thread takes one through all the passes while it
+//! is in cache. Otherwise, and where rows are too long to sum accurately in one go, each pass is split along the rows, and
+//! the threads meet after it.
+
+use std::ops::Range;
+
+use ferrodnn_ir::Loop;
+
+use super::{POINTS_PER_JOB, views};
+use crate::evaluator::Axes;
+use crate::planner::Planner;
+use crate::scalar::Shape;
+use crate::tiling::Tiling;
+
+/// The points in a block of short rows.
+const POINTS_PER_BLOCK: usize = 4096;
+/// The least points in a part of a block that is split for the sake of threads.
+const POINTS_PER_PART: usize = 16384;
+/// The rows in a block, when they lie down the columns of tiles.
+const COLUMNS_PER_BLOCK: usize = 256;
+/// The most numbers that are added to one sum, one after the other, in its own precision.
+const TERMS_PER_SUM: usize = 1024;
+/// The terms that a routine adds up along a row before it adds them to the sum, at the least that pays.
+const TERMS_PER_RUN: usize = 512;
+
+pub(super) struct RowTiling {
+    /// Whether the results are one for each row of a tile, or for each column.
+    pub shape: Shape,
+    /// The axes along a row of the loop, and the others.
+    pub within: Vec<usize>,
+    pub between: Vec<usize>,
+    pub axes: Axes,
+    pub widest: usize,
+    pub blocks: Tiling,
+    /// The blocks of each job, when rows are whole.
+    pub jobs: Tiling,
+    pub parts: Tiling,
+    /// Whether a block stays in cache from one pass to the next.
+    pub fits_cache: bool,
+}
+
+impl RowTiling {
+    pub fn new(planner: &Planner, kernel: &Loop, threads: usize) -> Self {
+        let Loop { dims, reduced, body } = kernel;
+        let (within, between): (Vec<usize>, Vec<usize>) = (0..dims.len()).partition(|&axis| reduced[axis]);
+        let (rows, len) = (kernel.rows(), kernel.row_len());
+        let sums_across = body.stores.iter().any(|store| store.across_rows);
+
+        // The innermost axis goes on the lanes, unless it is too short for that and the other direction is not.
+        let innermost = |axes: &[usize]| axes.last().map_or(1, |&axis| dims[axis]);
+        let is_poor = |axes: &[usize], other: &[usize]| innermost(axes) < 8 && innermost(other) >= 16;
+        let lies_flat = if reduced[dims.len() - 1] { !is_poor(&within, &between) } else { is_poor(&between, &within) };
+        let (shape, axes, blocks, terms_per_run) = if lies_flat {
+            let blocks = Tiling::even(rows, POINTS_PER_BLOCK / len, 1);
+            (
+                Shape::BY_ROW,
+                Axes::new([], between.clone(), within.clone()),
+                blocks,
+                innermost(&within).min(TERMS_PER_RUN),
+            )
+        } else {
+            let blocks = Tiling::even(rows, COLUMNS_PER_BLOCK, 16);
+            (Shape::BY_COL, Axes::new([], within.clone(), between.clone()), blocks, 1)
+        };
+
+        let is_short_of_work = threads > 1 && blocks.count() < 4 * threads;
+        let for_threads = (4 * threads).div_ceil(blocks.count()).min(len * blocks.size / POINTS_PER_PART);
+        let for_accuracy = len.div_ceil(TERMS_PER_SUM * terms_per_run);
+        let parts = match (sums_across, is_short_of_work) {
+            (true, _) => 1,
+            (false, true) if for_threads > 1 => for_threads.max(for_accuracy).next_multiple_of(threads),
+            (false, _) => for_accuracy,
+        };
+        let parts = Tiling::in_parts(len, parts, if lies_flat { 16 } else { 1 });
+        let per_job = if sums_across { TERMS_PER_SUM / blocks.size } else { POINTS_PER_JOB / (len * blocks.size) };
+        let jobs = Tiling::even(blocks.count(), per_job.min(blocks.count().div_ceil(4 * threads)), 1);
+
+        let widest_type = views(kernel).map(|view| view.data_type.bytes(1)).max().unwrap_or(1).max(4);
+        let fits_cache = parts.count() == 1 && blocks.size * len * widest_type <= planner.cache / 4;
+        let widest = if lies_flat { usize::MAX } else { COLUMNS_PER_BLOCK };
+        Self { shape, within, between, axes, widest, blocks, jobs, parts, fits_cache }
+    }
+
+    /// The rows and columns of the tiles' matrix that hold some terms of some of the loop's rows.
+    #[inline]
+    pub fn rectangle(&self, rows: Range<usize>, terms: Range<usize>) -> (Range<usize>, Range<usize>) {
+        if self.shape.by_row { (rows, terms) } else { (terms, rows) }
+    }
+}

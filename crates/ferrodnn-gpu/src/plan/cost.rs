@@ -1,0 +1,90 @@
+//! What fusion and layout assignment are told a kernel will take: a launch, and the longer of its traffic and its
+//! arithmetic, in microseconds.
+
+use ferrodnn_ir::{Binary, Body, Contraction, Form, Loop, Op, Primitive, Type, Unary, View};
+
+use super::gemm::matmul::Gemm;
+use super::planner::Planner;
+use super::{contraction, loops};
+
+/// The rates are those of one of an H100's multiprocessors. Other cards have about the same proportions.
+const LAUNCH: f64 = 2.0;
+const BYTES_PER_MICROSECOND: f64 = 2.0e4;
+const INSTRUCTIONS_PER_MICROSECOND: f64 = 2.0e5;
+const TENSOR_FLOPS_PER_MICROSECOND: f64 = 5.0e6;
+const PLAIN_FLOPS_PER_MICROSECOND: f64 = 3.0e5;
+/// The rows and the columns of sums that a block needs, to keep its tensor cores busy.
+const TILE: usize = 128;
+/// The factor by which a GEMM is slower for each further pair, whose narrow tiles reuse less of A.
+const PER_PAIR: f64 = 1.02;
+/// The factor by which a tensor's traffic grows when it is transposed on the way.
+const TRANSPOSING: f64 = 3.0;
+
+/// `None` if no kernel can run it.
+pub(super) fn microseconds(planner: &Planner, primitive: &Primitive) -> Option<f64> {
+    let (traffic, arithmetic) = match primitive {
+        Primitive::Loop(kernel) => loops::accepts(planner, kernel).then(|| of_loop(&kernel.simplified()))?,
+        Primitive::Contraction(own) => contraction::accepts(planner, own).then(|| of_contraction(planner, own))?,
+        Primitive::Window(window) => (image_bytes(&window.input) + image_bytes(&window.output), 0.0),
+        // No pass changes these.
+        Primitive::Attention(_) | Primitive::Opaque(_) => (0.0, 0.0),
+    };
+    Some(LAUNCH + (traffic / BYTES_PER_MICROSECOND).max(arithmetic) / planner.target.multiprocessors as f64)
+}
+
+fn of_loop(Loop { dims, body, .. }: &Loop) -> (f64, f64) {
+    let views = body.loads().chain(body.stores.iter().map(|store| &store.view));
+    let traffic = views.map(|view| bytes(view) * if view.strides.last() > Some(&1) { TRANSPOSING } else { 1.0 });
+    (traffic.sum(), scalar_code(dims, body))
+}
+
+fn of_contraction(planner: &Planner, contraction: &Contraction) -> (f64, f64) {
+    let Contraction { form, pairs, dims, epilogue, .. } = contraction;
+    let mut views = Vec::from_iter(contraction.operand_reads().chain(epilogue.loads()));
+    views.extend(epilogue.stores.iter().map(|store| &store.view));
+    views.sort_by_key(|view| (view.buffer, view.offset));
+    views.dedup();
+    let traffic = views.into_iter().map(if matches!(form, Form::Convolution(_)) { image_bytes } else { bytes }).sum();
+
+    let flops = match form {
+        Form::Matmul => {
+            let gemm = Gemm::of(contraction);
+            let ([m, n, k], batch) = (gemm.sizes(), volume(&gemm.a.dims[..gemm.batch_rank()]));
+            let padded = [m, n * pairs.len()].map(|size| size.next_multiple_of(TILE));
+            2.0 * batch * volume(&padded) * k as f64 * PER_PAIR.powi(pairs.len() as i32 - 1)
+        }
+        _ => contraction.flops(),
+    };
+    let types = contraction.operands().map(|operand| operand.view.data_type);
+    let has_tensor_cores = planner.target.operand_type(types, contraction.accumulator()).bits() == 16;
+    let rate = if has_tensor_cores { TENSOR_FLOPS_PER_MICROSECOND } else { PLAIN_FLOPS_PER_MICROSECOND };
+    (traffic, flops / rate + scalar_code(dims, epilogue))
+}
+
+/// A thread computes every value, even one that its neighbours have too.
+fn scalar_code(dims: &[usize], body: &Body) -> f64 {
+    let instructions = body.ops.iter().enumerate().map(|(value, op)| {
+        let own = match op {
+            Op::Constant(..) | Op::Accumulator(..) => 0.0,
+            Op::Unary(Unary::Not | Unary::Neg | Unary::Abs | Unary::Ceil | Unary::Floor, _) => 1.0,
+            Op::Unary(..) | Op::Binary(Binary::Div, ..) => 8.0,
+            Op::Uniform(..) => 32.0,
+            _ => 1.0,
+        };
+        if matches!(body.type_of(value), Type::I64 | Type::F64) { 2.0 * own } else { own }
+    });
+    volume(dims) * instructions.sum::<f64>() / INSTRUCTIONS_PER_MICROSECOND
+}
+
+fn volume(dims: &[usize]) -> f64 {
+    dims.iter().map(|&size| size as f64).product()
+}
+
+fn bytes(view: &View) -> f64 {
+    view.data_type.bytes(view.distinct()) as f64
+}
+
+/// Kernels take images with their channels adjacent, and others are repacked.
+fn image_bytes(view: &View) -> f64 {
+    bytes(view) * if view.dims[1] > 1 && view.strides[1] > 1 { TRANSPOSING } else { 1.0 }
+}
