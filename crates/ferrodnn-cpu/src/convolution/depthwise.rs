@@ -22,14 +22,17 @@ use crate::tiling::{Tiling, box_of};
 /// The weights of this many channels stay in the first-level cache.
 const CHANNELS_PER_BLOCK: usize = 512;
 const BOX_CELLS: usize = 16384;
-/// With more taps side by side, it pays to keep a window of inputs in registers.
-const MOST_ADJACENT_TAPS: usize = 3;
 
-pub(super) fn suits<E: Cell>(Forward { geometry, x, .. }: &Forward) -> bool {
+/// With more taps side by side, it pays to keep a window of inputs in registers; later if those are few.
+fn most_adjacent_taps(registers: usize) -> usize {
+    if registers > 16 { 3 } else { 5 }
+}
+
+pub(super) fn suits<E: Cell>(planner: &Planner, Forward { geometry, x, .. }: &Forward) -> bool {
     let Sweep { taps, stride, dilation, .. } = geometry.sweeps[3];
     geometry.channels * geometry.features == 1
         && (x.data_type, x.strides[4]) == (E::TYPE, 1)
-        && (taps <= MOST_ADJACENT_TAPS || stride != dilation)
+        && (taps <= most_adjacent_taps(planner.kernels::<E>().registers()) || stride != dilation)
 }
 
 pub(super) struct InPlace<E: 'static> {

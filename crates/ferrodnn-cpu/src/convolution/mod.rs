@@ -145,7 +145,7 @@ pub(crate) fn cycles<E: Cell>(
 /// Phases all have the same groups and channels.
 fn plan_phases<E: Cell>(planner: &mut Planner, phases: &[Forward]) {
     if phases.iter().all(|phase| lanewise::suits::<E>(planner, &phase.geometry)) {
-        return match phases.iter().all(depthwise::suits::<E>) && planner.prefers(true) {
+        return match phases.iter().all(|phase| depthwise::suits::<E>(planner, phase)) && planner.prefers(true) {
             true => phase_group::plan::<depthwise::InPlace<E>>(planner, phases),
             false => phase_group::plan::<lanewise::Convolve<E>>(planner, phases),
         };

@@ -71,9 +71,21 @@ impl Code {
         };
         let known =
             Vec::from_iter(task.given.iter().map(|&(value, port)| (value, Binding::Port(port.number), port.shape)));
+        let width = task.widest.min(space.dims[space.dims.len() - 1]);
         let (loads, stores, traffic) = Default::default();
-        let mut binder =
-            Binder { space, body, shapes, known, lead, bindings: Vec::new(), loads, stores, buffers: 0, traffic };
+        let mut binder = Binder {
+            space,
+            body,
+            shapes,
+            known,
+            lead,
+            width,
+            bindings: Vec::new(),
+            loads,
+            stores,
+            buffers: 0,
+            traffic,
+        };
 
         let mut outputs = binder.outputs(&task.outputs, streamed_bytes);
         let own_bindings = std::mem::take(&mut binder.bindings);
@@ -118,6 +130,8 @@ struct Binder<'a> {
     /// The values that need no computing.
     known: Vec<(ValueId, Binding, Shape)>,
     lead: usize,
+    /// The most columns of a tile.
+    width: usize,
     /// Those of the stage in hand.
     bindings: Vec<(Binding, Parameter)>,
     loads: Vec<Staging>,
@@ -141,6 +155,18 @@ impl Binder<'_> {
         let (buffer, data_type) = (self.buffer(), staged_type(access.view.data_type));
         let staging = Staging { access, blocks, buffer, parameter: Parameter { data_type, shape } };
         (staging, self.bind(Binding::Buffer(buffer), data_type, shape))
+    }
+
+    /// The bytes to the element that is reached this many points later, in this tile or in one below it.
+    fn ahead(&self, access: &Access, points: usize) -> usize {
+        let is_narrow = self.width <= points && access.row_stride > self.width;
+        let bytes = access.view.data_type.bytes(if is_narrow {
+            points.div_ceil(self.width) * access.row_stride
+        } else {
+            points
+        });
+        // Beyond what an instruction can address, the rows are so long that the processor sees the pattern itself.
+        if bytes < 1 << 30 { bytes } else { 0 }
     }
 
     fn is_known(&self, value: ValueId) -> bool {
@@ -185,9 +211,9 @@ impl Binder<'_> {
         let is_fetched = !is_streamed && access.bytes >= PREFETCHED_BYTES;
         self.traffic.extend(is_fetched.then(|| access.clone()));
         if is_direct {
-            let (parameter, lead) =
-                (self.bind(Binding::Tensor(access), data_type, Shape::FULL), self.lead.min(STORE_LEAD));
-            let prefetch = scalar::Output::Prefetch { parameter, lead: data_type.bytes(lead) };
+            let lead = self.ahead(&access, self.lead.min(STORE_LEAD));
+            let parameter = self.bind(Binding::Tensor(access), data_type, Shape::FULL);
+            let prefetch = scalar::Output::Prefetch { parameter, lead };
             let store = scalar::Output::Store { parameter, value, is_streamed };
             return [store].into_iter().chain((is_fetched && lead > 0).then_some(prefetch)).collect();
         }
@@ -258,7 +284,8 @@ impl Binder<'_> {
         let is_fetched = shape.by_col && blocks.is_none() && access.bytes >= PREFETCHED_BYTES;
         self.traffic.extend(is_fetched.then(|| access.clone()));
         if blocks.is_none() && Parameter::can_hold(data_type) && access.col_stride <= 1 {
-            let (parameter, lead) = (self.bind(Binding::Tensor(access), data_type, shape), data_type.bytes(self.lead));
+            let (lead, parameter) =
+                (self.ahead(&access, self.lead), self.bind(Binding::Tensor(access), data_type, shape));
             outputs.extend((is_fetched && lead > 0).then_some(scalar::Output::Prefetch { parameter, lead }));
             return Some(Input::Element(parameter));
         }

@@ -39,6 +39,8 @@ use crate::tile::{Address, Broadcast, Extent, Strided, Tile};
 pub(crate) trait Kernels<E>: Send + Sync {
     /// The cells in a vector.
     fn lanes(&self) -> usize;
+    /// The vector registers.
+    fn registers(&self) -> usize;
 
     /// Converts elements to cells, by value.
     fn load(&self, from: Strided, to: Tile<E>, extent: Extent);
@@ -119,6 +121,10 @@ macro_rules! forward {
 impl<S: Simd> Kernels<S::Cell> for S {
     fn lanes(&self) -> usize {
         S::LANES
+    }
+
+    fn registers(&self) -> usize {
+        S::REGISTERS
     }
 
     forward! {

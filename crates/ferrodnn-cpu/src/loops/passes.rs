@@ -34,11 +34,9 @@ impl Passes {
         let sums_across = kernel.body.stores.iter().filter(|store| store.across_rows);
         self.passes.iter().enumerate().map(move |(number, pass)| {
             // The next block is fetched while this one is worked on in cache.
-            let pace = match number {
-                1 if tiling.fits_cache && tiling.shape.by_row => {
-                    Pace::Memory { lead: tiling.blocks.size * tiling.parts.len }
-                }
-                1.. if tiling.fits_cache => Pace::Memory { lead: 0 },
+            let pace = match (tiling.fits_cache, tiling.shape.by_row) {
+                (true, true) => Pace::Memory { lead: tiling.blocks.size * tiling.parts.len },
+                (true, false) if number > 0 => Pace::Memory { lead: 0 },
                 _ => Pace::STREAMING,
             };
             let mut task =

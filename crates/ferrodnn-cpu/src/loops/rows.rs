@@ -14,12 +14,12 @@ use crate::planner::Planner;
 use crate::scalar::Shape;
 use crate::tiling::Tiling;
 
-/// The points in a block of short rows.
-const POINTS_PER_BLOCK: usize = 4096;
-/// The least points in a part of a block that is split for the sake of threads.
-const POINTS_PER_PART: usize = 16384;
-/// The rows in a block, when they lie down the columns of tiles.
-const COLUMNS_PER_BLOCK: usize = 256;
+/// The points in a block of short rows, and the least in a part that is split off for the sake of threads.
+const POINTS_PER_BLOCK: usize = 16384;
+/// The rows in a block, when they lie down the columns of tiles: few if it then stays in cache, and otherwise enough for
+/// memory to be read in whole pages.
+const CACHED_COLUMNS: usize = 256;
+const STREAMED_COLUMNS: usize = 1024;
 /// The most numbers that are added to one sum, one after the other, in its own precision.
 const TERMS_PER_SUM: usize = 1024;
 /// The terms that a routine adds up along a row before it adds them to the sum, at the least that pays.
@@ -47,6 +47,8 @@ impl RowTiling {
         let (within, between): (Vec<usize>, Vec<usize>) = (0..dims.len()).partition(|&axis| reduced[axis]);
         let (rows, len) = (kernel.rows(), kernel.row_len());
         let sums_across = body.stores.iter().any(|store| store.across_rows);
+        let element = views(kernel).map(|view| view.data_type.bytes(1)).fold(size_of::<f32>(), usize::max);
+        let fits = |rows: usize| rows * len * element <= planner.cache / 4;
 
         // The innermost axis goes on the lanes, unless it is too short for that and the other direction is not.
         let innermost = |axes: &[usize]| axes.last().map_or(1, |&axis| dims[axis]);
@@ -61,12 +63,12 @@ impl RowTiling {
                 innermost(&within).min(TERMS_PER_RUN),
             )
         } else {
-            let blocks = Tiling::even(rows, COLUMNS_PER_BLOCK, 16);
+            let blocks = Tiling::even(rows, if fits(CACHED_COLUMNS) { CACHED_COLUMNS } else { STREAMED_COLUMNS }, 16);
             (Shape::BY_COL, Axes::new([], within.clone(), between.clone()), blocks, 1)
         };
 
         let is_short_of_work = threads > 1 && blocks.count() < 4 * threads;
-        let for_threads = (4 * threads).div_ceil(blocks.count()).min(len * blocks.size / POINTS_PER_PART);
+        let for_threads = (4 * threads).div_ceil(blocks.count()).min(len * blocks.size / POINTS_PER_BLOCK);
         let for_accuracy = len.div_ceil(TERMS_PER_SUM * terms_per_run);
         let parts = match (sums_across, is_short_of_work) {
             (true, _) => 1,
@@ -77,9 +79,8 @@ impl RowTiling {
         let per_job = if sums_across { TERMS_PER_SUM / blocks.size } else { POINTS_PER_JOB / (len * blocks.size) };
         let jobs = Tiling::even(blocks.count(), per_job.min(blocks.count().div_ceil(4 * threads)), 1);
 
-        let widest_type = views(kernel).map(|view| view.data_type.bytes(1)).max().unwrap_or(1).max(4);
-        let fits_cache = parts.count() == 1 && blocks.size * len * widest_type <= planner.cache / 4;
-        let widest = if lies_flat { usize::MAX } else { COLUMNS_PER_BLOCK };
+        let fits_cache = parts.count() == 1 && fits(blocks.size);
+        let widest = if lies_flat { usize::MAX } else { blocks.size };
         Self { shape, within, between, axes, widest, blocks, jobs, parts, fits_cache }
     }
 

@@ -2,45 +2,69 @@
 //!
 //! When registers run out, the value whose next use is furthest away gives up its own.
 
-use std::collections::HashMap;
-
 use iced_x86::{Code, Register};
 
 use super::assembler::{Assembler, Physical};
 use super::machine::{Address, Op, Operand, Residence, Size, Storage, Virtual};
 use super::opcodes;
 
-/// Encodes a block, and says how many values it had to spill.
-pub(super) fn encode(block: &[Op], storage: &mut Storage, assembler: &mut Assembler) -> usize {
-    let mut uses: HashMap<Virtual, Vec<usize>> = HashMap::new();
-    for (at, op) in block.iter().enumerate().rev() {
-        op.inputs().into_iter().for_each(|x| uses.entry(x).or_default().push(at));
-    }
+/// The place of a use that never comes.
+const NEVER: usize = usize::MAX;
+
+pub(super) fn encode(block: &[Op], storage: &mut Storage, assembler: &mut Assembler) {
+    let (mut next_uses, later_uses) = uses(block, storage);
     let holders = vec![None; storage.target.registers() - storage.pinned];
-    let mut allocator = Allocator { storage, assembler, uses, holders, now: 0, spills: HashMap::new() };
-    for (at, op) in block.iter().enumerate() {
-        allocator.now = at;
+    let mut allocator = Allocator { storage, assembler, next_uses: &mut next_uses, holders, now: 0, inputs: [None; 4] };
+    for (at, (op, later)) in block.iter().zip(later_uses).enumerate() {
+        (allocator.now, allocator.inputs) = (at, op.inputs());
+        op.inputs()
+            .into_iter()
+            .zip(later)
+            .for_each(|(x, next)| x.into_iter().for_each(|x| allocator.next_uses[x] = next));
         allocator.encode(op);
     }
-    allocator.spills.len()
+}
+
+/// About how many values a block has no register for.
+pub(super) fn spills(block: &[Op], storage: &Storage) -> usize {
+    let ((first_uses, later_uses), registers) = (uses(block, storage), storage.target.registers() - storage.pinned);
+    let (mut live, mut spills) = (Vec::new(), 0);
+    for (op, later) in block.iter().zip(later_uses) {
+        live.retain(|&x| !op.inputs().into_iter().zip(later).any(|own| own == (Some(x), NEVER)));
+        live.extend(op.result().filter(|&x| first_uses[x] != NEVER));
+        // One register is for constants.
+        spills += live.drain(..live.len().saturating_sub(registers - 1)).count();
+    }
+    spills
+}
+
+/// Where each value is first used, and for each instruction where its inputs are used after it.
+fn uses(block: &[Op], storage: &Storage) -> (Vec<usize>, Vec<[usize; 4]>) {
+    let (mut next, mut later) = (vec![NEVER; storage.residences.len()], vec![[NEVER; 4]; block.len()]);
+    for (at, op) in block.iter().enumerate().rev() {
+        later[at] = op.inputs().map(|x| x.map_or(NEVER, |x| next[x]));
+        op.inputs().into_iter().flatten().for_each(|x| next[x] = at);
+    }
+    (next, later)
 }
 
 struct Allocator<'a, 'b> {
     storage: &'a mut Storage,
     assembler: &'a mut Assembler<'b>,
-    /// The places of the instructions that have yet to read each value, the next one last.
-    uses: HashMap<Virtual, Vec<usize>>,
+    /// By value, where it is used after the current instruction.
+    next_uses: &'a mut [usize],
     /// By register.
     holders: Vec<Option<Virtual>>,
+    /// The current instruction's place, and what it reads.
     now: usize,
-    spills: HashMap<Virtual, Address>,
+    inputs: [Option<Virtual>; 4],
 }
 
 impl Allocator<'_, '_> {
     fn encode(&mut self, op: &Op) {
         let target = self.storage.target;
         match *op {
-            Op::Plain { code, ref operands, result, mask } => self.plain(code, operands, result, mask),
+            Op::Plain { code, operands, result, mask } => self.plain(code, operands, result, mask),
             Op::MulAdd { is_wide, terms: [a, b, c], result } => {
                 let is_spent = |x| self.is_last_use(x) && self.holders.contains(&Some(x));
                 let (a, b) = if is_spent(b) && !is_spent(a) { (b, a) } else { (a, b) };
@@ -50,9 +74,13 @@ impl Allocator<'_, '_> {
                     None if self.register_of(c).is_some() => (0, [a, c, b]),
                     _ => (1, [a, b, c]),
                 };
-                let operands =
-                    [Operand::Overwritten(overwritten), Operand::Vector(second, Size::Full), Operand::Source(third)];
-                self.plain(target.code(opcodes::mul_add(is_wide)[form]), &operands, result, Register::None);
+                let operands = [
+                    Some(Operand::Overwritten(overwritten)),
+                    Some(Operand::Vector(second, Size::Full)),
+                    Some(Operand::Source(third)),
+                    None,
+                ];
+                self.plain(target.code(opcodes::mul_add(is_wide)[form]), operands, result, Register::None);
             }
             Op::Assign { to, from } => match self.storage.residences[to].expect("only variables are assigned") {
                 Residence::Pinned(register) => self.copy(register, from),
@@ -75,56 +103,52 @@ impl Allocator<'_, '_> {
                 self.assembler.land(is_done);
             }
         }
-        op.inputs().into_iter().for_each(|x| _ = self.uses.get_mut(&x).and_then(Vec::pop));
-        for holder in &mut self.holders {
-            holder.take_if(|x| self.uses.get(x).is_none_or(Vec::is_empty));
-        }
+        self.holders.iter_mut().for_each(|holder| _ = holder.take_if(|x| self.next_uses[*x] == NEVER));
     }
 
-    fn plain(&mut self, code: Code, operands: &[Operand], result: Virtual, mask: Register) {
-        for operand in operands {
-            match *operand {
+    fn plain(&mut self, code: Code, operands: [Option<Operand>; 4], result: Virtual, mask: Register) {
+        for operand in operands.into_iter().flatten() {
+            match operand {
                 Operand::Vector(x, _) => _ = self.fetch(x),
                 // Several vectors take a constant in turn, and one load can serve them all.
-                Operand::Source(x) if self.is_used_again_at_once(x) && self.holders.contains(&None) => {
+                Operand::Source(x) if self.next_uses[x] == self.now + 1 && self.holders.contains(&None) => {
                     _ = self.fetch(x)
                 }
                 _ => {}
             }
         }
-        let spent = |x: Virtual| self.holders.iter().position(|&holder| holder == Some(x) && self.is_last_use(x));
-        let written = match operands {
-            [Operand::Overwritten(x), ..] => Some(spent(*x).unwrap_or_else(|| {
+        let spent =
+            |x: Virtual| self.is_last_use(x).then(|| self.holders.iter().position(|&holder| holder == Some(x)))?;
+        let written = match operands[0] {
+            Some(Operand::Overwritten(x)) => Some(spent(x).unwrap_or_else(|| {
                 let register = self.vacate();
-                self.copy(register, *x);
+                self.copy(register, x);
                 register
             })),
-            [Operand::Result(_), ..] => {
-                Some(self.holders.iter().flatten().find_map(|&x| spent(x)).unwrap_or_else(|| self.vacate()))
+            Some(Operand::Result(_)) => {
+                Some(self.inputs.into_iter().flatten().find_map(spent).unwrap_or_else(|| self.vacate()))
             }
             _ => None,
         };
-        let physical = operands.iter().map(|operand| match (*operand, written) {
-            (Operand::Result(size), Some(register)) => self.physical(register, size),
-            (Operand::Overwritten(_), Some(register)) => self.physical(register, Size::Full),
-            (Operand::Vector(x, size), _) => self.physical(self.register_of(x).expect("it was fetched"), size),
-            (Operand::Source(x), _) => self.source(x),
-            (Operand::Opmask(register), _) => Physical::Register(register),
-            (Operand::Memory(address), _) => self.assembler.locate(address),
-            (Operand::Immediate(value), _) => Physical::Immediate(value.into()),
-            (Operand::Result(_) | Operand::Overwritten(_), None) => unreachable!("the result comes first"),
-        });
-        let physical = Vec::from_iter(physical);
-        self.assembler.emit_masked(code, &physical, mask);
+        let mut physical = [Physical::Immediate(0); 4];
+        for (physical, operand) in physical.iter_mut().zip(operands.into_iter().flatten()) {
+            *physical = match (operand, written) {
+                (Operand::Result(size), Some(register)) => self.physical(register, size),
+                (Operand::Overwritten(_), Some(register)) => self.physical(register, Size::Full),
+                (Operand::Vector(x, size), _) => self.physical(self.register_of(x).expect("it was fetched"), size),
+                (Operand::Source(x), _) => self.source(x),
+                (Operand::Opmask(register), _) => Physical::Register(register),
+                (Operand::Memory(address), _) => self.assembler.locate(address),
+                (Operand::Immediate(value), _) => Physical::Immediate(value.into()),
+                (Operand::Result(_) | Operand::Overwritten(_), None) => unreachable!("the result comes first"),
+            };
+        }
+        self.assembler.emit_masked(code, &physical[..operands.iter().flatten().count()], mask);
         written.into_iter().for_each(|register| self.holders[register] = Some(result));
     }
 
     fn is_last_use(&self, x: Virtual) -> bool {
-        self.uses.get(&x).is_some_and(|uses| uses.first() == Some(&self.now))
-    }
-
-    fn is_used_again_at_once(&self, x: Virtual) -> bool {
-        self.uses[&x].contains(&(self.now + 1))
+        self.next_uses[x] == NEVER
     }
 
     fn physical(&self, register: usize, size: Size) -> Physical {
@@ -139,10 +163,7 @@ impl Allocator<'_, '_> {
     }
 
     fn address_of(&self, x: Virtual) -> Option<Address> {
-        match self.storage.residences[x] {
-            Some(Residence::Memory(address)) => Some(address),
-            _ => self.spills.get(&x).copied(),
-        }
+        if let Some(Residence::Memory(address)) = self.storage.residences[x] { Some(address) } else { None }
     }
 
     /// The value, wherever it is.
@@ -178,7 +199,8 @@ impl Allocator<'_, '_> {
         if let Some(free) = self.holders.iter().position(Option::is_none) {
             return free;
         }
-        let held = self.holders.iter().flatten().map(|&x| (x, self.uses[&x].last().map_or(0, |next| next - self.now)));
+        let distance = |x: Virtual| if self.inputs.contains(&Some(x)) { 0 } else { self.next_uses[x] - self.now };
+        let held = self.holders.iter().flatten().map(|&x| (x, distance(x)));
         // What is in memory already costs nothing to give up.
         let (register, (x, _)) = held
             .enumerate()
@@ -186,7 +208,7 @@ impl Allocator<'_, '_> {
             .expect("there are registers");
         if self.address_of(x).is_none() {
             let slot = self.storage.slot();
-            self.spills.insert(x, slot);
+            self.storage.residences[x] = Some(Residence::Memory(slot));
             self.store(slot, register);
         }
         self.holders[register] = None;

@@ -27,7 +27,7 @@ pub(super) fn assemble(program: &Program, target: Target) -> Assembled {
     let mut selector = Selector::new(program, target);
     let (tile, row_start, row_end) = (selector.tile(), selector.row_start(), selector.row_end());
     let (single, tail) = (selector.points(1, false), selector.points(1, true));
-    let unrolled = unrolled(program, &mut selector);
+    let unrolled = unrolled(&mut selector);
     let Selector { mut storage, tail_buffers, .. } = selector;
 
     let entry = storage.constants.len();
@@ -53,14 +53,11 @@ pub(super) fn assemble(program: &Program, target: Target) -> Assembled {
 }
 
 /// The block of the most vectors that seldom spills, and their number.
-fn unrolled(program: &Program, selector: &mut Selector) -> Option<(usize, Vec<Op>)> {
+fn unrolled(selector: &mut Selector) -> Option<(usize, Vec<Op>)> {
     let counts = std::iter::successors(Some(MOST_UNROLLED), |count| Some(count / 2)).take_while(|&count| count > 1);
     counts.into_iter().find_map(|count| {
-        let (block, frame_size) = (selector.points(count, false), selector.storage.frame_size);
-        let spills =
-            allocate::encode(&block, &mut selector.storage, &mut Assembler::new(&program.parameters, Vec::new()));
-        selector.storage.frame_size = frame_size;
-        (spills <= block.len() / OPS_PER_SPILL).then_some((count, block))
+        let block = selector.points(count, false);
+        (allocate::spills(&block, &selector.storage) <= block.len() / OPS_PER_SPILL).then_some((count, block))
     })
 }
 

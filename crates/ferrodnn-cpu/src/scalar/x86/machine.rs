@@ -88,11 +88,11 @@ pub(super) enum Operand {
     Immediate(u8),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Op {
     Plain {
         code: Code,
-        operands: Vec<Operand>,
+        operands: [Option<Operand>; 4],
         result: Virtual,
         /// The opmask that limits it, or [`Register::None`].
         mask: Register,
@@ -106,15 +106,19 @@ pub(super) enum Op {
 }
 
 impl Op {
-    pub fn inputs(&self) -> Vec<Virtual> {
+    pub fn inputs(&self) -> [Option<Virtual>; 4] {
         match *self {
-            Self::Plain { ref operands, .. } => Vec::from_iter(operands.iter().filter_map(|operand| match *operand {
+            Self::Plain { operands, .. } => operands.map(|operand| match operand? {
                 Operand::Vector(x, _) | Operand::Source(x) | Operand::Overwritten(x) => Some(x),
                 _ => None,
-            })),
-            Self::MulAdd { terms, .. } => terms.into(),
-            Self::Assign { from, .. } | Self::Stream { from, .. } => vec![from],
+            }),
+            Self::MulAdd { terms: [a, b, c], .. } => [Some(a), Some(b), Some(c), None],
+            Self::Assign { from, .. } | Self::Stream { from, .. } => [Some(from), None, None, None],
         }
+    }
+
+    pub fn result(&self) -> Option<Virtual> {
+        if let Self::Plain { result, .. } | Self::MulAdd { result, .. } = *self { Some(result) } else { None }
     }
 }
 

@@ -228,7 +228,7 @@ impl<'a> Selector<'a> {
     /// Gives the result, which nothing may read if the operands name none.
     fn push_masked(&mut self, code: Code, operands: &[Operand], mask: Register) -> Virtual {
         let result = self.storage.vector(None);
-        self.ops.push(Op::Plain { code, operands: operands.into(), result, mask });
+        self.ops.push(Op::Plain { code, operands: std::array::from_fn(|at| operands.get(at).copied()), result, mask });
         result
     }
 }
