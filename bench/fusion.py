@@ -50,12 +50,12 @@ class Draw:
 
     def function(self, x: Tensor) -> Tensor:
         mode = self.random.choice(CHEAP + COSTLY)
-        return self.graph.pointwise(mode, self.graph.pointwise("min", x, 4.0) if mode == "exp" else x)
+        return self.graph.pointwise(mode, self.graph.pointwise("min_op", x, 4.0) if mode == "exp" else x)
 
     def arithmetic(self, x: Tensor) -> Tensor:
         earlier = self.random.choice([it for it in self.results if it.dims == x.dims])
         other = self.random.choice([lambda: earlier, self.partner, lambda: self.function(self.partner())])()
-        return self.graph.pointwise(self.random.choice(["add", "mul", "sub", "max"]), x, other)
+        return self.graph.pointwise(self.random.choice(["add", "mul", "sub", "max_op"]), x, other)
 
     def mask(self, x: Tensor) -> Tensor:
         dtype = self.random.choice(["int64", "int32", "int8"])
@@ -74,14 +74,14 @@ class Draw:
         return self.graph.reduction(mode, x, y=self.graph.tensor(dims, is_virtual=True))
 
     def reduce(self, x: Tensor) -> Tensor:
-        return self.graph.pointwise("sub", x, self.reduced(self.random.choice(["avg", "max"]), x, self.random.randrange(2)))
+        return self.graph.pointwise("sub", x, self.reduced(self.random.choice(["avg", "max_op"]), x, self.random.randrange(2)))
 
     def column_sums(self, x: Tensor) -> Tensor:
         self.graph.output(self.reduced("add", x, 0))
         return self.function(x)
 
     def softmax(self, x: Tensor) -> Tensor:
-        powers = self.graph.pointwise("exp", self.graph.pointwise("sub", x, self.reduced("max", x, 1)))
+        powers = self.graph.pointwise("exp", self.graph.pointwise("sub", x, self.reduced("max_op", x, 1)))
         return self.graph.pointwise("div", powers, self.reduced("add", powers, 1))
 
     def norm(self, x: Tensor) -> Tensor:
@@ -147,7 +147,7 @@ def main() -> int:
                 break
         else:
             slower.append(seed)
-            print(f"graph {seed}: {fused * 1e6:.0f} µs fused, {unfused * 1e6:.0f} µs unfused\n{draw.graph.build()}")
+            print(f"graph {seed}: {fused * 1e6:.0f} µs fused, {unfused * 1e6:.0f} µs unfused")
         gains[seed] = unfused / fused
     mean, worst = statistics.geometric_mean(gains.values()), min(gains, key=gains.__getitem__)
     print(f"{len(gains)} graphs: fusion gains {mean:.2f}×, and at worst {gains[worst]:.2f}× (graph {worst})")

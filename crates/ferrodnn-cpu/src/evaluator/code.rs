@@ -10,6 +10,7 @@ use super::task::{JoinedSpace, Output, Pace, Port, Task, element_type};
 use super::transfer::staged_type;
 use crate::prefetch::PREFETCHED_BYTES;
 use crate::scalar::{self, Input, Parameter, Program, Shape};
+use crate::simd::MOST_LANES;
 use crate::tile::Extent;
 
 /// The elements of a buffer: a few of them fit in the first-level cache.
@@ -51,6 +52,8 @@ pub(super) struct Code {
     pub points: Stage,
     pub stores: Vec<Staging>,
     pub buffers: usize,
+    /// The most columns that it is given at once.
+    pub width: usize,
     /// The tensors that pass through the caches at every point, and are too large to stay there.
     pub traffic: Vec<Access>,
 }
@@ -94,7 +97,7 @@ impl Code {
         binder.bindings = own_bindings;
         let points = binder.stage(&mut outputs);
         let Binder { loads, stores, buffers, traffic, .. } = binder;
-        Self { loads, columns, points, stores, buffers, traffic }
+        Self { loads, columns, points, stores, buffers, width, traffic }
     }
 
     pub fn limits(&self) -> TileLimits {
@@ -118,7 +121,9 @@ impl TileLimits {
     #[inline]
     pub fn largest(self, cols: usize) -> Extent {
         let cols = cols.min(self.cols);
-        Extent { rows: if self.points == usize::MAX { usize::MAX } else { self.points / cols }, cols }
+        // Tiles are transposed in squares.
+        let whole_squares = |rows: usize| if rows > MOST_LANES { rows - rows % MOST_LANES } else { rows };
+        Extent { rows: if self.points == usize::MAX { usize::MAX } else { whole_squares(self.points / cols) }, cols }
     }
 }
 

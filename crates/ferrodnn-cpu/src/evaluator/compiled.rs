@@ -31,8 +31,9 @@ struct Call {
 
 impl Compiled {
     pub fn new(planner: &mut Planner, code: Code, row_axis: usize) -> Self {
+        let usual_cols = code.limits().largest(code.width).cols;
         let mut call = |Stage { program, bindings }| {
-            let routine = Routine::new(program, planner.isa, planner.core.emits_code);
+            let routine = Routine::new(program, planner.isa, planner.core.emits_code, usual_cols);
             Call {
                 frame: planner.scratch.local(routine.frame_size().div_ceil(size_of::<Argument>())),
                 routine,

@@ -1,5 +1,6 @@
 //! What a task's code is expected to take, with its memory in cache.
 
+use super::Move;
 use super::code::{Code, Stage, Staging};
 use super::task::Task;
 use crate::planner::Planner;
@@ -9,6 +10,10 @@ impl Task<'_> {
     /// The cycles of the whole task, on one thread, if it is applied to rectangles of this many rows and columns.
     pub fn cycles(&self, planner: &Planner, [rows, cols]: [usize; 2]) -> f64 {
         let (space, body) = self.joined();
+        // A tensor that can stand in for the port needs no work.
+        if Move::of(self, &body, space.row_axis(), usize::MAX).is_some_and(|plain| plain.is_direct(&space)) {
+            return 0.0;
+        }
         let (costs, lanes) = (planner.costs(), planner.kernels::<f32>().lanes());
         let code = Code::new(self, &space, body, usize::MAX);
         let most = code.limits().largest(self.widest.min(cols).min(space.dims[space.dims.len() - 1]));

@@ -58,6 +58,13 @@ struct Move {
 }
 
 impl Move {
+    /// Whether the tensor's rows are tiles of the port's type as they stand.
+    #[inline]
+    fn is_direct(&self, space: &JoinedSpace) -> bool {
+        let is_dense = space.groups[2].len() == 1 && self.access.has_dense_rows();
+        is_dense && self.access.view.data_type == self.port_type && !self.is_streamed
+    }
+
     fn of(task: &Task, body: &Body, row_axis: usize, streamed_bytes: usize) -> Option<Self> {
         let given = |value| task.given.iter().find(|(own, _)| *own == value).map(|&(_, port)| port);
         let (value, port, view, is_load) = match task.outputs[..] {
@@ -196,12 +203,11 @@ impl Evaluator {
         self.apply(frame, batch, rows, cols, &|_| from.bytes())
     }
 
-    /// The tensor, if the task only moves it and its rows are tiles of the port's type as they stand.
+    /// The tensor, if it can stand in for the port.
     #[inline]
     fn direct(&self) -> Option<&Access> {
-        let Work::Move(Move { access, port_type, is_streamed: false, .. }, _) = &self.work else { return None };
-        (self.space.groups[2].len() == 1 && access.view.data_type == *port_type && access.has_dense_rows())
-            .then_some(access)
+        let Work::Move(plain, _) = &self.work else { return None };
+        plain.is_direct(&self.space).then_some(&plain.access)
     }
 
     /// Whether the tensor can be used [in place](Self::in_place) of the port.

@@ -60,10 +60,13 @@ impl Epilogue<'_> {
         Some(Reductions::new(self.body, shape, MOST_GEMMS))
     }
 
-    fn tasks<'a>(&'a self, reductions: &'a Reductions) -> PassTasks<'a> {
+    fn tasks<'a>(&'a self, reductions: &'a Reductions, widest: usize) -> PassTasks<'a> {
         let stores = self.body.stores.iter().filter(|store| !self.stores_results(store)).cloned().map(Output::Store);
-        let task =
-            Task { outputs: stores.collect(), ..Task::new(self.dims, &self.axes, &reductions.body, Pace::Arithmetic) };
+        let task = Task {
+            outputs: stores.collect(),
+            widest,
+            ..Task::new(self.dims, &self.axes, &reductions.body, Pace::Arithmetic)
+        };
         let made = (0..self.body.ops.len()).filter(|&value| matches!(self.body.ops[value], Op::Reduce(..)));
         reductions.pass(task, &Vec::from_iter(made))
     }
@@ -74,14 +77,15 @@ impl Epilogue<'_> {
         let points = self.dims.iter().map(|&size| size as f64).product::<f64>();
         let partials =
             points / if reductions.shape.by_row { cols } else { rows } as f64 * reductions.len(8) as f64 / 8.0;
-        let finishing = if self.reduces() { partials * planner.costs().joining + planner.launching() } else { 0.0 };
-        Some(self.tasks(&reductions).cycles(planner, piece) + finishing)
+        let finishing =
+            if self.reduces() { partials * planner.costs().joining + 2.0 * planner.launching() } else { 0.0 };
+        Some(self.tasks(&reductions, cols).cycles(planner, piece) + finishing)
     }
 
     /// Sums will come in these pieces of the rows and of the columns, each piece's rows in order.
     pub(super) fn plan(&self, planner: &mut Planner, pieces: [Tiling; 2]) -> PlannedEpilogue {
         let reductions = self.reductions().expect("fusion makes only the reductions that have a cost");
-        let pass = self.tasks(&reductions).plan(planner);
+        let pass = self.tasks(&reductions, pieces[1].size).plan(planner);
         let partials = self.reduces().then(|| {
             let [matrices, rows, cols] = self.axes.sizes(self.dims);
             let (parts, results, kept) = match reductions.shape.by_row {

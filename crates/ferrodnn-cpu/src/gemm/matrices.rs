@@ -42,6 +42,11 @@ impl Side {
         self.axes.sizes(&self.formulas[0].dims)
     }
 
+    fn lie_alike(&self) -> bool {
+        let lies_along_k = |formula: &Formula| formula.step(&self.axes.cols) == Some(1);
+        self.formulas.iter().all(|formula| lies_along_k(formula) == lies_along_k(&self.formulas[0]))
+    }
+
     fn paired(&self) -> Option<Self> {
         let axis = *self.axes.cols.iter().rfind(|&&axis| self.formulas[0].dims[axis] > 1)?;
         let formulas = self.formulas.iter().map(|formula| formula.paired(axis)).collect::<Option<_>>()?;
@@ -63,8 +68,12 @@ impl Matrices<'_> {
         }
     }
 
-    /// The cycles that the slowest thread is expected to compute for, if the epilogue can run.
+    /// The cycles that the slowest thread is expected to compute for, if they can run as one kernel.
     pub fn cycles<E: Cell>(self, planner: &mut Planner) -> Option<f64> {
+        // One blocking cannot suit operands that lie differently.
+        if !(self.a.lie_alike() && self.b.lie_alike()) {
+            return None;
+        }
         // Tuning may turn the GEMM the other way, which joins other axes.
         let other_way = self.clone().transposed().folded();
         if self.epilogue.reduces() && !(other_way.epilogue.can_run() && self.clone().folded().epilogue.can_run()) {

@@ -6,7 +6,9 @@ mod passes;
 mod reduce;
 mod rows;
 
-use ferrodnn_ir::{Loop, View};
+use std::borrow::Cow;
+
+use ferrodnn_ir::{Binary, Body, Loop, Op, Reduction, Scalar, View};
 
 use self::map::MapPlan;
 use self::rows::RowTiling;
@@ -14,10 +16,12 @@ use crate::planner::Planner;
 
 /// The points in a job: enough to pay for handing it out, and for the prefetchers to get going.
 const POINTS_PER_JOB: usize = 1 << 15;
+const SHORT_ROW: usize = 256;
 
 /// Plans a loop whose innermost axis comes last.
 pub(crate) fn plan(planner: &mut Planner, kernel: &Loop) {
-    let threads = choose_thread_count(planner, kernel);
+    let kernel = &*with_plain_variances(kernel);
+    let threads = planner.choose_thread_count(work(planner, kernel));
     if kernel.reduces() {
         reduce::plan(planner, kernel, RowTiling::new(planner, kernel, threads))
     } else {
@@ -32,19 +36,48 @@ pub(crate) fn cycles(planner: &mut Planner, kernel: &Loop) -> Option<f64> {
     if kernel.body.stores.iter().any(|store| store.across_rows) && kernel.row_len() > POINTS_PER_JOB {
         return None;
     }
-    let kernel = &kernel.simplified();
-    let threads = choose_thread_count(planner, kernel);
-    let work = match kernel.reduces() {
-        true => passes::cycles(planner, kernel, &RowTiling::new(planner, kernel, threads)),
-        false => MapPlan::new(kernel, threads).cycles(planner, kernel) + planner.moving(views(kernel)),
+    let simplified = kernel.simplified();
+    let kernel = &*with_plain_variances(&simplified);
+    let work = work(planner, kernel);
+    let threads = planner.choose_thread_count(work);
+    let (jobs, meetings) = match kernel.reduces() {
+        true => RowTiling::new(planner, kernel, threads).jobs_and_meetings(kernel),
+        false => (threads, 0),
     };
-    Some(work / threads as f64)
+    let share = jobs.div_ceil(threads) as f64 / jobs as f64;
+    Some(work * share + meetings as f64 * planner.launching() / threads as f64)
 }
 
-fn choose_thread_count(planner: &mut Planner, kernel: &Loop) -> usize {
-    let vectors =
-        kernel.dims.iter().map(|&size| size as f64).product::<f64>() / planner.kernels::<f32>().lanes() as f64;
-    planner.choose_thread_count(vectors * kernel.body.ops.len() as f64 + planner.moving(views(kernel)))
+/// The loop with a pass for the mean before each variance, if its rows are so short that this is quicker than a shift.
+fn with_plain_variances(kernel: &Loop) -> Cow<'_, Loop> {
+    let has_variance = kernel.body.ops.iter().any(|op| matches!(op, Op::Reduce(Reduction::Variance, _)));
+    if !has_variance || kernel.row_len() > SHORT_ROW {
+        return Cow::Borrowed(kernel);
+    }
+    let body = kernel.body.rewritten(|body, op| {
+        let Op::Reduce(Reduction::Variance, term) = op else { return body.push(op) };
+        let count = body.constant(body.type_of(term), Scalar::Float(kernel.row_len() as f64));
+        let mean_of = |body: &mut Body, term| {
+            let sum = body.push(Op::Reduce(Reduction::Sum, term));
+            body.push(Op::Binary(Binary::Div, sum, count))
+        };
+        let mean = mean_of(body, term);
+        let distance = body.push(Op::Binary(Binary::Sub, term, mean));
+        let square = body.push(Op::Binary(Binary::Mul, distance, distance));
+        mean_of(body, square)
+    });
+    // A store before the last pass might take the place of an input that the new pass reads.
+    let plain = Loop { body, ..kernel.clone() };
+    let stores_last = plain.passes().iter().rev().skip(1).all(|pass| pass.stores.is_empty());
+    if stores_last { Cow::Owned(plain) } else { Cow::Borrowed(kernel) }
+}
+
+/// The cycles that one thread would take.
+fn work(planner: &Planner, kernel: &Loop) -> f64 {
+    match kernel.reduces() {
+        true => passes::cycles(planner, kernel, &RowTiling::new(planner, kernel, 1)),
+        false => MapPlan::new(kernel, 1).cycles(planner, kernel) + planner.moving(views(kernel)),
+    }
 }
 
 fn views(kernel: &Loop) -> impl Iterator<Item = &View> {

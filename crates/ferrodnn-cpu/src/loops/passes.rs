@@ -23,7 +23,11 @@ pub(super) struct Passes {
 impl Passes {
     pub fn new(kernel: &Loop, tiling: &RowTiling) -> Self {
         let passes = kernel.passes();
-        let kept = if tiling.fits_cache { worth_keeping(kernel, &passes) } else { Vec::new() };
+        let kept = if tiling.fits_cache {
+            worth_keeping(kernel, &passes, tiling.axes.cols.last().copied())
+        } else {
+            Vec::new()
+        };
         Self { passes, reductions: Reductions::new(&kernel.body, tiling.shape, 0), kept }
     }
 
@@ -75,8 +79,7 @@ pub(super) fn cycles(planner: &Planner, kernel: &Loop, tiling: &RowTiling) -> f6
                 + planner.moving(kernel.body.stores.iter().map(|store| &store.view))
         }
     };
-    let meetings = if tiling.parts.count() > 1 { 2 * passes.passes.len() } else { 0 };
-    computing + moving + meetings as f64 * planner.launching()
+    computing + moving
 }
 
 /// The values that a pass computes or reads, when it has those that are `kept`.
@@ -88,12 +91,12 @@ fn needs(kernel: &Loop, pass: &Pass, kept: impl Fn(ValueId) -> bool) -> Vec<bool
 }
 
 /// The values that a later pass would have to compute again at some cost, each with the pass that does so first.
-fn worth_keeping(kernel: &Loop, passes: &[Pass]) -> Vec<(ValueId, usize)> {
+fn worth_keeping(kernel: &Loop, passes: &[Pass], col_axis: Option<usize>) -> Vec<(ValueId, usize)> {
     let (ops, varies) = (&kernel.body.ops, kernel.varies_in_row());
     let weight = |op: &Op| match op {
         Op::Unary(Unary::Not | Unary::Neg | Unary::Abs | Unary::Ceil | Unary::Floor, _) => 1,
         Op::Unary(..) | Op::Binary(Binary::Div, ..) | Op::Uniform(..) | Op::LoadBlock(..) => WORTH_KEEPING,
-        Op::Load(view) if view.data_type.bits() <= 8 || view.strides.last().is_some_and(|&stride| stride > 1) => {
+        Op::Load(view) if view.data_type.bits() <= 8 || col_axis.is_some_and(|axis| view.strides[axis] > 1) => {
             WORTH_KEEPING
         }
         _ => 1,

@@ -55,7 +55,7 @@ impl RowTiling {
         let is_poor = |axes: &[usize], other: &[usize]| innermost(axes) < 8 && innermost(other) >= 16;
         let lies_flat = if reduced[dims.len() - 1] { !is_poor(&within, &between) } else { is_poor(&between, &within) };
         let (shape, axes, blocks, terms_per_run) = if lies_flat {
-            let blocks = Tiling::even(rows, POINTS_PER_BLOCK / len, 1);
+            let blocks = Tiling::even(rows, (POINTS_PER_BLOCK / len).min(rows.div_ceil(threads)), 1);
             (
                 Shape::BY_ROW,
                 Axes::new([], between.clone(), within.clone()),
@@ -63,11 +63,20 @@ impl RowTiling {
                 innermost(&within).min(TERMS_PER_RUN),
             )
         } else {
-            let blocks = Tiling::even(rows, if fits(CACHED_COLUMNS) { CACHED_COLUMNS } else { STREAMED_COLUMNS }, 16);
+            let blocks = Tiling::even(
+                rows,
+                if fits(CACHED_COLUMNS) {
+                    CACHED_COLUMNS.min(rows.div_ceil(threads).next_multiple_of(16))
+                } else {
+                    STREAMED_COLUMNS
+                },
+                16,
+            );
             (Shape::BY_COL, Axes::new([], within.clone(), between.clone()), blocks, 1)
         };
 
-        let is_short_of_work = threads > 1 && blocks.count() < 4 * threads;
+        let shares_well = threads == 1 || blocks.count().is_multiple_of(threads) && fits(blocks.size);
+        let is_short_of_work = blocks.count() < 4 * threads && !shares_well;
         let for_threads = (4 * threads).div_ceil(blocks.count()).min(len * blocks.size / POINTS_PER_BLOCK);
         let for_accuracy = len.div_ceil(TERMS_PER_SUM * terms_per_run);
         let parts = match (sums_across, is_short_of_work) {
@@ -82,6 +91,14 @@ impl RowTiling {
         let fits_cache = parts.count() == 1 && fits(blocks.size);
         let widest = if lies_flat { usize::MAX } else { blocks.size };
         Self { shape, within, between, axes, widest, blocks, jobs, parts, fits_cache }
+    }
+
+    /// The jobs that threads share at a time, and how often they meet before the end.
+    pub fn jobs_and_meetings(&self, kernel: &Loop) -> (usize, usize) {
+        match self.parts.count() {
+            1 => (self.jobs.count(), usize::from(kernel.body.stores.iter().any(|store| store.across_rows))),
+            parts => (parts * self.blocks.count(), 2 * kernel.passes().len() - 1),
+        }
     }
 
     /// The rows and columns of the tiles' matrix that hold some terms of some of the loop's rows.

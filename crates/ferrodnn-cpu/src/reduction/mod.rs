@@ -19,7 +19,11 @@ use crate::tile::ByteTile;
 
 /// A shift is taken from one in this many terms, and from all of a few.
 const SAMPLED_SHARE: usize = 8;
-const LEAST_SAMPLED: usize = 32;
+const LEAST_SAMPLED: usize = 16;
+
+fn sampled_terms(terms: usize) -> usize {
+    terms.div_ceil(SAMPLED_SHARE).next_multiple_of(LEAST_SAMPLED).min(terms)
+}
 
 /// The reductions of a body, and the ports that hold their states.
 pub(crate) struct Reductions {
@@ -102,21 +106,31 @@ impl Reductions {
                 Terms { term, .. } => task.outputs.push(Output::Reduce(term, self.states[state].reduction, port(0))),
             }
         }
-        PassTasks { task, sampler: Some(sampler).filter(|sampler| !sampler.outputs.is_empty()), states }
+        PassTasks {
+            task,
+            sampler: Some(sampler).filter(|sampler| !sampler.outputs.is_empty()),
+            states,
+            shape: self.shape,
+        }
     }
 }
 
 pub(crate) struct PassTasks<'a> {
     task: Task<'a>,
     sampler: Option<Task<'a>>,
+    shape: Shape,
     states: Vec<usize>,
 }
 
 impl PassTasks<'_> {
-    /// As [`Task::cycles`].
+    /// As [`Task::cycles`], for rectangles that are each a part.
     pub fn cycles(&self, planner: &Planner, rectangle: [usize; 2]) -> f64 {
-        let sampling = self.sampler.as_ref().map_or(0.0, |sampler| sampler.cycles(planner, rectangle));
-        self.task.cycles(planner, rectangle) + sampling / SAMPLED_SHARE as f64
+        let sampling = self.sampler.as_ref().map_or(0.0, |sampler| {
+            let (mut sampled, along) = (rectangle, usize::from(self.shape.by_row));
+            sampled[along] = sampled_terms(rectangle[along]);
+            sampler.cycles(planner, sampled) * sampled[along] as f64 / rectangle[along] as f64
+        });
+        self.task.cycles(planner, rectangle) + sampling
     }
 
     pub fn plan(self, planner: &mut Planner) -> ReducingPass {
@@ -164,7 +178,7 @@ impl ReducingPass {
             if reductions.shape.by_row { (rows.len(), &mut cols) } else { (cols.len(), &mut rows) };
         self.states.iter().for_each(|&state| reductions.states[state].begin(states, state, results));
         if let Some(sampler) = &self.sampler {
-            let count = terms.div_ceil(SAMPLED_SHARE).next_multiple_of(LEAST_SAMPLED).min(sampled.len());
+            let count = sampled_terms(terms).min(sampled.len());
             sampled.end = sampled.start + count;
             sampler.apply(frame, batch, rows, cols, ports);
             self.states.iter().for_each(|&state| reductions.states[state].find_shifts(states, state, results, count));

@@ -40,12 +40,13 @@ enum Backend {
 }
 
 impl Routine {
-    /// The processor must have `isa`.
-    pub fn new(program: Program, isa: Isa, may_emit: bool) -> Self {
+    /// The processor must have `isa`. Tiles of any width will do, but those of `usual_cols` are the quickest.
+    pub fn new(program: Program, isa: Isa, may_emit: bool, usual_cols: usize) -> Self {
         let parameters = program.parameters.len();
         #[cfg(target_arch = "x86_64")]
-        if let Some(code) =
-            (may_emit && Self::can_emit(&program, isa)).then(|| x86::MachineCode::new(&program, isa)).flatten()
+        if let Some(code) = (may_emit && Self::can_emit(&program, isa))
+            .then(|| x86::MachineCode::new(&program, isa, usual_cols))
+            .flatten()
         {
             return Self { parameters, backend: Backend::Native(code) };
         }

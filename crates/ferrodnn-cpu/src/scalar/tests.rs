@@ -70,7 +70,8 @@ impl Case {
 
         let program = lower(&self.body, self.parameters.clone(), &self.inputs, &self.outputs);
         let should_be_native = may_emit && Routine::can_emit(&program, isa);
-        let routine = Routine::new(program, isa, may_emit);
+        // Some tiles are not of the usual width.
+        let routine = Routine::new(program, isa, may_emit, self.cols + self.rows / 3);
         assert_eq!(routine.is_native(), should_be_native);
         let (mut memory, mut frame) = (self.memory.clone(), vec![Aligned([0; 64]); routine.frame_size().div_ceil(64)]);
         let frame = frame.as_mut_ptr().cast::<Argument>();
@@ -203,7 +204,7 @@ fn cases(exact: bool, most_steps: usize) -> impl Strategy<Value = Case> {
     use Binary::*;
     // The sign of the lesser of two zeros is open, and a division would show it. A division of integers is interpreted.
     let binaries = [&[Add, Sub, Mul, Eq, Ne, Lt, Le, And, Or][..], if exact { &[Div] } else { &[Min, Max] }].concat();
-    let unaries = ELEMENTARY[..if exact { 5 } else { 16 }].iter().filter(|f| !matches!(f, Unary::Sin | Unary::Tan));
+    let unaries = ELEMENTARY[..if exact { 5 } else { 16 }].iter();
     let steps = prop_oneof![
         2 => scalars().prop_map(Step::Constant),
         3 => select(Vec::from_iter(unaries.copied().chain([Unary::Not]))).prop_map(Step::Unary),
@@ -306,7 +307,9 @@ fn every_narrow_float_is_rounded_to_as_its_codec_does() {
 #[test]
 fn functions_keep_within_their_stated_error() {
     let specials = [0.0, -0.0, 1.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MAX, f32::MIN];
-    let floats = (0..=u32::MAX).step_by(20_011).map(f32::from_bits).chain(specials);
+    // These lie very near to multiples of π/2.
+    let hardest = [252.898_21, 2.199_938_4e10, 7.729_179e28];
+    let floats = (0..=u32::MAX).step_by(20_011).map(f32::from_bits).chain(specials).chain(hardest);
     let values = Vec::from_iter(floats.map(|x| Scalar::Float(x.into())));
     for function in ELEMENTARY {
         let mut case = Case::new(1, values.len());
@@ -334,6 +337,6 @@ proptest! {
     fn every_program_assembles_for_avx512(case in prop_oneof![cases(false, 40), cases(true, 40)]) {
         let program = lower(&case.body, case.parameters, &case.inputs, &case.outputs);
         prop_assume!(!program.has_calls());
-        prop_assert!(super::x86::MachineCode::new(&program, Isa::Avx512).is_some());
+        prop_assert!(super::x86::MachineCode::new(&program, Isa::Avx512, case.cols).is_some());
     }
 }

@@ -61,6 +61,17 @@ impl<'a> Integer<'a> {
             Function::Mul => wrapping(Binary::Mul, i64::checked_mul),
             Function::Min => Self::new(x.binary(Binary::Min, y), (a.min(c), b.min(d))),
             Function::Max => Self::new(x.binary(Binary::Max, y), (a.max(c), b.max(d))),
+            // A quotient of doubles is never so near a whole number that it is rounded across it.
+            _ if x.lane == Lane::I32 => {
+                let quotient = x.convert(Lane::F64) / y.convert(Lane::F64);
+                let whole =
+                    y.eq(0).select(quotient.literal(0.0), quotient.abs().unary(Unary::Floor).flip_sign(quotient));
+                let size = a.abs().max(b.abs());
+                match lane_for((-size, size)) {
+                    Lane::I32 => Self::new(whole.convert(Lane::I32), (-size, size)),
+                    _ => Self::new(super::convert::to_integer(whole, DataType::Int64).value, (-size, size)),
+                }
+            }
             _ => Self::any(self.wide().call(Call::Quotient, other.wide())),
         }
     }

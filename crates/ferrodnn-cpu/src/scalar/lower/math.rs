@@ -3,7 +3,7 @@
 //! In `f32`, each stays within the relative error that [`error_bound`] gives wherever the result is a normal number, and
 //! takes NaN, infinities and zeros as the standard library does. In `f64` the standard library does the work.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
+use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_2, LN_2, LOG2_E, SQRT_2};
 
 use ferrodnn_ir::Unary as Function;
 
@@ -25,10 +25,6 @@ pub(in crate::scalar) fn error_bound(function: Function) -> f64 {
 
 /// A function of floats.
 pub(super) fn apply(function: Function, x: Value) -> Value {
-    let by_library = || {
-        let wide = x.convert(Lane::F64);
-        wide.call(Call::Function(function), wide).convert(x.lane)
-    };
     match function {
         Function::Not => unreachable!("it takes a boolean"),
         Function::Neg => x ^ -0.0,
@@ -37,8 +33,19 @@ pub(super) fn apply(function: Function, x: Value) -> Value {
         Function::Floor => x.unary(Unary::Floor),
         Function::Sqrt => x.unary(Unary::Sqrt),
         Function::Rsqrt => 1.0 / x.unary(Unary::Sqrt),
-        Function::Sin | Function::Tan => by_library(),
-        _ if x.lane == Lane::F64 => by_library(),
+        _ if x.lane == Lane::F64 => x.call(Call::Function(function), x),
+        Function::Sin | Function::Tan => {
+            let (quadrant, rest) = split_at_quadrants(x.abs().convert(Lane::F64));
+            let square = rest * rest;
+            let sine = rest * polynomial(square, &[1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0]);
+            let cosine = polynomial(square, &[-1.0 / 3_628_800.0, 1.0 / 40_320.0, -1.0 / 720.0, 1.0 / 24.0, -0.5, 1.0]);
+            let is_even = (quadrant & 1).eq(0);
+            let (value, sign) = match function {
+                Function::Sin => (is_even.select(sine, cosine), quadrant << 30),
+                _ => (is_even.select(sine, cosine) / is_even.select(cosine, sine), quadrant << 31),
+            };
+            value.convert(Lane::F32).flip_sign(sign.seen_as(Lane::F32)).flip_sign(x)
+        }
         Function::Exp => exp(x),
         Function::Sigmoid => 1.0 / (exp(x ^ -0.0) + 1.0),
         Function::Exp2 => {
@@ -86,6 +93,20 @@ fn split_at_powers_of_two(x: Value) -> (Value, Value) {
     let rounded = x.mul_add(LOG2_E, ROUNDER);
     let power = rounded - ROUNDER;
     (rounded, power.mul_add(LN_2_HIGH - LN_2, power.mul_add(-LN_2_HIGH, x)))
+}
+
+/// `(n, r)` with `x = n π/2 + r` and `|r| ≤ π/4`, but for whole turns in `n`, for any `f32` that is held in a double.
+///
+/// This is Payne and Hanek's reduction. Each product with 24 bits of 2/π is exact, and so is dropping its whole turns.
+fn split_at_quadrants(x: Value) -> (Value, Value) {
+    const BITS: [i32; 8] = [0xa2f983, 0x6e4e44, 0x1529fc, 0x2757d1, 0xf534dd, 0xc0db62, 0x95993c, 0x439041];
+    let (mut quadrants, mut rest) = (x.literal(0.0), x.literal(0.0));
+    for (place, bits) in (1..).zip(BITS) {
+        let turns = x * (f64::from(bits) * 0.5_f64.powi(24 * place + 2));
+        let sum = (turns - turns.unary(Unary::Round)).mul_add(4.0, rest);
+        (quadrants, rest) = (quadrants + sum.unary(Unary::Round), sum - sum.unary(Unary::Round));
+    }
+    (quadrants.convert(Lane::I32), rest * FRAC_PI_2)
 }
 
 /// `2ⁿ`, for the `n` from −126 to 127 in the low bits of an integer.

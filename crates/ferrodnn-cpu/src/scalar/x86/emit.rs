@@ -1,11 +1,13 @@
 //! The loop nest of a routine: over rows, and in each over unrolled vectors, single vectors and a masked tail.
+//!
+//! A row of the usual width ends in one block for all that the unrolled loop leaves, so that short rows are unrolled too.
 
 use iced_x86::Register::{CL, CX, EAX, ECX, ESI, RAX, RDX};
 use iced_x86::{Code, MemoryOperand};
 
 use super::allocate;
 use super::assembler::Physical::{Immediate, Memory, Register};
-use super::assembler::{Assembler, COLUMN, FRAME, Physical};
+use super::assembler::{Assembler, COLUMN, FRAME, Label, Physical};
 use super::machine::{Address, Counter, Op, Storage, Target};
 use super::select::Selector;
 use crate::scalar::program::{Effect, Operation, Program};
@@ -23,26 +25,31 @@ pub(super) struct Assembled {
     pub locals_size: usize,
 }
 
-pub(super) fn assemble(program: &Program, target: Target) -> Assembled {
+pub(super) fn assemble(program: &Program, target: Target, usual_cols: usize) -> Assembled {
     let mut selector = Selector::new(program, target);
     let (tile, row_start, row_end) = (selector.tile(), selector.row_start(), selector.row_end());
     let (single, tail) = (selector.points(1, false), selector.points(1, true));
     let unrolled = unrolled(&mut selector);
+    let (vectors, lanes) = (unrolled.as_ref().map_or(1, |(vectors, _)| *vectors), target.lanes());
+    let rest = usual_cols % (vectors * lanes);
+    let usual_end = (rest > lanes).then(|| selector.points(rest.div_ceil(lanes), !rest.is_multiple_of(lanes)));
     let Selector { mut storage, tail_buffers, .. } = selector;
 
     let entry = storage.constants.len();
     let assembler = Assembler::new(&program.parameters, std::mem::take(&mut storage.constants));
     let mut emitter = Emitter { program, assembler, storage };
-    emitter.enter(unrolled.as_ref().map_or(1, |(vectors, _)| *vectors));
+    emitter.enter(vectors);
     emitter.block(&tile);
     let next_row = emitter.assembler.here();
     emitter.block(&row_start);
     emitter.assembler.emit(Code::Xor_r32_rm32, &[Register(ESI); 2]);
-    if let Some((vectors, block)) = &unrolled {
-        emitter.repeat(block, *vectors, Counter::UnrolledColumns);
+    if let Some((_, block)) = &unrolled {
+        emitter.repeat(block, vectors, Counter::UnrolledColumns);
     }
+    let has_ended = usual_end.map(|block| emitter.end_row(&block, rest, &tail_buffers));
     emitter.repeat(&single, 1, Counter::WholeColumns);
     emitter.tail(&tail, &tail_buffers);
+    has_ended.into_iter().for_each(|jump| emitter.assembler.land(jump));
     emitter.block(&row_end);
     emitter.advance_row();
     emitter.assembler.jump_back(Code::Jne_rel32_64, next_row);
@@ -131,10 +138,29 @@ impl Emitter<'_> {
         self.block(block);
     }
 
+    /// Runs a block if exactly this many columns are left, and then takes the jump that it gives.
+    fn end_row(&mut self, block: &[Op], cols: usize, buffers: &[Option<Address>]) -> Label {
+        let (end, lanes) = (self.counter(Counter::Columns), self.storage.target.lanes());
+        self.assembler
+            .emit(Code::Lea_r64_m, &[Register(RAX), Memory(MemoryOperand::with_base_displ(COLUMN, cols as i64))]);
+        self.assembler.emit(Code::Cmp_r64_rm64, &[Register(RAX), end]);
+        let is_unusual = self.assembler.jump_ahead(Code::Jne_rel32_64);
+        self.with_tail(block, cols - cols % lanes, if cols.is_multiple_of(lanes) { &[] } else { buffers });
+        let has_ended = self.assembler.jump_ahead(Code::Jmp_rel32_64);
+        self.assembler.land(is_unusual);
+        has_ended
+    }
+
     fn tail(&mut self, block: &[Op], buffers: &[Option<Address>]) {
         let end = self.counter(Counter::Columns);
         self.assembler.emit(Code::Cmp_r64_rm64, &[Register(COLUMN), end]);
         let is_empty = self.assembler.jump_ahead(Code::Jae_rel32_64);
+        self.with_tail(block, 0, buffers);
+        self.assembler.land(is_empty);
+    }
+
+    /// Runs a block whose tail starts this many columns on.
+    fn with_tail(&mut self, block: &[Op], first: usize, buffers: &[Option<Address>]) {
         let is_stored = |own: usize| {
             self.program
                 .effects
@@ -143,18 +169,19 @@ impl Emitter<'_> {
         };
         let buffered = buffers.iter().enumerate().filter_map(|(parameter, buffer)| Some((parameter, (*buffer)?)));
         let (outputs, inputs): (Vec<_>, Vec<_>) = buffered.partition(|&(parameter, _)| is_stored(parameter));
-        inputs.into_iter().for_each(|(parameter, buffer)| self.copy_tail(parameter, buffer, true));
+        inputs.into_iter().for_each(|(parameter, buffer)| self.copy_tail(parameter, first, buffer, true));
         self.points(block);
-        outputs.into_iter().for_each(|(parameter, buffer)| self.copy_tail(parameter, buffer, false));
-        self.assembler.land(is_empty);
+        outputs.into_iter().for_each(|(parameter, buffer)| self.copy_tail(parameter, first, buffer, false));
     }
 
     /// Copies the last elements of a row, one by one, to a buffer in the frame or back.
-    fn copy_tail(&mut self, parameter: usize, buffer: Address, is_input: bool) {
+    fn copy_tail(&mut self, parameter: usize, first: usize, buffer: Address, is_input: bool) {
         let Address::Frame(buffer) = buffer else { unreachable!("buffers are in the frame") };
         let size = self.program.parameters[parameter].element_size() as u32;
-        let (first, count) =
-            (self.assembler.locate(Address::Element { parameter, offset: 0 }), self.counter(Counter::TailColumns));
+        let (first, count) = (
+            self.assembler.locate(Address::Element { parameter, offset: first * size as usize }),
+            self.counter(Counter::TailColumns),
+        );
         self.assembler.emit(Code::Lea_r64_m, &[Register(RAX), first]);
         self.assembler.emit(Code::Mov_r64_rm64, &[Register(RDX), count]);
         let last = |base, start: usize| {

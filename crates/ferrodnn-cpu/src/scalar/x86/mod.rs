@@ -27,9 +27,9 @@ pub(super) struct MachineCode {
 
 impl MachineCode {
     /// `None` if the instruction set is too old, or the host refuses executable memory. The program may have no calls.
-    pub fn new(program: &Program, isa: Isa) -> Option<Self> {
+    pub fn new(program: &Program, isa: Isa, usual_cols: usize) -> Option<Self> {
         let target = Target::of(isa)?;
-        let emit::Assembled { bytes, entry, locals_size } = emit::assemble(program, target);
+        let emit::Assembled { bytes, entry, locals_size } = emit::assemble(program, target, usual_cols);
         // The pages are never writable and executable at once.
         let mut pages = MmapMut::map_anon(bytes.len()).ok()?;
         pages.copy_from_slice(&bytes);

@@ -78,10 +78,11 @@ impl<'a> Selector<'a> {
         self.hoist(Level::Row)
     }
 
-    /// The work on `count` vectors of points, taken in turns so that their latencies overlap; or on the tail of a row.
-    pub fn points(&mut self, count: usize, is_tail: bool) -> Vec<Op> {
-        let program = self.program;
-        for effect in program.effects.iter().filter(|_| !is_tail) {
+    /// The work on `count` vectors of points, taken in turns so that their latencies overlap. The last may be the
+    /// tail of a row.
+    pub fn points(&mut self, count: usize, has_tail: bool) -> Vec<Op> {
+        let (program, is_tail) = (self.program, |vector: usize| has_tail && vector + 1 == count);
+        for effect in &program.effects {
             if let Effect::Prefetch { parameter, lead } = *effect {
                 self.prefetch(parameter, lead, count);
             }
@@ -89,17 +90,17 @@ impl<'a> Selector<'a> {
         let mut values = vec![self.hoisted.clone(); count];
         for register in self.schedule.clone() {
             for (vector, values) in values.iter_mut().enumerate().filter(|_| program.level(register) == Level::Point) {
-                values[register] = self.instruction(register, values, vector, is_tail);
+                values[register] = self.instruction(register, values, vector, is_tail(vector));
             }
             for (parameter, _, combine, sums) in self.reductions().into_iter().filter(|own| own.1 == register) {
                 let terms = values.iter().map(|values| values[register]).collect();
-                self.accumulate(combine, program.parameters[parameter].lane(), sums, terms, is_tail);
+                self.accumulate(combine, program.parameters[parameter].lane(), sums, terms, has_tail);
             }
         }
         for effect in &program.effects {
             if let Effect::Store { parameter, value, is_streamed } = *effect {
                 for (vector, values) in values.iter().enumerate() {
-                    self.store(parameter, values[value], vector, is_tail, is_streamed);
+                    self.store(parameter, values[value], vector, is_tail(vector), is_streamed);
                 }
             }
         }
@@ -198,15 +199,19 @@ impl<'a> Selector<'a> {
     }
 
     /// Combines the terms pairwise, so that only one instruction waits for the accumulator.
-    fn accumulate(&mut self, combine: Binary, lane: Lane, sums: Virtual, terms: Vec<Halves>, is_tail: bool) {
+    fn accumulate(&mut self, combine: Binary, lane: Lane, sums: Virtual, terms: Vec<Halves>, has_tail: bool) {
         let halves = 1 + usize::from(lane.is_wide());
         let mut terms = Vec::from_iter(terms.iter().flat_map(|term| term[..halves].to_vec()));
-        for (term, mask) in terms.iter_mut().zip(self.tail_masks[halves - 1]).filter(|_| is_tail) {
+        let last = terms.len() - halves;
+        for (term, mask) in terms[last..].iter_mut().zip(self.tail_masks[halves - 1]).filter(|_| has_tail) {
             let neutral = self.constant(lane, combine.neutral(lane));
             *term = self.select(mask, *term, neutral);
         }
         while terms.len() > 1 {
-            terms = terms.chunks(2).map(|pair| self.binary(combine, lane, pair[0], pair[1])).collect();
+            terms = terms
+                .chunks(2)
+                .map(|pair| pair.get(1).map_or(pair[0], |&other| self.binary(combine, lane, pair[0], other)))
+                .collect();
         }
         let from = self.binary(combine, lane, terms[0], sums);
         self.ops.push(Op::Assign { to: sums, from });
