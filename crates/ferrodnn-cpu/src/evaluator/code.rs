@@ -46,6 +46,8 @@ pub(super) struct Stage {
 
 /// For each tile, in this order.
 pub(super) struct Code {
+    /// In a turned space, the ports that are transposed: each with its buffer and its type.
+    pub turned_ports: Vec<(usize, usize, DataType)>,
     pub loads: Vec<Staging>,
     /// It runs on one row.
     pub columns: Option<Stage>,
@@ -72,9 +74,13 @@ impl Code {
             Pace::Arithmetic => (0, usize::MAX),
             Pace::Memory { lead } => (lead, streamed_bytes),
         };
-        let known =
-            Vec::from_iter(task.given.iter().map(|&(value, port)| (value, Binding::Port(port.number), port.shape)));
-        let width = task.widest.min(space.dims[space.dims.len() - 1]);
+        let ports = task.given.iter().enumerate();
+        let known = Vec::from_iter(ports.clone().map(|(buffer, &(value, port))| {
+            (value, if space.is_turned { Binding::Buffer(buffer) } else { Binding::Port(port.number) }, port.shape)
+        }));
+        let turned = ports.map(|(buffer, &(value, port))| (port.number, buffer, element_type(body.type_of(value))));
+        let turned_ports = Vec::from_iter(turned.filter(|_| space.is_turned));
+        let width = space.width(task.widest);
         let (loads, stores, traffic) = Default::default();
         let mut binder = Binder {
             space,
@@ -86,7 +92,7 @@ impl Code {
             bindings: Vec::new(),
             loads,
             stores,
-            buffers: 0,
+            buffers: turned_ports.len(),
             traffic,
         };
 
@@ -97,11 +103,12 @@ impl Code {
         binder.bindings = own_bindings;
         let points = binder.stage(&mut outputs);
         let Binder { loads, stores, buffers, traffic, .. } = binder;
-        Self { loads, columns, points, stores, buffers, width, traffic }
+        Self { turned_ports, loads, columns, points, stores, buffers, width, traffic }
     }
 
     pub fn limits(&self) -> TileLimits {
-        let fills_buffers = self.loads.iter().chain(&self.stores).any(|staging| staging.parameter.shape.by_row);
+        let fills_buffers = !self.turned_ports.is_empty()
+            || self.loads.iter().chain(&self.stores).any(|staging| staging.parameter.shape.by_row);
         TileLimits {
             cols: if self.buffers > 0 { BUFFER_LEN } else { WIDEST },
             points: if fills_buffers { BUFFER_LEN } else { usize::MAX },

@@ -9,11 +9,12 @@ use super::transfer::Transfer;
 use crate::planner::Planner;
 use crate::scalar::{Argument, Parameter, Routine, Shape};
 use crate::scratch::{Frame, Region, staggered};
-use crate::tile::{ByteTile, Extent};
+use crate::tile::{ByteTile, Extent, Strided};
 
 pub(super) struct Compiled {
     transfer: Transfer,
     row_axis: usize,
+    turned_ports: Vec<(usize, usize, DataType)>,
     loads: Vec<Staging>,
     columns: Option<Call>,
     points: Call,
@@ -40,12 +41,13 @@ impl Compiled {
                 bindings,
             }
         };
-        let Code { loads, columns, points, stores, buffers, .. } = code;
+        let Code { turned_ports, loads, columns, points, stores, buffers, .. } = code;
         Self {
             columns: columns.map(&mut call),
             points: call(points),
             transfer: Transfer::new(planner),
             row_axis,
+            turned_ports,
             loads,
             stores,
             buffers: planner.scratch.local(buffers * staggered::<f64>(BUFFER_LEN)),
@@ -59,6 +61,12 @@ impl Compiled {
     /// The tile may be no larger than the code [allows](Code::limits).
     #[inline]
     pub fn run(&self, frame: Frame, spot: &Spot, ports: Ports) {
+        for &(port, buffer, data_type) in &self.turned_ports {
+            let ByteTile { start, pitch, bounds } = ports(port).from(spot.col, data_type.bytes(spot.row));
+            let col_stride = pitch / data_type.bytes(1);
+            let from = Strided { buffer: start, data_type, position: 0, row_stride: 1, col_stride, bounds };
+            self.transfer.load(from, self.buffer(frame, buffer, data_type, spot), data_type, spot.extent);
+        }
         for staging @ Staging { access, blocks, parameter, .. } in &self.loads {
             let to = self.buffer(frame, staging.buffer, parameter.data_type, spot);
             match blocks {

@@ -16,7 +16,8 @@ impl Task<'_> {
         }
         let (costs, lanes) = (planner.costs(), planner.kernels::<f32>().lanes());
         let code = Code::new(self, &space, body, usize::MAX);
-        let most = code.limits().largest(self.widest.min(cols).min(space.dims[space.dims.len() - 1]));
+        let (rows, cols) = if space.is_turned { (cols, rows) } else { (rows, cols) };
+        let most = code.limits().largest(code.width.min(cols));
         let (rows, cols) = (most.rows.min(rows).min(space.dims[space.row_axis()]) as f64, most.cols);
 
         let stage = |Stage { program, bindings }: &Stage, rows: f64| {
@@ -38,6 +39,7 @@ impl Task<'_> {
             per_element * cols as f64 * if parameter.shape == Shape::FULL { rows } else { 1.0 }
         };
         let per_tile = stage(&code.points, rows)
+            + code.turned_ports.len() as f64 * costs.transposing * rows * cols as f64
             + code.columns.as_ref().map_or(0.0, |columns| stage(columns, 1.0))
             + code.loads.iter().chain(&code.stores).map(staging).sum::<f64>();
         per_tile * space.dims.iter().map(|&size| size as f64).product::<f64>() / (rows * cols as f64)

@@ -103,7 +103,7 @@ impl Evaluator {
                 (Work::Compute(Compiled::new(planner, code, space.row_axis()), limits), traffic)
             }
         };
-        Self { index: planner.scratch.local(space.dims.len()), space, widest: task.widest, work, traffic }
+        Self { index: planner.scratch.local(space.dims.len()), widest: space.width(task.widest), space, work, traffic }
     }
 
     /// The evaluator whose [`read`](Self::read) gives a formula's values as cells.
@@ -128,7 +128,7 @@ impl Evaluator {
 
     /// Runs the task on a rectangle of one matrix, which the ports must cover.
     pub fn apply(&self, frame: Frame, batch: usize, rows: Range<usize>, cols: Range<usize>, ports: Ports) {
-        let widest = self.widest.min(cols.len()).min(self.space.dims[self.space.dims.len() - 1]).max(1);
+        let widest = self.widest.min(if self.space.is_turned { rows.len() } else { cols.len() }).max(1);
         match &self.work {
             Work::Compute(compiled, limits) => {
                 self.for_each_spot(frame, batch, rows, cols, limits.largest(widest), |spot| {
@@ -176,7 +176,8 @@ impl Evaluator {
         most: Extent,
         mut visit: impl FnMut(&Spot),
     ) {
-        let index = frame.slice(&self.index);
+        let (index, (rows, cols)) =
+            (frame.slice(&self.index), if self.space.is_turned { (cols, rows) } else { (rows, cols) });
         self.space.place(0, batch, index);
         let mut row = 0;
         while row < rows.len() {

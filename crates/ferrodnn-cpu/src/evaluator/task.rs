@@ -112,14 +112,29 @@ impl<'a> Task<'a> {
     }
 
     /// The space with the fewest axes, and the body over it, with the stores among the outputs.
+    ///
+    /// An epilogue whose tensors all lie down the columns is turned, so that only its sums need transposing.
     pub(super) fn joined(&self) -> (JoinedSpace, Body) {
+        let (space, body) = self.joined_along(self.axes, false);
+        let views = body.loads().chain(body.stores.iter().map(|store| &store.view));
+        let strides = views.map(|view| (view.strides[space.row_axis()], view.strides[space.dims.len() - 1]));
+        let full = Vec::from_iter(strides.filter(|&(down, across)| down != 0 && across != 0));
+        let only_stores = self.outputs.iter().all(|output| matches!(output, Output::Store(_)));
+        let is_epilogue =
+            only_stores && self.given.iter().all(|(_, port)| port.shape == Shape::FULL) && !self.given.is_empty();
+        let is_turned =
+            is_epilogue && full.len() > self.given.len() && full.iter().all(|&(down, across)| down == 1 && across > 1);
+        if is_turned { self.joined_along(&self.axes.transposed(), true) } else { (space, body) }
+    }
+
+    fn joined_along(&self, axes: &Axes, is_turned: bool) -> (JoinedSpace, Body) {
         let stores =
             self.outputs.iter().filter_map(|output| if let Output::Store(store) = output { Some(store) } else { None });
         let (dims, body) = (self.dims, Body { ops: self.body.ops.clone(), stores: stores.cloned().collect() });
 
         // A joined axis moves as the innermost of its parts.
         let mut joined: Vec<(usize, Option<usize>)> = Vec::new();
-        let groups = [&self.axes.batch, &self.axes.rows, &self.axes.cols].map(|group| {
+        let groups = [&axes.batch, &axes.rows, &axes.cols].map(|group| {
             let start = joined.len();
             for &axis in group.iter().filter(|&&axis| dims[axis] > 1) {
                 match joined[start..].last_mut() {
@@ -139,7 +154,7 @@ impl<'a> Task<'a> {
         };
         let dims: Vec<usize> = joined.iter().map(|&(size, _)| size).collect();
         let body = body.reindexed(&dims, |strides| pick(strides, 0), |blocks| pick(blocks, 1));
-        (JoinedSpace { dims, groups }, body.expect("picking cannot fail"))
+        (JoinedSpace { dims, groups, is_turned }, body.expect("picking cannot fail"))
     }
 }
 
@@ -148,12 +163,19 @@ pub(super) struct JoinedSpace {
     pub dims: Vec<usize>,
     /// Those of the batch, then the rows, then the columns. Each has at least one.
     pub groups: [Range<usize>; 3],
+    /// Whether its rows are the caller's columns.
+    pub is_turned: bool,
 }
 
 impl JoinedSpace {
     /// The axis along which a tile's rows follow each other. Its columns follow the last.
     pub fn row_axis(&self) -> usize {
         self.groups[1].end - 1
+    }
+
+    /// The most columns of a tile, for a caller whose tiles have at most `widest`.
+    pub fn width(&self, widest: usize) -> usize {
+        self.dims[self.dims.len() - 1].min(if self.is_turned { usize::MAX } else { widest })
     }
 
     /// Sets a group's part of `index` from a position, and says how many positions are left on its innermost axis.

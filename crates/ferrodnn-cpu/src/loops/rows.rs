@@ -55,7 +55,11 @@ impl RowTiling {
         let is_poor = |axes: &[usize], other: &[usize]| innermost(axes) < 8 && innermost(other) >= 16;
         let lies_flat = if reduced[dims.len() - 1] { !is_poor(&within, &between) } else { is_poor(&between, &within) };
         let (shape, axes, blocks, terms_per_run) = if lies_flat {
-            let blocks = Tiling::even(rows, (POINTS_PER_BLOCK / len).min(rows.div_ceil(threads)), 1);
+            let blocks = Tiling::even(
+                rows,
+                (POINTS_PER_BLOCK.min(planner.cache / 4 / element) / len).min(rows.div_ceil(threads)),
+                1,
+            );
             (
                 Shape::BY_ROW,
                 Axes::new([], between.clone(), within.clone()),

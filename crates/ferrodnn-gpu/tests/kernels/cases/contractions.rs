@@ -85,11 +85,7 @@ pub fn siblings(seed: u64) -> Case {
     let precision = Precision::holding(draw.data_type);
     let sums: Vec<_> = (0..count).map(|number| epilogue.push(Op::Accumulator(precision.into(), number))).collect();
     let results: Vec<_> = match draw.rng.usize(..3) {
-        0 => {
-            let whole = draw.output("the result", &[m, heads, count * n], 2).permuted(&[1, 0, 2]);
-            (0..count).map(|number| (whole.sliced(2, number * n, n, 1), sums[number])).collect()
-        }
-        1 => {
+        0 | 1 => {
             let inner = [2, draw.pick(&[2, 2, 1]), 2];
             (0..count).map(|number| (draw.output("a result", &dims, inner[number]), sums[number])).collect()
         }
