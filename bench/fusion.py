@@ -12,8 +12,9 @@ import sys
 import time
 from collections.abc import Callable
 
-import ferrodnn
 import numpy as np
+
+import ferrodnn
 from ferrodnn import Tensor
 
 CHEAP = ["relu_fwd", "neg", "abs", "floor"]
@@ -74,7 +75,9 @@ class Draw:
         return self.graph.reduction(mode, x, y=self.graph.tensor(dims, is_virtual=True))
 
     def reduce(self, x: Tensor) -> Tensor:
-        return self.graph.pointwise("sub", x, self.reduced(self.random.choice(["avg", "max_op"]), x, self.random.randrange(2)))
+        return self.graph.pointwise(
+            "sub", x, self.reduced(self.random.choice(["avg", "max_op"]), x, self.random.randrange(2))
+        )
 
     def column_sums(self, x: Tensor) -> Tensor:
         self.graph.output(self.reduced("add", x, 0))
@@ -129,7 +132,9 @@ def seconds(calls: list[Callable[[], object]], rounds: int) -> list[float]:
             samples.append(time.perf_counter() - started)
         return min(samples)
 
-    return [statistics.median(it) for it in zip(*([measure(call) for call in calls] for _ in range(rounds)), strict=True)]
+    return [
+        statistics.median(it) for it in zip(*([measure(call) for call in calls] for _ in range(rounds)), strict=True)
+    ]
 
 
 def main() -> int:

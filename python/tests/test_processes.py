@@ -1,4 +1,4 @@
-"""Plans in forked children, and under Ctrl-C."""
+"""Plans in forked children, under Ctrl-C, and without executable memory."""
 
 import signal
 import subprocess
@@ -56,3 +56,23 @@ def test_a_signal_stops_a_kernel_between_jobs(engine, side):
     finally:
         signal.signal(signal.SIGALRM, previous)
     assert (sums == 0).any(), "it ran to the end"
+
+
+NO_EXECUTABLE_MEMORY = """
+import ctypes, sys, numpy, ferrodnn
+PR_SET_MDWE, REFUSE_EXEC_GAIN = 65, 1
+if ctypes.CDLL(None).prctl(PR_SET_MDWE, REFUSE_EXEC_GAIN, 0, 0, 0):
+    sys.exit(77)
+a, graph = numpy.linspace(-3, 3, 1001, dtype="float32"), ferrodnn.Graph()
+graph.output(graph.pointwise("tanh_fwd", graph.tensor_like(a, name="x")), name="y")
+plan = graph.build()
+assert "interpreted" in str(plan), plan
+numpy.testing.assert_allclose(plan.execute({"x": a})["y"], numpy.tanh(a.astype(float)), rtol=3e-7)
+"""
+
+
+def test_a_host_that_refuses_executable_memory_gets_the_interpreter():
+    status = subprocess.run([sys.executable, "-c", NO_EXECUTABLE_MEMORY], check=False).returncode
+    if status == 77:
+        pytest.skip("this kernel cannot refuse executable memory")
+    assert status == 0

@@ -131,6 +131,17 @@ fn explain_shows_fusion_and_keeps_names_as_text() {
     desk.says(&["explain", EXAMPLE, "--deselect", "cpu"], "engine cpu declined: it is deselected");
     desk.write("graph.json", difference(["a", "b", "x\"]; evil [label=\"\\N\n"]));
     desk.says(&["explain", "graph.json", "--dot"], r#"\nx\"]; evil [label=\"\\N "];"#);
+    desk.says(&["explain", "graph.json", "--ir"], r#"x\\\"]; evil"#);
+}
+
+#[test]
+fn explain_shows_the_program_after_each_pass() {
+    let desk = Desk::new();
+    for pass in ["lowering", "dead code elimination", "layout assignment", "fusion", "simplification"] {
+        desk.says(&["explain", EXAMPLE, "--ir"], &format!("# after {pass}\n%0 = input"));
+    }
+    desk.says(&["explain", EXAMPLE, "--ir"], r#"for ["conv", "add_bias", "relu"]"#);
+    desk.says(&["explain", EXAMPLE, "--knob", "ferrodnn.fusion=0"], "3 kernels");
 }
 
 #[test]
