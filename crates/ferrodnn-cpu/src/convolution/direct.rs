@@ -50,12 +50,22 @@ pub(super) fn paired<E: Cell>(
     Some((Microkernel::packing(planner.isa, 2)?, as_pairs(x, 4)?, Formula::of(filter).paired(4)?))
 }
 
+/// The convolution as plain GEMMs, if each output meets just one input.
+fn as_matrices<'a>(Forward { geometry, x, filter, .. }: &Forward, epilogue: &Epilogue<'a>) -> Option<Matrices<'a>> {
+    let (a, b) = (side(as_matrix(geometry, x)?, image_axes()), side(Formula::of(filter), filter_axes().transposed()));
+    Some(Matrices { gemms: 1, a, b, epilogue: epilogue.clone() })
+}
+
+pub(super) fn can_run_epilogue(forward: &Forward) -> bool {
+    let epilogue = Epilogue { dims: &forward.geometry.output_dims(), body: &forward.epilogue, axes: image_axes() };
+    as_matrices(forward, &epilogue).map_or_else(|| epilogue.can_run(), |matrices| matrices.can_run_epilogue())
+}
+
 pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, forward: &Forward) {
     let Forward { geometry, x, filter, epilogue } = forward;
     let epilogue = Epilogue { dims: &geometry.output_dims(), body: epilogue, axes: image_axes() };
-    if let Some(x) = as_matrix(geometry, x) {
-        let (a, b) = (side(x, image_axes()), side(Formula::of(filter), filter_axes().transposed()));
-        return Matrices { gemms: 1, a, b, epilogue }.plan::<E>(planner);
+    if let Some(matrices) = as_matrices(forward, &epilogue) {
+        return matrices.plan::<E>(planner);
     }
 
     let (microkernel, x, filter) = paired::<E>(planner, forward)

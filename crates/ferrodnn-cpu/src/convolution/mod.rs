@@ -45,7 +45,7 @@ struct FilterGradient {
 enum Reformulated {
     /// The phases that terms reach, and the epilogues of the others.
     Forward(Vec<Forward>, Vec<Body>),
-    FilterGradient(FilterGradient),
+    FilterGradient(Box<FilterGradient>),
 }
 
 impl Reformulated {
@@ -64,7 +64,7 @@ impl Reformulated {
             }
             Direction::Wgrad => {
                 let epilogue = moved(&contraction.epilogue, as_filter);
-                Self::FilterGradient(FilterGradient { geometry, x, dy: as_image(b), epilogue })
+                Self::FilterGradient(Box::new(FilterGradient { geometry, x, dy: as_image(b), epilogue }))
             }
             Direction::Dgrad => {
                 let (mut forwards, mut unreached) = (Vec::new(), Vec::new());
@@ -126,10 +126,12 @@ pub(crate) fn cycles<E: Cell>(
             add(&gradient.geometry.filter_dims(), &gradient.epilogue, direct::filter_axes())?
         }
         Reformulated::Forward(phases, unreached) => {
-            let is_direct = |phase: &Forward| {
-                !lanewise::suits::<E>(planner, &phase.geometry) && !winograd::suits_forward::<E>(planner, phase)
+            let can_reduce = |phase: &Forward| {
+                !lanewise::suits::<E>(planner, &phase.geometry)
+                    && !winograd::suits_forward::<E>(planner, phase)
+                    && direct::can_run_epilogue(phase)
             };
-            if contraction.reduces() && !(matches!(&phases[..], [phase] if is_direct(phase)) && unreached.is_empty()) {
+            if contraction.reduces() && !(matches!(&phases[..], [phase] if can_reduce(phase)) && unreached.is_empty()) {
                 return None;
             }
             for Forward { geometry, epilogue, .. } in &phases {

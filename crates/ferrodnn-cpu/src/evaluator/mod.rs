@@ -45,7 +45,7 @@ pub(crate) struct Evaluator {
 
 enum Work {
     Move(Move, Transfer),
-    Compute(Compiled, TileLimits),
+    Compute(Box<Compiled>, TileLimits),
 }
 
 /// All that a task does is to move a tensor to a port of floats, or the other way.
@@ -100,7 +100,7 @@ impl Evaluator {
             None => {
                 let mut code = Code::new(task, &space, body, planner.streamed_bytes());
                 let (limits, traffic) = (code.limits(), std::mem::take(&mut code.traffic));
-                (Work::Compute(Compiled::new(planner, code, space.row_axis()), limits), traffic)
+                (Work::Compute(Box::new(Compiled::new(planner, code, space.row_axis())), limits), traffic)
             }
         };
         Self { index: planner.scratch.local(space.dims.len()), widest: space.width(task.widest), space, work, traffic }

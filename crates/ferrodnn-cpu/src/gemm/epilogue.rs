@@ -77,6 +77,9 @@ impl Epilogue<'_> {
         let points = self.dims.iter().map(|&size| size as f64).product::<f64>();
         let partials =
             points / if reductions.shape.by_row { cols } else { rows } as f64 * reductions.len(8) as f64 / 8.0;
+        if partials * size_of::<u64>() as f64 > planner.allowance() as f64 {
+            return None;
+        }
         let finishing =
             if self.reduces() { partials * planner.costs().joining + 2.0 * planner.launching() } else { 0.0 };
         Some(self.tasks(&reductions, cols).cycles(planner, piece) + finishing)

@@ -57,14 +57,14 @@ impl Side {
 /// How the GEMMs are multiplied.
 enum Method<E: 'static> {
     Thin,
-    Nest(Microkernel<E>, Blocking),
+    Nest(Microkernel<E>, Box<Blocking>),
 }
 
 impl Matrices<'_> {
     pub fn plan<E: Cell>(self, planner: &mut Planner) {
         match self.choose::<E>(planner) {
             (way, Method::Thin) => Thin::<E>::plan(planner, &way),
-            (way, Method::Nest(microkernel, blocking)) => way.add(planner, microkernel, blocking, None),
+            (way, Method::Nest(microkernel, blocking)) => way.add(planner, microkernel, *blocking, None),
         }
     }
 
@@ -74,9 +74,7 @@ impl Matrices<'_> {
         if !(self.a.lie_alike() && self.b.lie_alike()) {
             return None;
         }
-        // Tuning may turn the GEMM the other way, which joins other axes.
-        let other_way = self.clone().transposed().folded();
-        if self.epilogue.reduces() && !(other_way.epilogue.can_run() && self.clone().folded().epilogue.can_run()) {
+        if !self.can_run_epilogue() {
             return None;
         }
         let (way, method) = self.choose::<E>(planner);
@@ -85,6 +83,12 @@ impl Matrices<'_> {
             Method::Nest(_, blocking) => (blocking.cycles, [blocking.rows.size, blocking.cols.size]),
         };
         Some(multiplying + way.epilogue.cycles(planner, piece)? / planner.thread_count() as f64)
+    }
+
+    /// Folding joins axes, and other ones if tuning turns the GEMM, which can leave a reduction across rows and columns.
+    pub fn can_run_epilogue(&self) -> bool {
+        !self.epilogue.reduces()
+            || [self.clone(), self.clone().transposed()].into_iter().all(|way| way.folded().epilogue.can_run())
     }
 
     fn choose<E: Cell>(mut self, planner: &mut Planner) -> (Self, Method<E>) {
@@ -104,7 +108,7 @@ impl Matrices<'_> {
             (problem.block(planner, microkernel).cycles, problem, way)
         });
         let (_, problem, way) = if planner.prefers(turned.0 < straight.0) { turned } else { straight };
-        (way, Method::Nest(microkernel, problem.block(planner, microkernel)))
+        (way, Method::Nest(microkernel, Box::new(problem.block(planner, microkernel))))
     }
 
     pub(super) fn plan_segments<E: Cell>(mut self, planner: &mut Planner, starts: &View) {

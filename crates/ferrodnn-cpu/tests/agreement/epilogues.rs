@@ -48,7 +48,11 @@ fn statistics_of_a_convolution() {
     check(60, &["reducing"], |case| {
         let ([n, c, k, size], groups, taps) =
             ([4, 24, 60, 40].map(|most| case.size(most / 4..=most)), case.pick(&[1, 1, 2]), case.pick(&[1, 2]));
-        let (x, w) = (case.input(&[n, groups * c, size, size]), case.input(&[groups * k, c, taps, taps]));
+        let (x, mut w) = (case.input(&[n, groups * c, size, size]), case.input(&[groups * k, c, taps, taps]));
+        if case.one_in(4) {
+            // Groups that share a filter are folded into the rows, along with the axes that are reduced.
+            w.strides[0] = 0;
+        }
         let y = case.temporary(&[n, groups * k, size + 1 - taps, size + 1 - taps]);
         let slides = vec![Slide { stride: 1, dilation: 1, padding: 0 }; 2];
         let convolution = Convolution { direction: Direction::Fprop, slides, groups, flipped: false };

@@ -60,6 +60,17 @@ fn a_missed_workspace_limit_is_an_error_and_no_reason_to_interpret() {
 }
 
 #[test]
+fn a_reduction_is_not_fused_past_the_workspace_limit() {
+    let mut graph = Graph::new(DataType::Float);
+    let (x, w) = (graph.input("x", [65536, 64]), graph.input("w", [64, 1024]));
+    let (y, total) = (graph.add(ops::matmul(x, w)).c, graph.tensor(ferrodnn::Tensor::intermediate().dims([1, 1024])));
+    graph.add(ops::reduction(ops::ReductionMode::Add, y).y(total));
+    [y, total].into_iter().for_each(|id| _ = graph.output(id));
+    let plan = cpu().build_with(&graph, &BuildOptions::default().max_workspace(4 << 20)).unwrap();
+    assert!(plan.workspace_size() <= 4 << 20);
+}
+
+#[test]
 fn a_convolution_of_two_virtual_tensors_has_its_defaults() {
     let mut graph = Graph::new(DataType::Float);
     let inputs = [graph.input("x", [1, 2, 5, 6]), graph.input("w", [3, 2, 2, 2])];

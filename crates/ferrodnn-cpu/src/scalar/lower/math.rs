@@ -53,7 +53,10 @@ pub(super) fn apply(function: Function, x: Value) -> Value {
             let rounded = x + ROUNDER;
             scale(exp_m1_near_zero((x - (rounded - ROUNDER)) * LN_2) + 1.0, rounded)
         }
-        Function::ExpM1 => x.lt(20.0).select(exp_m1(x.at_least(-20.0).at_most(20.0)), exp(x)),
+        Function::ExpM1 => {
+            let small = x.eq(0.0).select(x, exp_m1(x.at_least(-20.0).at_most(20.0)));
+            x.lt(20.0).select(small, exp(x))
+        }
         Function::Log => log(x),
         Function::Log1p => {
             // The quotient undoes the rounding of the sum.
