@@ -119,6 +119,21 @@ def test_changing_sizes_keep_the_cache_bounded(device, monkeypatch):
     assert [report.kind for report in reports()] == ["forward", "backward"] * 4
 
 
+@pytest.mark.parametrize("cut", [torch.unbind, lambda x: x.split(1), lambda x: x.split([1] * len(x))])
+def test_a_graph_pays_only_for_the_pieces_that_it_uses(cut, monkeypatch):
+    def recurrence(x):
+        state = torch.zeros(4)
+        for piece in cut(x):
+            state = (state + piece).sort().values
+        return state
+
+    views, add_view = [], ferrodnn.Graph.view
+    monkeypatch.setattr(ferrodnn.Graph, "view", lambda *given, **named: views.append(0) or add_view(*given, **named))
+    x = torch.randn(40, 4)
+    torch.testing.assert_close(compiled(recurrence)(x), recurrence(x))
+    assert reports()[0].subgraphs == len(x) and len(views) <= 4 * len(x)
+
+
 def test_a_size_that_depends_on_data_stays_in_pytorch(device):
     x = torch.randn(50, device=device)
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):

@@ -22,6 +22,7 @@ from ._flops import flops
 from ._report import LATEST, Report
 from ._segment import Segment
 from ._shapes import Spec
+from ._splits import separate_pieces
 from ._weights import Weights
 
 aten = torch.ops.aten
@@ -41,6 +42,7 @@ class Role(NamedTuple):
 
 def partition(module: fx.GraphModule, graph: fx.Graph, role: Role) -> Callable[[list[Any]], Any]:
     """A function that takes a list of the inputs, and empties it so that each can be freed after its last use."""
+    separate_pieces(graph)
     split = _Split(graph, role)
     LATEST.append(split.report)
     return fx.GraphModule(module, _Outer(split, role).graph).forward
@@ -91,8 +93,7 @@ class _Split:
         if node.op != "call_function" or node.target is aten.empty_strided.default:
             return False
         if node.target is operator.getitem:
-            source = node.all_input_nodes[0]
-            return source in self.homes or source in self.roots
+            return node.all_input_nodes[0] in self.homes
         try:
             check(node, self._device)
         except (Declined, Error) as reason:

@@ -18,7 +18,7 @@ __all__ = ["TRANSLATIONS", "attention", "elementwise", "norms", "pooling", "prod
 
 def is_view(node: fx.Node) -> bool:
     """Whether the node only renames elements, and so can be repeated on either side for nothing."""
-    return is_view(node.all_input_nodes[0]) if node.target is operator.getitem else str(node.target) in VIEWS
+    return str(node.target) in VIEWS
 
 
 def translate(builder: Builder, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
@@ -29,7 +29,7 @@ def translate(builder: Builder, node: fx.Node, value_of: Callable[[fx.Node], Any
         return arguments[0][arguments[1]]
     spec = node.meta["spec"]
     specs = list(spec) if isinstance(spec, list) else [spec]
-    if isinstance(spec, list) and not is_view(node):
+    if isinstance(spec, list):
         specs[1:] = [each if at in used_results(node) else None for at, each in enumerate(specs[1:], 1)]
     builder.begin(node, specs, [it for it in (*arguments, *keywords.values()) if isinstance(it, Value)])
     results = TRANSLATIONS[str(node.target)](builder, *arguments, **keywords)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 from .._builder import Builder, Value
@@ -49,14 +48,3 @@ def slice_(
 @translates("select.int", is_view=True)
 def select(b: Builder, x: Value, dim: int, index: int) -> Value:
     return b.reshape(narrow(b, x, dim, index % x.shape[dim], 1), b.spec().shape)
-
-
-@translates("split.Tensor split_with_sizes", is_view=True)
-def split(b: Builder, x: Value, sizes: Any, dim: int = 0) -> list[Value]:
-    counts = [b.spec(position).shape[dim] for position in range(len(b.specs))]
-    return [narrow(b, x, dim, end - count, count) for count, end in zip(counts, accumulate(counts))]
-
-
-@translates("unbind.int", is_view=True)
-def unbind(b: Builder, x: Value, dim: int = 0) -> list[Value]:
-    return [select(b, x, dim, index) for index in range(x.shape[dim])]
