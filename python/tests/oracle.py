@@ -269,6 +269,14 @@ def moe_grouped_matmul_bwd(a, t, out):
     return {"dweight": gradients(partial(route, a, t, t["token"].shape[1]), [zeros(out["dweight"])], t["doutput"])[0]}
 
 
+def cast(a, t, out):
+    x, to = t["x"], out["y"].data_type
+    if "int" not in to:
+        return {"y": x}
+    # Storing the result saturates it, as a float that becomes an integer should.
+    return {"y": x.long().to(getattr(torch, to)).double() if "int" in a["x_type"] else x.trunc()}
+
+
 def view(a, t, out):
     x = t["x"]
     x = x[tuple(map(slice, *(a[name] or [None] * x.dim() for name in ("start", "stop", "step"))))]

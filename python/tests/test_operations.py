@@ -82,6 +82,7 @@ def check(graph, device):
             values[tensor] = memories[tensor].read(values)
         for node in graph.nodes:
             attributes = {name: value for name, value in node.attributes.items() if value is not None}
+            attributes |= {f"{port}_type": tensor.data_type for port, tensor in node.inputs.items()}
             inputs = {port: values[tensor] for port, tensor in node.inputs.items()}
             results = getattr(oracle, node.operation)(attributes, inputs, node.outputs)
             for port, tensor in node.outputs.items():
