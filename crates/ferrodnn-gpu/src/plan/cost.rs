@@ -15,8 +15,6 @@ const TENSOR_FLOPS_PER_MICROSECOND: f64 = 5.0e6;
 const PLAIN_FLOPS_PER_MICROSECOND: f64 = 3.0e5;
 /// The rows and the columns of sums that a block needs, to keep its tensor cores busy.
 const TILE: usize = 128;
-/// The factor by which a GEMM is slower for each further pair, whose narrow tiles reuse less of A.
-const PER_PAIR: f64 = 1.02;
 /// The factor by which a tensor's traffic grows when it is transposed on the way.
 const TRANSPOSING: f64 = 3.0;
 
@@ -51,7 +49,7 @@ fn of_contraction(planner: &Planner, contraction: &Contraction) -> (f64, f64) {
             let gemm = Gemm::of(contraction);
             let ([m, n, k], batch) = (gemm.sizes(), volume(&gemm.a.dims[..gemm.batch_rank()]));
             let padded = [m, n * pairs.len()].map(|size| size.next_multiple_of(TILE));
-            2.0 * batch * volume(&padded) * k as f64 * PER_PAIR.powi(pairs.len() as i32 - 1)
+            2.0 * batch * volume(&padded) * k as f64
         }
         _ => contraction.flops(),
     };

@@ -2,7 +2,7 @@
 
 use ferrodnn_gpu::{Plan, Preferences, Target};
 use ferrodnn_ir::DataType::{self, BFloat16, Float};
-use ferrodnn_ir::{Convolution, Direction, Form, Program, Slide, Variants, dense_strides};
+use ferrodnn_ir::{Convolution, Direction, Form, Program, Slide, Space, Variants, dense_strides};
 
 use crate::cases;
 
@@ -71,6 +71,24 @@ fn each_kernel_takes_its_own_variant() {
     let [best, third, fourth] = [0, 2, 3].map(|variant| methods(Variants::All(variant)));
     assert!(fourth[0] != best[0] && third[1] != best[1] && third[1] != fourth[1]);
     assert_eq!(methods(Variants::Each(vec![3, 2, 9])), [&*fourth[0], &third[1], &best[2]]);
+}
+
+#[test]
+fn a_gated_unit_is_one_kernel_at_every_size() {
+    for [m, k, n] in [[1, 4096, 14336], [300, 768, 3072], [8192, 2048, 5632], [65536, 8192, 28672]] {
+        let mut program = Program::default();
+        let (x, y) = (program.input("x", BFloat16, &[m, k], &[k, 1]), program.output("y", BFloat16, &[m, n], &[n, 1]));
+        let [gate, up] = ["gate", "up"].map(|name| {
+            let weights = program.input(name, BFloat16, &[k, n], &[1, k]);
+            let result = program.temporary(name, Float, &[m, n], &[n, 1]);
+            program.push_matmul(&x, &weights, &result);
+            result
+        });
+        let space = Space::new(&[m, n]);
+        space.store(&y, space.load(&gate).sigmoid() * space.load(&up));
+        program.push_loop(space);
+        assert_eq!(plan(&program).methods().len(), 1, "{m}×{k}×{n}");
+    }
 }
 
 #[test]
