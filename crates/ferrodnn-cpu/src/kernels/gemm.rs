@@ -46,6 +46,11 @@ pub(super) const fn most_rows<E: Cell>(registers: usize, vectors: usize) -> usiz
     if vectors == most_vectors::<E>(registers) { 6 } else { 8 }
 }
 
+/// With few registers a step along K is short, and a line with each would ask for more than memory can give.
+const fn steps_per_prefetch(registers: usize) -> usize {
+    if registers <= 16 { 4 } else { 1 }
+}
+
 /// The height of the next register tiles, and the rows that they cover. The last two share their rows evenly, since a
 /// short tile waits for its loads.
 #[inline]
@@ -115,7 +120,7 @@ impl Multiply<f32> for crate::simd::Bfloat16Products {
     }
 }
 
-/// Multiplies whole tiles of `ROWS`, and fetches a line with each step along K. Says how many lines are left.
+/// Multiplies whole tiles of `ROWS`, and fetches lines as it goes along K. Says how many lines are left.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
 unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
@@ -149,13 +154,16 @@ unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
                         (at, b_row) = (opaque(at + step), b_row.wrapping_add(b.pitch));
                     },
                 );
+                let steps = const { steps_per_prefetch(S::REGISTERS) };
                 let now;
-                (now, lines) = lines.split_at(run_len.min(lines.len()));
+                (now, lines) = lines.split_at((run_len / steps).min(lines.len()));
                 for &line in now {
                     prefetch(line);
-                    k_step();
+                    for _ in 0..steps {
+                        k_step();
+                    }
                 }
-                for _ in now.len()..run_len {
+                for _ in now.len() * steps..run_len {
                     k_step();
                 }
             }
