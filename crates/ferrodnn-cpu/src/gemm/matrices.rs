@@ -71,10 +71,7 @@ impl Matrices<'_> {
     /// The cycles that the slowest thread is expected to compute for, if they can run as one kernel.
     pub fn cycles<E: Cell>(self, planner: &mut Planner) -> Option<f64> {
         // One blocking cannot suit operands that lie differently.
-        if !(self.a.lie_alike() && self.b.lie_alike()) {
-            return None;
-        }
-        if !self.can_run_epilogue() {
+        if !(self.a.lie_alike() && self.b.lie_alike() && self.can_run_epilogue()) {
             return None;
         }
         let (way, method) = self.choose::<E>(planner);

@@ -8,7 +8,7 @@ mod rows;
 
 use std::borrow::Cow;
 
-use ferrodnn_ir::{Binary, Body, Loop, Op, Reduction, Scalar, View};
+use ferrodnn_ir::{Loop, View};
 
 use self::map::MapPlan;
 use self::rows::RowTiling;
@@ -50,24 +50,11 @@ pub(crate) fn cycles(planner: &mut Planner, kernel: &Loop) -> Option<f64> {
 
 /// The loop with a pass for the mean before each variance, if its rows are so short that this is quicker than a shift.
 fn with_plain_variances(kernel: &Loop) -> Cow<'_, Loop> {
-    let has_variance = kernel.body.ops.iter().any(|op| matches!(op, Op::Reduce(Reduction::Variance, _)));
-    if !has_variance || kernel.row_len() > SHORT_ROW {
+    if !kernel.has_variance() || kernel.row_len() > SHORT_ROW {
         return Cow::Borrowed(kernel);
     }
-    let body = kernel.body.rewritten(|body, op| {
-        let Op::Reduce(Reduction::Variance, term) = op else { return body.push(op) };
-        let count = body.constant(body.type_of(term), Scalar::Float(kernel.row_len() as f64));
-        let mean_of = |body: &mut Body, term| {
-            let sum = body.push(Op::Reduce(Reduction::Sum, term));
-            body.push(Op::Binary(Binary::Div, sum, count))
-        };
-        let mean = mean_of(body, term);
-        let distance = body.push(Op::Binary(Binary::Sub, term, mean));
-        let square = body.push(Op::Binary(Binary::Mul, distance, distance));
-        mean_of(body, square)
-    });
     // A store before the last pass might take the place of an input that the new pass reads.
-    let plain = Loop { body, ..kernel.clone() };
+    let plain = kernel.with_two_pass_variance();
     let stores_last = plain.passes().iter().rev().skip(1).all(|pass| pass.stores.is_empty());
     if stores_last { Cow::Owned(plain) } else { Cow::Borrowed(kernel) }
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::{Body, Op, Store, ValueId};
+use crate::{Binary, Body, Op, Reduction, Scalar, Store, ValueId};
 
 /// A body run at every point of a space. Points that differ only along the reduced axes form a row.
 ///
@@ -111,6 +111,28 @@ impl Loop {
             axes.all(|((_, stride), &reduced)| (stride != 0) == moves_along(reduced))
                 && !(per_row && varies[store.value])
         })
+    }
+
+    /// Whether it takes a [`Reduction::Variance`].
+    pub fn has_variance(&self) -> bool {
+        self.body.ops.iter().any(|op| matches!(op, Op::Reduce(Reduction::Variance, _)))
+    }
+
+    /// The same loop with each variance as two plain sums: a pass for the mean, and one for the squared distances from it.
+    pub fn with_two_pass_variance(&self) -> Self {
+        let body = self.body.rewritten(|body, op| {
+            let Op::Reduce(Reduction::Variance, term) = op else { return body.push(op) };
+            let count = body.constant(body.type_of(term), Scalar::Float(self.row_len() as f64));
+            let mean_of = |body: &mut Body, term| {
+                let sum = body.push(Op::Reduce(Reduction::Sum, term));
+                body.push(Op::Binary(Binary::Div, sum, count))
+            };
+            let mean = mean_of(body, term);
+            let distance = body.push(Op::Binary(Binary::Sub, term, mean));
+            let square = body.push(Op::Binary(Binary::Mul, distance, distance));
+            mean_of(body, square)
+        });
+        Self { dims: self.dims.clone(), reduced: self.reduced.clone(), body }
     }
 
     /// The same loop with the fewest axes, nested as in the memory of its largest tensor, the innermost last.

@@ -1,6 +1,6 @@
 //! Loops with reductions.
 
-use ferrodnn_ir::{Binary, DataType, Loop, Op, Reduction, Scalar, Space, Store, packed_strides};
+use ferrodnn_ir::{DataType, Loop, Space, Store, packed_strides};
 
 use super::map::vector_counts;
 use super::thread_groups::{RESIDENT_THREADS, ThreadGroups};
@@ -16,7 +16,8 @@ pub(super) fn plan(planner: &mut Planner, rows: &Loop) -> Option<Space> {
             plan_split(planner, rows, groups);
             None
         }
-        groups if groups.is_resident => plan_whole(planner, &with_two_pass_variance(rows), groups),
+        // A row in registers is swept twice for nothing, and plain sums are cheaper to merge than running variances.
+        groups if groups.is_resident => plan_whole(planner, &rows.with_two_pass_variance(), groups),
         groups => plan_whole(planner, rows, groups),
     }
 }
@@ -92,23 +93,5 @@ fn describe(planner: &Planner, template: &'static str, rows: &Loop, groups: Thre
 
 /// Room for any of the loop's reducers.
 fn reducer_bytes(rows: &Loop) -> usize {
-    let has_variance = rows.body.ops.iter().any(|op| matches!(op, Op::Reduce(Reduction::Variance, _)));
-    if has_variance { rows.body.precision().data_type().bytes(4) } else { size_of::<i64>() }
-}
-
-/// A row in registers is swept twice for nothing, and plain sums are cheaper to merge than running variances.
-fn with_two_pass_variance(rows: &Loop) -> Loop {
-    let body = rows.body.rewritten(|body, op| {
-        let Op::Reduce(Reduction::Variance, x) = op else { return body.push(op) };
-        let count = body.constant(body.type_of(x), Scalar::Float(rows.row_len() as f64));
-        let mean_of = |body: &mut ferrodnn_ir::Body, term| {
-            let sum = body.push(Op::Reduce(Reduction::Sum, term));
-            body.push(Op::Binary(Binary::Div, sum, count))
-        };
-        let mean = mean_of(body, x);
-        let distance = body.push(Op::Binary(Binary::Sub, x, mean));
-        let square = body.push(Op::Binary(Binary::Mul, distance, distance));
-        mean_of(body, square)
-    });
-    Loop { body, ..rows.clone() }
+    if rows.has_variance() { rows.body.precision().data_type().bytes(4) } else { size_of::<i64>() }
 }
