@@ -36,7 +36,7 @@ fn fail(error: Error) -> Status {
     set_last_error(&error);
     match error.kind() {
         ErrorKind::Backend(status) => status,
-        ErrorKind::NotSet | ErrorKind::Invalid => status::BAD_PARAM,
+        ErrorKind::NotSet | ErrorKind::Invalid | ErrorKind::BadIndex => status::BAD_PARAM,
         ErrorKind::Unsupported => status::NOT_SUPPORTED,
         ErrorKind::Device => status::EXECUTION_FAILED,
         ErrorKind::Plugin => status::PLUGIN_ERROR,

@@ -4,19 +4,18 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use ferrodnn_ir::{
-    CompileOptions, Control, Declined, Device, Executable, Failure, Form, Interrupt, KernelReport, Precision,
-    Primitive, Program, Workspace,
+    CompileOptions, Control, Declined, Device, Executable, Failure, Interrupt, KernelReport, Primitive, Program,
+    Workspace,
 };
 
 use crate::isa::Isa;
 use crate::planner::Planner;
 use crate::processor::Core;
 use crate::scratch::Aligned;
-use crate::simd::Cell;
 use crate::step::{Planned, Run};
 use crate::threads::{Pool, Threads};
 use crate::variant::Variant;
-use crate::{attention, convolution, cost, gemm, loops, pooling};
+use crate::{cost, dispatch};
 
 /// The processor that this program runs on, with a choice of instructions and threads.
 #[derive(Clone)]
@@ -90,33 +89,8 @@ impl Cpu {
 
     fn plan(&self, primitive: &Primitive, options: &CompileOptions, variant: usize) -> Vec<Planned> {
         let mut planner = self.planner(options, Variant::numbered(variant));
-        let takes_doubles = match primitive {
-            Primitive::Contraction(contraction) => contraction.accumulator() == Precision::Double,
-            Primitive::Window(window) => pooling::needs_doubles(window),
-            Primitive::Attention(attention) => attention.precision == Precision::Double,
-            Primitive::Loop(_) | Primitive::Opaque(_) => false,
-        };
-        if takes_doubles {
-            plan::<f64>(&mut planner, primitive)
-        } else {
-            plan::<f32>(&mut planner, primitive)
-        }
+        dispatch::plan(&mut planner, primitive);
         planner.finish()
-    }
-}
-
-fn plan<E: Cell>(planner: &mut Planner, primitive: &Primitive) {
-    match primitive {
-        Primitive::Loop(kernel) => loops::plan(planner, kernel),
-        Primitive::Contraction(contraction) => match &contraction.form {
-            Form::Matmul => gemm::plan_matmul::<E>(planner, contraction),
-            Form::Convolution(geometry) => convolution::plan::<E>(planner, contraction, geometry),
-            Form::Routed(routing) => gemm::plan_routed::<E>(planner, contraction, routing),
-            Form::Segmented(starts) => gemm::plan_segmented::<E>(planner, contraction, starts),
-        },
-        Primitive::Window(window) => pooling::plan::<E>(planner, window),
-        Primitive::Attention(kernel) => attention::plan::<E>(planner, kernel),
-        Primitive::Opaque(_) => {}
     }
 }
 
@@ -202,7 +176,11 @@ impl Executable for Compiled {
             }
             for Planned { step, resources } in steps {
                 // SAFETY: the caller vouches for the memory, and the workspace has room for the scratch of each step.
-                step.run(&unsafe { Run::new(&memory, scratch, resources, interrupt) });
+                let run = unsafe { Run::new(&memory, scratch, resources, interrupt) };
+                step.run(&run);
+                if run.met_bad_index() {
+                    return Err(Failure::bad_index(kernel));
+                }
             }
             interrupt.check()?;
         }

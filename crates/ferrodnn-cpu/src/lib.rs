@@ -17,6 +17,7 @@ mod attention;
 mod convolution;
 mod cost;
 mod device;
+mod dispatch;
 mod evaluator;
 mod gemm;
 mod image;

@@ -1,6 +1,7 @@
 //! Planned work, and one run of it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use ferrodnn_ir::{Interrupt, Memory};
 
@@ -46,6 +47,7 @@ pub(crate) struct Run<'a> {
     scratch: *mut u8,
     resources: &'a Resources,
     interrupt: Interrupt<'a>,
+    met_bad_index: AtomicBool,
 }
 
 // SAFETY: each thread gets a frame with its own part of the scratch, and steps divide the shared part among their jobs.
@@ -74,14 +76,20 @@ impl<'a> Run<'a> {
         resources: &'a Resources,
         interrupt: Interrupt<'a>,
     ) -> Self {
-        Self { memory, scratch, resources, interrupt }
+        Self { memory, scratch, resources, interrupt, met_bad_index: AtomicBool::new(false) }
+    }
+
+    /// Whether a job has [reported](Frame::report_bad_index) one.
+    pub fn met_bad_index(self) -> bool {
+        self.met_bad_index.into_inner()
     }
 
     /// [`threads::share`], with each thread's frame. No job is handed out once the run is interrupted.
     pub fn share(&self, jobs: usize, worker: impl Fn(Frame, &mut dyn Iterator<Item = usize>) + Sync) {
         threads::share(&*self.resources.threads, self.resources.thread_count, jobs, &|thread, jobs| {
             // SAFETY: the arguments are this run's, and each thread that takes part has a number of its own.
-            let frame = unsafe { Frame::new(self.memory, self.scratch, self.resources.layout, thread) };
+            let frame =
+                unsafe { Frame::new(self.memory, self.scratch, self.resources.layout, thread, &self.met_bad_index) };
             worker(frame, &mut jobs.take_while(|_| !self.interrupt.is_raised()))
         });
     }

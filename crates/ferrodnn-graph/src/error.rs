@@ -22,6 +22,8 @@ pub enum ErrorKind {
     Plugin,
     /// There is not enough memory.
     OutOfMemory,
+    /// An execution met an index that is out of range, such as a token past the end of an embedding table.
+    BadIndex,
     /// A descriptor call returned this `hipdnnStatus_t`.
     Backend(i32),
 }

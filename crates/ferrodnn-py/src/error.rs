@@ -1,10 +1,10 @@
 //! Our errors as Python's exceptions.
 
 use ferrodnn::ErrorKind;
-use pyo3::exceptions::{PyException, PyMemoryError};
+use pyo3::exceptions::{PyException, PyIndexError, PyMemoryError};
 use pyo3::{PyErr, PyResult, create_exception};
 
-create_exception!(ferrodnn, Error, PyException, "Any failure of ferrodnn, but for a `MemoryError`.");
+create_exception!(ferrodnn, Error, PyException, "Any failure of ferrodnn, but for `MemoryError` and `IndexError`.");
 create_exception!(ferrodnn, InvalidError, Error, "A graph, a file or an array contradicts itself or a rule.");
 create_exception!(ferrodnn, UnsupportedError, Error, "The graph is valid, but nothing here can run it.");
 create_exception!(ferrodnn, DeviceError, Error, "A device, a plugin or a custom operation failed.");
@@ -15,6 +15,7 @@ pub fn exception(error: ferrodnn::Error) -> PyErr {
         ErrorKind::Unsupported | ErrorKind::UnknownEngine => UnsupportedError::new_err(message),
         ErrorKind::Device | ErrorKind::Plugin => DeviceError::new_err(message),
         ErrorKind::OutOfMemory => PyMemoryError::new_err(message),
+        ErrorKind::BadIndex => PyIndexError::new_err(message),
         _ => InvalidError::new_err(message),
     }
 }

@@ -229,7 +229,7 @@ impl OpaqueCall for Prepared {
         // SAFETY: the views have the signature's layouts, and the caller vouches for their memory and the scratch.
         let call = unsafe { Call::new(&self.signature, &address, workspace, stream) };
         contained(ErrorKind::Device, || self.operation.run(&call))
-            .map_err(|error| Failure(format!("custom op {:?}: {error}", self.id)))
+            .map_err(|error| Failure::Other(format!("custom op {:?}: {error}", self.id)))
     }
 }
 

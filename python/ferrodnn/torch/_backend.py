@@ -11,6 +11,7 @@ from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.compile_utils import fx_graph_cse
 
+from ._options import Options
 from ._program import Program, Role
 from ._recomputation import split_joint
 
@@ -65,7 +66,7 @@ def backend(
     def for_inference(graph: fx.GraphModule, _: Any) -> Program:
         # Autocast converts a tensor anew for each use. In training the partitioner removes such repeats.
         graph.graph = fx_graph_cse(graph.graph)
-        return Program(graph, role._replace(freezes=bool(options.get("freeze"))))
+        return Program(graph, role._replace(options=Options(freezes=bool(options.get("freeze")))))
 
     compile_all = aot_autograd(
         inference_compiler=for_inference,

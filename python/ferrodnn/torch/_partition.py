@@ -19,6 +19,7 @@ from .._native import Error
 from ._aten import check, is_view
 from ._builder import Declined
 from ._flops import flops
+from ._options import Options
 from ._report import LATEST, Report
 from ._segment import Segment
 from ._shapes import Spec
@@ -34,8 +35,7 @@ class Role(NamedTuple):
     kind: str
     visible_outputs: int | None = None
     """How many outputs the user may see. The others are saved for the backward graph, in any layout."""
-    freezes: bool = False
-    """Whether weights are packed once."""
+    options: Options = Options()
     name: str = ""
     is_cut_short: bool = False
 
@@ -111,7 +111,7 @@ class _Split:
             operands = dict.fromkeys(self.root(operand) for node in segment.nodes for operand in node.all_input_nodes)
             segment.inputs = [operand for operand in operands if self.homes.get(operand) is not segment]
             # Only the CPU packs weights, and only those of products.
-            if role.freezes and self._device.type == "cpu":
+            if role.options.freezes and self._device.type == "cpu":
                 segment.weights = Weights(
                     [at for at, it in enumerate(segment.inputs) if len(it.meta["spec"].shape) > 1]
                 )

@@ -9,6 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
+from ._dims import Dim
+
+__all__ = ["Dim", "Spec", "Symbols"]
+
 
 class Spec(NamedTuple):
     """The tensor that PyTorch would compute for a node."""

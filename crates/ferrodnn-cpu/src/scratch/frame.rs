@@ -1,5 +1,7 @@
 //! Where a job gets its memory from.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use ferrodnn_ir::{Memory, Scalar, View};
 
 use super::{Aligned, Layout, Region};
@@ -13,13 +15,25 @@ pub(crate) struct Frame<'a> {
     memory: &'a Memory<'a>,
     shared: *mut u8,
     local: *mut u8,
+    met_bad_index: &'a AtomicBool,
 }
 
 impl<'a> Frame<'a> {
     /// # Safety
     /// The arguments must be those of a run, and no other thread have a frame with this number.
-    pub unsafe fn new(memory: &'a Memory<'a>, scratch: *mut u8, layout: Layout, thread: usize) -> Self {
-        Self { memory, shared: scratch, local: scratch.wrapping_add(layout.size(thread)) }
+    pub unsafe fn new(
+        memory: &'a Memory<'a>,
+        scratch: *mut u8,
+        layout: Layout,
+        thread: usize,
+        met_bad_index: &'a AtomicBool,
+    ) -> Self {
+        Self { memory, shared: scratch, local: scratch.wrapping_add(layout.size(thread)), met_bad_index }
+    }
+
+    /// Makes the run fail once this step is done.
+    pub fn report_bad_index(self) {
+        self.met_bad_index.store(true, Ordering::Relaxed);
     }
 
     /// The start of a region, bounded by it.

@@ -151,6 +151,6 @@ impl ferrodnn_ir::Executable for LoadedPlan {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self(error.to_string())
+        Self::Other(error.to_string())
     }
 }

@@ -72,7 +72,7 @@ pub fn run_on_gpu(gpu: &Gpu, executable: &dyn Executable, initial: &[Vec<u8>]) -
         .map(|((role, device), host)| if role == Role::HostScalar { host.as_mut_ptr() } else { device.as_ptr() })
         .collect();
     // SAFETY: every buffer has its own allocation of the full size, where its role says.
-    unsafe { executable.run(&addresses, workspace.as_ptr(), Control::default()) }.map_err(|failure| failure.0)?;
+    unsafe { executable.run(&addresses, workspace.as_ptr(), Control::default()) }.map_err(|why| why.to_string())?;
     buffers.iter().zip(&mut results).try_for_each(|(buffer, bytes)| buffer.read(bytes)).map_err(text)?;
     Ok(results)
 }

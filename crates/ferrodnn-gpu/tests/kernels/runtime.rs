@@ -165,7 +165,7 @@ fn an_address_is_held_to_its_declared_alignment() {
         gpu.synchronize().unwrap();
         result
     };
-    assert!(run(16).unwrap_err().0.contains("not a multiple of 16"));
+    assert!(run(16).unwrap_err().to_string().contains("not a multiple of 16"));
     assert_eq!(run(4), Ok(()));
 }
 

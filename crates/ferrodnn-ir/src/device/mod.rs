@@ -11,7 +11,7 @@ pub use in_place::in_place_pairs;
 pub use memory::Memory;
 pub use workspace::Workspace;
 
-use crate::{BufferId, Passes, Program};
+use crate::{BufferId, Kernel, Passes, Program};
 
 /// A device's queue of work; null is the default one. The CPU ignores it.
 pub type Stream = *mut c_void;
@@ -47,7 +47,7 @@ impl Interrupt<'_> {
 
     /// The failure of a run that was cut short, if it was.
     pub fn check(self) -> Result<(), Failure> {
-        if self.is_raised() { Err(Failure("the execution was interrupted".into())) } else { Ok(()) }
+        if self.is_raised() { Err(Failure::Other("the execution was interrupted".into())) } else { Ok(()) }
     }
 }
 
@@ -156,5 +156,18 @@ pub struct Declined(pub String);
 
 /// Why a run failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Failure(pub String);
+pub enum Failure {
+    /// The data holds an index that is out of range.
+    #[error("{0}: an index is out of range")]
+    BadIndex(String),
+    /// Anything else, with its message.
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Failure {
+    /// The failure of a kernel that met an index out of range.
+    pub fn bad_index(kernel: &Kernel) -> Self {
+        Self::BadIndex(kernel.nodes.join(", "))
+    }
+}

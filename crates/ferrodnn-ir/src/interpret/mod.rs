@@ -47,7 +47,7 @@ impl Executable for Interpreted {
     unsafe fn run(&self, addresses: &[*mut u8], workspace: *mut u8, control: Control) -> Result<(), Failure> {
         let bytes = self.program.kernels().iter().map(|kernel| working_bytes(&kernel.primitive)).max().unwrap_or(0);
         if Vec::<u8>::new().try_reserve_exact(bytes).is_err() {
-            return Err(Failure(format!("there is no memory for the {bytes} bytes that interpreting takes")));
+            return Err(Failure::Other(format!("there is no memory for the {bytes} bytes that interpreting takes")));
         }
         let memory = self.workspace.memory(addresses, workspace);
         let cells = Cells { program: &self.program, memory, interrupt: control.interrupt };

@@ -93,18 +93,7 @@ fn takes_any_strides(primitive: &Primitive) -> bool {
 
 fn rotated(primitive: &Primitive, group: &BTreeMap<BufferId, Rotation>) -> Primitive {
     let mut primitive = primitive.clone();
-    let views: Vec<&mut View> = match &mut primitive {
-        Primitive::Loop(kernel) => kernel.body.views_mut().collect(),
-        Primitive::Contraction(contraction) => {
-            let operands = contraction.pairs.iter_mut().flat_map(|pair| [&mut pair.a.view, &mut pair.b.view]);
-            operands.chain(contraction.epilogue.views_mut()).collect()
-        }
-        Primitive::Window(window) => {
-            [&mut window.input, &mut window.output].into_iter().chain(&mut window.index).collect()
-        }
-        Primitive::Attention(_) | Primitive::Opaque(_) => Vec::new(),
-    };
-    for view in views {
+    for view in primitive.views_mut() {
         if let Some(moved) = group.get(&view.buffer).and_then(|rotation| rotation.apply(view)) {
             *view = moved;
         }

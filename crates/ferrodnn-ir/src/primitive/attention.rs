@@ -89,6 +89,10 @@ impl Number {
             Self::Stored(view) => Some(view),
         }
     }
+
+    fn view_mut(&mut self) -> Option<&mut View> {
+        if let Self::Stored(view) = self { Some(view) } else { None }
+    }
 }
 
 /// The keys around the diagonal that a query sees.
@@ -238,6 +242,34 @@ impl Attention {
         let mut views: Vec<_> = self.sequences().1.into_iter().map(|sequence| &sequence.view).collect();
         if let AttentionPass::Backward { d_mask, .. } = &self.pass {
             views.extend(d_mask);
+        }
+        views
+    }
+
+    pub(crate) fn views_mut(&mut self) -> Vec<&mut View> {
+        let Self { q, k, v, scale, mask, lengths, slopes, sink, dropout, pass, .. } = self;
+        let (mut sequences, mut views) = (vec![q, k, v], Vec::from_iter(scale.view_mut()));
+        views.extend([mask, slopes, sink].into_iter().flatten());
+        views.extend(lengths.iter_mut().flat_map(|(queries, keys)| [queries, keys]));
+        match dropout {
+            Some(Dropout::Given { mask, scale }) => views.extend([mask].into_iter().chain(scale.view_mut())),
+            Some(Dropout::Random { seed, offset, .. }) => views.extend([seed, offset]),
+            None => {}
+        }
+        match pass {
+            AttentionPass::Forward { o, stats, max, sum_exp } => {
+                sequences.extend([o].into_iter().chain(stats).chain(max).chain(sum_exp))
+            }
+            AttentionPass::Backward { o, d_o, stats, dq, dk, dv, d_mask } => {
+                sequences.extend([o, d_o, stats, dq, dk, dv]);
+                views.extend(d_mask);
+            }
+        }
+        for Sequence { view, placement } in sequences {
+            views.push(view);
+            if let Placement::Ragged(placer) | Placement::Paged(placer) = placement {
+                views.push(placer);
+            }
         }
         views
     }

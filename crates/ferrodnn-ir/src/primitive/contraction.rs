@@ -234,6 +234,22 @@ impl Contraction {
         views.into_iter()
     }
 
+    pub(crate) fn views_mut(&mut self) -> Vec<&mut View> {
+        let mut views = Vec::from_iter(self.epilogue.views_mut());
+        for Operand { view, prologue } in self.pairs.iter_mut().flat_map(|pair| [&mut pair.a, &mut pair.b]) {
+            views.extend([view].into_iter().chain(prologue.iter_mut().flat_map(Body::views_mut)));
+        }
+        match &mut self.form {
+            Form::Routed(routing) => {
+                views.extend([&mut routing.starts].into_iter().chain(&mut routing.source));
+                views.extend(routing.destination.iter_mut().flat_map(|(token, rank)| [token, rank]));
+            }
+            Form::Segmented(starts) => views.push(starts),
+            Form::Matmul | Form::Convolution(_) => {}
+        }
+        views
+    }
+
     /// The floating-point operations of its multiplications, by the direct algorithm.
     pub fn flops(&self) -> f64 {
         let volume = |dims: &[usize]| dims.iter().map(|&size| size as f64).product::<f64>();

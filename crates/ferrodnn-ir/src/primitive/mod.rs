@@ -15,7 +15,7 @@ pub use window::{Pooling, Slide, Window};
 use crate::{Body, View};
 
 /// What a kernel computes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Primitive {
     /// Maps and reductions.
     Loop(Loop),
@@ -79,6 +79,17 @@ impl Primitive {
             }
             Self::Attention(attention) => attention.writes(),
             Self::Opaque(opaque) => opaque.outputs.iter().collect(),
+        }
+    }
+
+    /// Every view in it, also those of operands that a prologue computes.
+    pub fn views_mut(&mut self) -> Vec<&mut View> {
+        match self {
+            Self::Loop(kernel) => kernel.body.views_mut().collect(),
+            Self::Contraction(contraction) => contraction.views_mut(),
+            Self::Window(Window { input, output, index, .. }) => [input, output].into_iter().chain(index).collect(),
+            Self::Attention(attention) => attention.views_mut(),
+            Self::Opaque(Opaque { inputs, outputs, .. }) => inputs.iter_mut().chain(outputs).collect(),
         }
     }
 

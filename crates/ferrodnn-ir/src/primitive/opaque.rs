@@ -18,6 +18,12 @@ pub struct Opaque {
     pub call: Arc<dyn OpaqueCall>,
 }
 
+impl PartialEq for Opaque {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.call, &other.call) && (&self.inputs, &self.outputs) == (&other.inputs, &other.outputs)
+    }
+}
+
 /// The code behind an [`Opaque`] kernel.
 pub trait OpaqueCall: Debug + Send + Sync {
     /// Runs the kernel, or on a GPU queues it on `stream`.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use ferrodnn_graph::{Lowered, error};
-use ferrodnn_ir::{Control, Executable, Program, View};
+use ferrodnn_ir::{Control, Executable, Failure, Program, View};
 
 use super::knobs;
 use super::ports::Ports;
@@ -59,7 +59,10 @@ impl Runner for Compiled {
         self.ports.bind(addresses, launch.workspace, |table| {
             // SAFETY: `bind` has checked that no address is missing, misaligned or overlapped by an output. The caller
             // vouches for the sizes, and that nobody else uses the memory.
-            unsafe { self.executable.run(table, launch.workspace, control) }.map_err(|why| error!(Device, "{why}"))
+            unsafe { self.executable.run(table, launch.workspace, control) }.map_err(|why| match why {
+                Failure::BadIndex(_) => error!(BadIndex, "{why}"),
+                Failure::Other(_) => error!(Device, "{why}"),
+            })
         })
     }
 
