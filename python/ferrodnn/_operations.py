@@ -108,6 +108,55 @@ MoeGroupedMatmulMode = Literal[
     "scatter",
 ]
 
+Distribution = Literal[
+    "uniform",
+    "normal",
+]
+
+ElementwiseMode = Literal[
+    "cos",
+    "round",
+    "trunc",
+    "exp2",
+    "expm1",
+    "log1p",
+    "pow",
+    "fmod",
+    "remainder",
+    "floor_divide",
+    "trunc_divide",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "bitwise_not",
+    "shift_left",
+    "shift_right",
+    "sign",
+    "lerp",
+]
+
+PadMode = Literal[
+    "constant",
+    "reflect",
+    "replicate",
+    "circular",
+]
+
+ResizeMode = Literal[
+    "nearest",
+    "nearest_exact",
+    "linear",
+    "cubic",
+]
+
+ScatterMode = Literal[
+    "replace",
+    "add",
+    "mul",
+    "min",
+    "max",
+]
+
 
 class BatchnormOutputs(NamedTuple):
     """What `batchnorm` gives."""
@@ -191,6 +240,20 @@ class BlockScaleQuantizeOutputs(NamedTuple):
 
     y: Tensor
     scale: Tensor
+
+
+class TopkOutputs(NamedTuple):
+    """What `topk` gives."""
+
+    indices: Tensor
+    values: Tensor | None
+
+
+class SortOutputs(NamedTuple):
+    """What `sort` gives."""
+
+    values: Tensor
+    indices: Tensor
 
 
 class Operations:
@@ -409,7 +472,7 @@ class Operations:
         inv_variance: Tensor | Literal[True] | None = None,
         next_running_mean: Tensor | Literal[True] | None = None,
         next_running_variance: Tensor | Literal[True] | None = None,
-        peer_stats: Sequence[Tensor] | None = None,
+        peer_stats: Sequence[Tensor | float] | None = None,
         name: str | None = None,
         compute_data_type: DataTypeLike | None = None,
     ) -> BatchnormOutputs:
@@ -448,7 +511,7 @@ class Operations:
         dbias: Tensor | None = None,
         mean: Tensor | float | None = None,
         inv_variance: Tensor | float | None = None,
-        peer_stats: Sequence[Tensor] | None = None,
+        peer_stats: Sequence[Tensor | float] | None = None,
         name: str | None = None,
         compute_data_type: DataTypeLike | None = None,
     ) -> BatchnormBackwardOutputs:
@@ -1011,7 +1074,7 @@ class Operations:
     def custom_op(
         self,
         custom_op_id: str,
-        inputs: Sequence[Tensor] | None = None,
+        inputs: Sequence[Tensor | float] | None = None,
         *,
         outputs: Sequence[Tensor] | None = None,
         data: bytes | None = None,
@@ -1083,4 +1146,439 @@ class Operations:
             compute_data_type: The least precision of the arithmetic, if not the graph's.
         """
         result: Tensor = self._add("cast", "x y", "y", locals())[0]
+        return result
+
+    def gather(
+        self,
+        x: Tensor | float,
+        indices: Tensor | float,
+        axis: int,
+        *,
+        y: Tensor | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Picks slices of `x` along an axis, as an embedding does. An index outside the axis fails the execution.
+
+        Args:
+            x: The table.
+            indices: Integers of 32 or 64 bits, of any dims. None is negative.
+            axis: The axis of `x` that is indexed.
+            y: The result, row-major. It has the dims of `x`, with those of `indices` in place of the axis.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("gather", "x indices y", "y", locals())[0]
+        return result
+
+    def take(
+        self,
+        x: Tensor | float,
+        indices: Sequence[Tensor | float],
+        axes: Sequence[int],
+        *,
+        y: Tensor | None = None,
+        wraps_negative: bool | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Picks elements: `y[p]` is `x[p]` with the coordinate on each of `axes` replaced by its `indices[p]`.
+
+        The indices broadcast against each other and against the other axes of `x`. This is PyTorch's `gather` and, with axes
+        of size 1, its advanced indexing. An index out of range fails the execution. This operation is ferrodnn's own.
+
+        Args:
+            x: The input.
+            indices: For each of the axes, integers of 32 or 64 bits with the rank of `x`.
+            axes: The axes of `x` that are indexed.
+            y: The result, row-major. On the indexed axes it has the size of the indices.
+            wraps_negative: Whether a negative index counts from the end.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("take", "x indices y", "y", locals())[0]
+        return result
+
+    def scatter(
+        self,
+        x: Tensor | float,
+        updates: Tensor | float,
+        indices: Sequence[Tensor | float],
+        axes: Sequence[int],
+        *,
+        y: Tensor | None = None,
+        mode: ScatterMode | None = None,
+        wraps_negative: bool | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """A copy of `x` in which the elements that `take` would pick are updated.
+
+        Sums have the same bits on every run. Narrow floats are summed in `float`, and integers wrap around. An index out of
+        range fails the execution. This operation is ferrodnn's own.
+
+        Args:
+            x: The tensor before the updates.
+            updates: The values, which broadcast to the dims that `take` would give.
+            indices: For each of the axes, integers of 32 or 64 bits with the rank of `x`.
+            axes: The axes of `x` that are indexed.
+            y: The result, laid out as `x`.
+            mode: What an update does.
+            wraps_negative: Whether a negative index counts from the end.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("scatter", "x updates indices y", "y", locals())[0]
+        return result
+
+    def concat(
+        self,
+        inputs: Sequence[Tensor | float],
+        axis: int,
+        *,
+        y: Tensor | None = None,
+        stacks: bool | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Joins tensors along an axis. A producer that can be fused writes its part of the result directly.
+
+        This operation is ferrodnn's own.
+
+        Args:
+            inputs: The parts, in order. They have the same size on every other axis.
+            axis: The axis of the result along which the parts follow each other.
+            y: The result, laid out like the first input, or row-major if they are stacked.
+            stacks: Whether that axis is a new one, which the inputs lack.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("concat", "inputs y", "y", locals())[0]
+        return result
+
+    def pad(
+        self,
+        x: Tensor | float,
+        before: Sequence[int],
+        after: Sequence[int],
+        *,
+        value: Tensor | float | None = None,
+        y: Tensor | None = None,
+        mode: PadMode | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Adds margins around a tensor. This operation is ferrodnn's own.
+
+        Args:
+            x: The input.
+            before: The elements that are added at the start of each axis.
+            after: Those at its end.
+            value: The scalar that fills a `constant` margin; 0 if absent.
+            y: The result, laid out like `x`.
+            mode: What the margins hold.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("pad", "x value y", "y", locals())[0]
+        return result
+
+    def pad_backward(
+        self,
+        dy: Tensor | float,
+        before: Sequence[int],
+        after: Sequence[int],
+        mode: PadMode,
+        *,
+        dx: Tensor | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """The gradient of `pad`: each element gets the sum over its copies. This operation is ferrodnn's own.
+
+        Args:
+            dy: The gradient of the padded tensor.
+            before: The elements that were added at the start of each axis.
+            after: Those at its end.
+            mode: What the margins held.
+            dx: The gradient of the input, laid out like `dy`.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("pad_backward", "dy dx", "dx", locals())[0]
+        return result
+
+    def flip(
+        self,
+        x: Tensor | float,
+        axes: Sequence[int],
+        *,
+        y: Tensor | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Reverses the order of the elements along some axes. This operation is ferrodnn's own.
+
+        Args:
+            x: The input.
+            axes: The axes that are reversed.
+            y: The result, laid out as `x`.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("flip", "x y", "y", locals())[0]
+        return result
+
+    def roll(
+        self,
+        x: Tensor | float,
+        shifts: Sequence[int],
+        *,
+        y: Tensor | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Moves the elements along each axis. Those that leave at one end come in at the other.
+
+        This operation is ferrodnn's own.
+
+        Args:
+            x: The input.
+            shifts: For each axis, how far the elements move towards its end. It may be negative, or more than the size.
+            y: The result, laid out as `x`.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("roll", "x y", "y", locals())[0]
+        return result
+
+    def arange(
+        self,
+        start: Tensor | float,
+        step: Tensor | float,
+        *,
+        y: Tensor | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Evenly spaced numbers: `y[i] = start + i · step`. Into an integer type, floats are truncated.
+
+        This operation is ferrodnn's own.
+
+        Args:
+            start: A scalar.
+            step: A scalar.
+            y: The result. Its one dim must be given.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("arange", "start step y", "y", locals())[0]
+        return result
+
+    def elementwise(
+        self,
+        mode: ElementwiseMode,
+        a: Tensor | float,
+        b: Tensor | float | None = None,
+        c: Tensor | float | None = None,
+        *,
+        y: Tensor | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """The elementwise functions that `pointwise` lacks, as PyTorch defines them. Inputs broadcast in the same way.
+
+        Integers are exact and wrap around, and their quotients and remainders are 0 for a divisor of 0. Functions of bits
+        take integers and booleans. This operation is ferrodnn's own.
+
+        Args:
+            mode: The function.
+            a: The first input.
+            b: The second input.
+            c: The third input.
+            y: The result, laid out as the first input that has its dims. Given dims may be larger than every input's.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("elementwise", "a b c y", "y", locals())[0]
+        return result
+
+    def random(
+        self,
+        seed: Tensor | float,
+        offset: Tensor | float,
+        *,
+        y: Tensor | None = None,
+        distribution: Distribution | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Random numbers that depend only on the seed, the offset and each element's row-major position.
+
+        Every device draws the same ones. This operation is ferrodnn's own.
+
+        Args:
+            seed: An integer scalar.
+            offset: An integer scalar. Each value names a stream of its own.
+            y: The result, row-major. Its dims must be given.
+            distribution: How the numbers are spread.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("random", "seed offset y", "y", locals())[0]
+        return result
+
+    def cumsum(
+        self,
+        x: Tensor | float,
+        axis: int,
+        *,
+        y: Tensor | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """The sum of each element and those before it along an axis. Integers and booleans are summed exactly, and wrap around.
+
+        This operation is ferrodnn's own.
+
+        Args:
+            x: The input.
+            axis: The axis along which the sums run.
+            y: The result, laid out as `x`.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("cumsum", "x y", "y", locals())[0]
+        return result
+
+    def argmax(
+        self,
+        x: Tensor | float,
+        axis: int,
+        *,
+        indices: Tensor | None = None,
+        largest: bool | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """The position of the greatest or the least element along an axis. A NaN wins either way, and the first of equals.
+
+        This operation is ferrodnn's own.
+
+        Args:
+            x: The input.
+            axis: The axis that is searched.
+            indices: The positions, as `int64` or `int32`. They are laid out like `x`, with size 1 on the axis.
+            largest: Whether the greatest is wanted; true if absent.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("argmax", "x indices", "indices", locals())[0]
+        return result
+
+    def topk(
+        self,
+        x: Tensor | float,
+        k: int,
+        largest: bool,
+        *,
+        indices: Tensor | None = None,
+        values: Tensor | Literal[True] | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> TopkOutputs:
+        """The `k` greatest or least elements along the last axis, the best first.
+
+        Of equal elements the earlier comes first, and NaN is greater than any number.
+
+        Args:
+            x: The input.
+            k: How many are wanted.
+            largest: Whether the greatest are wanted; true if absent.
+            indices: Their positions, as `int64` or `int32`; row-major, with `k` on the last axis.
+            values: The elements themselves.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return TopkOutputs(*self._add("topk", "x indices values", "indices values", locals()))
+
+    def sort(
+        self,
+        x: Tensor | float,
+        axis: int,
+        *,
+        values: Tensor | None = None,
+        indices: Tensor | None = None,
+        descending: bool | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> SortOutputs:
+        """Sorts along an axis. Equal elements keep their order, and NaN is greater than any number.
+
+        This operation is ferrodnn's own.
+
+        Args:
+            x: The input.
+            axis: The axis that is sorted.
+            values: The sorted elements, laid out as `x`.
+            indices: Where each came from, as `int64` or `int32`; laid out like `x`.
+            descending: Whether the greatest comes first.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return SortOutputs(*self._add("sort", "x values indices", "values indices", locals()))
+
+    def resize(
+        self,
+        x: Tensor | float,
+        *,
+        scales: Sequence[Tensor | float] | None = None,
+        y: Tensor | None = None,
+        mode: ResizeMode | None = None,
+        align_corners: bool | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Resamples images to another size, as PyTorch's `interpolate` does without antialiasing.
+
+        This operation is ferrodnn's own.
+
+        Args:
+            x: `[N, C, spatial..]`, with one to three spatial axes.
+            scales: A scalar for each spatial axis, or none: PyTorch's `scale_factor`, which takes the place of the ratio of the sizes.
+            y: The result, laid out like `x`. Its dims must be given.
+            mode: How an output is made from the inputs.
+            align_corners: Whether the centres of the corner elements stay where they are. The scales then have no effect.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("resize", "x scales y", "y", locals())[0]
+        return result
+
+    def resize_backward(
+        self,
+        dy: Tensor | float,
+        *,
+        scales: Sequence[Tensor | float] | None = None,
+        dx: Tensor | None = None,
+        mode: ResizeMode | None = None,
+        align_corners: bool | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """The gradient of `resize`. Its sums have the same bits on every run.
+
+        A scale that is given at execution must be one for which PyTorch would choose these sizes. This operation is
+        ferrodnn's own.
+
+        Args:
+            dy: The gradient of the resized images.
+            scales: A scalar for each spatial axis, or none: PyTorch's `scale_factor`, which takes the place of the ratio of the sizes.
+            dx: The gradient of the input, laid out like `dy`. Its dims must be given.
+            mode: How an output is made from the inputs.
+            align_corners: Whether the centres of the corner elements stay where they are. The scales then have no effect.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("resize_backward", "dy scales dx", "dx", locals())[0]
         return result

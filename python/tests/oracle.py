@@ -358,3 +358,145 @@ def sdpa_backward(a, t, out):
 
     inputs = [t["q"], t["k"], t["v"], t.get("attn_mask", torch.zeros(1, dtype=torch.float64))]
     return dict(zip(["dq", "dk", "dv", "dbias"], gradients(objective, inputs, None)))
+
+
+def wrapped(x, tensor):
+    """Integers wrap around where storing them would saturate."""
+    is_integer = "int" in tensor.data_type
+    return x.long().to(getattr(torch, tensor.data_type)).double() if is_integer else x.double()
+
+
+def gather(a, t, out):
+    return {"y": t["x"].index_select(a["axis"], t["indices"].flatten().long())}
+
+
+def selection(a, t):
+    """An index for every axis of `x`."""
+    x = t["x"]
+    index = list(torch.meshgrid(*map(torch.arange, x.shape), indexing="ij"))
+    for axis in a["axes"]:
+        index = [each.narrow(axis, 0, 1) for each in index]
+    for axis, given in zip(a["axes"], t["indices"]):
+        index[axis] = given.long()
+    return torch.broadcast_tensors(*index)
+
+
+def take(a, t, out):
+    return {"y": t["x"][selection(a, t)]}
+
+
+def scatter(a, t, out):
+    x = t["x"]
+    places = torch.arange(x.numel()).view(x.shape)[selection(a, t)]
+    y, places, updates = x.flatten().clone(), places.flatten(), t["updates"].expand(places.shape).flatten()
+    if a["mode"] == "replace":
+        y.numpy()[places.numpy()] = updates.numpy()
+        return {"y": y}
+    if "int" in a["x_type"]:
+        y, updates = y.long(), updates.long()
+    mode = {"add": "sum", "mul": "prod", "min": "amin", "max": "amax"}[a["mode"]]
+    return {"y": wrapped(y.scatter_reduce(0, places, updates, mode), out["y"])}
+
+
+def concat(a, t, out):
+    return {"y": (torch.stack if a["stacks"] else torch.cat)(t["inputs"], a["axis"])}
+
+
+def with_margins(a, x, value=None):
+    for axis, margins in enumerate(zip(a["before"], a["after"])):
+        rows = x.movedim(axis, -1)
+        x = F.pad(rows.reshape(1, -1, x.shape[axis]), margins, a["mode"], value)
+        x = x.reshape(*rows.shape[:-1], -1).movedim(-1, axis)
+    return x
+
+
+def pad(a, t, out):
+    return {"y": with_margins(a, t["x"], float(t["value"]) if "value" in t else None)}
+
+
+def pad_backward(a, t, out):
+    return {"dx": gradients(partial(with_margins, a), [zeros(out["dx"])], t["dy"])[0]}
+
+
+def flip(a, t, out):
+    return {"y": t["x"].flip(a["axes"])}
+
+
+def roll(a, t, out):
+    return {"y": t["x"].roll(a["shifts"], list(range(t["x"].dim())))}
+
+
+def arange(a, t, out):
+    return {"y": t["start"] + t["step"] * torch.arange(out["y"].dims[0])}
+
+
+def random(a, t, out):
+    count = math.prod(out["y"].dims)
+    if a["distribution"] == "normal":
+        radius, angle = uniform(t["seed"], t["offset"], 2 * count).view(-1, 2).unbind(1)
+        return {"y": (-2 * (1 - radius).log()).sqrt() * (math.tau * angle).cos()}
+    steps = {"half": 2**11, "bfloat16": 2**8}.get(out["y"].data_type, 2**24)
+    return {"y": (uniform(t["seed"], t["offset"], count) * steps).floor() / steps}
+
+
+def elementwise(a, t, out):
+    mode, own = a["mode"], a["a_type"]
+    is_exact = "int" in own or own == "boolean"
+    operands = [x.long().to(torch.bool if own == "boolean" else getattr(torch, own)) if is_exact else x for x in t.values()]
+    special = {
+        "trunc_divide": lambda x, y: (x / y).trunc() if is_exact else rounded(x / y, out["y"].data_type).trunc(),
+        "shift_left": torch.bitwise_left_shift,
+        "shift_right": torch.bitwise_right_shift,
+    }
+    function = special.get(mode) or getattr(torch, mode)
+    if is_exact and mode in ("fmod", "remainder", "floor_divide", "trunc_divide"):
+        x, y = operands
+        return {"y": torch.where(y == 0, 0, function(x, torch.where(y == 0, 1, y))).double()}
+    return {"y": function(*operands).double()}
+
+
+def cumsum(a, t, out):
+    return {"y": t["x"].cumsum(a["axis"])}
+
+
+def argmax(a, t, out):
+    return {"indices": (torch.argmax if a.get("largest", True) else torch.argmin)(t["x"], a["axis"]).double()}
+
+
+def sort(a, t, out):
+    values, indices = t["x"].sort(dim=a["axis"], descending=a["descending"], stable=True)
+    return {"values": values, "indices": indices.double()}
+
+
+def topk(a, t, out):
+    whole = sort({"axis": -1, "descending": a.get("largest", True)}, t, out)
+    return {port: result[..., : a["k"]] for port, result in whole.items()}
+
+
+def interpolate(a, t, x, dims, data_type):
+    """In the tensors' own precision, on which PyTorch's coordinates depend, and an axis at a time."""
+    mode = {"nearest_exact": "nearest-exact", "cubic": "bicubic", "linear": "bilinear"}.get(a["mode"], a["mode"])
+    corners = None if "nearest" in mode else a["align_corners"]
+    x = x if data_type == "double" else x.float()
+    for axis in range(2, x.dim()):
+        rows = x.movedim(axis, -1)
+        scale = float(t["scales"][axis - 2]) if t.get("scales") else None
+        if "nearest" in mode:
+            kernel = torch.ops.aten.upsample_nearest1d if mode == "nearest" else torch.ops.aten._upsample_nearest_exact1d
+            inputs = torch.arange(x.shape[axis], dtype=x.dtype).view(1, 1, -1)
+            x = x.index_select(axis, kernel(inputs, [dims[axis]], scale).flatten().long())
+        else:
+            kernel = getattr(torch.ops.aten, f"upsample_{mode}2d")
+            # The matrix of the resize, so that the gradient is that of exactly this function.
+            matrix = kernel(torch.eye(x.shape[axis], dtype=x.dtype)[:, None, None], [1, dims[axis]], corners, None, scale)
+            x = (rows @ matrix[:, 0, 0]).movedim(-1, axis)
+    return x.double()
+
+
+def resize(a, t, out):
+    return {"y": interpolate(a, t, t["x"], out["y"].dims, a["x_type"])}
+
+
+def resize_backward(a, t, out):
+    forward = partial(interpolate, a, t, dims=t["dy"].shape, data_type=a["dy_type"])
+    return {"dx": gradients(forward, [zeros(out["dx"])], t["dy"])[0]}

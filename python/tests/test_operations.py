@@ -82,8 +82,11 @@ def check(graph, device):
             values[tensor] = memories[tensor].read(values)
         for node in graph.nodes:
             attributes = {name: value for name, value in node.attributes.items() if value is not None}
-            attributes |= {f"{port}_type": tensor.data_type for port, tensor in node.inputs.items()}
-            inputs = {port: values[tensor] for port, tensor in node.inputs.items()}
+            lists = {port: tensors for port, tensors in node.inputs.items() if isinstance(tensors, list)}
+            single = {port: tensor for port, tensor in node.inputs.items() if port not in lists}
+            attributes |= {f"{port}_type": tensor.data_type for port, tensor in single.items()}
+            inputs = {port: values[tensor] for port, tensor in single.items()}
+            inputs |= {port: [values[tensor] for tensor in tensors] for port, tensors in lists.items()}
             results = getattr(oracle, node.operation)(attributes, inputs, node.outputs)
             for port, tensor in node.outputs.items():
                 values[tensor] = oracle.rounded(results[port].reshape(tensor.dims), tensor.data_type)
@@ -110,9 +113,9 @@ def test_operation(operation, device):
         check(sample(operation, seed), device)
 
 
-@pytest.mark.parametrize("operation, modes", [("pointwise", "PointwiseMode"), ("reduction", "ReductionMode")])
-def test_every_mode(operation, modes, device):
-    missing = dict.fromkeys(typing.get_args(getattr(_operations, modes)), 4)
+@pytest.mark.parametrize("operation", ["pointwise", "reduction", "elementwise", "scatter", "pad", "resize"])
+def test_every_mode(operation, device):
+    missing = dict.fromkeys(typing.get_args(getattr(_operations, f"{operation.title()}Mode")), 4)
     for graph in (sample(operation, seed) for seed in range(2000)):
         if missing[mode := graph.nodes[0].attributes["mode"]]:
             missing[mode] -= 1

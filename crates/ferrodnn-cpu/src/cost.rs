@@ -19,7 +19,7 @@ pub(crate) fn cycles(planner: &mut Planner, primitive: &Primitive) -> Option<f64
             (work[0] + work[1]) / planner.choose_thread_count(work[0] + work[1]) as f64
         }
         // No pass changes these.
-        Primitive::Attention(_) | Primitive::Opaque(_) => 0.0,
+        _ => 0.0,
     };
     Some(own + planner.launching() / planner.thread_count() as f64)
 }

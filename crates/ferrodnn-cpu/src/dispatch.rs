@@ -4,7 +4,7 @@ use ferrodnn_ir::{Form, Precision, Primitive};
 
 use crate::planner::Planner;
 use crate::simd::Cell;
-use crate::{attention, convolution, gemm, loops, pooling};
+use crate::{attention, convolution, gemm, loops, pooling, scan, scatter, sort};
 
 pub(crate) fn plan(planner: &mut Planner, primitive: &Primitive) {
     let takes_doubles = match primitive {
@@ -27,6 +27,9 @@ fn plan_in<E: Cell>(planner: &mut Planner, primitive: &Primitive) {
         },
         Primitive::Window(window) => pooling::plan::<E>(planner, window),
         Primitive::Attention(kernel) => attention::plan::<E>(planner, kernel),
+        Primitive::Scatter(kernel) => scatter::plan(planner, kernel),
+        Primitive::Sort(kernel) => sort::plan(planner, kernel),
+        Primitive::Scan(kernel) => scan::plan(planner, kernel),
         Primitive::Opaque(_) => {}
     }
 }

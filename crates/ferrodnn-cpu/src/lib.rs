@@ -12,6 +12,7 @@
 //!   goes through that. `reduction` keeps partial results for loops and epilogues alike.
 //! - `loops`, `gemm`, `convolution`, `pooling` and `attention` each plan one primitive: they choose blocks that fit the
 //!   caches, and cut the work into jobs. `cost` gathers their estimates for fusion.
+//! - `scatter`, `sort` and `scan` have no scalar code, and work on tensors as they lie.
 
 mod attention;
 mod convolution;
@@ -32,8 +33,11 @@ mod prefetch;
 mod processor;
 mod reduction;
 mod scalar;
+mod scan;
+mod scatter;
 mod scratch;
 mod simd;
+mod sort;
 mod step;
 mod threads;
 mod tile;

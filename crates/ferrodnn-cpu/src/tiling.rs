@@ -119,6 +119,16 @@ pub(crate) fn unflatten<const N: usize>(mut position: usize, dims: [usize; N]) -
     index
 }
 
+/// How far the element with a row-major number lies from the first, among axes of these sizes and strides.
+#[inline]
+pub(crate) fn distance(mut number: usize, dims: &[usize], strides: &[usize]) -> usize {
+    let mut distance = 0;
+    for (&size, stride) in dims.iter().zip(strides).rev().filter(|(size, _)| **size > 1) {
+        (number, distance) = (number / size, distance + number % size * stride);
+    }
+    distance
+}
+
 /// The range along each axis of one of the [boxes](Tiling::boxes).
 #[inline]
 pub(crate) fn box_of<const N: usize>(piece: &Range<usize>, dims: [usize; N]) -> [Range<usize>; N] {

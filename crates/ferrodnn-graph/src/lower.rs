@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use ferrodnn_ir::{BufferId, DataType, Expr, OpaqueCall, Program, Space, View, dense_strides, packed_strides};
+use ferrodnn_ir::{BufferId, DataType, Expr, Kind, OpaqueCall, Program, Space, View, dense_strides, packed_strides};
 
 use crate::ops::CustomOp;
 use crate::{Context, Layout, Node, Result, Tensor, TensorId, ValidGraph, ensure, strides};
@@ -104,6 +104,33 @@ impl Lowering<'_> {
         self.program.temporary(name, data_type, dims, &packed_strides(dims))
     }
 
+    /// An intermediate without gaps, whose axes nest as those of `model` do.
+    pub fn temporary_like(&mut self, name: &str, data_type: DataType, dims: &[usize], model: &View) -> View {
+        self.program.temporary(name, data_type, dims, &dense_strides(dims, &model.strides))
+    }
+
+    /// The same values as another type, which are copied only if that is not their own.
+    pub fn converted(&mut self, view: &View, data_type: DataType) -> View {
+        if view.data_type == data_type {
+            return view.clone();
+        }
+        let (copy, space) = (self.temporary_like("converted", data_type, &view.dims, view), Space::new(&view.dims));
+        space.store(&copy, space.load(view).as_stored());
+        self.program.push_loop(space);
+        copy
+    }
+
+    /// Has `fill` compute a tensor in a type that may be wider than its own. Integers then wrap around.
+    pub fn fill_as(&mut self, target: &View, data_type: DataType, fill: impl FnOnce(&mut Self, &View)) {
+        if target.data_type == data_type {
+            return fill(self, target);
+        }
+        let (wide, space) = (self.temporary_like("wide", data_type, &target.dims, target), Space::new(&target.dims));
+        fill(self, &wide);
+        space.store(target, wrapping(space.load(&wide), target.data_type));
+        self.program.push_loop(space);
+    }
+
     /// Makes `id` hold the elements of `source`, and copies them only if it must.
     pub fn assign(&mut self, id: TensorId, source: View) {
         let target = self.view(id);
@@ -139,6 +166,11 @@ impl Lowering<'_> {
         self.views.insert(id, view);
         Ok(())
     }
+}
+
+/// What is stored as `data_type` so that an integer wraps around, as in PyTorch, and does not saturate.
+pub(crate) fn wrapping(value: Expr, data_type: DataType) -> Expr {
+    if (value.kind(), Kind::of(data_type)) == (Kind::Int, Kind::Int) { value.wrapped(data_type) } else { value }
 }
 
 /// Numbers that validation has found not to be negative.

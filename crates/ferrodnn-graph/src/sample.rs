@@ -27,6 +27,12 @@ impl Domain {
         Self::Between(-bound, bound)
     }
 
+    /// Indices into an axis of this size, in no order and with repeats.
+    pub(crate) fn indices(size: i64, may_be_negative: bool) -> Self {
+        let (mut rng, least) = (Rng::with_seed(size as u64), if may_be_negative { -size } else { 0 });
+        Self::Exactly([size - 1, least].into_iter().chain((0..251).map(|_| rng.i64(least..size))).collect())
+    }
+
     /// An endless run of values.
     pub fn values(&self, seed: u64) -> impl Iterator<Item = Scalar> {
         let mut rng = Rng::with_seed(seed);
@@ -163,6 +169,37 @@ impl Sampler {
             room /= dims[axis];
         }
         (self.input(&dims), dims)
+    }
+
+    /// A subject for an operation that takes every type: sometimes a new input of an unusual one.
+    pub(crate) fn subject_of_any_type(&mut self, ranks: RangeInclusive<usize>) -> (TensorId, Vec<i64>) {
+        if self.chance(0.25) { self.unusual_subject(ranks) } else { self.subject(ranks) }
+    }
+
+    /// A new input of integers, booleans or narrow floats.
+    pub(crate) fn unusual_subject(&mut self, ranks: RangeInclusive<usize>) -> (TensorId, Vec<i64>) {
+        use DataType::{Boolean, Fp8E4M3, Int8, Int32, Int64};
+        let ((x, dims), data_type) = (self.fresh_subject(ranks), self.pick(&[Int64, Boolean, Int32, Int8, Fp8E4M3]));
+        self.retype(x, data_type);
+        (x, dims)
+    }
+
+    /// A new input of another's type.
+    pub(crate) fn input_like(&mut self, dims: &[i64], model: TensorId) -> TensorId {
+        let id = self.input(dims);
+        self.graph[id].data_type = self.graph[model].data_type;
+        id
+    }
+
+    /// A new input of indices.
+    pub(crate) fn indices(&mut self, dims: &[i64]) -> TensorId {
+        let data_type = self.pick(&[DataType::Int64, DataType::Int32]);
+        self.typed(dims, data_type)
+    }
+
+    /// One of `rank` axes.
+    pub(crate) fn axis(&mut self, rank: usize) -> usize {
+        self.chooser.below(rank)
     }
 
     /// A new input of the graph's io type.

@@ -105,6 +105,29 @@ impl<'a> Shapes<'a> {
         Ok(())
     }
 
+    /// Completes the output of an elementwise function of inputs that broadcast, and gives its dims. Dims that it has may be
+    /// larger than every input's.
+    pub fn broadcast_output(&mut self, id: TensorId, inputs: &[TensorId]) -> Result<Vec<i64>> {
+        let mut dims = Vec::new();
+        for &input in inputs {
+            let own = self.dims(input);
+            dims.splice(..0, vec![1; own.len().saturating_sub(dims.len())]);
+            dims.iter_mut().rev().zip(own.into_iter().rev()).for_each(|(dim, own)| *dim = own.max(*dim));
+        }
+        if !self.dims(id).is_empty() {
+            dims = self.given(id)?;
+        }
+        inputs.iter().try_for_each(|&input| self.expect_broadcast(input, &dims))?;
+        let model = inputs.iter().copied().find(|&input| self.dims(input) == dims);
+        self.output(id, &dims, model.map_or(Strides::Packed, Strides::Of))?;
+        Ok(dims)
+    }
+
+    /// Checks that a tensor, if it is connected, holds indices.
+    pub fn expect_indices(&self, id: impl Into<Option<TensorId>>) -> Result<()> {
+        self.expect_type(id, &[DataType::Int32, DataType::Int64])
+    }
+
     /// An error about a tensor unless the condition holds.
     pub fn require(&self, id: TensorId, condition: bool, complaint: impl Display) -> Result<()> {
         if condition { Ok(()) } else { Err(self.error(id, complaint)) }
@@ -136,6 +159,24 @@ impl<'a> Shapes<'a> {
         };
         strides::nested(dims, &order)
     }
+}
+
+/// One of `rank` axes. A negative one counts from the end.
+pub(crate) fn axis_among(axis: i64, rank: usize) -> Result<usize> {
+    let count = rank as i64;
+    crate::ensure!((-count..count).contains(&axis), "there is no axis {axis} among {rank}");
+    Ok(axis.rem_euclid(count) as usize)
+}
+
+/// Several of them, none twice.
+pub(crate) fn axes_among(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let mut found = Vec::new();
+    for &axis in axes {
+        let axis = axis_among(axis, rank)?;
+        crate::ensure!(!found.contains(&axis), "axes is {axes:?}, which has axis {axis} twice");
+        found.push(axis);
+    }
+    Ok(found)
 }
 
 /// Checks a list that has one entry of `least` or more for each spatial axis.

@@ -51,8 +51,9 @@ pub use device::{
 pub use interpret::Interpreter;
 pub use passes::{CostModel, Passes};
 pub use primitive::{
-    Attention, AttentionPass, Band, Contraction, Convolution, Direction, Dropout, Form, Loop, Number, Opaque,
-    OpaqueCall, Operand, OperandPair, Pass, Placement, Pooling, Primitive, Routing, Sequence, Slide, Window,
+    Attention, AttentionPass, Band, Contraction, Convolution, Direction, Dropout, Form, Loop, NegativeIndex, Number,
+    Opaque, OpaqueCall, Operand, OperandPair, OutOfRange, Pass, Placement, Pooling, Primitive, Routing, Scan, Scatter,
+    Sequence, Slide, Sort, Window,
 };
 pub use program::{Buffer, BufferId, Kernel, Program, Role};
 pub use view::{View, dense_strides, for_each_index, packed_strides};

@@ -101,6 +101,7 @@ fn write_body(f: &mut Formatter<'_>, body: &Body, indent: &str) -> fmt::Result {
             Op::Constant(_, Scalar::Float(constant)) => format!("{constant:?}"),
             Op::Load(view) => format!("load {view}"),
             Op::LoadBlock(view, block) => format!("load {view} in blocks {block:?}"),
+            Op::Gather { view, reach, .. } => format!("gather {view} within {reach} at"),
             Op::Index(weights) => format!("index {weights:?}"),
             Op::Accumulator(_, number) => format!("a{number} × b{number}"),
             Op::Unary(function, _) => lowercase(function),

@@ -21,9 +21,9 @@ pub enum Role {
     Input,
     /// The caller provides one element in host memory, whatever the device.
     HostScalar,
-    /// The caller provides it on the device, and one kernel fills it.
+    /// The caller provides it on the device, and kernels fill it.
     Output,
-    /// It lives in the workspace, unless fusion does away with it. One kernel fills it.
+    /// It lives in the workspace, unless fusion does away with it.
     Temporary,
     /// A temporary whose elements all hold this value.
     Constant(Scalar),
@@ -60,7 +60,10 @@ pub struct Kernel {
     pub nodes: Vec<String>,
 }
 
-/// Kernels in an order in which they can run. Every buffer is written by at most one of them.
+/// Kernels in an order in which they can run.
+///
+/// Several may each fill a part of one buffer, and a [`Scatter`](crate::Scatter) may then update it. No other kernel reads a
+/// buffer before its last writer has run.
 #[derive(Clone, Debug, Default)]
 pub struct Program {
     buffers: Vec<Buffer>,

@@ -1,6 +1,11 @@
 //! The rules that every program keeps, from lowering to the device.
 
-use crate::{Binary, Body, Contraction, Form, Kind, Loop, Op, Primitive, Program, Role, Type, Unary, View};
+use std::collections::BTreeSet;
+
+use crate::{
+    Binary, Body, Contraction, DataType, Form, Kind, Loop, Op, Primitive, Program, Role, Scan, Scatter, Sort, Type,
+    Unary, View,
+};
 
 type Verdict = Result<(), String>;
 
@@ -12,32 +17,73 @@ macro_rules! require {
     };
 }
 
+/// How far a buffer has come.
+#[derive(PartialEq)]
+enum State {
+    /// With the offsets of the parts that are written.
+    Filling(BTreeSet<usize>),
+    /// It was given, or has been read.
+    Final,
+}
+
+impl State {
+    fn is_empty(&self) -> bool {
+        matches!(self, Self::Filling(starts) if starts.is_empty())
+    }
+}
+
 impl Program {
     /// Names the first kernel and rule that are broken. That is always a fault of ferrodnn's, so only tests ask.
     pub fn verify(&self) -> Verdict {
         let is_given = |role| matches!(role, Role::Input | Role::HostScalar);
-        let mut is_ready = Vec::from_iter(self.buffers().iter().map(|buffer| is_given(buffer.role)));
+        let mut states = Vec::from_iter(self.buffers().iter().map(|buffer| match is_given(buffer.role) {
+            true => State::Final,
+            false => State::Filling(BTreeSet::new()),
+        }));
         for (at, kernel) in self.kernels().iter().enumerate() {
-            self.verify_kernel(&kernel.primitive, &mut is_ready)
+            self.verify_kernel(&kernel.primitive, &mut states)
                 .map_err(|rule| format!("kernel {at}, for {:?}: {rule}", kernel.nodes))?;
         }
         let unwritten =
-            self.buffers().iter().zip(is_ready).find(|(buffer, is_ready)| buffer.role == Role::Output && !is_ready);
+            self.buffers().iter().zip(states).find(|(buffer, state)| buffer.role == Role::Output && state.is_empty());
         unwritten.map_or(Ok(()), |(buffer, _)| Err(format!("no kernel writes the output {:?}", buffer.name)))
     }
 
-    fn verify_kernel(&self, primitive: &Primitive, is_ready: &mut [bool]) -> Verdict {
+    fn verify_kernel(&self, primitive: &Primitive, states: &mut [State]) -> Verdict {
         for view in primitive.reads() {
             self.verify_view(&reached(primitive, view))?;
-            require!(is_ready[view.buffer.index()], "{view} is read before it is written");
+            let before = std::mem::replace(&mut states[view.buffer.index()], State::Final);
+            require!(!before.is_empty(), "{view} is read before it is written");
+            let is_updated = matches!(primitive, Primitive::Scatter(scatter) if scatter.target.buffer == view.buffer);
+            require!(!is_updated || before != State::Final, "{view} is updated after it is read");
         }
-        for view in primitive.writes() {
+        for view in primitive.writes().into_iter().filter(|_| !matches!(primitive, Primitive::Scatter(_))) {
             self.verify_view(view)?;
-            require!(!std::mem::replace(&mut is_ready[view.buffer.index()], true), "{view} has its elements already");
+            let State::Filling(starts) = &mut states[view.buffer.index()] else {
+                return Err(format!("{view} is written after it is given or read"));
+            };
+            require!(starts.insert(view.offset), "{view} has its elements already");
+        }
+        for op in primitive.body().iter().flat_map(|(_, body)| &body.ops) {
+            if let Op::Gather { view, reach, .. } = op {
+                self.verify_view(&view.with_axes(view.axes().chain([(*reach, 1)])))?;
+            }
         }
         match primitive {
             Primitive::Loop(kernel) => verify_loop(kernel, 0),
             Primitive::Contraction(contraction) => verify_contraction(contraction),
+            Primitive::Scatter(scatter) => verify_scatter(scatter),
+            Primitive::Sort(Sort { keys, order, .. }) => {
+                let (n, k) = (keys.dims.split_last(), order.dims.split_last());
+                require!(n.zip(k).is_some_and(|(n, k)| n.1 == k.1 && k.0 <= n.0), "{order:#} cannot order {keys:#}");
+                require!(is_wide(keys) && order.data_type == DataType::Int64, "a sort takes other types");
+                Ok(())
+            }
+            Primitive::Scan(Scan { input, output }) => {
+                require!(!input.dims.is_empty() && input.dims == output.dims, "{output:#} is no scan of {input:#}");
+                require!(is_wide(input) && input.data_type == output.data_type, "a scan takes other types");
+                Ok(())
+            }
             Primitive::Window(_) | Primitive::Attention(_) | Primitive::Opaque(_) => Ok(()),
         }
     }
@@ -66,6 +112,19 @@ fn reached(primitive: &Primitive, view: &View) -> View {
     View { dims: blocks.map_or_else(|| view.dims.clone(), Vec::from_iter), ..view.clone() }
 }
 
+fn is_wide(view: &View) -> bool {
+    view.data_type == view.data_type.widened()
+}
+
+fn verify_scatter(Scatter { index, source, target, combine, .. }: &Scatter) -> Verdict {
+    let fits = source.dims.get(..1) == Some(&index.dims) && source.dims.get(1..) == target.dims.get(1..);
+    require!(fits, "{index:#} cannot place {source:#} in {target:#}");
+    require!(matches!(index.data_type, DataType::Int32 | DataType::Int64), "{index} holds no indices");
+    let suits = if combine.is_some() { is_wide(target) } else { target.data_type.bits() >= 8 };
+    require!(suits && source.data_type == target.data_type, "a scatter takes other types");
+    Ok(())
+}
+
 fn verify_contraction(contraction: &Contraction) -> Verdict {
     let Contraction { form, pairs, dims, .. } = contraction;
     require!(!pairs.is_empty(), "there is nothing to multiply");
@@ -80,10 +139,12 @@ fn verify_contraction(contraction: &Contraction) -> Verdict {
     for operand in contraction.operands() {
         let Some(prologue) = &operand.prologue else { continue };
         require!(prologue.stores.len() == 1, "a prologue gives one value");
+        require!(!prologue.gathers(), "a prologue gathers");
         verify_body(prologue, &operand.view.dims, 0, false)?;
     }
     let epilogue = contraction.epilogue_loop();
     verify_loop(&epilogue, pairs.len())?;
+    require!(!epilogue.body.gathers(), "an epilogue gathers");
     require!(epilogue.passes().len() == 1, "an epilogue has one pass");
     Ok(())
 }
@@ -129,11 +190,13 @@ fn takes(op: &Op, types: &[Type]) -> bool {
     match *op {
         Op::Constant(..) | Op::Load(_) | Op::LoadBlock(..) | Op::Index(_) | Op::Accumulator(..) | Op::Cast(..) => true,
         Op::Unary(Unary::Not, _) | Op::Binary(Binary::And | Binary::Or, ..) => all(&[Kind::Bool]),
+        Op::Binary(Binary::Rem, ..) => all(&[Kind::Float]),
+        Op::Binary(function, ..) if function.is_bitwise() => all(&[Kind::Int]),
         Op::Unary(Unary::Neg | Unary::Abs, _) | Op::Binary(..) => all(&[Kind::Int, Kind::Float]),
         Op::Reduce(reduction, _) if reduction.combiner().is_some() => all(&[Kind::Int, Kind::Float]),
         Op::Unary(..) | Op::MulAdd(..) | Op::RoundUp(..) | Op::Reduce(..) => all(&[Kind::Float]),
         Op::Select(..) => types[0] == Type::Bool && are_alike(&types[1..]),
         Op::Round(data_type, _) => all(&[Kind::of(data_type)]),
-        Op::Wrap(..) | Op::Uniform(..) => all(&[Kind::Int]),
+        Op::Gather { .. } | Op::Wrap(..) | Op::Uniform(..) => all(&[Kind::Int]),
     }
 }

@@ -32,6 +32,11 @@ impl Access {
         Self { view: view.clone(), bytes: view.data_type.bytes(view.span()), row_stride, col_stride, row_axis }
     }
 
+    /// The same tiles, bounded so that they may be moved by any offset below `reach`.
+    pub fn reaching(self, reach: usize) -> Self {
+        Self { view: self.view.with_axes(self.view.axes().chain([(reach, 1)])), ..self }
+    }
+
     /// Whether the elements of a row are adjacent.
     pub fn has_dense_rows(&self) -> bool {
         self.col_stride == 1 || self.view.dims.last() == Some(&1)

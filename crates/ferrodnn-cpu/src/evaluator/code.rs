@@ -1,11 +1,13 @@
 //! Turns a task into tile programs, and says where each of their parameters is found.
 //!
 //! A program reads and writes tensors whose rows are dense where they lie. Other tensors are staged through buffers. What
-//! changes only by column is computed once for a tile, by a program of its own.
+//! changes only by column is computed once for a tile, by a program of its own. So are the offsets of each gather, which
+//! then fills a buffer.
 
 use ferrodnn_ir::{Body, DataType, Kind, Op, Type, ValueId};
 
 use super::access::Access;
+use super::gather::Gather;
 use super::task::{JoinedSpace, Output, Pace, Port, Task, element_type};
 use super::transfer::staged_type;
 use crate::prefetch::PREFETCHED_BYTES;
@@ -49,6 +51,8 @@ pub(super) struct Code {
     /// In a turned space, the ports that are transposed: each with its buffer and its type.
     pub turned_ports: Vec<(usize, usize, DataType)>,
     pub loads: Vec<Staging>,
+    /// Each after the stage that computes its offsets.
+    pub gathers: Vec<(Stage, Gather)>,
     /// It runs on one row.
     pub columns: Option<Stage>,
     pub points: Stage,
@@ -67,8 +71,13 @@ impl Code {
         let shapes = body.propagate(|op, shapes: &[Shape]| match (given(shapes.len()), op, op.strides()) {
             (Some(port), ..) => port.shape,
             (_, Op::LoadBlock(..), _) => Shape::FULL,
-            (.., Some(strides)) => Shape { by_row: strides[space.row_axis()] != 0, by_col: strides.last() != Some(&0) },
-            _ => op.operands().map(|x| shapes[x]).fold(Shape::UNIFORM, Shape::or),
+            (.., strides) => {
+                let own = |strides: &[usize]| Shape {
+                    by_row: strides[space.row_axis()] != 0,
+                    by_col: strides.last() != Some(&0),
+                };
+                op.operands().map(|x| shapes[x]).fold(strides.map_or(Shape::UNIFORM, own), Shape::or)
+            }
         });
         let (lead, streamed_bytes) = match task.pace {
             Pace::Arithmetic => (0, usize::MAX),
@@ -76,7 +85,8 @@ impl Code {
         };
         let ports = task.given.iter().enumerate();
         let known = Vec::from_iter(ports.clone().map(|(buffer, &(value, port))| {
-            (value, if space.is_turned { Binding::Buffer(buffer) } else { Binding::Port(port.number) }, port.shape)
+            let parameter = Parameter { data_type: element_type(body.type_of(value)), shape: port.shape };
+            (value, if space.is_turned { Binding::Buffer(buffer) } else { Binding::Port(port.number) }, parameter)
         }));
         let turned = ports.map(|(buffer, &(value, port))| (port.number, buffer, element_type(body.type_of(value))));
         let turned_ports = Vec::from_iter(turned.filter(|_| space.is_turned));
@@ -98,17 +108,21 @@ impl Code {
 
         let mut outputs = binder.outputs(&task.outputs, streamed_bytes);
         let own_bindings = std::mem::take(&mut binder.bindings);
+        let needed = binder.needs(&outputs);
+        let gathers =
+            (0..needed.len()).filter(|&value| needed[value]).filter_map(|value| binder.gather(value)).collect();
         let hoisted = binder.hoist(&outputs);
         let columns = (!hoisted.is_empty()).then(|| binder.columns(&hoisted));
         binder.bindings = own_bindings;
         let points = binder.stage(&mut outputs);
         let Binder { loads, stores, buffers, traffic, .. } = binder;
-        Self { turned_ports, loads, columns, points, stores, buffers, width, traffic }
+        Self { turned_ports, loads, gathers, columns, points, stores, buffers, width, traffic }
     }
 
     pub fn limits(&self) -> TileLimits {
         let fills_buffers = !self.turned_ports.is_empty()
-            || self.loads.iter().chain(&self.stores).any(|staging| staging.parameter.shape.by_row);
+            || self.loads.iter().chain(&self.stores).any(|staging| staging.parameter.shape.by_row)
+            || self.gathers.iter().any(|(_, gather)| gather.parameter.shape.by_row);
         TileLimits {
             cols: if self.buffers > 0 { BUFFER_LEN } else { WIDEST },
             points: if fills_buffers { BUFFER_LEN } else { usize::MAX },
@@ -140,7 +154,7 @@ struct Binder<'a> {
     /// By value.
     shapes: Vec<Shape>,
     /// The values that need no computing.
-    known: Vec<(ValueId, Binding, Shape)>,
+    known: Vec<(ValueId, Binding, Parameter)>,
     lead: usize,
     /// The most columns of a tile.
     width: usize,
@@ -240,6 +254,22 @@ impl Binder<'_> {
         vec![scalar::Output::Store { parameter, value, is_streamed: false }]
     }
 
+    /// If the value is a gather that the caller does not have, how it is fetched. It is known from then on.
+    fn gather(&mut self, value: ValueId) -> Option<(Stage, Gather)> {
+        let (Op::Gather { view, offset, reach }, false) = (&self.body.ops[value], self.is_known(value)) else {
+            return None;
+        };
+        let (access, offset, reach) = (Access::new(view, self.space.row_axis()), *offset, *reach);
+        let own_type = access.view.data_type;
+        let data_type = if Parameter::can_hold(own_type) { own_type } else { staged_type(own_type) };
+        let (offsets, buffer, offset_shape) = (self.buffer(), self.buffer(), self.shapes[offset]);
+        let parameter = self.bind(Binding::Buffer(offsets), DataType::Int64, offset_shape.or(Shape::BY_COL));
+        let stage = self.stage(&mut vec![scalar::Output::Store { parameter, value: offset, is_streamed: false }]);
+        let parameter = Parameter { data_type, shape: self.shapes[value] };
+        self.known.push((value, Binding::Buffer(buffer), parameter));
+        Some((stage, Gather { access: access.reaching(reach), reach, offsets, offset_shape, buffer, parameter }))
+    }
+
     /// The computed floats that change only by column, and that something which changes by row too reads.
     fn hoist(&self, outputs: &[scalar::Output]) -> Vec<ValueId> {
         let (ops, needed) = (&self.body.ops, self.needs(outputs));
@@ -256,10 +286,12 @@ impl Binder<'_> {
     }
 
     fn columns(&mut self, hoisted: &[ValueId]) -> Stage {
-        let buffers =
-            Vec::from_iter(hoisted.iter().map(|&value| (value, Binding::Buffer(self.buffer()), Shape::BY_COL)));
-        let outputs = buffers.iter().map(|(value, buffer, shape)| {
-            let parameter = self.bind(buffer.clone(), element_type(self.body.type_of(*value)), *shape);
+        let buffers = Vec::from_iter(hoisted.iter().map(|&value| {
+            let parameter = Parameter { data_type: element_type(self.body.type_of(value)), shape: Shape::BY_COL };
+            (value, Binding::Buffer(self.buffer()), parameter)
+        }));
+        let outputs = buffers.iter().map(|(value, buffer, parameter)| {
+            let parameter = self.bind(buffer.clone(), parameter.data_type, parameter.shape);
             scalar::Output::Store { parameter, value: *value, is_streamed: false }
         });
         let mut outputs = Vec::from_iter(outputs);
@@ -280,8 +312,8 @@ impl Binder<'_> {
 
     /// Where a value comes from, unless it is computed. A large tensor gets a prefetch among the outputs.
     fn input(&mut self, value: ValueId, outputs: &mut Vec<scalar::Output>) -> Option<Input> {
-        if let Some((_, binding, shape)) = self.known.iter().find(|(own, ..)| *own == value).cloned() {
-            return Some(Input::Element(self.bind(binding, element_type(self.body.type_of(value)), shape)));
+        if let Some((_, binding, parameter)) = self.known.iter().find(|(own, ..)| *own == value).cloned() {
+            return Some(Input::Element(self.bind(binding, parameter.data_type, parameter.shape)));
         }
         let (shape, op) = (self.shapes[value], self.body.ops[value].clone());
         if let Op::Index(weights) = op {

@@ -5,6 +5,7 @@ use ferrodnn_ir::DataType;
 use super::Ports;
 use super::access::Spot;
 use super::code::{BUFFER_LEN, Binding, Code, Stage, Staging};
+use super::gather::Gather;
 use super::transfer::Transfer;
 use crate::planner::Planner;
 use crate::scalar::{Argument, Parameter, Routine, Shape};
@@ -16,6 +17,7 @@ pub(super) struct Compiled {
     row_axis: usize,
     turned_ports: Vec<(usize, usize, DataType)>,
     loads: Vec<Staging>,
+    gathers: Vec<(Call, Gather)>,
     columns: Option<Call>,
     points: Call,
     stores: Vec<Staging>,
@@ -41,8 +43,9 @@ impl Compiled {
                 bindings,
             }
         };
-        let Code { turned_ports, loads, columns, points, stores, buffers, .. } = code;
+        let Code { turned_ports, loads, gathers, columns, points, stores, buffers, .. } = code;
         Self {
+            gathers: gathers.into_iter().map(|(stage, gather)| (call(stage), gather)).collect(),
             columns: columns.map(&mut call),
             points: call(points),
             transfer: Transfer::new(planner),
@@ -79,10 +82,16 @@ impl Compiled {
                 }
             }
         }
-        if let Some(columns) = &self.columns {
-            self.call(columns, frame, &Spot { extent: Extent { rows: 1, ..spot.extent }, ..*spot }, ports);
+        for (call, gather @ Gather { parameter, .. }) in &self.gathers {
+            self.call(call, frame, spot, covered(gather.offset_shape, spot.extent), ports);
+            let offsets = self.buffer(frame, gather.offsets, DataType::Int64, spot).typed();
+            let to = self.buffer(frame, gather.buffer, parameter.data_type, spot);
+            gather.run(frame, spot.index, offsets, to, covered(parameter.shape, spot.extent));
         }
-        self.call(&self.points, frame, spot, ports);
+        if let Some(columns) = &self.columns {
+            self.call(columns, frame, spot, covered(Shape::BY_COL, spot.extent), ports);
+        }
+        self.call(&self.points, frame, spot, spot.extent, ports);
         for Staging { access, buffer, parameter, .. } in &self.stores {
             let from = self.buffer(frame, *buffer, parameter.data_type, spot);
             self.transfer.store(from, parameter.data_type, access.strided(frame, spot.index), spot.extent, false);
@@ -95,8 +104,9 @@ impl Compiled {
         ByteTile { pitch: data_type.bytes(spot.extent.cols), ..start.tile(0).bytes() }
     }
 
+    /// Runs a routine on the first rows and columns of a tile.
     #[inline]
-    fn call(&self, call: &Call, frame: Frame, spot: &Spot, ports: Ports) {
+    fn call(&self, call: &Call, frame: Frame, spot: &Spot, extent: Extent, ports: Ports) {
         let arguments = frame.at(&call.frame);
         for (number, (binding, parameter)) in call.bindings.iter().enumerate() {
             let (size, Shape { by_row, by_col }) = (parameter.element_size(), parameter.shape);
@@ -114,13 +124,13 @@ impl Compiled {
                     continue;
                 }
             };
-            let Extent { rows, cols } = covered(parameter.shape, spot.extent);
+            let Extent { rows, cols } = covered(parameter.shape, extent);
             tile.check(rows, cols * size);
             arguments.offset(number).set(Argument { start: tile.start, pitch: tile.pitch * usize::from(by_row) });
         }
         // SAFETY: the frame is the thread's, of the routine's size, and starts on a cache line. Each argument is within its
         // bounds for the whole tile, what a job writes is its own, and threads fence after their last job.
-        unsafe { call.routine.run(arguments.start, spot.extent.rows, spot.extent.cols) }
+        unsafe { call.routine.run(arguments.start, extent.rows, extent.cols) }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::Move;
 use super::code::{Code, Stage, Staging};
+use super::gather::Gather;
 use super::task::Task;
 use crate::planner::Planner;
 use crate::scalar::{Routine, Shape};
@@ -20,7 +21,7 @@ impl Task<'_> {
         let most = code.limits().largest(code.width.min(cols));
         let (rows, cols) = (most.rows.min(rows).min(space.dims[space.row_axis()]) as f64, most.cols);
 
-        let stage = |Stage { program, bindings }: &Stage, rows: f64| {
+        let stage = |Stage { program, bindings }: &Stage, rows: f64, cols: usize| {
             let work = program.work();
             let is_emitted = Routine::can_emit(program, planner.isa) && planner.core.emits_code;
             let instruction = if is_emitted { costs.instruction } else { costs.interpreted_instruction };
@@ -38,9 +39,17 @@ impl Task<'_> {
             };
             per_element * cols as f64 * if parameter.shape == Shape::FULL { rows } else { 1.0 }
         };
-        let per_tile = stage(&code.points, rows)
+        let gather = |(offsets, gather): &(Stage, Gather)| {
+            let covered = |shape: Shape| (if shape.by_row { rows } else { 1.0 }, if shape.by_col { cols } else { 1 });
+            let ((offset_rows, offset_cols), (rows, cols)) =
+                (covered(gather.offset_shape), covered(gather.parameter.shape));
+            let per_element = if gather.takes_rows() { costs.copying } else { costs.gathering };
+            stage(offsets, offset_rows, offset_cols) + rows * (costs.starting_row + per_element * cols as f64)
+        };
+        let per_tile = stage(&code.points, rows, cols)
+            + code.gathers.iter().map(gather).sum::<f64>()
             + code.turned_ports.len() as f64 * costs.transposing * rows * cols as f64
-            + code.columns.as_ref().map_or(0.0, |columns| stage(columns, 1.0))
+            + code.columns.as_ref().map_or(0.0, |columns| stage(columns, 1.0, cols))
             + code.loads.iter().chain(&code.stores).map(staging).sum::<f64>();
         per_tile * space.dims.iter().map(|&size| size as f64).product::<f64>() / (rows * cols as f64)
     }

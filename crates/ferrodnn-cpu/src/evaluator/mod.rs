@@ -9,6 +9,7 @@ mod code;
 mod compiled;
 mod estimate;
 mod formula;
+mod gather;
 mod task;
 mod transfer;
 

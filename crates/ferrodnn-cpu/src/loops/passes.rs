@@ -94,7 +94,8 @@ fn needs(kernel: &Loop, pass: &Pass, kept: impl Fn(ValueId) -> bool) -> Vec<bool
 fn worth_keeping(kernel: &Loop, passes: &[Pass], col_axis: Option<usize>) -> Vec<(ValueId, usize)> {
     let (ops, varies) = (&kernel.body.ops, kernel.varies_in_row());
     let weight = |op: &Op| match op {
-        Op::Unary(Unary::Not | Unary::Neg | Unary::Abs | Unary::Ceil | Unary::Floor, _) => 1,
+        Op::Unary(Unary::Not | Unary::Neg | Unary::Abs | Unary::Ceil | Unary::Floor | Unary::Round, _) => 1,
+        Op::Binary(Binary::Rem | Binary::Pow, ..) | Op::Gather { .. } => WORTH_KEEPING,
         Op::Unary(..) | Op::Binary(Binary::Div, ..) | Op::Uniform(..) | Op::LoadBlock(..) => WORTH_KEEPING,
         Op::Load(view) if view.data_type.bits() <= 8 || col_axis.is_some_and(|axis| view.strides[axis] > 1) => {
             WORTH_KEEPING

@@ -365,7 +365,8 @@ impl<const FUSES: bool> RegisterFile<'_, FUSES> {
             self.blocks[to][at] = match call {
                 Call::Function(function) => function.apply(float).as_f64().to_bits(),
                 Call::RoundUp(data_type) => float.rounded_up(data_type).as_f64().to_bits(),
-                Call::Quotient => ferrodnn_ir::Binary::Div.apply(integer(x), integer(y)).as_i64().cast_unsigned(),
+                Call::OfFloats(function) => function.apply(float, Scalar::Float(f64::from_bits(y))).as_f64().to_bits(),
+                Call::OfIntegers(function) => function.apply(integer(x), integer(y)).as_i64().cast_unsigned(),
             };
         }
     }

@@ -149,7 +149,8 @@ impl Binary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Call {
     Function(ferrodnn_ir::Unary),
-    Quotient,
+    OfFloats(ferrodnn_ir::Binary),
+    OfIntegers(ferrodnn_ir::Binary),
     RoundUp(DataType),
 }
 

@@ -77,6 +77,16 @@ impl<E> Address<E> {
         unsafe { self.start.write_unaligned(value) }
     }
 
+    /// Sets `len` cells to those of another place.
+    #[inline(always)]
+    #[cfg_attr(debug_assertions, track_caller)]
+    pub fn copy_from(self, from: Self, len: usize) {
+        self.check(len);
+        from.check(len);
+        // SAFETY: both runs are within their bounds, and what a job writes is its own.
+        unsafe { self.start.cast::<u8>().copy_from(from.start.cast(), len * size_of::<E>()) }
+    }
+
     /// Sets the bytes of `len` cells, which must be made of numbers, to zero.
     #[inline(always)]
     #[cfg_attr(debug_assertions, track_caller)]

@@ -15,6 +15,7 @@ DEVICE u8* shared_memory() {
 
 DEVICE void await_previous_kernel() {}
 DEVICE void prefetch_line(const void*) {}
+DEVICE void fail_on_bad_index() { __builtin_trap(); }
 
 DEVICE void sync_warp() {
   __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "wavefront");

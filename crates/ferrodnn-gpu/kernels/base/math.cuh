@@ -20,6 +20,18 @@ DEVICE i64 wrapping_neg(i64 a) { return -u64(a); }
 DEVICE i64 wrapping_abs(i64 a) { return a < 0 ? wrapping_neg(a) : a; }
 DEVICE i64 wrapping_div(i64 a, i64 b) { return b == 0 ? 0 : b == -1 ? wrapping_neg(a) : a / b; }
 
+DEVICE i64 wrapping_pow(i64 base, i64 exponent) {
+  i64 power = exponent >= 0 || base == 1 || base == -1;
+  for (u64 bits = wrapping_abs(exponent); bits != 0; bits >>= 1, base = wrapping_mul(base, base)) {
+    if (bits & 1) power = wrapping_mul(power, base);
+  }
+  return power;
+}
+
+// A count outside 0..63 shifts every bit out.
+DEVICE i64 shift_left(i64 a, i64 count) { return u64(count) < 64 ? u64(a) << count : 0; }
+DEVICE i64 shift_right(i64 a, i64 count) { return a >> lesser<u64>(count, 63); }
+
 // For values that end up in 16 bits. The relative error is below 5e-5, and results below 2^-126 become zero.
 constexpr float LOG2_E = 1.4426950408889634f;
 DEVICE float approximate_exp(float x) { return approximate_exp2(x * LOG2_E); }

@@ -23,6 +23,9 @@ DEVICE void await_previous_kernel() {
 // Starts bringing a line of global memory into the second-level cache.
 DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" :: "l"(address)); }
 
+// A device-side assertion: the stream's next synchronization fails, and so does all later work in its context.
+DEVICE void fail_on_bad_index() { __assertfail("an index is out of range", "ferrodnn", 0, "a kernel", 1); }
+
 DEVICE void sync_warp() { __syncwarp(); }
 
 // The value of the lane whose number differs from this one's in the bits of `mask`.

@@ -26,6 +26,19 @@ template <class T, int N, class Base = T*> struct View {
     else return gather<COUNT>(base, position, strides[AXIS]);
   }
 
+  // The same from `distance` elements further on. One outside 0..reach gives zeros, and one past it stops the kernel.
+  template <int COUNT, int AXIS, bool CONTIGUOUS>
+  DEVICE auto read_at(Index position, i64 distance, Index reach) const {
+    Values<decltype(T::decode(0)), COUNT> values = {};
+    if (distance >= reach) fail_on_bad_index();
+    if (!within(distance, i64(reach))) return values;
+    position += Index(distance);
+    const Packed<T, COUNT> packed = CONTIGUOUS && distance % COUNT == 0 ? read<COUNT, AXIS, CONTIGUOUS>(position)
+                                                                        : read<COUNT, AXIS, false>(position);
+    UNROLL for (int i = 0; i < COUNT; i++) values.at[i] = packed[i];
+    return values;
+  }
+
   template <int COUNT, int AXIS, bool CONTIGUOUS, class V> DEVICE void write(Index position, const V* values) const {
     if constexpr (CONTIGUOUS) store(base, position, Packed<T, COUNT>::encode(values));
     else scatter(base, position, strides[AXIS], Packed<T, COUNT>::encode(values));

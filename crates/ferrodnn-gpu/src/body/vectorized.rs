@@ -1,7 +1,7 @@
 //! A body over a vector of neighbouring points.
 //!
 //! A thread's loads go into a struct of packed operands first, so that a template can have many in flight, and a loop
-//! over the vector then computes the values and stores the results.
+//! over the vector then computes the values and stores the results. A gather needs a value first, so it loads in that loop.
 
 use ferrodnn_ir::{Body, Op, Precision, Store, Type, ValueId, View};
 
@@ -32,7 +32,7 @@ pub(crate) struct Vectorized<'a> {
 impl<'a> Vectorized<'a> {
     /// With the longest vector that divides `run` and suits every access along the axis.
     pub fn new(body: &'a Body, axis: usize, run: usize, buffers: &'a Buffers) -> Self {
-        let loads = body.ops.iter().filter_map(|op| if let Op::Load(view) = op { Some(view) } else { None });
+        let loads = body.ops.iter().filter(|op| !matches!(op, Op::LoadBlock(..))).filter_map(Op::view);
         let accesses = loads.chain(body.stores.iter().map(|store| &store.view));
         let contiguous: Vec<_> = accesses.filter(|view| view.strides[axis] == 1).collect();
         let filling = contiguous.iter().map(|view| 8 * ACCESS_BYTES / view.data_type.bits()).max().unwrap_or(1);
@@ -101,6 +101,10 @@ impl<'a> Vectorized<'a> {
         for (value, op) in self.body.ops.iter().enumerate() {
             let field = match op {
                 Op::Load(view) | Op::LoadBlock(view, _) => Some(view.into()),
+                Op::Gather { view, reach, .. } => {
+                    kernel.field(&format!("{}_reach", self.input_name(value)), *reach);
+                    Some(view.into())
+                }
                 Op::Index(weights) => {
                     Some(FieldValue::array(weights.iter().map(|&weight| FieldValue::Long(weight as i64))))
                 }
@@ -122,7 +126,8 @@ impl<'a> Vectorized<'a> {
     }
 
     fn loads(&self) -> impl Iterator<Item = (ValueId, &'a View)> + use<'a> {
-        self.body.ops.iter().enumerate().filter_map(|(value, op)| Some((value, op.view()?)))
+        let fetched = self.body.ops.iter().enumerate().filter(|(_, op)| !matches!(op, Op::Gather { .. }));
+        fetched.filter_map(|(value, op)| Some((value, op.view()?)))
     }
 
     /// How many different elements a load gives one vector.
@@ -168,12 +173,25 @@ impl<'a> Vectorized<'a> {
         )
     }
 
+    /// The call that gathers `count` elements from point `i` of the vector on.
+    fn gather(&self, value: ValueId, count: usize) -> String {
+        let Op::Gather { view, offset, .. } = &self.body.ops[value] else { unreachable!("the value is a gather") };
+        let field = self.input_name(value);
+        let along = if view.strides[self.axis] == 0 {
+            String::new()
+        } else {
+            format!(" + i * p.{field}.strides[{}]", self.axis)
+        };
+        format!("{}{along}, v{offset}, p.{field}_reach)", self.access(&field, "read_at", view, count, None))
+    }
+
     /// A value at point `i` of the vector. A load finds its operand in `holder`.
     fn formula(&self, value: ValueId, exact: bool, holder: &str) -> String {
         let (kind, field) = (self.body.kind(value), format!("p.{}", self.input_name(value)));
         match self.body.ops[value] {
             Op::Constant(..) => field,
             Op::Load(_) | Op::LoadBlock(..) => format!("{holder}.v{value}[i % {}]", self.count(value)),
+            Op::Gather { .. } => format!("{}.at[0]", self.gather(value, 1)),
             Op::Index(ref weights) => {
                 let offsets = (0..weights.len()).map(|axis| format!(" + at[{axis}] * {field}[{axis}]"));
                 format!("i * {field}[{}]{}", self.axis, offsets.collect::<String>())
@@ -212,12 +230,18 @@ impl<'a> Vectorized<'a> {
             Op::Reduce(..) => !self.is_along_rows,
             Op::LoadBlock(view, block) => view.strides[self.axis] != 0 && block[self.axis] == 1,
             Op::Accumulator(..) => true,
-            _ => op.strides().map_or_else(|| op.operands().any(|x| varies[x]), |strides| strides[self.axis] != 0),
+            _ => op.strides().is_some_and(|strides| strides[self.axis] != 0) || op.operands().any(|x| varies[x]),
         });
 
         let (mut before, mut inside, mut after) = (String::from("  const int i = 0;\n"), String::new(), String::new());
         for value in (0..body.ops.len()).filter(|&value| needed[value]) {
-            let formula = self.formula(value, exact[value], holder(value));
+            let formula = match body.ops[value] {
+                Op::Gather { offset, .. } if varies[value] && !varies[offset] => {
+                    before += &format!("    const auto run{value} = {};\n", self.gather(value, self.vector));
+                    format!("run{value}.at[i]")
+                }
+                _ => self.formula(value, exact[value], holder(value)),
+            };
             *if varies[value] { &mut inside } else { &mut before } +=
                 &format!("    const {} v{value} = {formula};\n", value_type(body.type_of(value)));
         }

@@ -63,6 +63,9 @@ pub const TEMPLATES: &[(&str, &str)] = templates![
     "loop/rows.cu",
     "loop/split_rows.cu",
     "loop/thread_group.cuh",
+    "ordered/scan.cu",
+    "ordered/scatter.cu",
+    "ordered/sort.cu",
     "repack.cu",
     "window.cu",
 ];

@@ -25,7 +25,7 @@ pub(super) fn microseconds(planner: &Planner, primitive: &Primitive) -> Option<f
         Primitive::Contraction(own) => contraction::accepts(planner, own).then(|| of_contraction(planner, own))?,
         Primitive::Window(window) => (image_bytes(&window.input) + image_bytes(&window.output), 0.0),
         // No pass changes these.
-        Primitive::Attention(_) | Primitive::Opaque(_) => (0.0, 0.0),
+        _ => (0.0, 0.0),
     };
     Some(LAUNCH + (traffic / BYTES_PER_MICROSECOND).max(arithmetic) / planner.target.multiprocessors as f64)
 }
@@ -64,9 +64,10 @@ fn scalar_code(dims: &[usize], body: &Body) -> f64 {
     let instructions = body.ops.iter().enumerate().map(|(value, op)| {
         let own = match op {
             Op::Constant(..) | Op::Accumulator(..) => 0.0,
-            Op::Unary(Unary::Not | Unary::Neg | Unary::Abs | Unary::Ceil | Unary::Floor, _) => 1.0,
+            Op::Unary(Unary::Not | Unary::Neg | Unary::Abs | Unary::Ceil | Unary::Floor | Unary::Round, _) => 1.0,
             Op::Unary(..) | Op::Binary(Binary::Div, ..) => 8.0,
-            Op::Uniform(..) => 32.0,
+            Op::Gather { .. } => 4.0,
+            Op::Uniform(..) | Op::Binary(Binary::Rem | Binary::Pow, ..) => 32.0,
             _ => 1.0,
         };
         if matches!(body.type_of(value), Type::I64 | Type::F64) { 2.0 * own } else { own }

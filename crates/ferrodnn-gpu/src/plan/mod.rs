@@ -9,6 +9,9 @@ mod hopper;
 mod loops;
 mod planner;
 mod repack;
+mod scan;
+mod scatter;
+mod sort;
 mod window;
 
 use ferrodnn_ir::{Declined, Passes, Primitive, Program};
@@ -95,6 +98,9 @@ fn plan_once(planner: &mut Planner, primitive: &Primitive, is_frugal: bool) -> K
         Primitive::Contraction(contraction) => contraction::plan(planner, contraction),
         Primitive::Window(window) => window::plan(planner, window),
         Primitive::Attention(attention) => attention::plan(planner, attention),
+        Primitive::Scatter(kernel) => scatter::plan(planner, kernel),
+        Primitive::Sort(kernel) => sort::plan(planner, kernel),
+        Primitive::Scan(kernel) => scan::plan(planner, kernel),
         Primitive::Opaque(opaque) => {
             let methods = vec!["the op's own code".into()];
             return KernelPlan { methods, scratch_bytes: opaque.scratch_size, ..KernelPlan::default() };

@@ -21,7 +21,7 @@ pub fn c_header() -> String {
     add("hipdnnBackendAttributeName_t", &mut ops::tables().map(|(_, table)| table.compute_type));
     add("hipdnnBackendDescriptorType_t", &mut ops::tables().map(|(_, table)| table.descriptor));
     add("hipdnnOperationType_ext_t", &mut ops::tables().map(|(_, table)| table.operation_type));
-    for mode in super::modes() {
+    for mode in super::modes().into_iter().filter(|mode| mode.is_hipdnns()) {
         add("hipdnnBackendAttributeType_t", &mut [mode.tag].into_iter());
         add(mode.c_type, &mut mode.members.iter().map(|member| member.c));
     }

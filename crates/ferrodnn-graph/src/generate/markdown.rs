@@ -54,10 +54,13 @@ fn row(field: &Field) -> String {
 
 fn enumeration(mode: &ModeSchema) -> String {
     let row = |member: &crate::schema::Member| {
-        format!("| `{}` | {} | `{}` |\n", mode.json_case(member.json), cell(member.doc), member.c.name)
+        let in_c = if mode.is_hipdnns() { format!(" `{}` |", member.c.name) } else { String::new() };
+        format!("| `{}` | {} |{in_c}\n", mode.json_case(member.json), cell(member.doc))
     };
     let rows: String = mode.members.iter().map(row).collect();
-    format!("## {}\n\n| Name | Meaning | In C |\n|---|---|---|\n{rows}", mode.name)
+    let head =
+        if mode.is_hipdnns() { "| Name | Meaning | In C |\n|---|---|---|" } else { "| Name | Meaning |\n|---|---|" };
+    format!("## {}\n\n{head}\n{rows}", mode.name)
 }
 
 fn cell(doc: &str) -> String {

@@ -18,7 +18,7 @@ pub fn modes() -> Vec<&'static ModeSchema> {
     let kinds = ops::SCHEMAS.iter().flat_map(|schema| schema.fields()).map(|field| field.kind);
     let mut modes: Vec<_> =
         kinds.filter_map(|kind| if let Kind::Mode(mode) = kind { Some(mode) } else { None }).collect();
-    modes.sort_by_key(|mode| mode.tag.value);
-    modes.dedup_by_key(|mode| mode.tag.value);
+    modes.sort_by_key(|mode| (mode.tag.value, mode.name));
+    modes.dedup_by_key(|mode| mode.name);
     modes
 }

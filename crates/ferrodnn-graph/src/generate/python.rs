@@ -59,6 +59,7 @@ fn annotation(field: &Field) -> &'static str {
         (Kind::Tensor, Role::Input) => "Tensor | float",
         (Kind::Tensor, _) if field.presence == Presence::Optional => "Tensor | Literal[True]",
         (Kind::Tensor, _) => "Tensor",
+        (Kind::Tensors, Role::Input) => "Sequence[Tensor | float]",
         (Kind::Tensors, _) => "Sequence[Tensor]",
         (Kind::Bool, _) => "bool",
         (Kind::I32 | Kind::I64, _) => "int",
@@ -77,8 +78,9 @@ fn method(schema: &OpSchema) -> String {
         schema.arguments.iter().flat_map(|&name| schema.fields().find(|it| it.name == name)).collect();
     let others = schema.fields().filter(|field| !schema.arguments.contains(&field.name));
     // Optional inputs are easy to mix up, so only those that have no better name than their place may go by position.
-    let is_positional =
-        |field: &&Field| field.role == Role::Input && (field.name == "inputs" || field.name.starts_with("in_"));
+    let is_positional = |field: &&Field| {
+        field.role == Role::Input && (matches!(field.name, "inputs" | "b" | "c") || field.name.starts_with("in_"))
+    };
     let (inputs, keywords): (Vec<_>, Vec<_>) = others.partition(is_positional);
     let [required, inputs, mut keywords] =
         [required, inputs, keywords].map(|it| Vec::from_iter(it.into_iter().map(described)));

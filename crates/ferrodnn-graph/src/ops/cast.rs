@@ -35,7 +35,7 @@ impl Operation for Cast {
         let space = Space::new(&y.dims);
         let x = node.load(&space, self.x).as_stored();
         let result = match (x.kind(), Kind::of(y.data_type)) {
-            (Kind::Float, Kind::Int) => x.lt(0.0).select(x.ceil(), x.floor()),
+            (Kind::Float, Kind::Int) => x.trunc(),
             (Kind::Int, Kind::Int) => x.wrapped(y.data_type),
             _ => x.rounded(y.data_type),
         };

@@ -4,6 +4,8 @@ mod shared;
 
 pub use shared::attention::DiagonalAlignment;
 pub use shared::convolution::{ConvMode, Convolution};
+pub use shared::interpolation::ResizeMode;
+pub use shared::padding::PadMode;
 pub use shared::resampling::{PaddingMode, ResampleMode, Resampling};
 pub use shared::rows::NormFwdPhase;
 
@@ -59,7 +61,7 @@ macro_rules! operations {
             /// The content of each of the schema's fields.
             #[doc(hidden)]
             pub fn values(&self) -> Vec<Value> {
-                match self { $($(#[$only])? Self::$name(op) => op.values(),)* }
+                match self { $($(#[$only])? Self::$name(op) => Record::values(&**op),)* }
             }
 
             /// The same kind of operation with other content.
@@ -105,6 +107,23 @@ operations! {
     custom_op::CustomOp,
     view::View,
     cast::Cast,
+    gather::Gather,
+    take::Take,
+    scatter::Scatter,
+    concat::Concat,
+    pad::Pad,
+    pad_backward::PadBackward,
+    flip::Flip,
+    roll::Roll,
+    arange::Arange,
+    elementwise::Elementwise,
+    random::Random,
+    cumsum::Cumsum,
+    argmax::Argmax,
+    topk::Topk,
+    sort::Sort,
+    resize::Resize,
+    resize_backward::ResizeBackward,
     #[cfg(test)]
     many_ports::ManyPorts,
 }

@@ -5,7 +5,7 @@ use ferrodnn_ir::{Expr, Kind, Space};
 use super::Operation;
 use crate::lower::Lowering;
 use crate::schema::{Json, Mode};
-use crate::shape::{Shapes, Strides};
+use crate::shape::Shapes;
 use crate::widening::Promotion;
 use crate::{DataType, Domain, Graph, Result, Sampler, TensorId, ensure};
 
@@ -183,20 +183,10 @@ impl Operation for Pointwise {
         let (mode, inputs) = (self.mode, self.inputs());
         let is_in_order = self.in_2.is_none() || self.in_1.is_some();
         ensure!(inputs.len() == mode.arity() && is_in_order, "{mode:?} takes {} inputs, from in_0 on", mode.arity());
-        let mut dims = Vec::new();
-        for &input in &inputs {
-            let own = node.dims(input);
-            dims.splice(..0, vec![1; own.len().saturating_sub(dims.len())]);
-            dims.iter_mut().rev().zip(own.into_iter().rev()).for_each(|(dim, own)| *dim = own.max(*dim));
-        }
-        if !node.dims(self.out_0).is_empty() {
-            dims = node.given(self.out_0)?;
-        }
-        inputs.iter().try_for_each(|&input| node.expect_broadcast(input, &dims))?;
+        let dims = node.broadcast_output(self.out_0, &inputs)?;
         let has_axis = self.axis.is_some_and(|axis| (0..dims.len() as i64).contains(&axis));
         ensure!(has_axis || mode != PointwiseMode::GenIndex, "GenIndex needs an axis from 0 to {}", dims.len() - 1);
-        let model = inputs.into_iter().find(|&input| node.dims(input) == dims);
-        node.output(self.out_0, &dims, model.map_or(Strides::Packed, Strides::Of))
+        Ok(())
     }
 
     fn promotion(&self) -> Promotion {

@@ -1,12 +1,13 @@
 use ferrodnn_ir::packed_strides;
 
 use super::Operation;
+use super::shared::typed_like;
 use crate::lower::{Lowering, sizes};
 use crate::schema::Presence::Optional;
 use crate::shape::{Shapes, Strides};
 use crate::validate::check_dims;
 use crate::widening::Promotion;
-use crate::{Context, Graph, Result, Sampler, Tensor, TensorId, ensure, strides};
+use crate::{Context, Graph, Result, Sampler, TensorId, ensure, strides};
 
 operation! {
     /// Slices, then permutes, then reshapes. A step whose lists are empty is left out.
@@ -34,10 +35,7 @@ operation! {
 
 impl Operation for View {
     fn prepare(&mut self, graph: &mut Graph) {
-        if self.y == TensorId::NEW {
-            let data_type = graph.get(self.x).and_then(|x| x.data_type);
-            self.y = graph.tensor(Tensor { data_type, ..Tensor::intermediate() });
-        }
+        typed_like(graph, &mut self.y, self.x);
     }
 
     fn infer(&self, node: &mut Shapes) -> Result<()> {

@@ -163,8 +163,33 @@ macro_rules! describe_mode {
     };
 }
 
-/// Declares an enum that fields can hold, with the builder's default.
+/// Declares an enum that fields can hold, with the builder's default. A member of one of our own reads `Variant = "name"`.
 macro_rules! mode {
+    (
+        $(#[doc = $doc:literal])*
+        pub enum $name:ident, default $default:ident {
+            $($(#[doc = $variant_doc:literal])* $variant:ident = $json:literal,)*
+        }
+    ) => {
+        mode!(@enum $(#[doc = $doc])* $name, $default, $($(#[doc = $variant_doc])* $variant,)*);
+
+        impl $crate::schema::Mode for $name {
+            const ALL: &[Self] = &[$(Self::$variant),*];
+            const SCHEMA: &$crate::schema::ModeSchema = &$crate::schema::ModeSchema {
+                name: stringify!($name),
+                c_type: "",
+                tag: $crate::abi::Constant { name: "", value: i32::MAX },
+                unset: None,
+                is_json_upper_case: false,
+                members: &[$($crate::schema::Member {
+                    doc: concat!($($variant_doc),*),
+                    stored: $crate::abi::Constant { name: $json, value: Self::$variant as i32 },
+                    json: $json,
+                    c: $crate::abi::Constant { name: "", value: Self::$variant as i32 },
+                }),*],
+            };
+        }
+    };
     (
         $(#[doc = $doc:literal])*
         pub enum $name:ident, default $default:ident {
@@ -172,6 +197,10 @@ macro_rules! mode {
         }
         stored as $storage:tt
     ) => {
+        mode!(@enum $(#[doc = $doc])* $name, $default, $($(#[doc = $variant_doc])* $variant,)*);
+        describe_mode!($name { $($(#[doc = $variant_doc])* $variant = $names $(as $json)?,)* } stored as $storage);
+    };
+    (@enum $(#[doc = $doc:literal])* $name:ident, $default:ident, $($(#[doc = $variant_doc:literal])* $variant:ident,)*) => {
         $(#[doc = $doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
@@ -184,7 +213,5 @@ macro_rules! mode {
                 Self::$default
             }
         }
-
-        describe_mode!($name { $($(#[doc = $variant_doc])* $variant = $names $(as $json)?,)* } stored as $storage);
     };
 }

@@ -325,7 +325,7 @@ impl Kind {
 pub struct ModeSchema {
     /// Its name in Rust and in the FlatBuffers schema.
     pub name: &'static str,
-    /// Its name in C.
+    /// Its name in C; empty for an enum of our own.
     pub c_type: &'static str,
     /// Its `hipdnnBackendAttributeType_t`.
     pub tag: Constant,
@@ -351,6 +351,11 @@ pub struct Member {
 }
 
 impl ModeSchema {
+    /// Whether hipDNN has it, in its files and its C API.
+    pub fn is_hipdnns(&self) -> bool {
+        !self.c_type.is_empty()
+    }
+
     /// The member with this name in any letter case; absent for the name that stands for none.
     pub fn by_name<T>(&self, name: &str) -> Result<Value<T>> {
         let is = |known: &str| known.eq_ignore_ascii_case(name);

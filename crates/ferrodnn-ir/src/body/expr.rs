@@ -57,6 +57,9 @@ macro_rules! binary_methods {
 impl<'a> Expr<'a> {
     unary_methods!(abs: Abs, ceil: Ceil, floor: Floor, sqrt: Sqrt, rsqrt: Rsqrt, exp: Exp, exp2: Exp2, exp_m1: ExpM1);
     unary_methods!(log: Log, log_1p: Log1p, sin: Sin, tan: Tan, tanh: Tanh, sigmoid: Sigmoid, erf: Erf);
+    unary_methods!(round: Round, cos: Cos);
+    binary_methods!(fmod: Rem, pow: Pow, shift_left: ShiftLeft, shift_right: ShiftRight);
+    binary_methods!(bit_and: BitAnd, bit_or: BitOr, bit_xor: BitXor);
     binary_methods!(min: Min, max: Max, eq: Eq, ne: Ne, lt: Lt, le: Le);
 
     /// What the value is.
@@ -83,6 +86,11 @@ impl<'a> Expr<'a> {
     pub fn wrapped(self, data_type: DataType) -> Self {
         let x = self.cast(Kind::Int);
         if data_type == DataType::Int64 { x } else { self.space.push(Op::Wrap(data_type, x.value)) }
+    }
+
+    /// The value without its fraction.
+    pub fn trunc(self) -> Self {
+        self.lt(0).select(self.ceil(), self.floor())
     }
 
     /// Whether the value is greater.
@@ -144,8 +152,8 @@ impl<'a> Expr<'a> {
     fn unary(self, function: Unary) -> Self {
         let x = match function {
             Unary::Not => self.cast(Kind::Bool),
-            Unary::Ceil | Unary::Floor if self.kind() != Kind::Float => return self,
-            Unary::Ceil | Unary::Floor => self.as_stored(),
+            Unary::Ceil | Unary::Floor | Unary::Round if self.kind() != Kind::Float => return self,
+            Unary::Ceil | Unary::Floor | Unary::Round => self.as_stored(),
             Unary::Neg | Unary::Abs => self.at_least(Kind::Int),
             _ => self.cast(Kind::Float),
         };
@@ -156,9 +164,12 @@ impl<'a> Expr<'a> {
         let other = other.into_expr(self.space);
         let kind = match function {
             Binary::And | Binary::Or => Kind::Bool,
+            Binary::Rem => Kind::Float,
+            _ if function.is_bitwise() => Kind::Int,
             _ => self.kind().max(other.kind()).max(Kind::Int),
         };
-        let [x, y] = [self, other].map(|x| if function.compares() { x.as_stored() } else { x }.cast(kind).value);
+        let is_step = function.compares() || function == Binary::Rem;
+        let [x, y] = [self, other].map(|x| if is_step { x.as_stored() } else { x }.cast(kind).value);
         self.space.push(Op::Binary(function, x, y))
     }
 }

@@ -25,6 +25,17 @@ pub enum Op {
     Load(View),
     /// The view's element at this point's index divided by a block size per axis, rounding down.
     LoadBlock(View, Vec<usize>),
+    /// The element that lies an integer offset past the view's at this point.
+    ///
+    /// An offset outside `0..reach` gives zero. One that is too great also fails the run, and a negative one does not.
+    Gather {
+        /// The elements at offset 0.
+        view: View,
+        /// The distance, counted in elements.
+        offset: ValueId,
+        /// The number of offsets that stay in the buffer at every point.
+        reach: usize,
+    },
     /// The integer `Σ index[axis] × weights[axis]`.
     Index(Vec<usize>),
     /// In an epilogue, this point's sum for the contraction's operand pair with this number.
@@ -58,7 +69,8 @@ impl Op {
             Self::Constant(..) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Accumulator(..) => {
                 ([0; 3], 0)
             }
-            Self::Unary(_, x)
+            Self::Gather { offset: x, .. }
+            | Self::Unary(_, x)
             | Self::Cast(_, x)
             | Self::Round(_, x)
             | Self::RoundUp(_, x)
@@ -76,6 +88,7 @@ impl Op {
             Self::Constant(..) | Self::Load(_) | Self::LoadBlock(..) | Self::Index(_) | Self::Accumulator(..) => {
                 self.clone()
             }
+            Self::Gather { ref view, offset, reach } => Self::Gather { view: view.clone(), offset: new(offset), reach },
             Self::Unary(function, x) => Self::Unary(function, new(x)),
             Self::Binary(function, x, y) => Self::Binary(function, new(x), new(y)),
             Self::Select(x, y, z) => Self::Select(new(x), new(y), new(z)),
@@ -92,12 +105,12 @@ impl Op {
     /// The view that it loads from.
     pub fn view(&self) -> Option<&View> {
         match self {
-            Self::Load(view) | Self::LoadBlock(view, _) => Some(view),
+            Self::Load(view) | Self::LoadBlock(view, _) | Self::Gather { view, .. } => Some(view),
             _ => None,
         }
     }
 
-    /// How a load or an index moves along each axis.
+    /// How a load or an index moves along each axis. A gather moves with its offset too.
     pub fn strides(&self) -> Option<&[usize]> {
         match self {
             Self::Index(weights) => Some(weights),
@@ -123,7 +136,7 @@ pub struct Store {
 pub struct Body {
     /// The operations.
     pub ops: Vec<Op>,
-    /// The stores, each to a buffer of its own.
+    /// The stores, each to elements of its own.
     pub stores: Vec<Store>,
 }
 
@@ -132,7 +145,9 @@ impl Body {
     pub fn type_of(&self, mut value: ValueId) -> Type {
         loop {
             value = match self.ops[value] {
-                Op::Load(ref view) | Op::LoadBlock(ref view, _) => return Type::of(view.data_type),
+                Op::Load(ref view) | Op::LoadBlock(ref view, _) | Op::Gather { ref view, .. } => {
+                    return Type::of(view.data_type);
+                }
                 Op::Constant(own, _) | Op::Accumulator(own, _) | Op::Cast(own, _) => return own,
                 Op::Round(data_type, _) => return Type::of(data_type),
                 Op::Index(_) | Op::Wrap(..) => return Type::I64,
@@ -200,10 +215,15 @@ impl Body {
         self.ops.iter().filter_map(Op::view)
     }
 
+    /// Whether it has an [`Op::Gather`], which only a loop may.
+    pub fn gathers(&self) -> bool {
+        self.ops.iter().any(|op| matches!(op, Op::Gather { .. }))
+    }
+
     /// The views that it loads from and stores to.
     pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
         let loads = self.ops.iter_mut().filter_map(|op| match op {
-            Op::Load(view) | Op::LoadBlock(view, _) => Some(view),
+            Op::Load(view) | Op::LoadBlock(view, _) | Op::Gather { view, .. } => Some(view),
             _ => None,
         });
         loads.chain(self.stores.iter_mut().map(|store| &mut store.view))
@@ -228,9 +248,9 @@ impl Body {
     /// Which values change along any of the axes that `along` picks. A reduction's result does as its operand,
     /// so this is for bodies without reductions; a loop has [`Loop::varies_in_row`](crate::Loop::varies_in_row).
     pub fn varies(&self, along: impl Fn(usize) -> bool) -> Vec<bool> {
-        self.propagate(|op, varies| match op.strides() {
-            Some(strides) => strides.iter().enumerate().any(|(axis, &stride)| stride != 0 && along(axis)),
-            None => matches!(op, Op::Accumulator(..)) || op.operands().any(|x| varies[x]),
+        let moves = |strides: &[usize]| strides.iter().enumerate().any(|(axis, &stride)| stride != 0 && along(axis));
+        self.propagate(|op, varies| {
+            op.strides().is_some_and(moves) || matches!(op, Op::Accumulator(..)) || op.operands().any(|x| varies[x])
         })
     }
 
@@ -285,6 +305,7 @@ impl Body {
         let ops = self.ops.iter().map(|op| match op {
             Op::Load(view) => Some(Op::Load(moved(view)?)),
             Op::LoadBlock(view, block) => Some(Op::LoadBlock(moved(view)?, blocks(block)?)),
+            &Op::Gather { ref view, offset, reach } => Some(Op::Gather { view: moved(view)?, offset, reach }),
             Op::Index(weights) => Some(Op::Index(strides(weights)?)),
             _ => Some(op.clone()),
         });

@@ -51,6 +51,16 @@ impl Space {
         self.push(if block.iter().all(|&size| size == 1) { Op::Load(view) } else { Op::LoadBlock(view, block) })
     }
 
+    /// [`Op::Gather`].
+    pub fn gather<'a>(&'a self, view: &View, offset: Expr<'a>, reach: usize) -> Expr<'a> {
+        self.push(Op::Gather { view: view.broadcast(&self.dims), offset: offset.cast(Kind::Int).value, reach })
+    }
+
+    /// A literal integer that follows from sizes.
+    pub fn size(&self, size: usize) -> Expr<'_> {
+        self.constant(Scalar::Int(size as i64))
+    }
+
     /// Each point's coordinate along an axis, as an integer.
     pub fn coordinate(&self, axis: usize) -> Expr<'_> {
         self.push(Op::Index((0..self.dims.len()).map(|i| usize::from(i == axis && self.dims[i] > 1)).collect()))
@@ -90,12 +100,23 @@ impl Space {
     }
 }
 
-/// A lone double, such as an epsilon, is no reason to work on the tensors beside it in f64.
+/// A lone double, such as an epsilon, is no reason to work on the tensors beside it in f64. Nor are wide integers,
+/// such as indices, in a formula that converts nothing between integers and floats.
 fn needed_precision(formula: &Body) -> Precision {
-    let decides = |view: &View| view.distinct() > 1 || Type::of(view.data_type) == Type::F32;
-    let has_decider = formula.loads().any(decides);
-    let loads = formula.loads().filter(|view| decides(view) || !has_decider);
-    let views = loads.chain(formula.stores.iter().map(|store| &store.view));
+    let mixes = formula.ops.iter().any(|op| match *op {
+        Op::Cast(to, x) if !matches!(formula.ops[x], Op::Constant(..)) => {
+            matches!((to.kind(), formula.kind(x)), (Kind::Int, Kind::Float) | (Kind::Float, Kind::Int))
+        }
+        _ => false,
+    });
+    let counts = |view: &&View| mixes || view.data_type.is_float();
+    let decides = |op: &&Op| {
+        let is_lone = |view: &View| view.distinct() == 1 && !matches!(op, Op::Gather { .. });
+        op.view().filter(counts).is_some_and(|view| !is_lone(view) || Type::of(view.data_type) == Type::F32)
+    };
+    let has_decider = formula.ops.iter().any(|op| decides(&op));
+    let loads = formula.ops.iter().filter(|op| decides(op) || !has_decider).filter_map(Op::view);
+    let views = loads.chain(formula.stores.iter().map(|store| &store.view)).filter(counts);
     views.map(|view| Precision::holding(view.data_type)).max().unwrap_or_default()
 }
 

@@ -12,6 +12,8 @@ pub enum Unary {
     Abs,
     Ceil,
     Floor,
+    /// With ties to even.
+    Round,
     Sqrt,
     Rsqrt,
     Exp,
@@ -20,6 +22,7 @@ pub enum Unary {
     Log,
     Log1p,
     Sin,
+    Cos,
     Tan,
     Tanh,
     Sigmoid,
@@ -39,6 +42,7 @@ impl Unary {
             (Self::Abs, _) => x.abs(),
             (Self::Ceil, _) => x.ceil(),
             (Self::Floor, _) => x.floor(),
+            (Self::Round, _) => x.round_ties_even(),
             (Self::Sqrt, _) => x.sqrt(),
             (Self::Rsqrt, _) => x.sqrt().recip(),
             (Self::Exp, _) => x.exp(),
@@ -47,6 +51,7 @@ impl Unary {
             (Self::Log, _) => x.ln(),
             (Self::Log1p, _) => x.ln_1p(),
             (Self::Sin, _) => x.sin(),
+            (Self::Cos, _) => x.cos(),
             (Self::Tan, _) => x.tan(),
             (Self::Tanh, _) => x.tanh(),
             (Self::Sigmoid, _) => (1.0 + (-x).exp()).recip(),
@@ -55,7 +60,8 @@ impl Unary {
     }
 }
 
-/// A function of two values of one type. `And` and `Or` take booleans, and the others integers or floats.
+/// A function of two values of one type. `And` and `Or` take booleans, `Rem` floats, those on bits integers, and the
+/// others integers or floats.
 ///
 /// `Min` and `Max` give NaN if either value is. Integer division truncates, and gives 0 for a divisor of 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,6 +71,10 @@ pub enum Binary {
     Sub,
     Mul,
     Div,
+    /// The exact remainder of a truncated quotient, as C's `fmod`.
+    Rem,
+    /// Of floats, as C's `pow`. A negative power of an integer is truncated, and 0 for a base of 0.
+    Pow,
     Min,
     Max,
     Eq,
@@ -73,12 +83,24 @@ pub enum Binary {
     Le,
     And,
     Or,
+    BitAnd,
+    BitOr,
+    BitXor,
+    /// A count outside `0..64` shifts every bit out.
+    ShiftLeft,
+    /// The same, and copies of the sign come in.
+    ShiftRight,
 }
 
 impl Binary {
     /// Whether it turns numbers into a boolean.
     pub fn compares(self) -> bool {
         matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le)
+    }
+
+    /// Whether it works on the bits of integers.
+    pub fn is_bitwise(self) -> bool {
+        matches!(self, Self::BitAnd | Self::BitOr | Self::BitXor | Self::ShiftLeft | Self::ShiftRight)
     }
 
     /// The function's value.
@@ -89,7 +111,14 @@ impl Binary {
                 Self::Add => a.wrapping_add(b),
                 Self::Sub => a.wrapping_sub(b),
                 Self::Mul => a.wrapping_mul(b),
-                Self::Div if b == 0 => 0,
+                Self::Div | Self::Rem if b == 0 => 0,
+                Self::Rem => a.wrapping_rem(b),
+                Self::Pow => integer_power(a, b),
+                Self::BitAnd => a & b,
+                Self::BitOr => a | b,
+                Self::BitXor => a ^ b,
+                Self::ShiftLeft => a.unbounded_shl(u32::try_from(b).unwrap_or(u32::MAX)),
+                Self::ShiftRight => a.unbounded_shr(u32::try_from(b).unwrap_or(u32::MAX)),
                 Self::Div => a.wrapping_div(b),
                 Self::Min | Self::And => a.min(b),
                 Self::Max | Self::Or => a.max(b),
@@ -102,6 +131,9 @@ impl Binary {
                     Self::Sub => a - b,
                     Self::Mul => a * b,
                     Self::Div => a / b,
+                    Self::Rem => a % b,
+                    Self::Pow => a.powf(b),
+                    Self::BitAnd | Self::BitOr | Self::BitXor | Self::ShiftLeft | Self::ShiftRight => f64::NAN,
                     Self::Min | Self::And | Self::Max | Self::Or if a.is_nan() || b.is_nan() => f64::NAN,
                     Self::Min | Self::And => a.min(b),
                     Self::Max | Self::Or => a.max(b),
@@ -120,6 +152,16 @@ impl Binary {
             _ => a <= b,
         })
     }
+}
+
+/// By squaring, and wrapping around.
+fn integer_power(mut base: i64, exponent: i64) -> i64 {
+    let (mut power, mut bits) = (i64::from(exponent >= 0 || base.unsigned_abs() == 1), exponent.unsigned_abs());
+    while bits > 0 {
+        power = power.wrapping_mul(if bits & 1 == 1 { base } else { 1 });
+        (base, bits) = (base.wrapping_mul(base), bits >> 1);
+    }
+    power
 }
 
 /// A way to combine a row of integers or floats.

@@ -124,6 +124,16 @@ impl DataType {
         self.integer_range().is_none()
     }
 
+    /// The one of `Float`, `Double` and `Int64` that holds every value of the type.
+    #[doc(hidden)]
+    pub const fn widened(self) -> Self {
+        match self {
+            Self::Double => Self::Double,
+            _ if self.is_float() => Self::Float,
+            _ => Self::Int64,
+        }
+    }
+
     /// The least and greatest value of an integer or boolean type.
     pub const fn integer_range(self) -> Option<(i64, i64)> {
         match self {

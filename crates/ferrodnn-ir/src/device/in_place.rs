@@ -7,7 +7,9 @@ use crate::{BufferId, Loop, Op, Primitive, Program, Role, Store};
 /// That is so when a loop is the input's last reader, and is done with each element when it stores over it.
 pub fn in_place_pairs(program: &Program) -> Vec<(BufferId, BufferId)> {
     let mut last_reader = vec![None; program.buffers().len()];
+    let mut writes = vec![0; program.buffers().len()];
     for (at, kernel) in program.kernels().iter().enumerate() {
+        kernel.primitive.writes().iter().for_each(|view| writes[view.buffer.index()] += 1);
         kernel.primitive.reads().iter().for_each(|view| last_reader[view.buffer.index()] = Some(at));
     }
     let mut pairs = Vec::new();
@@ -17,7 +19,8 @@ pub fn in_place_pairs(program: &Program) -> Vec<(BufferId, BufferId)> {
         inputs.retain(|&input| program.buffer(input).role == Role::Input && last_reader[input.index()] == Some(at));
         inputs.sort();
         inputs.dedup();
-        for store in kernel.body.stores.iter().filter(|store| program.buffer(store.view.buffer).role == Role::Output) {
+        let is_whole_output = |id: BufferId| program.buffer(id).role == Role::Output && writes[id.index()] == 1;
+        for store in kernel.body.stores.iter().filter(|store| is_whole_output(store.view.buffer)) {
             let safe = inputs.iter().filter(|&&input| can_overwrite(kernel, input, store));
             pairs.extend(safe.map(|&input| (input, store.view.buffer)));
         }

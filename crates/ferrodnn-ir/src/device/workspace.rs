@@ -33,7 +33,7 @@ impl Workspace {
         for (at, kernel) in program.kernels().iter().enumerate() {
             for view in kernel.primitive.writes() {
                 let buffer = program.buffer(view.buffer);
-                if !buffer.role.is_external() {
+                if !buffer.role.is_external() && buffers[view.buffer.index()].is_none() {
                     let region = heap.take(buffer.data_type.bytes(buffer.len)).ok_or_else(too_large)?;
                     buffers[view.buffer.index()] = Some(region.0);
                     expiring[last_use[view.buffer.index()]].push(region);

@@ -1,7 +1,7 @@
 //! Scalar code, maps and reductions.
 
 use super::Cells;
-use crate::{Body, Loop, Op, Scalar, for_each_index, uniform};
+use crate::{Body, Loop, Op, Scalar, Type, for_each_index, uniform};
 
 /// Computes a body's values at one point. Those of reductions are left as they are in `values`.
 pub(super) fn evaluate(
@@ -20,6 +20,10 @@ pub(super) fn evaluate(
                 let index: Vec<_> = index.iter().zip(block).map(|(i, size)| i / size).collect();
                 cells.read(view, view.position(&index))
             }
+            Op::Gather { ref view, offset, reach } => match usize::try_from(values[offset].as_i64()) {
+                Ok(offset) if offset < reach => cells.read(view, view.position(index) + offset),
+                _ => Type::of(view.data_type).convert(Scalar::Int(0)),
+            },
             Op::Index(ref weights) => {
                 Scalar::Int(index.iter().zip(weights).map(|(i, weight)| (i * weight) as i64).sum())
             }
@@ -50,13 +54,26 @@ pub(super) fn run(kernel: &Loop, accumulators: &[Vec<f64>], cells: &Cells) {
     let (row_dims, kept_dims) = (dims_where(true), dims_where(false));
     let (mut values, mut index) = (Vec::new(), kernel.dims.clone());
     let mut sums_across_rows = std::collections::HashMap::new();
+    let depths = kernel.depths();
+    // An offset means nothing before the reductions that it comes from are finished.
+    let check_offsets = |values: &[Scalar], finished: usize| {
+        for op in &body.ops {
+            if let Op::Gather { offset, reach, .. } = *op
+                && depths[offset] <= finished
+                && values[offset].as_i64() >= reach as i64
+            {
+                cells.met_bad_index.set(true);
+            }
+        }
+    };
 
     cells.for_each_index(&kept_dims, |row| {
-        for pass in &passes {
+        for (number, pass) in passes.iter().enumerate() {
             let mut terms = Vec::from_iter(pass.reductions.iter().map(|_| Vec::with_capacity(kernel.row_len())));
             for_each_index(&row_dims, |along| {
                 index.iter_mut().zip(row.iter().zip(along)).for_each(|(i, (row, along))| *i = row + along);
                 evaluate(body, &index, |pair| sum_at(&index, pair), cells, &mut values);
+                check_offsets(&values, number);
                 for (terms, &reduction) in terms.iter_mut().zip(&pass.reductions) {
                     terms.extend(body.ops[reduction].operands().map(|x| values[x]));
                 }
@@ -83,6 +100,7 @@ pub(super) fn run(kernel: &Loop, accumulators: &[Vec<f64>], cells: &Cells) {
         }
         if kernel.reduces() {
             evaluate(body, row, |pair| sum_at(row, pair), cells, &mut values);
+            check_offsets(&values, usize::MAX);
             kernel
                 .row_stores()
                 .for_each(|store| cells.write(&store.view, store.view.position(row), values[store.value]));

@@ -3,7 +3,10 @@
 mod attention;
 mod contraction;
 mod loops;
+mod ordered;
 mod window;
+
+use std::cell::Cell;
 
 use crate::view::for_each_index_while;
 use crate::{
@@ -50,19 +53,26 @@ impl Executable for Interpreted {
             return Err(Failure::Other(format!("there is no memory for the {bytes} bytes that interpreting takes")));
         }
         let memory = self.workspace.memory(addresses, workspace);
-        let cells = Cells { program: &self.program, memory, interrupt: control.interrupt };
+        let cells =
+            Cells { program: &self.program, memory, interrupt: control.interrupt, met_bad_index: Cell::new(false) };
         for (at, kernel) in self.program.kernels().iter().enumerate().filter(|&(at, _)| control.includes(at)) {
             match &kernel.primitive {
                 Primitive::Loop(kernel) => loops::run(kernel, &[], &cells),
                 Primitive::Contraction(contraction) => contraction::run(contraction, &cells),
                 Primitive::Window(window) => window::run(window, &cells),
                 Primitive::Attention(attention) => attention::run(attention, &cells),
+                Primitive::Scatter(scatter) => ordered::scatter(scatter, &cells),
+                Primitive::Sort(sort) => ordered::sort(sort, &cells),
+                Primitive::Scan(scan) => ordered::scan(scan, &cells),
                 // SAFETY: the caller vouches for the memory, and the workspace has room for the kernel's scratch.
                 Primitive::Opaque(opaque) => unsafe {
                     opaque.call.run(opaque, &memory, memory.scratch(at), control.stream)?
                 },
             }
             control.interrupt.check()?;
+            if cells.met_bad_index.get() {
+                return Err(Failure::bad_index(kernel));
+            }
         }
         Ok(())
     }
@@ -78,7 +88,8 @@ fn working_bytes(primitive: &Primitive) -> usize {
         }
         Primitive::Contraction(_) => elements(primitive.reads()).saturating_add(elements(primitive.writes())),
         Primitive::Window(_) | Primitive::Attention(_) => elements(primitive.writes()),
-        Primitive::Opaque(_) => 0,
+        Primitive::Sort(sort) => sort.keys.dims[sort.keys.dims.len() - 1].saturating_mul(6),
+        Primitive::Scatter(_) | Primitive::Scan(_) | Primitive::Opaque(_) => 0,
     };
     values.saturating_mul(size_of::<f64>())
 }
@@ -88,6 +99,7 @@ struct Cells<'a> {
     program: &'a Program,
     memory: Memory<'a>,
     interrupt: Interrupt<'a>,
+    met_bad_index: Cell<bool>,
 }
 
 impl Cells<'_> {

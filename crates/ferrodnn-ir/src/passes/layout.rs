@@ -61,8 +61,9 @@ fn spread(
         }
         let users = || users[buffer.index()].iter().map(|&at| &program.kernels[at].primitive);
         let own_views = |primitive| views(primitive).filter(move |view| view.buffer == buffer);
-        let fits =
-            |primitive| takes_any_strides(primitive) && own_views(primitive).all(|view| rotation.apply(view).is_some());
+        let fits = |primitive| {
+            takes_any_strides(primitive, buffer) && own_views(primitive).all(|view| rotation.apply(view).is_some())
+        };
         if !program.buffer(buffer).len.is_multiple_of(rotation.size * rotation.stride) || !users().all(fits) {
             continue;
         }
@@ -82,12 +83,17 @@ fn spread(
     group
 }
 
-fn takes_any_strides(primitive: &Primitive) -> bool {
+fn takes_any_strides(primitive: &Primitive, buffer: BufferId) -> bool {
     match primitive {
-        Primitive::Loop(kernel) => !kernel.body.ops.iter().any(|op| matches!(op, Op::LoadBlock(..))),
+        Primitive::Loop(kernel) => kernel.body.ops.iter().all(|op| match op {
+            Op::LoadBlock(..) => false,
+            // Its offsets have the strides in them.
+            Op::Gather { view, .. } => view.buffer != buffer,
+            _ => true,
+        }),
         Primitive::Contraction(contraction) => matches!(contraction.form, Form::Matmul | Form::Convolution(_)),
         Primitive::Window(_) => true,
-        Primitive::Attention(_) | Primitive::Opaque(_) => false,
+        _ => false,
     }
 }
 

@@ -58,10 +58,10 @@ impl Loop {
 
     /// Which values differ between the points of one row.
     pub fn varies_in_row(&self) -> Vec<bool> {
-        self.body.propagate(|op, varies| match op.strides() {
-            Some(strides) => self.moves_in_row(strides),
-            None if matches!(op, Op::Accumulator(..)) => true,
-            None => !matches!(op, Op::Reduce(..)) && op.operands().any(|x| varies[x]),
+        self.body.propagate(|op, varies| match op {
+            Op::Accumulator(..) => true,
+            Op::Reduce(..) => false,
+            _ => op.strides().is_some_and(|strides| self.moves_in_row(strides)) || op.operands().any(|x| varies[x]),
         })
     }
 

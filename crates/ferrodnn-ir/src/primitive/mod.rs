@@ -4,12 +4,18 @@ mod attention;
 mod contraction;
 mod loops;
 mod opaque;
+mod scan;
+mod scatter;
+mod sort;
 mod window;
 
 pub use attention::{Attention, AttentionPass, Band, Dropout, Number, Placement, Sequence};
 pub use contraction::{Contraction, Convolution, Direction, Form, Operand, OperandPair, Routing};
 pub use loops::{Loop, Pass};
 pub use opaque::{Opaque, OpaqueCall};
+pub use scan::Scan;
+pub use scatter::{NegativeIndex, OutOfRange, Scatter};
+pub use sort::Sort;
 pub use window::{Pooling, Slide, Window};
 
 use crate::{Body, View};
@@ -25,6 +31,12 @@ pub enum Primitive {
     Window(Window),
     /// Scaled dot-product attention.
     Attention(Box<Attention>),
+    /// Stores at computed places.
+    Scatter(Scatter),
+    /// Sorting and top-k.
+    Sort(Sort),
+    /// Prefix sums.
+    Scan(Scan),
     /// Someone else's code.
     Opaque(Opaque),
 }
@@ -42,6 +54,9 @@ impl Primitive {
                 AttentionPass::Forward { .. } => "attention",
                 AttentionPass::Backward { .. } => "attention backward",
             },
+            Self::Scatter(_) => "scatter",
+            Self::Sort(_) => "sort",
+            Self::Scan(_) => "scan",
             Self::Opaque(_) => "custom op",
         }
     }
@@ -64,6 +79,8 @@ impl Primitive {
                 [&window.input].into_iter().chain(window.index.iter().filter(|_| window.backward)).collect()
             }
             Self::Attention(attention) => attention.reads(),
+            Self::Scatter(Scatter { index, source, target, .. }) => vec![index, source, target],
+            Self::Sort(Sort { keys: input, .. }) | Self::Scan(Scan { input, .. }) => vec![input],
             Self::Opaque(opaque) => opaque.inputs.iter().collect(),
         }
     }
@@ -78,6 +95,9 @@ impl Primitive {
                 [&window.output].into_iter().chain(window.index.iter().filter(|_| !window.backward)).collect()
             }
             Self::Attention(attention) => attention.writes(),
+            Self::Scatter(Scatter { target: output, .. })
+            | Self::Sort(Sort { order: output, .. })
+            | Self::Scan(Scan { output, .. }) => vec![output],
             Self::Opaque(opaque) => opaque.outputs.iter().collect(),
         }
     }
@@ -89,6 +109,9 @@ impl Primitive {
             Self::Contraction(contraction) => contraction.views_mut(),
             Self::Window(Window { input, output, index, .. }) => [input, output].into_iter().chain(index).collect(),
             Self::Attention(attention) => attention.views_mut(),
+            Self::Scatter(Scatter { index, source, target, .. }) => vec![index, source, target],
+            Self::Sort(Sort { keys, order, .. }) => vec![keys, order],
+            Self::Scan(Scan { input, output }) => vec![input, output],
             Self::Opaque(Opaque { inputs, outputs, .. }) => inputs.iter_mut().chain(outputs).collect(),
         }
     }

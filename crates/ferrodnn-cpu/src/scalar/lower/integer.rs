@@ -32,6 +32,11 @@ impl<'a> Integer<'a> {
         Self::new(value, data_type.integer_range().expect("the type is an integer"))
     }
 
+    /// Any integer of the value's width.
+    fn filling(value: Value<'a>) -> Self {
+        Self::of_type(value, if value.lane.is_wide() { DataType::Int64 } else { DataType::Int32 })
+    }
+
     pub fn literal(self, value: i64) -> Self {
         Self::new(self.value.convert(lane_for((value, value))).literal(value), (value, value))
     }
@@ -61,8 +66,20 @@ impl<'a> Integer<'a> {
             Function::Mul => wrapping(Binary::Mul, i64::checked_mul),
             Function::Min => Self::new(x.binary(Binary::Min, y), (a.min(c), b.min(d))),
             Function::Max => Self::new(x.binary(Binary::Max, y), (a.max(c), b.max(d))),
+            Function::BitAnd if a >= 0 || c >= 0 => {
+                Self::new(x & y, (0, if a >= 0 { b } else { d }.min(if c >= 0 { d } else { b })))
+            }
+            Function::BitAnd => Self::filling(x & y),
+            Function::BitOr => Self::filling(x | y),
+            Function::BitXor => Self::filling(x ^ y),
+            Function::ShiftLeft => Self::any(shifted(self.wide(), other, |x, count| x << count)),
+            Function::ShiftRight => {
+                // Zeros come in, so a negative number is complemented before and after.
+                let sign = self.value.lt(0);
+                Self::new(shifted(self.value ^ sign, other, |x, count| x >> count) ^ sign, (a.min(0), b.max(0)))
+            }
             // A quotient of doubles is never so near a whole number that it is rounded across it.
-            _ if x.lane == Lane::I32 => {
+            Function::Div if x.lane == Lane::I32 => {
                 let quotient = x.convert(Lane::F64) / y.convert(Lane::F64);
                 let whole =
                     y.eq(0).select(quotient.literal(0.0), quotient.abs().unary(Unary::Floor).flip_sign(quotient));
@@ -72,7 +89,7 @@ impl<'a> Integer<'a> {
                     _ => Self::new(super::convert::to_integer(whole, DataType::Int64).value, (-size, size)),
                 }
             }
-            _ => Self::any(self.wide().call(Call::Quotient, other.wide())),
+            _ => Self::any(self.wide().call(Call::OfIntegers(function), other.wide())),
         }
     }
 
@@ -120,6 +137,20 @@ impl<'a> Integer<'a> {
         };
         Self::of_type(value, data_type)
     }
+}
+
+/// Shifts by each bit of the count in turn, since instructions take a literal. A count past the width leaves 0.
+fn shifted<'a>(x: Value<'a>, count: Integer<'a>, shift: fn(Value<'a>, u8) -> Value<'a>) -> Value<'a> {
+    let width: u8 = if x.lane.is_wide() { 64 } else { 32 };
+    if count.range.0 == count.range.1 {
+        return u8::try_from(count.range.0)
+            .ok()
+            .filter(|&count| count < width)
+            .map_or(x.literal(0), |count| shift(x, count));
+    }
+    let steps = (0..width.ilog2()).map(|bit| 1 << bit);
+    let shifted = steps.fold(x, |x, step: u8| (count.value & i64::from(step)).eq(0).select(x, shift(x, step)));
+    (count.value & -i64::from(width)).eq(0).select(shifted, 0)
 }
 
 /// [`uniform`](ferrodnn_ir::uniform).

@@ -16,8 +16,8 @@ use crate::simd::math::{EXP_M1_FIT, LN_2_HIGH, ROUNDER};
 pub(in crate::scalar) fn error_bound(function: Function) -> f64 {
     use Function::*;
     match function {
-        Not | Neg | Abs | Ceil | Floor => 0.0,
-        Sqrt | Rsqrt | Sin | Tan | Exp | Exp2 => 1.0,
+        Not | Neg | Abs | Ceil | Floor | Round => 0.0,
+        Sqrt | Rsqrt | Sin | Cos | Tan | Exp | Exp2 => 1.0,
         ExpM1 | Log | Sigmoid | Tanh | Erf => 2.0,
         Log1p => 3.0,
     }
@@ -31,10 +31,11 @@ pub(super) fn apply(function: Function, x: Value) -> Value {
         Function::Abs => x.abs(),
         Function::Ceil => x.unary(Unary::Ceil),
         Function::Floor => x.unary(Unary::Floor),
+        Function::Round => x.unary(Unary::Round),
         Function::Sqrt => x.unary(Unary::Sqrt),
         Function::Rsqrt => 1.0 / x.unary(Unary::Sqrt),
         _ if x.lane == Lane::F64 => x.call(Call::Function(function), x),
-        Function::Sin | Function::Tan => {
+        Function::Sin | Function::Cos | Function::Tan => {
             let (quadrant, rest) = split_at_quadrants(x.abs().convert(Lane::F64));
             let square = rest * rest;
             let sine = rest * polynomial(square, &[1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0]);
@@ -42,9 +43,11 @@ pub(super) fn apply(function: Function, x: Value) -> Value {
             let is_even = (quadrant & 1).eq(0);
             let (value, sign) = match function {
                 Function::Sin => (is_even.select(sine, cosine), quadrant << 30),
+                Function::Cos => (is_even.select(cosine, sine), (quadrant + 1) << 30),
                 _ => (is_even.select(sine, cosine) / is_even.select(cosine, sine), quadrant << 31),
             };
-            value.convert(Lane::F32).flip_sign(sign.seen_as(Lane::F32)).flip_sign(x)
+            let value = value.convert(Lane::F32).flip_sign(sign.seen_as(Lane::F32));
+            if function == Function::Cos { value } else { value.flip_sign(x) }
         }
         Function::Exp => exp(x),
         Function::Sigmoid => 1.0 / (exp(x ^ -0.0) + 1.0),
@@ -84,6 +87,47 @@ pub(super) fn apply(function: Function, x: Value) -> Value {
             exp_m1(size * polynomial(size, &FIT)).abs().flip_sign(x)
         }
     }
+}
+
+/// C's `fmod`. The remainder of two `f32` is one, so the way through doubles is exact.
+pub(super) fn remainder<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
+    x.convert(Lane::F64).call(Call::OfFloats(ferrodnn_ir::Binary::Rem), y.convert(Lane::F64)).convert(x.lane)
+}
+
+/// C's `pow`. In `f32` it is `2^(y log₂ |x|)` in doubles, since the power magnifies the logarithm's error.
+pub(super) fn power<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
+    if x.lane == Lane::F64 {
+        return x.call(Call::OfFloats(ferrodnn_ir::Binary::Pow), y);
+    }
+    let size = x.abs();
+    let logarithm = size.eq(0.0).select(size.literal(f64::NEG_INFINITY), size).convert(Lane::F64);
+    let is_ordinary = size.gt(0.0) & size.lt(f64::INFINITY);
+    let logarithm = is_ordinary.select(wide_log2(size.convert(Lane::F64)), logarithm);
+    let result = wide_exp2((logarithm * y.convert(Lane::F64)).at_least(-200.0).at_most(200.0)).convert(Lane::F32);
+    let result = (size.eq(1.0) & y.eq(y)).select(x.literal(1.0), result);
+
+    let is_whole = |y: Value<'a>| y.unary(Unary::Floor).eq(y);
+    let result = result.flip_sign(x & (is_whole(y) & !is_whole(y * 0.5)));
+    let result = (x.lt(0.0) & is_ordinary & !is_whole(y)).select(x.literal(f64::NAN), result);
+    (y.eq(0.0) | x.eq(1.0)).select(x.literal(1.0), result)
+}
+
+/// Of a normal, positive double, to 12 digits. The method is that of [`log`].
+fn wide_log2(x: Value) -> Value {
+    let [one, least] = [1.0, SQRT_2 / 2.0].map(|bound: f64| bound.to_bits().cast_signed());
+    let biased = (x.bits() + (one - least)) >> 52;
+    let fraction = (x.bits() - (biased << 52) + one).seen_as(Lane::F64);
+    let t = (fraction - 1.0) / (fraction + 1.0);
+    let series = polynomial(t * t, &[13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0].map(|odd| 2.0 * LOG2_E / odd));
+    t.mul_add(series, (biased.convert(Lane::I32) - 1023).convert(Lane::F64))
+}
+
+/// Of a double whose result is normal, to 11 digits.
+fn wide_exp2(x: Value) -> Value {
+    const FACTORIALS: [f64; 10] = [362_880.0, 40_320.0, 5040.0, 720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0];
+    let whole = x.unary(Unary::Round);
+    let scale = ((whole + ((1_u64 << 52) + 1023) as f64) << 52).seen_as(Lane::F64);
+    polynomial((x - whole) * LN_2, &FACTORIALS.map(f64::recip)) * scale
 }
 
 /// The highest coefficient comes first.

@@ -209,7 +209,12 @@ impl<'a> Lowering<'a> {
             Op::Constant(_, Scalar::Float(x)) => {
                 Typed::Float(self.builder.constant(own_lane(value), own_lane(value).encode(x)))
             }
-            Op::Load(_) | Op::LoadBlock(..) | Op::Index(_) | Op::Accumulator(..) | Op::Reduce(..) => {
+            Op::Load(_)
+            | Op::LoadBlock(..)
+            | Op::Gather { .. }
+            | Op::Index(_)
+            | Op::Accumulator(..)
+            | Op::Reduce(..) => {
                 unreachable!("these are inputs")
             }
             Op::Unary(Unary::Not, x) => Typed::Bool(!self.get(x).as_bool()),
@@ -218,6 +223,8 @@ impl<'a> Lowering<'a> {
             Op::Unary(_, x) => Typed::Int(int(x).arithmetic(Function::Max, int(x).negated())),
             Op::Binary(Function::And, x, y) => Typed::Bool(self.get(x).as_bool() & self.get(y).as_bool()),
             Op::Binary(Function::Or, x, y) => Typed::Bool(self.get(x).as_bool() | self.get(y).as_bool()),
+            Op::Binary(Function::Pow, x, y) if is_float(x) => Typed::Float(math::power(float(x), float(y))),
+            Op::Binary(Function::Rem, x, y) => Typed::Float(math::remainder(float(x), float(y))),
             Op::Binary(function, x, y) if is_float(x) => {
                 let is_number = |x: ValueId| matches!(self.body.ops[x], Op::Constant(_, x) if !x.as_f64().is_nan());
                 let result = match (function, if is_number(x) { (y, x) } else { (x, y) }) {
@@ -283,5 +290,6 @@ fn instruction_of(function: Function) -> Binary {
         Function::Le => Binary::Le,
         Function::And => Binary::And,
         Function::Or => Binary::Or,
+        _ => unreachable!("{function:?} is no single instruction"),
     }
 }

@@ -3,10 +3,14 @@
 pub mod attention;
 pub mod channels;
 pub mod convolution;
+pub mod indexing;
+pub mod interpolation;
+pub mod ordering;
+pub mod padding;
 pub mod resampling;
 pub mod rows;
 
-use crate::{Domain, Result, TensorId, ensure};
+use crate::{DataType, Domain, Graph, Result, Tensor, TensorId, ensure};
 
 /// The epsilon of a backward pass that has to recompute its statistics and is given none.
 pub const DEFAULT_EPSILON: f64 = 1e-5;
@@ -18,6 +22,18 @@ pub fn all_or_none(names: &str, ports: &[Option<TensorId>]) -> Result<()> {
         "{names} come together or not at all"
     );
     Ok(())
+}
+
+/// Gives an output that is not connected a virtual tensor of this type.
+pub fn typed(graph: &mut Graph, output: &mut TensorId, data_type: impl Into<Option<DataType>>) {
+    if *output == TensorId::NEW {
+        *output = graph.tensor(Tensor { data_type: data_type.into(), ..Tensor::intermediate() });
+    }
+}
+
+/// The same with the type of an input, for operations that only move elements.
+pub fn typed_like(graph: &mut Graph, output: &mut TensorId, input: TensorId) {
+    typed(graph, output, graph.get(input).and_then(|input| input.data_type));
 }
 
 /// Says that those of these inputs that are connected must be positive.

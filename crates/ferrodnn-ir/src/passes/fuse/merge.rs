@@ -94,7 +94,7 @@ fn before_epilogue(map: &Loop, contraction: &Contraction, wanted: Wanted) -> Opt
 /// The contraction with an epilogue that was written, and whose axes are `reduced`, in a shared space.
 fn with_epilogue(contraction: &Contraction, own: &Side, body: &Body, reduced: &[bool]) -> Option<Contraction> {
     let Loop { reduced, body, .. } = Loop::new(&contraction.dims, &own.reclaim_flags(reduced)?, own.reclaim(body)?)?;
-    Some(Contraction { epilogue: body, reduced, ..contraction.clone() })
+    (!body.gathers()).then(|| Contraction { epilogue: body, reduced, ..contraction.clone() })
 }
 
 /// The operands of both contractions, under both epilogues.
@@ -118,7 +118,7 @@ fn feeds_operand(body: &Body, contraction: &Contraction) -> bool {
     contraction.operand_reads().any(|view| stores_to(body, view.buffer).next().is_some())
 }
 
-/// There are several only in a GEMM that is [split into slices](refine::split_into_slices).
+/// There are several for the parts of a concatenation, and in a GEMM that is [split into slices](refine::split_into_slices).
 fn stores_to(body: &Body, buffer: BufferId) -> impl Iterator<Item = &Store> {
     body.stores.iter().filter(move |store| store.view.buffer == buffer)
 }
@@ -176,7 +176,7 @@ fn with_prologue(map: &Loop, contraction: &Contraction, wanted: Wanted) -> Optio
     let buffer = store.view.buffer;
     let readers =
         contraction.operand_reads().chain(contraction.epilogue.loads()).filter(|view| view.buffer == buffer).count();
-    if wanted(buffer) || readers != 1 || map.body.precision() > contraction.accumulator() {
+    if wanted(buffer) || readers != 1 || map.body.gathers() || map.body.precision() > contraction.accumulator() {
         return None;
     }
     let mut contraction = contraction.clone();

@@ -11,7 +11,7 @@ mod statistics;
 use std::collections::BTreeSet;
 
 use super::CostModel;
-use crate::{BufferId, Kernel, Primitive, Program, Role};
+use crate::{BufferId, Kernel, Primitive, Program, Role, View};
 
 /// The most operations in a fused body. It bounds the cost of a merge, so that fusion takes linear time.
 const MOST_OPS: usize = 160;
@@ -37,8 +37,8 @@ struct Fuser<'a> {
     costs: &'a dyn CostModel,
     /// In running order, each with its cost. A merge empties one place.
     kernels: Vec<Option<(Kernel, f64)>>,
-    /// By buffer, the place of the kernel that writes it.
-    writer: Vec<Option<usize>>,
+    /// By buffer, the places of the kernels that write it.
+    writers: Vec<BTreeSet<usize>>,
     /// By buffer, the places of the kernels that read it.
     readers: Vec<BTreeSet<usize>>,
 }
@@ -47,7 +47,7 @@ impl<'a> Fuser<'a> {
     fn new(program: &'a mut Program, costs: &'a dyn CostModel) -> Self {
         let kernels = std::mem::take(&mut program.kernels);
         let mut fuser =
-            Self { program, costs, kernels: vec![None; kernels.len()], writer: Vec::new(), readers: Vec::new() };
+            Self { program, costs, kernels: vec![None; kernels.len()], writers: Vec::new(), readers: Vec::new() };
         for (at, kernel) in kernels.into_iter().enumerate() {
             let cost = costs.cost(&kernel.primitive).unwrap_or(f64::INFINITY);
             fuser.place(at, kernel, cost);
@@ -66,9 +66,9 @@ impl<'a> Fuser<'a> {
     }
 
     fn place(&mut self, at: usize, kernel: Kernel, cost: f64) {
-        self.writer.resize(self.program.buffers().len(), None);
+        self.writers.resize(self.program.buffers().len(), BTreeSet::new());
         self.readers.resize(self.program.buffers().len(), BTreeSet::new());
-        kernel.primitive.writes().iter().for_each(|view| self.writer[view.buffer.0] = Some(at));
+        kernel.primitive.writes().iter().for_each(|view| _ = self.writers[view.buffer.0].insert(at));
         kernel.primitive.reads().iter().for_each(|view| _ = self.readers[view.buffer.0].insert(at));
         self.kernels[at] = Some((kernel, cost));
     }
@@ -76,13 +76,22 @@ impl<'a> Fuser<'a> {
     /// Gives the names of its nodes.
     fn remove(&mut self, at: usize) -> Vec<String> {
         let Some((kernel, _)) = self.kernels[at].take() else { return Vec::new() };
-        kernel.primitive.writes().iter().for_each(|view| self.writer[view.buffer.0] = None);
+        kernel.primitive.writes().iter().for_each(|view| _ = self.writers[view.buffer.0].remove(&at));
         kernel.primitive.reads().iter().for_each(|view| _ = self.readers[view.buffer.0].remove(&at));
         kernel.nodes
     }
 
     fn producers(&self, primitive: &Primitive) -> BTreeSet<usize> {
-        primitive.reads().iter().filter_map(|view| self.writer[view.buffer.0]).collect()
+        primitive.reads().iter().flat_map(|view| &self.writers[view.buffer.0]).copied().collect()
+    }
+
+    /// Whether the kernel at `at` fills the target of a scatter.
+    fn precedes_scatter(&self, at: usize) -> bool {
+        let is_target = |view: &&View| {
+            let last = self.writers[view.buffer.0].last().and_then(|&last| self.get(last));
+            matches!(last, Some((Primitive::Scatter(_), _)))
+        };
+        self.get(at).is_some_and(|(primitive, _)| primitive.writes().iter().any(is_target))
     }
 
     /// What a new kernel costs, if it is within the limits.
@@ -103,13 +112,15 @@ impl<'a> Fuser<'a> {
     /// Merges the kernel at `at` with one of its producers, or with the last reader of one of its inputs, and says where
     /// the result is.
     fn merge_with_any(&mut self, at: usize, rule: Rule) -> Option<usize> {
-        let (second, second_cost) = self.get(at)?;
+        let (second, second_cost) = self.get(at).filter(|(second, _)| second.body().is_some())?;
         let producers = self.producers(second);
         let siblings: BTreeSet<_> = second
             .reads()
             .iter()
             .filter_map(|view| self.readers[view.buffer.0].range(..at).next_back())
             .copied()
+            // A copy that stays by itself can be left out when its scatter runs in place.
+            .filter(|&sibling| !self.precedes_scatter(sibling) && !self.precedes_scatter(at))
             .collect();
         let mut candidates = producers.iter().rev().chain(siblings.iter().rev().filter(|at| !producers.contains(at)));
 
@@ -143,7 +154,7 @@ impl<'a> Fuser<'a> {
         }
         let (first_pass, rest) = statistics::split(&kernel.clone(), self.program)?;
         let rest = rest.map(Primitive::Loop);
-        self.writer.resize(self.program.buffers().len(), None);
+        self.writers.resize(self.program.buffers().len(), BTreeSet::new());
 
         let earlier = self.producers(&Primitive::Loop(first_pass.clone())).pop_last()?;
         let (Primitive::Contraction(contraction), contraction_cost) = self.get(earlier)? else { return None };
