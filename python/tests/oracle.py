@@ -442,7 +442,9 @@ def random(a, t, out):
 def elementwise(a, t, out):
     mode, own = a["mode"], a["a_type"]
     is_exact = "int" in own or own == "boolean"
-    operands = [x.long().to(torch.bool if own == "boolean" else getattr(torch, own)) if is_exact else x for x in t.values()]
+    operands = [
+        x.long().to(torch.bool if own == "boolean" else getattr(torch, own)) if is_exact else x for x in t.values()
+    ]
     special = {
         "trunc_divide": lambda x, y: (x / y).trunc() if is_exact else rounded(x / y, out["y"].data_type).trunc(),
         "shift_left": torch.bitwise_left_shift,
@@ -482,13 +484,17 @@ def interpolate(a, t, x, dims, data_type):
         rows = x.movedim(axis, -1)
         scale = float(t["scales"][axis - 2]) if t.get("scales") else None
         if "nearest" in mode:
-            kernel = torch.ops.aten.upsample_nearest1d if mode == "nearest" else torch.ops.aten._upsample_nearest_exact1d
+            kernel = (
+                torch.ops.aten.upsample_nearest1d if mode == "nearest" else torch.ops.aten._upsample_nearest_exact1d
+            )
             inputs = torch.arange(x.shape[axis], dtype=x.dtype).view(1, 1, -1)
             x = x.index_select(axis, kernel(inputs, [dims[axis]], scale).flatten().long())
         else:
             kernel = getattr(torch.ops.aten, f"upsample_{mode}2d")
             # The matrix of the resize, so that the gradient is that of exactly this function.
-            matrix = kernel(torch.eye(x.shape[axis], dtype=x.dtype)[:, None, None], [1, dims[axis]], corners, None, scale)
+            matrix = kernel(
+                torch.eye(x.shape[axis], dtype=x.dtype)[:, None, None], [1, dims[axis]], corners, None, scale
+            )
             x = (rows @ matrix[:, 0, 0]).movedim(-1, axis)
     return x.double()
 

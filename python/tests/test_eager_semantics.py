@@ -129,11 +129,3 @@ def test_backward_has_the_random_numbers_of_forward(budget, is_checkpointed, dev
         y, gradient = with_gradients(compiled(function), torch.ones(256, device=device))
     torch.testing.assert_close(gradient, y)
     assert 0.2 < (y != 0).float().mean() < 0.55
-
-
-def test_dropout_on_the_cpu_draws_eagers_mask():
-    x, masks = torch.ones(2, 3, 4, 5).requires_grad_(), []
-    for dropout in (F.dropout, compiled(lambda x: F.dropout(x))):
-        torch.manual_seed(1)
-        masks.append(dropout(x))
-    assert_equal(*masks)

@@ -107,3 +107,30 @@ def test_dropping_a_plan_does_not_spoil_a_capture(device):
         y = x * 2
     captured.replay()
     assert (y == 2).all()
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+@pytest.mark.parametrize("kernel", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
+@pytest.mark.parametrize("dropout", [0.0, 0.25])
+def test_training_attention_is_taken_over_from_each_of_pytorchs_kernels(kernel, dropout, device):
+    from test_torch import assert_is_whole, compiled, with_gradients
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    is_seen = torch.ones(64, 64, dtype=torch.bool, device=device).tril()
+    masking = {"is_causal": True} if kernel == "FLASH_ATTENTION" else {"attn_mask": is_seen}
+
+    def attend(q, k, v):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, dropout_p=dropout, **masking)
+
+    def written_out(q, k, v):
+        return (torch.where(is_seen, q @ k.mT / 8, -torch.inf).softmax(-1) * (ours[0] != 0) / (1 - dropout)) @ v
+
+    # With the identity for values, the result shows what was dropped.
+    inputs = [*torch.randn(2, 2, 4, 64, 64), torch.eye(64).repeat(2, 4, 1, 1)]
+    inputs = [x.to(device, torch.bfloat16).requires_grad_() for x in inputs]
+    with sdpa_kernel(getattr(SDPBackend, kernel)):
+        ours = with_gradients(compiled(attend), inputs)
+    assert_is_whole()
+    assert abs((ours[0][..., is_seen] == 0).float().mean() - dropout) < 0.03
+    for got, wanted in zip(ours, with_gradients(written_out, [x.detach().float().requires_grad_() for x in inputs])):
+        assert (got - wanted).norm() < 1e-2 * wanted.norm()

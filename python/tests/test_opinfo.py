@@ -19,7 +19,17 @@ softmax log_softmax mm bmm addmm baddbmm matmul einsum view reshape unsqueeze sq
 narrow split split_with_sizes unbind native_batch_norm native_layer_norm relu relu6 silu gelu hardtanh leaky_relu hardsigmoid
 hardswish linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d batch_norm instance_norm layer_norm
 group_norm rms_norm max_pool1d max_pool2d max_pool3d avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d
-adaptive_avg_pool2d adaptive_avg_pool3d scaled_dot_product_attention softmin cross_entropy normalize""".split()  # noqa: SIM905
+adaptive_avg_pool2d adaptive_avg_pool3d scaled_dot_product_attention softmin cross_entropy normalize
+cos tan round trunc exp2 expm1 log1p log2 log10 sign sgn frac bitwise_and bitwise_or bitwise_xor bitwise_not
+bitwise_left_shift bitwise_right_shift logical_xor fmod remainder floor_divide __rpow__ isnan isinf isposinf isneginf
+isfinite lerp addcdiv clamp_max xlogy logit nan_to_num elu celu selu softplus mish glu hardshrink softshrink threshold
+prelu logsigmoid mse_loss smooth_l1_loss huber_loss l1_loss binary_cross_entropy_with_logits nll_loss full full_like
+new_full fill zero_ eye arange linspace max min prod any all std std_mean aminmax nansum logsumexp linalg.vector_norm
+cumsum argmax argmin sort topk histc mv dot addmv addr embedding index_select gather take_along_dim __getitem__
+scatter scatter_add scatter_reduce index_put index_add index_copy index_fill index_reduce one_hot cat stack pad
+constant_pad_nd slice slice_scatter select_scatter flip roll rot90 repeat pixel_shuffle pixel_unshuffle
+channel_shuffle interpolate
+unfold diagonal diagonal_scatter diag_embed masked_scatter as_strided as_strided_scatter""".split()  # noqa: SIM905
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 TYPES = [*TOLERANCES, torch.float32, torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool]
 
@@ -31,7 +41,7 @@ def operations():
         patch.setattr(torch.backends, "disable_global_flags", lambda: None)
         from torch.testing._internal.common_methods_invocations import op_db
     named = (op for op in op_db if op.name.removeprefix("nn.functional.") in NAMES)
-    return [op for op in named if torch.float32 in op.supported_dtypes("cpu")]
+    return [op for op in named if op.supported_dtypes("cpu") & set(TYPES)]
 
 
 def run(function, sample, trains):

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import runpy
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -46,8 +47,23 @@ CASES = {
     "attention": (lambda q, k: F.scaled_dot_product_attention(q, k, k * 2, is_causal=True), IMAGE, IMAGE),
     "plain_attention": (lambda q, k: torch._scaled_dot_product_attention_math(q, k, k, None, 0, True)[0], IMAGE, IMAGE),
     "triangles": (lambda x: x.tril(-1) + 2 * x.triu(2) + torch.ones(9, 8, device=x.device).tril(), IMAGE),
+    "scalars": (lambda x, y: x.cos().lerp(y, 0.3) + y.abs() ** x + x.expm1() % 0.7 + F.softplus(x), (3, 5), (5,)),
+    "joining": (
+        lambda x, y: torch.cat([x.flip(0), x.new_empty(0), torch.stack([y, y.roll(2)])]).repeat(2, 1, 2),
+        (3, 5),
+        (5,),
+    ),
+    "padding": (lambda x: F.pad(F.pad(x, (2, -1, 0, 3), "reflect"), (1, -2, 2, 0), value=3), IMAGE),
+    "slices": (lambda x: x.slice_scatter(x[:, :2] * 2, 1, -3, -1).select_scatter(x[..., 0], 2, -1)[1], (4, 4, 4, 4)),
+    "indexing": (lambda x: x[x.detach()[0, 0, :2, :3].argmax(0) - 1, :, x.detach()[1, 0, :2].argmin(1, True)], IMAGE),
+    "ordering": (lambda x: x.sort(1, True).values.cumsum(2).topk(3, 2).values.max(0).values, IMAGE),
+    "windows": (lambda x: x.unfold(2, 3, 2).diagonal(-1, 3, 1).diag_embed(1), IMAGE),
+    "resizing": (lambda x: F.interpolate(F.interpolate(x, (5, 11), mode="bicubic"), scale_factor=1.5), IMAGE),
+    "uneven_pool": (lambda x: F.adaptive_avg_pool2d(x, (4, 11)), IMAGE),
+    "weight_norm": (lambda v, g: torch._weight_norm(v, g), (3, 4, 5), (3, 1, 1)),
+    "rms_norm": (lambda x, w: F.rms_norm(x, (9, 8), w), IMAGE, (9, 8)),
     "pytorch_between": (
-        lambda x, w: F.pad(F.conv2d(x, w).flip(1), (1, 1)).cumsum(2).relu().view(2, -1),
+        lambda x, w: F.pad(F.conv2d(x, w).flip(1), (1, 1)).logcumsumexp(2).relu().view(2, -1),
         IMAGE,
         (3, 4, 1, 1),
     ),
@@ -56,6 +72,13 @@ CASES = {
 
 def compiled(function, **options):
     return torch.compile(function, backend="ferrodnn", fullgraph=True, **options)
+
+
+def assert_is_whole():
+    """Each graph is one of ferrodnn's, and PyTorch does no more than draw random numbers."""
+    for report in reports():
+        reasons = {reason for *_, reason in report.left}
+        assert report.subgraphs == 1 and reasons <= {"it draws from PyTorch's generator"}, str(report)
 
 
 def with_gradients(function, inputs):
@@ -75,7 +98,49 @@ def test_results_gradients_and_strides_are_eagers(name, device):
     assert ours[0].stride() == function(*inputs).stride()
     forward, backward = reports()
     assert forward.nodes and (name == "pytorch_between" or not forward.left), str(forward)
-    assert all(reason == "ferrodnn has no such operation" for *_, reason in backward.left), str(backward)
+    assert name == "pytorch_between" or not backward.left, str(backward)
+
+
+BAD_INDICES = {
+    "embedding": lambda x, index: F.embedding(index, x),
+    "index": lambda x, index: x[index],
+    "index_copy": lambda x, index: x.index_copy(0, index, x[:2] + 1),
+    "cross_entropy": lambda x, index: F.cross_entropy(x[:2], index),
+}
+
+
+@pytest.mark.parametrize("name", BAD_INDICES)
+def test_an_index_out_of_range_raises(name):
+    function, x, good = BAD_INDICES[name], torch.randn(4, 4), torch.tensor([0, 3])
+    ours = compiled(function)
+    for bad in (4, -5 if name == "index" else -1):
+        with pytest.raises((IndexError, ferrodnn.Error), match="index"):
+            ours(x, torch.tensor([0, bad]))
+    torch.testing.assert_close(ours(x, good), function(x, good))
+    assert_is_whole()
+
+
+@pytest.mark.parametrize("ranks", ["23", "32", "22", "33"])
+def test_grouped_products(ranks, device):
+    shapes = {"23": [(32, 16), (3, 16, 8)], "32": [(3, 8, 16), (16, 32)], "22": [(8, 32), (32, 16)]}
+    inputs = [torch.randn(shape, device=device).bfloat16() for shape in shapes.get(ranks, [(3, 8, 16), (3, 16, 8)])]
+    inputs = [x.requires_grad_() for x in inputs]
+    ends = None if ranks == "33" else torch.tensor([8, 8, 32], dtype=torch.int32, device=device)
+
+    def product(left, right):
+        return torch._grouped_mm(left, right, ends)
+
+    torch.testing.assert_close(with_gradients(compiled(product), inputs), with_gradients(product, inputs))
+    assert_is_whole()
+
+
+def test_what_is_declined_stays_one_operation():
+    x = torch.randint(256, [1, 3, 8, 8], dtype=torch.uint8)
+    enlarge = partial(F.interpolate, scale_factor=2, mode="bilinear")
+    assert torch.equal(compiled(lambda x: enlarge(x))(x), enlarge(x))
+    assert [entry[1:] for entry in reports()[0].left] == [
+        ("aten.upsample_bilinear2d.default", "it interpolates integers")
+    ]
 
 
 def small_network(device):
@@ -84,10 +149,10 @@ def small_network(device):
 
 
 def test_the_report_says_what_stays_and_why(device):
-    compiled(lambda x: (x * 2).sort().values ** 7 + 1)(torch.randn(9, device=device))
+    compiled(lambda x: (x * 2).cumprod(0).histc(3) + 1)(torch.randn(9, device=device))
     assert [entry[1:] for entry in reports()[0].left] == [
-        ("aten.sort.default", "ferrodnn has no such operation"),
-        ("aten.pow.Tensor_Scalar", "the exponent is 7"),
+        ("aten.cumprod.default", "ferrodnn has no such operation"),
+        ("aten.histc.default", "its range depends on data"),
     ]
 
 
@@ -124,7 +189,7 @@ def test_a_graph_pays_only_for_the_pieces_that_it_uses(cut, monkeypatch):
     def recurrence(x):
         state = torch.zeros(4)
         for piece in cut(x):
-            state = (state + piece).sort().values
+            state = (state + piece).cummax(0).values
         return state
 
     views, add_view = [], ferrodnn.Graph.view

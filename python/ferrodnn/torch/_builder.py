@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import fx
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._graph import Graph
 from .._tensor import Tensor
@@ -15,6 +16,7 @@ from ._shapes import Spec
 
 FLOATS = {torch.float64, torch.float32, torch.float16, torch.bfloat16}
 DTYPES = FLOATS | {torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool}
+MOST_AXES = 8
 
 
 class Declined(Exception):
@@ -38,6 +40,10 @@ class Value:
     origin: Value | None = None
     """What it is a view of, if only axes of size 1 differ."""
 
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
 
 Operand = Value | float
 T = TypeVar("T", bound=Operand)
@@ -58,6 +64,16 @@ def channels_last(shape: Sequence[int]) -> list[int]:
 def significant(shape: Sequence[int]) -> list[int]:
     """The axes whose size is not 1."""
     return [axis for axis, size in enumerate(shape) if size != 1]
+
+
+def broadcast(*shapes: Sequence[int]) -> list[int]:
+    rank = max(map(len, shapes))
+    columns = zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes))
+    return [next((size for size in sizes if size != 1), 1) for sizes in columns]
+
+
+def replaced(shape: Sequence[int], axis: int, size: int) -> list[int]:
+    return [*shape[:axis], size, *shape[axis + 1 :]]
 
 
 class Builder:
@@ -122,9 +138,9 @@ class Builder:
         return Value(tensor, tuple(shape), dtype, True)
 
     def add(self, operation: str, **fields: Any) -> None:
-        ports = {name: given.tensor if isinstance(given, Value) else given for name, given in fields.items()}
+        ports = tree_map_only(Value, lambda value: value.tensor, fields)
         written = getattr(self.graph, operation)(**ports, name=self._name, compute_data_type=self._compute_type)
-        self._unread -= {it for it in ports.values() if isinstance(it, Tensor)} - set(
+        self._unread -= {it for it in tree_leaves(ports) if isinstance(it, Tensor)} - set(
             written if isinstance(written, tuple) else [written]
         )
 
@@ -132,17 +148,34 @@ class Builder:
         return Value(self.graph.tensor([1], [1], dtype, value=number), (), dtype)
 
     def map(self, mode: str, *operands: Operand, dtype: torch.dtype | None = None, **attributes: Any) -> Value:
-        shapes = [operand.shape for operand in operands if isinstance(operand, Value)]
-        columns = zip(*((1,) * (max(map(len, shapes)) - len(shape)) + shape for shape in shapes))
-        result = self.new([max(sizes) for sizes in columns], dtype=dtype)
+        """One of the modes of `pointwise`."""
+        result = self._broadcast_of(operands, dtype)
         self.add("pointwise", mode=mode, **dict(zip(["in_0", "in_1", "in_2"], operands)), out_0=result, **attributes)
         return result
+
+    def apply(self, mode: str, *operands: Operand, dtype: torch.dtype | None = None) -> Value:
+        """One of the modes of `elementwise`."""
+        result = self._broadcast_of(operands, dtype)
+        self.add("elementwise", mode=mode, **dict(zip("abc", operands)), y=result)
+        return result
+
+    def _broadcast_of(self, operands: Sequence[Operand], dtype: torch.dtype | None) -> Value:
+        return self.new(broadcast((), *(it.shape for it in operands if isinstance(it, Value))), dtype=dtype)
+
+    def positions(self, count: int, axis: int = 0, rank: int = 1, start: int = 0, step: int = 1) -> Value:
+        """`count` integers along one axis."""
+        result = self.new([count], dtype=torch.int64)
+        self.add("arange", start=start, step=step, y=result)
+        return self.reshape(result, replaced([1] * rank, axis, count))
+
+    def full(self, shape: Sequence[int], number: float, dtype: torch.dtype) -> Value:
+        return self.expand(self.constant(number, dtype), shape)
 
     def compare(self, mode: str, x: Operand, other: Operand) -> Value:
         return self.map(f"cmp_{mode}", x, other, dtype=torch.bool)
 
-    def where(self, condition: Value, chosen: Operand, otherwise: Operand) -> Value:
-        return self.map("binary_select", chosen, otherwise, condition)
+    def where(self, condition: Value, chosen: Operand, otherwise: Operand, dtype: torch.dtype | None = None) -> Value:
+        return self.map("binary_select", chosen, otherwise, condition, dtype=dtype)
 
     def scaled(self, x: T, factor: float) -> T | Value:
         if factor == 1:
@@ -172,7 +205,25 @@ class Builder:
         tensor = self.graph.view(x.tensor, **steps, name=self._name)
         return Value(tensor, tuple(result_shape), x.dtype, origin=origin)
 
+    def permute(self, x: Value, order: Sequence[int]) -> Value:
+        if list(order) == list(range(x.rank)):
+            return x
+        return self.view(x, [x.shape[axis] for axis in order], permutation=list(order))
+
+    def narrow(self, x: Value, axis: int, start: int, count: int, step: int = 1) -> Value:
+        if count == x.shape[axis]:
+            return x
+        starts, steps = replaced([0] * x.rank, axis, start), replaced([1] * x.rank, axis, step)
+        stops = replaced(x.shape, axis, start + (count - 1) * step + 1)
+        return self.view(x, replaced(x.shape, axis, count), start=starts, stop=stops, step=steps)
+
+    def with_axis(self, x: Value, dim: int) -> tuple[Value, int]:
+        """The tensor with at least one axis, and PyTorch's `dim` counted from its front."""
+        return (x, dim % x.rank) if x.shape else (self.reshape(x, [1]), 0)
+
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        if x.shape == tuple(shape):
+            return x
         x = x.origin or x
         if x.shape == tuple(shape):
             return x

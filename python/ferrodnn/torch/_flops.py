@@ -11,8 +11,19 @@ from torch import fx
 from ._aten import TRANSLATIONS
 from ._shapes import Spec
 
-MATRIX_PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1, "_int_mm": 0, "_scaled_mm": 0, "mv": 0, "addmv": 1}
+MATRIX_PRODUCTS = {
+    "mm": 0,
+    "bmm": 0,
+    "addmm": 1,
+    "baddbmm": 1,
+    "_int_mm": 0,
+    "_scaled_mm": 0,
+    "mv": 0,
+    "addmv": 1,
+    "dot": 0,
+}
 """The position of the left factor."""
+LAYERS = ("convolution", "attention", "_scaled_dot_product", "_grouped_mm", "grouped_mm_fallback", "mkldnn_rnn_layer")
 
 
 def flops(node: fx.Node) -> int | None:
@@ -22,7 +33,7 @@ def flops(node: fx.Node) -> int | None:
     is_known = result is not None and None not in specs
     if name in MATRIX_PRODUCTS:
         return 2 * math.prod(result.shape) * specs[MATRIX_PRODUCTS[name]].shape[-1] if is_known else None
-    if name.startswith(("convolution", "_scaled_dot_product", "_grouped_mm", "mkldnn_rnn_layer")):
+    if name.startswith(LAYERS) and getattr(node.target, "namespace", "") in ("aten", "ferrodnn", "transformers"):
         return _of_layer(name, node.args, specs, result) if is_known else None
     if str(node.target) in TRANSLATIONS or {torch.Tag.core, torch.Tag.pointwise} & set(
         getattr(node.target, "tags", ())
@@ -43,6 +54,11 @@ def _of_layer(name: str, arguments: Any, specs: list[Spec], result: Any) -> int 
         (gradient, image, weight), is_transposed = specs[:3], arguments[7]
         products = sum(spec is not None for spec in result[:2])
         return 2 * products * math.prod((image if is_transposed else gradient).shape) * math.prod(weight.shape[1:])
+    if name in ("attention", "attention_backward"):
+        products, (q, k) = (5, specs[3:5]) if name.endswith("backward") else (2, specs[:2])
+        return 2 * products * math.prod(q.shape) * k.shape[-2]
+    if name.startswith("grouped_mm_fallback"):
+        return (4 if name.endswith("backward") else 2) * math.prod(specs[0].shape) * specs[1].shape[-1]
     if name.startswith("_scaled_dot_product"):
         products, (q, k) = (5, specs[1:3]) if name.endswith("backward") else (2, specs[:2])
         return 2 * products * math.prod(q.shape) * k.shape[-2]

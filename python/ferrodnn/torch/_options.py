@@ -4,6 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from .._graph import Graph
+from .._handle import handle_for
+
+MODES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "reduce-overhead": {},  # plans replay as CUDA graphs anyway
+    "max-autotune": {"tune": True},
+    "max-autotune-no-cudagraphs": {"tune": True, "ferrodnn.replay": 0},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,3 +25,25 @@ class Options:
     tunes: bool = False
     """Whether each graph's variants are timed, unless the tuning store knows the fastest."""
     knobs: Mapping[str, float | str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, mode: str, options: Mapping[str, Any]) -> Options:
+        if mode not in MODES:
+            raise ValueError(f"ferrodnn has no mode {mode!r}; it has {', '.join(MODES)}")
+        rest = {**MODES[mode], **options}
+        freezes, tunes = bool(rest.pop("freeze", False)), bool(rest.pop("tune", False))
+        if unknown := [name for name in rest if name not in _knobs()]:
+            raise ValueError(f"ferrodnn has no option {unknown[0]!r}; it has freeze, tune, {', '.join(_knobs())}")
+        return cls(
+            freezes=freezes,
+            tunes=tunes,
+            knobs={name: int(it) if isinstance(it, bool) else it for name, it in rest.items()},
+        )
+
+
+@cache
+def _knobs() -> list[str]:
+    """The built-in engines have the same ones, for any graph."""
+    graph = Graph()
+    graph.output(graph.pointwise("neg", graph.tensor([1])))
+    return [knob.name for knob in handle_for("cpu").knobs(graph, "cpu")]

@@ -9,23 +9,38 @@ from torch import fx
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils.checkpoint import CheckpointPolicy
 
+from ._rewrites.editing import Editor
+
 aten = torch.ops.aten
 
 
 def split_joint(joint: fx.GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
     """PyTorch's partition into a forward and a backward graph, in which nothing comes out otherwise the second time."""
     _save_what_is_compared(joint.graph, num_fwd_outputs)
+    marked: set[fx.Node] = set()
     while True:
         graphs = min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
         forward, backward = (_draws(module.graph) for module in graphs)
         repeated = [node for name, node in _draws(joint.graph).items() if name in forward and name in backward]
-        unmarked = [node for node in repeated if node.meta.get("recompute") != CheckpointPolicy.MUST_RECOMPUTE]
+        unmarked = [node for node in repeated if node not in marked]
         if not unmarked:
+            for module in graphs:
+                _describe_replays(module.graph)
             return graphs
-        # The partitioner replays the generator's state only for draws that carry this mark.
+        # The partitioner replays the generator's state only for draws that carry this mark, and it takes the mark from
+        # one that feeds a later checkpoint.
+        last_checkpoint = max(node.meta.get("ac_graph_id", 0) for node in joint.graph.nodes)
+        marked.update(unmarked)
         for node in unmarked:
-            node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
-            node.meta.setdefault("ac_graph_id", 0)
+            node.meta |= {"recompute": CheckpointPolicy.MUST_RECOMPUTE, "ac_graph_id": last_checkpoint}
+
+
+def _describe_replays(graph: fx.Graph) -> None:
+    """The partitioner does not say what a replayed draw gives, which would keep its users in PyTorch."""
+    for node in [node for node in graph.nodes if str(node.target).endswith("run_with_rng_state")]:
+        draw, *arguments = node.args[isinstance(node.args[0], fx.Node) :]
+        keywords = {name: value for name, value in node.kwargs.items() if name != "rng_state"}
+        node.meta["val"] = Editor(graph).result_of(draw, arguments, keywords)
 
 
 def _draws(graph: fx.Graph) -> dict[str, fx.Node]:

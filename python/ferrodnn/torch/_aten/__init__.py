@@ -6,14 +6,49 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import fx
+from torch.utils._pytree import tree_leaves
 
 from .._builder import DTYPES, Builder, Declined, Value, require
 from .._shapes import Spec
-from . import attention, elementwise, norms, pooling, products, reductions, views
+from . import (
+    arrangement,
+    attention,
+    creation,
+    elementwise,
+    experts,
+    indexing,
+    losses,
+    norms,
+    ordering,
+    pooling,
+    products,
+    reductions,
+    resizing,
+    views,
+    windows,
+)
 from .registry import TRANSLATIONS, VIEWS
 
-__all__ = ["TRANSLATIONS", "attention", "elementwise", "norms", "pooling", "products", "reductions", "views"]
+__all__ = [
+    "TRANSLATIONS",
+    "arrangement",
+    "attention",
+    "creation",
+    "elementwise",
+    "experts",
+    "indexing",
+    "losses",
+    "norms",
+    "ordering",
+    "pooling",
+    "products",
+    "reductions",
+    "resizing",
+    "views",
+    "windows",
+]
 
 
 def is_view(node: fx.Node) -> bool:
@@ -31,7 +66,7 @@ def translate(builder: Builder, node: fx.Node, value_of: Callable[[fx.Node], Any
     specs = list(spec) if isinstance(spec, list) else [spec]
     if isinstance(spec, list):
         specs[1:] = [each if at in used_results(node) else None for at, each in enumerate(specs[1:], 1)]
-    builder.begin(node, specs, [it for it in (*arguments, *keywords.values()) if isinstance(it, Value)])
+    builder.begin(node, specs, [it for it in tree_leaves((arguments, dict(keywords))) if isinstance(it, Value)])
     results = TRANSLATIONS[str(node.target)](builder, *arguments, **keywords)
     if not isinstance(spec, list):
         return builder.finish(results, spec)
@@ -48,6 +83,9 @@ def used_results(node: fx.Node) -> list[Any]:
 
 def check(node: fx.Node, device: Any) -> None:
     """Raises `Declined` or a ferrodnn error unless the node alone makes a valid graph on this device."""
+    require(
+        torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()), "it draws from PyTorch's generator"
+    )
     require(str(node.target) in TRANSLATIONS, "ferrodnn has no such operation")
     spec = node.meta["spec"]
     results = [spec[position] for position in used_results(node)] if isinstance(spec, list) else [spec]

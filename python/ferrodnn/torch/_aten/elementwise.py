@@ -9,13 +9,14 @@ from typing import Any
 import torch
 
 from .._builder import Builder, Operand, Value, require
+from .creation import constant
 from .promotion import common_type, converted, number, opmath, promoted
 from .registry import translates
 
 SAME_MEANING = {
     **{
         name: name
-        for name in ["abs", "ceil", "erf", "exp", "floor", "log", "neg", "reciprocal", "rsqrt", "sin", "sqrt"]
+        for name in ["abs", "ceil", "erf", "exp", "floor", "log", "neg", "reciprocal", "rsqrt", "sin", "sqrt", "tan"]
     },
     "maximum": "max_op",
     "minimum": "min_op",
@@ -25,11 +26,36 @@ SAME_MEANING = {
     "silu": "swish_fwd",
     "silu_backward": "swish_bwd",
 }
+FUNCTIONS = {
+    **{name: name for name in ["cos", "round", "trunc", "exp2", "expm1", "log1p", "sign", "bitwise_not"]},
+    **{f"{name}.Tensor {name}.Scalar": name for name in ["bitwise_and", "bitwise_or", "bitwise_xor"]},
+    "sgn": "sign",
+    "bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar __lshift__.Tensor __lshift__.Scalar": "shift_left",
+    "bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar __rshift__.Tensor __rshift__.Scalar": "shift_right",
+}
+DIVISIONS = {
+    "fmod.Tensor fmod.Scalar": "fmod",
+    "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": "remainder",
+    "floor_divide": "floor_divide",
+}
 COMPARISONS = {"eq": "eq", "ne": "neq", "gt": "gt", "ge": "ge", "lt": "lt", "le": "le"}
 
 
 def same_meaning(mode: str, b: Builder, *operands: Operand) -> Value:
     return b.map(mode, *promoted(b, *operands))
+
+
+def function(mode: str, b: Builder, *operands: Operand) -> Value:
+    dtype = b.spec().dtype
+    return b.apply(mode, *promoted(b, *operands), dtype=None if dtype.is_floating_point else dtype)
+
+
+def division(mode: str, b: Builder, x: Operand, divisor: Operand) -> Value:
+    may_raise = not b.wide.is_floating_point and b.device.type == "cpu" and (isinstance(divisor, Value) or not divisor)
+    require(not may_raise, "an integer divisor may be 0, for which PyTorch raises an error")
+    if mode == "floor_divide" and b.wide.is_floating_point:
+        return b.apply(mode, *with_wide_scalar(b, x, divisor, on_the_cpu=True))
+    return function(mode, b, x, divisor)
 
 
 def predicate(mode: str, b: Builder, *operands: Operand) -> Value:
@@ -42,6 +68,10 @@ def scaling(mode: str, b: Builder, x: Operand, other: Operand) -> Value:
 
 for names, mode in SAME_MEANING.items():
     translates(names)(partial(same_meaning, mode))
+for names, mode in FUNCTIONS.items():
+    translates(names)(partial(function, mode))
+for names, mode in DIVISIONS.items():
+    translates(names)(partial(division, mode))
 for name, mode in COMPARISONS.items():
     translates(f"{name}.Tensor {name}.Scalar")(partial(predicate, f"cmp_{mode}"))
 for name in ["logical_and", "logical_or", "logical_not"]:
@@ -62,6 +92,48 @@ def with_wide_scalar(b: Builder, x: Operand, other: Operand, on_the_cpu: bool) -
         for it, wide in zip((x, other), is_wide)
     ]
     return [promoted(b, it, dtype=own)[0] for it, own in zip((x, other), types)]
+
+
+@translates("div.Tensor_mode div.Scalar_mode")
+def rounded_quotient(b: Builder, x: Operand, divisor: Operand, rounding_mode: str | None) -> Value:
+    if rounding_mode is None:
+        return scaling("div", b, x, divisor)
+    if rounding_mode == "trunc" and b.wide.is_floating_point:
+        return b.apply("trunc", b.finish(scaling("div", b, x, divisor), b.spec()))
+    return division(f"{rounding_mode}_divide", b, x, divisor)
+
+
+@translates("logical_xor")
+def logical_xor(b: Builder, x: Value, other: Value) -> Value:
+    return b.compare("neq", b.cast(x, torch.bool), b.cast(other, torch.bool))
+
+
+@translates("isnan")
+def is_nan(b: Builder, x: Value) -> Value:
+    return b.compare("neq", x, x)
+
+
+@translates("isinf")
+def is_infinite(b: Builder, x: Value) -> Value:
+    return b.compare("eq", b.map("abs", x, dtype=x.dtype), math.inf)
+
+
+@translates("isposinf isneginf")
+def is_one_infinity(b: Builder, x: Value) -> Value:
+    return b.compare("eq", x, math.inf if "pos" in b.operation else -math.inf)
+
+
+@translates("log2 log10")
+def logarithm(b: Builder, x: Value) -> Value:
+    # In double, so that a power of the base gives a whole number.
+    [x] = promoted(b, x)
+    b.compute_in(torch.float64)
+    return b.map("div", b.map("log", x), math.log(2 if "log2" in b.operation else 10))
+
+
+@translates("lerp.Scalar lerp.Tensor")
+def lerp(b: Builder, x: Value, end: Value, weight: Operand) -> Value:
+    return b.apply("lerp", *promoted(b, x, end), weight)
 
 
 def linear(mode: str, b: Builder, x: Operand, other: Operand, alpha: float = 1) -> Value:
@@ -85,6 +157,17 @@ def addcmul(b: Builder, x: Value, first: Value, second: Value, value: float = 1)
     return b.map("add", x, b.map("mul", b.scaled(first, number(value, opmath(x.dtype))), second))
 
 
+@translates("addcdiv")
+def addcdiv(b: Builder, x: Value, first: Value, second: Value, value: float = 1) -> Value:
+    x, first, second = promoted(b, x, first, second)
+    return b.map("add", x, b.map("div", b.scaled(first, number(value, opmath(x.dtype))), second))
+
+
+@translates("pow.Tensor_Tensor pow.Scalar")
+def general_power(b: Builder, x: Operand, exponent: Operand) -> Value:
+    return function("pow", b, x, exponent)
+
+
 @translates("pow.Tensor_Scalar")
 def power(b: Builder, x: Value, exponent: float) -> Value:
     [x] = promoted(b, x)
@@ -94,35 +177,21 @@ def power(b: Builder, x: Value, exponent: float) -> Value:
             # Here PyTorch calls C's pow, which takes -0 and minus infinity as positive.
             x = b.where(b.compare("eq", x, -math.inf), math.inf, b.map("add", x, 0.0))
         return b.map(root, x)
-    require(exponent in (-2, -1, 1, 2, 3, 4), f"the exponent is {exponent}")
-    require(exponent > 0 or x.dtype.is_floating_point, "an integer has a negative exponent")
+    require(exponent >= 0 or x.dtype.is_floating_point, "an integer has a negative exponent")
+    if exponent not in (-2, -1, 1, 2, 3, 4):
+        return general_power(b, x, exponent)
     product = reduce(partial(b.map, "mul"), [x] * int(abs(exponent)))
     return product if exponent > 0 else b.map("reciprocal", product)
 
 
-@translates("clone _to_copy")
-def copy(b: Builder, x: Value, **_: Any) -> Value:
-    return converted(b, x, b.spec().dtype)
+@translates("clone _to_copy lift_fresh_copy prims::convert_element_type")
+def convert(b: Builder, x: Operand, *_: Any, **__: Any) -> Value:
+    return converted(b, x, b.spec().dtype) if isinstance(x, Value) else constant(b, x, b.spec().dtype)
 
 
-def filled(b: Builder, value: float) -> Value:
-    dtype = b.spec().dtype
-    return b.expand(b.constant(number(value, dtype), dtype), b.spec().shape)
-
-
-@translates("zeros zeros_like new_zeros")
-def zeros(b: Builder, *_: Any, **__: Any) -> Value:
-    return filled(b, 0)
-
-
-@translates("ones ones_like new_ones")
-def ones(b: Builder, *_: Any, **__: Any) -> Value:
-    return filled(b, 1)
-
-
-@translates("scalar_tensor")
-def scalar(b: Builder, value: float, **_: Any) -> Value:
-    return filled(b, value)
+@translates("copy fill.Tensor")
+def overwrite(b: Builder, _: Value, source: Value, non_blocking: bool = False) -> Value:
+    return converted(b, source, b.spec().dtype)
 
 
 @translates("tril triu")
@@ -152,6 +221,23 @@ def clamp(b: Builder, x: Value, min: float | None = None, max: float | None = No
             require(b.wide.is_floating_point or own == int(bound), f"{b.spec().dtype} cannot hold the bound {bound}")
             x = b.map(mode, x, own)
     return x
+
+
+@translates("clamp_max")
+def clamp_max(b: Builder, x: Value, max: float) -> Any:
+    return clamp(b, x, None, max)
+
+
+@translates("clamp.Tensor clamp_min.Tensor")
+def clamp_between_tensors(b: Builder, x: Value, min: Value | None = None, max: Value | None = None) -> Value:
+    for mode, bound in [("max_op", min), ("min_op", max)]:
+        x = same_meaning(mode, b, x, bound) if bound else x
+    return x
+
+
+@translates("clamp_max.Tensor")
+def clamp_below_tensor(b: Builder, x: Value, max: Value) -> Any:
+    return clamp_between_tensors(b, x, None, max)
 
 
 @translates("hardtanh")

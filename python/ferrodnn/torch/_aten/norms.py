@@ -1,4 +1,4 @@
-"""Batch, layer and group normalization."""
+"""Batch, layer, RMS, weight and group normalization."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from .._builder import Builder, Value, require
 from .products import across_channels, per_channel
+from .promotion import opmath
 from .registry import translates
 
 
@@ -72,6 +75,44 @@ def layer_norm_backward(
     saved = {"scale": weight or b.expand(1.0, shape), "mean": mean, "inv_variance": rstd}
     b.add("layernorm_backward", dy=dy, x=x, normalized_dim_count=len(shape), **saved, **results)
     return list(results.values())
+
+
+@translates("_fused_rms_norm")
+def rms_norm(b: Builder, x: Value, shape: Sequence[int], weight: Value | None, eps: float | None) -> list[Value]:
+    mean_square = b.reduce("avg", b.map("mul", x, x), range(-len(shape), 0))
+    inv_rms = b.map("rsqrt", b.map("add", mean_square, torch.finfo(opmath(x.dtype)).eps if eps is None else eps))
+    normalized = b.map("mul", x, inv_rms)
+    return [b.map("mul", normalized, weight) if weight else normalized, inv_rms]
+
+
+@translates("_fused_rms_norm_backward")
+def rms_norm_backward(
+    b: Builder, dy: Value, x: Value, shape: Sequence[int], inv_rms: Value, weight: Value | None, _: Any
+) -> list[Value]:
+    normalized, gradient = b.map("mul", x, inv_rms), b.map("mul", dy, weight) if weight else dy
+    projection = b.reduce("avg", b.map("mul", gradient, normalized), range(-len(shape), 0))
+    dx = b.map("mul", b.map("sub", gradient, b.map("mul", normalized, projection)), inv_rms)
+    return [dx, b.reshape(b.reduce("add", b.map("mul", dy, normalized), range(x.rank - len(shape))), shape)]
+
+
+def across_all_but(x: Value, dim: int) -> list[int]:
+    return [axis for axis in range(x.rank) if axis != dim % x.rank]
+
+
+@translates("_weight_norm_interface")
+def weight_norm(b: Builder, direction: Value, length: Value, dim: int = 0) -> list[Value]:
+    norms = b.reduce("norm2", direction, across_all_but(direction, dim))
+    factors = b.map("div", b.reshape(length, norms.shape), norms)
+    return [b.map("mul", direction, factors), b.reshape(norms, length.shape)]
+
+
+@translates("_weight_norm_interface_backward")
+def weight_norm_backward(b: Builder, dw: Value, direction: Value, length: Value, norms: Value, dim: int) -> list[Value]:
+    products = b.reduce("add", b.map("mul", dw, direction), across_all_but(direction, dim))
+    norms = b.reshape(norms, products.shape)
+    dlength = b.map("div", products, norms)
+    across = b.map("sub", dw, b.map("mul", direction, b.map("div", dlength, norms)))
+    return [b.map("mul", across, b.map("div", b.reshape(length, norms.shape), norms)), b.reshape(dlength, length.shape)]
 
 
 def in_groups(b: Builder, x: Value, groups: int) -> Value:

@@ -31,6 +31,14 @@ def add_matmul(b: Builder, term: Value, left: Value, right: Value, beta: float =
     return b.map("add", product, b.scaled(term, beta)) if beta else product
 
 
+@translates("mv dot")
+def with_a_vector(b: Builder, left: Value, right: Value) -> Value:
+    rows = b.reshape(left, [*(left.shape[:-1] or [1]), *right.shape])
+    product = b.new([rows.shape[0], 1])
+    b.add("matmul", a=rows, b=b.reshape(right, [*right.shape, 1]), c=product)
+    return b.reshape(product, b.spec().shape)
+
+
 def per_axis(sizes: Sizes, x: Value) -> list[int]:
     """One size stands for all spatial axes."""
     return list(sizes) * (len(x.shape) - 2) if len(sizes) == 1 else list(sizes)

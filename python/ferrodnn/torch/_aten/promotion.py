@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .._builder import Builder, Operand, Value, require
+from .._dims import Dim, value_of
 
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
@@ -17,7 +18,7 @@ def common_type(*operands: Operand) -> torch.dtype:
     """Numbers, and tensors without axes, count only with their category."""
 
     def like(x: Operand) -> Any:
-        return torch.empty(x.shape and (1,), dtype=x.dtype, device="meta") if isinstance(x, Value) else x
+        return torch.empty(x.shape and (1,), dtype=x.dtype, device="meta") if isinstance(x, Value) else value_of(x)
 
     return torch.result_type(like(operands[0]), like(operands[-1]))
 
@@ -30,6 +31,7 @@ def opmath(dtype: torch.dtype) -> torch.dtype:
 def promoted(b: Builder, *operands: Operand, dtype: torch.dtype | None = None) -> list[Any]:
     """The operands in one type, by default the result's, which the node goes on to work in."""
     dtype = dtype or b.spec().dtype
+    operands = tuple(b.constant(x, torch.int64) if isinstance(x, Dim) else x for x in operands)
     results = [converted(b, x, dtype) if isinstance(x, Value) else number(x, dtype) for x in operands]
     b.compute_in(dtype)
     return results
@@ -37,6 +39,7 @@ def promoted(b: Builder, *operands: Operand, dtype: torch.dtype | None = None) -
 
 def number(x: float, dtype: torch.dtype) -> float:
     """What a Python number becomes in a type."""
+    require(not isinstance(x, complex), "it has a complex number")
     if dtype == torch.bool:
         return int(bool(x))
     if dtype.is_floating_point:

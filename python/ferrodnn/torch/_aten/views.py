@@ -21,7 +21,7 @@ def expand(b: Builder, x: Value, size: Sequence[int], implicit: bool = False) ->
 
 @translates("permute", is_view=True)
 def permute(b: Builder, x: Value, dims: Sequence[int]) -> Value:
-    return b.view(x, b.spec().shape, permutation=[axis % len(dims) for axis in dims])
+    return b.permute(x, [axis % x.rank for axis in dims]) if x.shape else x
 
 
 @translates("t transpose.int", is_view=True)
@@ -31,20 +31,18 @@ def transpose(b: Builder, x: Value, first: int = 0, second: int = -1) -> Any:
     return permute(b, x, order)
 
 
-def narrow(b: Builder, x: Value, axis: int, start: int, count: int, step: int = 1) -> Value:
-    starts, stops, steps, shape = [0] * len(x.shape), list(x.shape), [1] * len(x.shape), list(x.shape)
-    starts[axis], stops[axis], steps[axis], shape[axis] = start, start + (count - 1) * step + 1, step, count
-    return x if tuple(shape) == x.shape else b.view(x, shape, start=starts, stop=stops, step=steps)
+def first_kept(size: int, start: int | None) -> int:
+    """Where a slice that is not empty starts."""
+    return 0 if start is None else start if start >= 0 else max(start + size, 0)
 
 
 @translates("slice.Tensor", is_view=True)
 def slice_(
     b: Builder, x: Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Value:
-    kept = range(x.shape[dim])[start:end:step]
-    return narrow(b, x, dim, kept.start, len(kept), step)
+    return b.narrow(x, dim % x.rank, first_kept(x.shape[dim], start), b.spec().shape[dim], step)
 
 
 @translates("select.int", is_view=True)
 def select(b: Builder, x: Value, dim: int, index: int) -> Value:
-    return b.reshape(narrow(b, x, dim, index % x.shape[dim], 1), b.spec().shape)
+    return b.reshape(b.narrow(x, dim % x.rank, first_kept(x.shape[dim], index), 1), b.spec().shape)

@@ -1,0 +1,23 @@
+"""Changes to a graph of ATen operations, made while its forward and backward parts are still together."""
+
+from __future__ import annotations
+
+from torch import fx
+
+from .attention import rewrite_attention
+from .dropout import Seeds, rewrite_dropout
+from .editing import Editor
+from .strided import rewrite_strided
+from .templates import drop_templates
+
+
+def rewrite(module: fx.GraphModule) -> None:
+    editor = Editor(module.graph)
+    seeds = Seeds(editor)
+    drop_templates(editor)
+    rewrite_strided(editor)
+    rewrite_dropout(editor, seeds)
+    rewrite_attention(editor, seeds)
+    seeds.draw()
+    module.graph.eliminate_dead_code()
+    module.recompile()
