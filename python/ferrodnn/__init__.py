@@ -16,6 +16,7 @@ from ._handle import Handle, Knob, register
 from ._native import VERSION as __version__
 from ._native import DeviceError, Error, InvalidError, UnsupportedError
 from ._plan import Kernel, Outputs, Plan
+from ._size import Size
 from ._tensor import Tensor
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "Node",
     "Outputs",
     "Plan",
+    "Size",
     "Tensor",
     "UnsupportedError",
     "__version__",

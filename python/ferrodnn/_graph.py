@@ -12,6 +12,7 @@ from ._drawing import draw
 from ._handle import handle_for, listed
 from ._operations import Operations
 from ._plan import Plan
+from ._size import Size, sizes_in, with_placeholders
 from ._tensor import DataTypeLike, Tensor, data_type_name
 
 
@@ -39,7 +40,7 @@ class Graph(Operations):
         is_override_shape_enabled: Whether a plan is to accept smaller arrays than the graph's tensors.
     """
 
-    __slots__ = ("__weakref__", "_native", "_tensors")
+    __slots__ = ("__weakref__", "_named_dims", "_native", "_tensors")
 
     def __init__(
         self,
@@ -57,11 +58,13 @@ class Graph(Operations):
         if io_data_type is None:
             self._native.set_widening(outputs=True, intermediates=intermediate_data_type is None)
         self._tensors: dict[int, Tensor] = {}
+        self._named_dims: dict[tuple[int, int], str] = {}
+        """By tensor and axis, the named size that a dim is."""
 
     @classmethod
     def _of(cls, native: _native.Graph) -> Graph:
         graph = cls.__new__(cls)
-        graph._native, graph._tensors = native, {}
+        graph._native, graph._tensors, graph._named_dims = native, {}, {}
         return graph
 
     def _tensor(self, number: int) -> Tensor:
@@ -93,8 +96,8 @@ class Graph(Operations):
 
     def tensor(
         self,
-        dims: Sequence[int] = (),
-        strides: Sequence[int] = (),
+        dims: Sequence[int | Size] = (),
+        strides: Sequence[int | Size] = (),
         data_type: DataTypeLike | None = None,
         **properties: Any,
     ) -> Tensor:
@@ -155,6 +158,15 @@ class Graph(Operations):
             return key in self.tensors
         return bool(self._numbers_with(key))
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The typical value of each named `Size` in it."""
+        return dict(self._native.sizes())
+
+    def with_sizes(self, **sizes: int) -> Graph:
+        """The plain graph for these sizes and the typical values of the others. Only such a graph can be saved."""
+        return Graph._of(self._native.with_sizes(sizes))
+
     def validate(self) -> None:
         """Raises `InvalidError` if the graph breaks a rule."""
         self._native.validate()
@@ -168,6 +180,7 @@ class Graph(Operations):
         deselect: Sequence[str] = (),
         knobs: Mapping[str, float | str] | None = None,
         max_workspace: int | None = None,
+        in_place: Mapping[Tensor, Tensor] | None = None,
     ) -> Plan:
         """Plans the graph on the best engine that accepts it.
 
@@ -178,16 +191,19 @@ class Graph(Operations):
             deselect: Engines to pass over.
             knobs: Settings of the engine's knobs, which `Handle.knobs` lists.
             max_workspace: The most bytes of workspace.
+            in_place: For some inputs, an output of the same layout that is written to the input's array.
         """
         if max_workspace is not None and max_workspace < 0:
             raise _native.InvalidError(f"max_workspace is {max_workspace}, but must not be negative")
         knobs, deselect = dict(knobs or {}), listed(deselect)
+        pairs = [(self._number_of(source), self._number_of(result)) for source, result in (in_place or {}).items()]
         choices = {"engine": engine, "deselect": deselect, "knobs": knobs, "max_workspace": max_workspace}
+        choices |= {"in_place": pairs, "unchanging": [], "tune_on": None}
         bound = [
             (self._number_of(key if isinstance(key, Tensor) else self[key]), array)
             for key, array in (constants or {}).items()
         ]
-        return Plan(handle_for(device)._native.build(self._native, choices, bound), self)
+        return Plan(handle_for(device)._native.build(self._native, choices, bound), self, pairs)
 
     def autotune(self, device: Any = "cpu", *, progress: Callable[[int, int], object] | None = None) -> Plan:
         """Times the ways to run the graph, stores the fastest for later builds, and returns its plan.
@@ -220,16 +236,31 @@ class Graph(Operations):
             fields = {"pre_padding": fields["padding"], "post_padding": fields["padding"], **fields}
         for name in fields.keys() & {"compute_data_type", "mma_core_mode"}:
             fields[name] = data_type_name(fields[name])
+        sizes = [(name, *each) for name, value in fields.items() for each in sizes_in(value)]
+        fields |= {name: with_placeholders(fields[name]) for name, *_ in sizes}
         results = self._native.add(function, fields, fields.get("name"), fields.get("compute_data_type"))
+        for name, position, size in sizes:
+            self._vary(None, name, position, size)
         return [self._tensors_at(results[port]) for port in outputs.split()]
+
+    def _vary(self, tensor: int | None, name: str, position: int, size: Size) -> None:
+        known = self.sizes
+        for own, typical in size._typical.items():
+            if own not in known:
+                self._native.name_size(own, typical)
+            elif known[own] != typical:
+                raise _native.InvalidError(f"two sizes are called {own!r}, of {known[own]} and of {typical}")
+        self._native.vary(tensor, name, position, str(size))
+        if tensor is not None and name == "dims" and str(size) in size._typical:
+            self._named_dims[tensor, position] = str(size)
 
     def _port(self, port: str, given: Any, is_output: bool) -> Any:
         if isinstance(given, list | tuple) and not hasattr(given, "_fields"):
             return [self._port(port, each, is_output) for each in given]
         if is_output and given is True:
             return -1
-        if isinstance(given, numbers.Real) and not is_output:
-            data_type = "int64" if isinstance(given, numbers.Integral) else "double"
+        if isinstance(given, numbers.Real | Size) and not is_output:
+            data_type = "int64" if isinstance(given, numbers.Integral | Size) else "double"
             given = self.tensor([1], [1], data_type, value=given)
         try:
             return self._number_of(given)

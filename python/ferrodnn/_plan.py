@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._arrays import Layout, allocator, library_of
+from ._cache import Recent
 from ._handle import handle_for
 from ._streams import queue
 from ._tensor import Tensor
 
 if TYPE_CHECKING:
     from ._graph import Graph
+
+MOST_SIZES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +57,9 @@ class Outputs(dict[int, Any]):
 class Plan:
     """A graph compiled by one engine, from `Graph.build`. Threads may share it. Printing it shows its kernels."""
 
-    def __init__(self, native: _native.Plan, graph: Graph | None = None) -> None:
+    def __init__(
+        self, native: _native.Plan, graph: Graph | None = None, in_place: Sequence[tuple[int, int]] = ()
+    ) -> None:
         from ._graph import Graph
 
         self._native, resolved = native, Graph._of(native.graph())
@@ -66,6 +71,12 @@ class Plan:
         self._uids = [tensor.uid for tensor in self._resolved]
         self._allocators: dict[tuple[type, int], Callable[[], Any]] = {}
         graph = graph or resolved
+        self._in_place = in_place
+        self._heirs = [(numbers.index(source), numbers.index(result)) for source, result in in_place]
+        self._named_dims = [
+            (numbers.index(at), axis, name) for (at, axis), name in graph._named_dims.items() if at in numbers
+        ]
+        self._sizes, self._by_sizes = graph.sizes, Recent[Plan](MOST_SIZES)
         self.__setstate__((graph, {uid: graph._tensor(number) for uid, number in zip(self._uids, numbers)}))
 
     def __setstate__(self, state: tuple[Graph, dict[int, Tensor]]) -> None:
@@ -110,12 +121,24 @@ class Plan:
             for kind, method, (nodes, reads, writes), flops in self._native.kernels()
         ]
 
+    def resized(self, **sizes: int) -> Plan:
+        """The plan for other values of the graph's named sizes, with the same constants. The last 64 are kept."""
+
+        def make() -> Plan:
+            plan = Plan(self._native.resized(wanted), self._graph, self._in_place)
+            plan._sizes = wanted
+            return plan
+
+        wanted = self._sizes | sizes
+        return self if wanted == self._sizes else self._by_sizes.get(tuple(wanted.items()), make)
+
     def execute(self, arrays: Mapping[Any, Any], *, stream: int | None = None) -> Outputs:
         """Runs the plan, or on a GPU queues it, and returns every output.
 
         Args:
             arrays: A DLPack array for each input, and a number for each run-time scalar, by `Tensor`, uid or unique
                 name. Nothing is copied. Outputs that are not given are allocated, by the library of the first array.
+                An array tells each named size that is one of its dims.
             stream: The CUDA stream, as an integer, if not the current one of the arrays' library. The work starts after
                 what that one holds so far, and the arrays may be dropped at once.
         """
@@ -129,6 +152,18 @@ class Plan:
         except KeyError:
             note = ", and constants take no array" if "constant" in self._roles else ""
             raise _native.InvalidError(f"{key!r} is not exactly one of the plan's inputs and outputs{note}") from None
+        if self._named_dims:
+            return self.resized(**self._sizes_of(values))._execute(values, stream)
+        return self._execute(values, stream)
+
+    def _sizes_of(self, values: list[Any]) -> dict[str, int]:
+        """Arrays that disagree are refused later, for their dims."""
+        shapes = ((getattr(values[slot], "shape", ()), axis, name) for slot, axis, name in reversed(self._named_dims))
+        return {name: shape[axis] for shape, axis, name in shapes if axis < len(shape)}
+
+    def _execute(self, values: list[Any], stream: int | None) -> Outputs:
+        for source, result in self._heirs:
+            values[result] = values[source] if values[result] is None else values[result]
         outputs = Outputs()
         outputs._plan = self
         for slot in self._output_slots:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
 
+from ._size import sizes_in, with_placeholders
+
 if TYPE_CHECKING:
     from ._graph import Graph
 
@@ -59,7 +61,10 @@ class _Property(Generic[T]):
             value = data_type_name(value)
         if isinstance(value, Tensor):
             value = tensor._graph._number_of(value)
-        tensor._graph._native.set(tensor._number, self._name, value)
+        sizes = list(sizes_in(value))
+        tensor._graph._native.set(tensor._number, self._name, with_placeholders(value) if sizes else value)
+        for position, size in sizes:
+            tensor._graph._vary(tensor._number, self._name, position, size)
 
 
 class Tensor:

@@ -25,13 +25,13 @@ def network(device="cpu"):
 @pytest.fixture
 def constants(monkeypatch):
     """The number of constants of each plan that is built."""
-    counts, build = [], _segment.Graph.build
+    counts, plan = [], _segment.Segment._plan
 
-    def counting(self, device, constants):
-        counts.append(len(constants))
-        return build(self, device, constants=constants)
+    def counting(self, tensors, frozen, *layouts):
+        counts.append(len(frozen.digests))
+        return plan(self, tensors, frozen, *layouts)
 
-    monkeypatch.setattr(_segment.Graph, "build", counting)
+    monkeypatch.setattr(_segment.Segment, "_plan", counting)
     return counts
 
 

@@ -1,18 +1,18 @@
-//! Fuses a program, plans each of its kernels, and runs the result.
+//! Fuses a program, and plans each of its distinct kernels.
 
 use std::num::NonZero;
 use std::sync::Arc;
 
 use ferrodnn_ir::{
-    CompileOptions, Control, Declined, Device, Executable, Failure, Interrupt, KernelReport, Primitive, Program,
-    Workspace,
+    Backend, BufferId, CompileOptions, CostModel, Declined, Device, Executable, Family, Outline, Primitive, Procedure,
+    Program,
 };
 
+use crate::executable::Compiled;
 use crate::isa::Isa;
 use crate::planner::Planner;
 use crate::processor::Core;
-use crate::scratch::Aligned;
-use crate::step::{Planned, Run};
+use crate::step::Planned;
 use crate::threads::{Pool, Threads};
 use crate::variant::Variant;
 use crate::{cost, dispatch};
@@ -87,103 +87,68 @@ impl Cpu {
         Planner::new(self.isa, self.core, &self.threads, options, variant)
     }
 
-    fn plan(&self, primitive: &Primitive, options: &CompileOptions, variant: usize) -> Vec<Planned> {
-        let mut planner = self.planner(options, Variant::numbered(variant));
-        dispatch::plan(&mut planner, primitive);
-        planner.finish()
+    fn plan(&self, procedure: &Procedure, options: &CompileOptions) -> Arc<[Planned]> {
+        let is_constant = |buffer: BufferId| procedure.constants[buffer.index()];
+        let mut planner = self.planner(options, Variant::numbered(procedure.variant)).with_constants(&is_constant);
+        dispatch::plan(&mut planner, procedure.primitive());
+        planner.finish().into()
     }
 }
 
 impl Device for Cpu {
     fn compile(&self, program: &Program, options: &CompileOptions) -> Result<Box<dyn Executable>, Declined> {
-        let costs = |primitive: &Primitive| cost::cycles(&mut self.planner(options, Variant::Estimated), primitive);
-        let program = options.passes.run(program, &costs);
-        let mut steps: Vec<_> = program
-            .kernels()
-            .iter()
-            .enumerate()
-            .map(|(at, kernel)| self.plan(&kernel.primitive, options, options.variants.of(at)))
-            .collect();
-        let workspace = Workspace::new(&program, |at| match &program.kernels()[at].primitive {
-            Primitive::Opaque(opaque) => opaque.scratch_size,
-            _ => steps[at].iter().map(|planned| planned.resources.scratch_size()).max().unwrap_or(0),
-        })?;
+        let outline = Outline::new(options.passes.run(program, &*self.costs(program, options)), options);
+        let steps = outline.procedures.iter().map(|procedure| self.plan(procedure, options)).collect();
+        Ok(Box::new(Compiled::new(outline, steps, self.isa, options)?))
+    }
 
-        let mut addresses = vec![std::ptr::null_mut(); program.buffers().len()];
-        for (&id, bytes) in &options.constants {
-            let buffer = program.buffer(id);
-            if bytes.len() < buffer.data_type.bytes(buffer.len) {
-                return Err(Declined(format!("the constant bound to {:?} is smaller than the tensor", buffer.name)));
-            }
-            addresses[id.index()] = bytes.as_ptr().cast_mut();
-        }
-        let memory = workspace.memory(&addresses, std::ptr::null_mut());
-        for (kernel, steps) in program.kernels().iter().zip(&mut steps) {
-            let has_constants =
-                kernel.primitive.reads().iter().any(|view| options.constants.contains_key(&view.buffer));
-            for Planned { step, resources } in steps.iter_mut().filter(|_| has_constants) {
-                let scratch = Aligned::new(resources.scratch_size());
-                // SAFETY: the constants are whole, the step reads no other tensor, and the scratch is as it was planned.
-                step.pack_constants(&unsafe { Run::new(&memory, scratch.start(), resources, Interrupt::default()) });
-            }
-        }
-        Ok(Box::new(Compiled { program, steps, workspace, isa: self.isa }))
+    fn backend(&self) -> Option<&dyn Backend> {
+        Some(self)
     }
 }
 
-struct Compiled {
-    program: Program,
-    /// By kernel.
-    steps: Vec<Vec<Planned>>,
-    workspace: Workspace,
-    isa: Isa,
-}
-
-impl Executable for Compiled {
-    fn program(&self) -> &Program {
-        &self.program
+impl Backend for Cpu {
+    fn costs<'a>(&'a self, _: &Program, options: &'a CompileOptions) -> Box<dyn CostModel + 'a> {
+        Box::new(|primitive: &Primitive| {
+            let is_constant = |buffer| options.constants.contains_key(&buffer);
+            cost::cycles(&mut self.planner(options, Variant::Estimated).with_constants(&is_constant), primitive)
+        })
     }
 
-    fn report(&self, kernel: usize) -> KernelReport {
-        let steps = &self.steps[kernel];
-        let Some(Planned { step, resources }) = steps.first() else {
-            return KernelReport { method: "its own code".into(), ..KernelReport::default() };
+    fn family(&self, _: &[Outline], _: &CompileOptions) -> Result<Box<dyn Family>, Declined> {
+        Ok(Box::new(Members { cpu: self.clone(), latest: Vec::new() }))
+    }
+}
+
+/// Plans a procedure again only if it has changed since the last member.
+struct Members {
+    cpu: Cpu,
+    latest: Vec<(Arc<Procedure>, Arc<[Planned]>)>,
+}
+
+impl Family for Members {
+    fn member(&mut self, outline: Outline, options: &CompileOptions) -> Result<Box<dyn Executable>, Declined> {
+        let plan = |(number, procedure): (usize, &Arc<Procedure>)| match self.latest.get(number) {
+            Some((known, steps)) if Arc::ptr_eq(known, procedure) || known == procedure => Ok(steps.clone()),
+            _ if self.cpu.declines(procedure.primitive(), options) => {
+                Err(Declined("it was fused for other sizes".into()))
+            }
+            _ => Ok(self.cpu.plan(procedure, options)),
         };
-        let phases = if steps.len() > 1 { format!("{} phases, the first by ", steps.len()) } else { String::new() };
-        let threads = resources.thread_count;
-        let plural = if threads == 1 { "" } else { "s" };
-        let contracts = matches!(self.program.kernels()[kernel].primitive, Primitive::Contraction(_));
-        KernelReport {
-            method: format!("{phases}{}; {}, {threads} thread{plural}", step.method(), self.isa),
-            alternatives: if contracts { Variant::ALL.len() - 1 } else { 0 },
-            is_winograd: steps.iter().any(|planned| planned.step.is_winograd()),
-        }
+        let steps: Vec<_> = outline.procedures.iter().enumerate().map(plan).collect::<Result<_, _>>()?;
+        self.latest = outline.procedures.iter().cloned().zip(steps.iter().cloned()).collect();
+        Ok(Box::new(Compiled::new(outline, steps, self.cpu.isa, options)?))
     }
+}
 
-    fn workspace_size(&self) -> usize {
-        self.workspace.size()
-    }
-
-    unsafe fn run(&self, addresses: &[*mut u8], workspace: *mut u8, control: Control) -> Result<(), Failure> {
-        let (memory, Control { stream, interrupt, .. }) = (self.workspace.memory(addresses, workspace), control);
-        for (at, (kernel, steps)) in
-            self.program.kernels().iter().zip(&self.steps).enumerate().filter(|&(at, _)| control.includes(at))
-        {
-            let scratch = memory.scratch(at);
-            if let Primitive::Opaque(opaque) = &kernel.primitive {
-                // SAFETY: the caller vouches for the memory, and the workspace has room for the scratch.
-                unsafe { opaque.call.run(opaque, &memory, scratch, stream) }?;
-            }
-            for Planned { step, resources } in steps {
-                // SAFETY: the caller vouches for the memory, and the workspace has room for the scratch of each step.
-                let run = unsafe { Run::new(&memory, scratch, resources, interrupt) };
-                step.run(&run);
-                if run.met_bad_index() {
-                    return Err(Failure::bad_index(kernel));
-                }
-            }
-            interrupt.check()?;
-        }
-        Ok(())
+impl Cpu {
+    /// Only partial sums, which take room, set a limit to the sizes of a fused kernel.
+    fn declines(&self, primitive: &Primitive, options: &CompileOptions) -> bool {
+        let keeps_partial_sums = match primitive {
+            Primitive::Loop(kernel) => kernel.body.stores.iter().any(|store| store.across_rows),
+            Primitive::Contraction(contraction) => contraction.reduces(),
+            _ => false,
+        };
+        keeps_partial_sums && cost::cycles(&mut self.planner(options, Variant::Estimated), primitive).is_none()
     }
 }

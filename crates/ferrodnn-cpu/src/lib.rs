@@ -13,6 +13,7 @@
 //! - `loops`, `gemm`, `convolution`, `pooling` and `attention` each plan one primitive: they choose blocks that fit the
 //!   caches, and cut the work into jobs. `cost` gathers their estimates for fusion.
 //! - `scatter`, `sort` and `scan` have no scalar code, and work on tensors as they lie.
+//! - `executable` runs the steps of a program, and keeps its weights in the store of `packing`.
 
 mod attention;
 mod convolution;
@@ -20,6 +21,7 @@ mod cost;
 mod device;
 mod dispatch;
 mod evaluator;
+mod executable;
 mod gemm;
 mod image;
 mod isa;
@@ -27,6 +29,7 @@ mod kernels;
 #[cfg(test)]
 mod layers;
 mod loops;
+mod packing;
 mod planner;
 mod pooling;
 mod prefetch;

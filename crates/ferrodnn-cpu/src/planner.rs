@@ -1,14 +1,16 @@
 //! What the planning of every primitive draws on: the processor, the options, threads and scratch.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
-use ferrodnn_ir::{CompileOptions, View};
+use ferrodnn_ir::{BufferId, CompileOptions, View};
 
 use crate::isa::Isa;
 use crate::kernels::{self, Kernels};
+use crate::packing::Packing;
 use crate::prefetch::PREFETCHED_BYTES;
 use crate::processor::{Core, Costs};
-use crate::scratch::Layout;
+use crate::scratch::{Layout, Packed};
 use crate::simd::Cell;
 use crate::step::{Planned, Resources, Step};
 use crate::threads::Threads;
@@ -27,6 +29,8 @@ pub(crate) struct Planner<'a> {
     threads: &'a Arc<dyn Threads>,
     thread_count: usize,
     steps: Vec<Planned>,
+    is_constant: &'a dyn Fn(BufferId) -> bool,
+    packings: Vec<Packing>,
 }
 
 impl<'a> Planner<'a> {
@@ -49,7 +53,25 @@ impl<'a> Planner<'a> {
             threads,
             thread_count: 1,
             steps: Vec::new(),
+            is_constant: &|_| false,
+            packings: Vec::new(),
         }
+    }
+
+    pub fn with_constants(self, is_constant: &'a dyn Fn(BufferId) -> bool) -> Self {
+        Self { is_constant, ..self }
+    }
+
+    /// Whether the user has promised that a tensor never changes.
+    pub fn is_constant(&self, view: &View) -> bool {
+        (self.is_constant)(view.buffer)
+    }
+
+    /// Gives the step being planned an array of `len` cells, which it computes from constants by a recipe.
+    pub fn pack<E: Cell>(&mut self, sources: Vec<BufferId>, recipe: impl Debug, len: usize) -> Packed<E> {
+        let recipe = format!("{recipe:?} as {len} of {} for {}", E::TYPE, self.isa).into();
+        self.packings.push(Packing { sources, recipe, bytes: len * size_of::<E>() });
+        Packed::new(self.packings.len() - 1, len)
     }
 
     pub fn kernels<E: Cell>(&self) -> &'static dyn Kernels<E> {
@@ -126,6 +148,7 @@ impl<'a> Planner<'a> {
             threads: self.threads.clone(),
             thread_count: self.thread_count,
             layout: std::mem::take(&mut self.scratch),
+            packings: std::mem::take(&mut self.packings),
         };
         self.steps.push(Planned { step: Box::new(step), resources });
     }

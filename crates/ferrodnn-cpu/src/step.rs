@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicBool;
 
 use ferrodnn_ir::{Interrupt, Memory};
 
-use crate::scratch::{Frame, Layout};
+use crate::packing::Packing;
+use crate::scratch::{Aligned, Frame, Layout, Tensors};
 use crate::threads::{self, Threads};
 
 /// Work on tensors that was planned for given shapes, kernels and threads. A primitive takes one or a few in turn.
@@ -17,8 +18,8 @@ pub(crate) trait Step: Send + Sync {
         false
     }
 
-    /// Keeps what it can of the inputs that are constant; the run holds no others.
-    fn pack_constants(&mut self, _: &Run) {}
+    /// Fills those of its packed constants that are new. The run holds no other inputs.
+    fn pack_constants(&self, _: &Run, _are_new: &[bool]) {}
 
     fn run(&self, run: &Run);
 }
@@ -33,6 +34,7 @@ pub(crate) struct Resources {
     pub threads: Arc<dyn Threads>,
     pub thread_count: usize,
     pub layout: Layout,
+    pub packings: Vec<Packing>,
 }
 
 impl Resources {
@@ -43,11 +45,10 @@ impl Resources {
 
 /// One execution of a step, and the proof that it may touch its memory.
 pub(crate) struct Run<'a> {
-    memory: &'a Memory<'a>,
+    tensors: Tensors<'a>,
     scratch: *mut u8,
     resources: &'a Resources,
     interrupt: Interrupt<'a>,
-    met_bad_index: AtomicBool,
 }
 
 // SAFETY: each thread gets a frame with its own part of the scratch, and steps divide the shared part among their jobs.
@@ -60,6 +61,7 @@ impl<'a> Run<'a> {
     /// - The tensors are as [`Executable::run`](ferrodnn_ir::Executable::run) describes them. To pack constants, those
     ///   are enough.
     /// - `scratch` starts on a cache line, has [`Resources::scratch_size`] bytes, and is used by nothing else.
+    /// - `packed` has an array of the right size for each of the packings.
     /// - The run is given only to the step that `resources` were planned with.
     ///
     /// The step must be correct, which the compiler does not prove:
@@ -74,22 +76,27 @@ impl<'a> Run<'a> {
         memory: &'a Memory<'a>,
         scratch: *mut u8,
         resources: &'a Resources,
+        packed: &'a [Arc<Aligned>],
         interrupt: Interrupt<'a>,
     ) -> Self {
-        Self { memory, scratch, resources, interrupt, met_bad_index: AtomicBool::new(false) }
+        Self {
+            tensors: Tensors { memory, packed, met_bad_index: AtomicBool::new(false) },
+            scratch,
+            resources,
+            interrupt,
+        }
     }
 
     /// Whether a job has [reported](Frame::report_bad_index) one.
     pub fn met_bad_index(self) -> bool {
-        self.met_bad_index.into_inner()
+        self.tensors.met_bad_index.into_inner()
     }
 
     /// [`threads::share`], with each thread's frame. No job is handed out once the run is interrupted.
     pub fn share(&self, jobs: usize, worker: impl Fn(Frame, &mut dyn Iterator<Item = usize>) + Sync) {
         threads::share(&*self.resources.threads, self.resources.thread_count, jobs, &|thread, jobs| {
             // SAFETY: the arguments are this run's, and each thread that takes part has a number of its own.
-            let frame =
-                unsafe { Frame::new(self.memory, self.scratch, self.resources.layout, thread, &self.met_bad_index) };
+            let frame = unsafe { Frame::new(&self.tensors, self.scratch, self.resources.layout, thread) };
             worker(frame, &mut jobs.take_while(|_| !self.interrupt.is_raised()))
         });
     }
@@ -111,7 +118,6 @@ mod tests {
 
     use super::*;
     use crate::isa::Isa;
-    use crate::scratch::Aligned;
     use crate::threads::Pool;
     use crate::tile::{Extent, Tile};
 
@@ -119,12 +125,12 @@ mod tests {
     fn run_on_region(job: impl Fn(Tile<f32>) + Sync) {
         let mut layout = Layout::default();
         let [_, region, _] = [(); 3].map(|()| layout.local(4 * 16));
-        let resources = Resources { threads: Arc::new(Pool(1)), thread_count: 1, layout };
+        let resources = Resources { threads: Arc::new(Pool(1)), thread_count: 1, layout, packings: Vec::new() };
         let (scratch, workspace) =
             (Aligned::new(resources.scratch_size()), Workspace::new(&Program::default(), |_| 0).unwrap());
         let memory = workspace.memory(&[], std::ptr::null_mut());
         // SAFETY: the scratch is as planned, and this build stops a job before it leaves its region.
-        let run = unsafe { Run::new(&memory, scratch.start(), &resources, Interrupt::default()) };
+        let run = unsafe { Run::new(&memory, scratch.start(), &resources, &[], Interrupt::default()) };
         run.for_each(1, |frame, _| job(frame.tile(&region, 16)));
     }
 

@@ -39,6 +39,7 @@ struct Fiber {
 struct Kernel {
   void (*entry)(const void* parameters);
   std::string name;
+  unsigned parameter_bytes;
 };
 
 struct Program {
@@ -152,7 +153,8 @@ int nvrtcCreateProgram(Program** program, const char* text, const char* name, in
     std::ofstream(path) << headers[i];
   }
   std::ofstream((*program)->directory / "main.cpp")
-      << text << "\nextern \"C\" void emulate(const void* p) { " << name << "(*static_cast<const Params*>(p)); }\n";
+      << text << "\nextern \"C\" void emulate(const void* p) { " << name << "(*static_cast<const Params*>(p)); }\n"
+      << "extern \"C\" const unsigned parameter_bytes = sizeof(Params);\n";
   return SUCCESS;
 }
 
@@ -194,8 +196,6 @@ int cuCtxPushCurrent_v2(void*) { return SUCCESS; }
 int cuCtxPopCurrent_v2(void**) { return SUCCESS; }
 int cuCtxSynchronize() { return SUCCESS; }
 
-// No stream is ever captured.
-int cuStreamGetCaptureInfo_v3(void*, int* status, void*, void*, void*, void*, void*) { return *status = 0, SUCCESS; }
 int cuThreadExchangeStreamCaptureMode(int*) { return SUCCESS; }
 int cuUserObjectCreate() { return INVALID_VALUE; }
 int cuGraphRetainUserObject() { return INVALID_VALUE; }
@@ -222,6 +222,7 @@ int cuModuleLoadData(Kernel** module, const char* image) {
   std::filesystem::remove_all(directory);
   if (!library) return INVALID_VALUE;
   *module = new Kernel{reinterpret_cast<void (*)(const void*)>(dlsym(library, "emulate"))};
+  (*module)->parameter_bytes = *static_cast<unsigned*>(dlsym(library, "parameter_bytes"));
   return SUCCESS;
 }
 
@@ -250,15 +251,71 @@ int cuTensorMapEncodeTiled(TensorMap* map, int type, unsigned rank, uint8_t* add
 
 struct LaunchConfig {
   unsigned grid[3], block[3], shared_bytes;
+  struct Stream* stream;
 };
 
-int cuLaunchKernelEx(const LaunchConfig* config, const Kernel* function, const void** arguments, void**) {
-  if (config->grid[0] == 0 || config->block[0] - 1 >= MAX_THREADS) return INVALID_VALUE;
+struct Node {
+  LaunchConfig config;
+  const Kernel* function;
+  alignas(64) uint8_t parameters[4096];
+};
+
+// A node's handle is its number. The only streams are those that ferrodnn creates to capture a graph.
+using Graph = std::vector<Node>;
+
+struct Stream {
+  Graph graph;
+  size_t last;
+};
+
+static int launch(const LaunchConfig* config, const Kernel* function, const void** arguments) {
   std::lock_guard lock(machine);
   kernel = function, parameters = arguments[0], gridDim.x = config->grid[0], blockDim.x = config->block[0];
   shared = allocate(config->shared_bytes + 16) + 16;
   for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++) memset(shared, 0xff, config->shared_bytes), run_block();
   release(shared - 16);
+  return SUCCESS;
+}
+
+int cuLaunchKernelEx(const LaunchConfig* config, const Kernel* function, const void** arguments, void**) {
+  if (config->grid[0] == 0 || config->block[0] - 1 >= MAX_THREADS) return INVALID_VALUE;
+  if (!config->stream) return launch(config, function, arguments);
+  config->stream->last = config->stream->graph.size();
+  memcpy(config->stream->graph.emplace_back(*config, function).parameters, arguments[0], function->parameter_bytes);
+  return SUCCESS;
+}
+
+int cuStreamCreate(Stream** stream, unsigned) { return *stream = new Stream, SUCCESS; }
+int cuStreamDestroy_v2(Stream* stream) { return delete stream, SUCCESS; }
+int cuStreamBeginCapture_v2(Stream*, int) { return SUCCESS; }
+int cuStreamEndCapture(Stream* stream, Graph** graph) { return *graph = new Graph(stream->graph), SUCCESS; }
+int cuStreamGetCaptureInfo_v3(Stream* stream, int* status, void*, void*, size_t** last, void*, size_t* count) {
+  if ((*status = stream != nullptr)) *last = &stream->last, *count = 1;
+  return SUCCESS;
+}
+
+int cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, uint64_t) {
+  return *executable = new Graph(*graph), SUCCESS;
+}
+int cuGraphDestroy(Graph* graph) { return delete graph, SUCCESS; }
+int cuGraphExecDestroy(Graph* graph) { return delete graph, SUCCESS; }
+
+struct KernelNode {
+  const Kernel* function;
+  unsigned grid[3], block[3], shared_bytes;
+  const void** arguments;
+};
+
+int cuGraphExecKernelNodeSetParams_v2(Graph* graph, size_t node, const KernelNode* update) {
+  if (update->function != graph->at(node).function) return INVALID_VALUE;
+  return memcpy(graph->at(node).parameters, update->arguments[0], update->function->parameter_bytes), SUCCESS;
+}
+
+int cuGraphLaunch(Graph* graph, void*) {
+  for (Node& node : *graph) {
+    const void* argument = node.parameters;
+    launch(&node.config, node.function, &argument);
+  }
   return SUCCESS;
 }
 

@@ -49,4 +49,4 @@ pub enum Error {
 }
 
 /// The result of a call that can fail with an [`Error`].
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;

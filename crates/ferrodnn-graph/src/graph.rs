@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut};
 use ferrodnn_ir::DataType;
 
 use crate::schema::{Record, Role, Value};
+use crate::sizes::Sizes;
 use crate::tensor::Origin;
 use crate::{Op, Tensor, TensorId, Widening};
 
@@ -39,6 +40,7 @@ pub struct Graph {
     pub(crate) origin: Origin,
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) nodes: Vec<Node>,
+    pub(crate) sizes: Sizes,
 }
 
 record!(Graph {
@@ -200,7 +202,7 @@ impl Graph {
         let nodes: Vec<_> = (self.nodes.iter())
             .map(|node| (&node.name, node.compute_data_type, node.op.schema().name, renumber(node.op.values())))
             .collect();
-        (self.values(), self.min_required_engine_api_version, self.widening, tensors, nodes)
+        (self.values(), self.min_required_engine_api_version, self.widening, tensors, nodes, &self.sizes)
     }
 }
 

@@ -17,6 +17,8 @@ pub struct ValidGraph {
     graph: Arc<Graph>,
     inputs: Arc<[TensorId]>,
     outputs: Arc<[TensorId]>,
+    /// The graph as it was given, if it has named sizes. This one is that at their typical values.
+    source: Option<Arc<Graph>>,
 }
 
 impl ValidGraph {
@@ -45,6 +47,18 @@ impl ValidGraph {
         self.outputs.binary_search(&tensor).is_ok()
     }
 
+    /// The graph with named sizes that this one is an instance of.
+    #[doc(hidden)]
+    pub fn source(&self) -> Option<&Graph> {
+        self.source.as_deref()
+    }
+
+    /// The value that each named size has in it.
+    #[doc(hidden)]
+    pub fn typical_sizes(&self) -> Vec<i64> {
+        self.source().map_or(Vec::new(), |source| source.sizes.values.clone())
+    }
+
     /// A tensor's uid.
     pub fn uid(&self, tensor: TensorId) -> i64 {
         self[tensor].uid.unwrap_or_default()
@@ -68,6 +82,9 @@ impl Deref for ValidGraph {
 impl Graph {
     /// Checks the graph against every rule, and fills in all that it leaves open. Tensor ids stay valid.
     pub fn validate(&self) -> Result<ValidGraph> {
+        if !self.sizes.names.is_empty() {
+            return Ok(ValidGraph { source: Some(self.clone().into()), ..self.validate_at(&self.sizes.values)? });
+        }
         ensure!(!self.nodes.is_empty(), "the graph has no nodes");
         let mut graph = self.with_defaults()?;
         graph.sort()?;
@@ -78,13 +95,29 @@ impl Graph {
         inputs.retain(|&id| graph[id].value.is_none() || graph[id].is_runtime_scalar);
         let acts_on_its_own = graph.nodes.iter().any(|node| node.op.tensors(Role::Output).is_empty());
         ensure!(!outputs.is_empty() || acts_on_its_own, "every result is virtual: mark at least one as an output");
-        Ok(ValidGraph { graph: graph.into(), inputs: inputs.into(), outputs: outputs.into() })
+        Ok(ValidGraph { graph: graph.into(), inputs: inputs.into(), outputs: outputs.into(), source: None })
+    }
+
+    /// Validates the plain graph for a value of each named size.
+    #[doc(hidden)]
+    pub fn validate_at(&self, sizes: &[i64]) -> Result<ValidGraph> {
+        let named =
+            || Vec::from_iter(self.sizes.names.iter().zip(sizes).map(|(name, size)| format!("{name} = {size}")));
+        self.at(sizes).and_then(|graph| graph.validate()).at(|| format!("with {}", named().join(", ")))
+    }
+
+    /// A value for each named size: the one that is given by name, or else the one in `values`.
+    #[doc(hidden)]
+    pub fn size_values(&self, values: &[i64], given: &[(&str, i64)]) -> Result<Vec<i64>> {
+        self.sizes.overridden(values, given)
     }
 
     /// The graph as it is saved and packed: with uids, types, dims and strides everywhere, and its nodes in order.
     ///
     /// Shapes are checked only if some must be inferred, so a graph that cannot run can still be stored.
     pub fn resolved(&self) -> Result<Self> {
+        let advice = "which hipDNN's formats cannot hold: store what with_sizes gives";
+        ensure!(self.sizes.names.is_empty(), Unsupported, "the graph has named sizes, {advice}");
         let mut graph = self.with_defaults()?;
         let sorted = graph.sort();
         graph.widen(self);

@@ -39,14 +39,15 @@ mod passes;
 mod primitive;
 mod print;
 mod program;
+mod sizes;
 mod verify;
 mod view;
 
 pub use body::{Binary, Body, Expr, Kind, Op, Precision, Reduction, Space, Store, Term, Type, Unary, ValueId, uniform};
 pub use data::{DataType, MiniFloat, Scalar, Specials};
 pub use device::{
-    CompileOptions, Control, Declined, Device, Executable, Failure, Interrupt, KernelReport, Memory, Stream, Variants,
-    Workspace, in_place_pairs,
+    Backend, Call, CompileOptions, Control, Declined, Device, Digest, Executable, Failure, Family, Interrupt,
+    KernelReport, Memory, Outline, Procedure, Stream, Tf32, Variants, Workspace, in_place_pairs,
 };
 pub use interpret::Interpreter;
 pub use passes::{CostModel, Passes};
@@ -56,4 +57,5 @@ pub use primitive::{
     Sequence, Slide, Sort, Window,
 };
 pub use program::{Buffer, BufferId, Kernel, Program, Role};
+pub use sizes::{Grid, Polynomials, Stencil};
 pub use view::{View, dense_strides, for_each_index, packed_strides};

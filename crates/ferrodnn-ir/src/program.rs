@@ -3,7 +3,7 @@
 use crate::{Contraction, DataType, Form, Operand, OperandPair, Precision, Primitive, Scalar, Space, View};
 
 /// Names a buffer of a [`Program`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct BufferId(pub(crate) usize);
 
 impl BufferId {
@@ -66,8 +66,10 @@ pub struct Kernel {
 /// buffer before its last writer has run.
 #[derive(Clone, Debug, Default)]
 pub struct Program {
-    buffers: Vec<Buffer>,
+    pub(crate) buffers: Vec<Buffer>,
     pub(crate) kernels: Vec<Kernel>,
+    /// The inputs whose memory an output takes, each with that.
+    pub(crate) in_place: Vec<(BufferId, View)>,
     node: String,
     precision: Precision,
 }

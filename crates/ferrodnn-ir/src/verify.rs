@@ -40,6 +40,10 @@ impl Program {
             true => State::Final,
             false => State::Filling(BTreeSet::new()),
         }));
+        // An output that is run in place starts with the input's elements.
+        for (_, output) in &self.in_place {
+            states[output.buffer.index()] = State::Filling(BTreeSet::from([output.span()]));
+        }
         for (at, kernel) in self.kernels().iter().enumerate() {
             self.verify_kernel(&kernel.primitive, &mut states)
                 .map_err(|rule| format!("kernel {at}, for {:?}: {rule}", kernel.nodes))?;
@@ -49,25 +53,36 @@ impl Program {
         unwritten.map_or(Ok(()), |(buffer, _)| Err(format!("no kernel writes the output {:?}", buffer.name)))
     }
 
-    fn verify_kernel(&self, primitive: &Primitive, states: &mut [State]) -> Verdict {
+    /// Only that every view lies in its buffer.
+    pub(crate) fn verify_views(&self) -> Verdict {
+        self.kernels().iter().try_for_each(|kernel| self.verify_views_of(&kernel.primitive))
+    }
+
+    fn verify_views_of(&self, primitive: &Primitive) -> Verdict {
         for view in primitive.reads() {
             self.verify_view(&reached(primitive, view))?;
+        }
+        for op in primitive.body().iter().flat_map(|(_, body)| &body.ops) {
+            if let Op::Gather { view, reach, .. } = op {
+                self.verify_view(&view.with_axes(view.axes().chain([(*reach, 1)])))?;
+            }
+        }
+        primitive.writes().into_iter().try_for_each(|view| self.verify_view(view))
+    }
+
+    fn verify_kernel(&self, primitive: &Primitive, states: &mut [State]) -> Verdict {
+        self.verify_views_of(primitive)?;
+        for view in primitive.reads() {
             let before = std::mem::replace(&mut states[view.buffer.index()], State::Final);
             require!(!before.is_empty(), "{view} is read before it is written");
             let is_updated = matches!(primitive, Primitive::Scatter(scatter) if scatter.target.buffer == view.buffer);
             require!(!is_updated || before != State::Final, "{view} is updated after it is read");
         }
         for view in primitive.writes().into_iter().filter(|_| !matches!(primitive, Primitive::Scatter(_))) {
-            self.verify_view(view)?;
             let State::Filling(starts) = &mut states[view.buffer.index()] else {
                 return Err(format!("{view} is written after it is given or read"));
             };
             require!(starts.insert(view.offset), "{view} has its elements already");
-        }
-        for op in primitive.body().iter().flat_map(|(_, body)| &body.ops) {
-            if let Op::Gather { view, reach, .. } = op {
-                self.verify_view(&view.with_axes(view.axes().chain([(*reach, 1)])))?;
-            }
         }
         match primitive {
             Primitive::Loop(kernel) => verify_loop(kernel, 0),

@@ -1,7 +1,9 @@
 //! A graph whose operations and tensors are read and written by the names of their fields.
 
+use std::collections::HashMap;
+
 use ferrodnn::ops::SCHEMAS;
-use ferrodnn::{DataType, Op, Scalar, Tensor, TensorId};
+use ferrodnn::{DataType, Op, Place, Scalar, Tensor, TensorId};
 use ferrodnn_graph::Widening;
 use ferrodnn_graph::schema::{Field, FieldType, Kind, Mode, OpSchema, Record, Value};
 use pyo3::IntoPyObjectExt;
@@ -69,11 +71,37 @@ impl Graph {
     }
 
     fn resolved(&self) -> PyResult<Self> {
-        self.inner.resolved().map(Self::from).or_raise()
+        self.inner.with_sizes(&[]).and_then(|graph| graph.resolved()).map(Self::from).or_raise()
     }
 
     fn validate(&self) -> PyResult<()> {
         self.inner.validate().map(drop).or_raise()
+    }
+
+    fn sizes(&self) -> Vec<(&str, i64)> {
+        self.inner.sizes()
+    }
+
+    fn name_size(&mut self, name: &str, typical: i64) -> PyResult<()> {
+        self.inner.name_size(name, typical).or_raise()
+    }
+
+    fn with_sizes(&self, sizes: HashMap<String, i64>) -> PyResult<Self> {
+        self.inner.with_sizes(&borrowed(&sizes)).map(Self::from).or_raise()
+    }
+
+    /// Makes an entry of a tensor's property follow a formula or, with no tensor, one of the last node's attribute.
+    fn vary(&mut self, tensor: Option<isize>, name: &str, entry: usize, formula: &str) -> PyResult<()> {
+        let attribute = || {
+            let (nodes, last) = (self.inner.nodes().len(), self.inner.nodes().last()?);
+            Some(Place::Attribute(nodes - 1, last.op.schema().fields().find(|field| field.name == name)?.name, entry))
+        };
+        let place = match tensor {
+            Some(tensor) => place(self.id(tensor)?, name, entry),
+            None => attribute(),
+        };
+        let place = place.ok_or_else(|| PyTypeError::new_err(format!("{name} cannot follow a named size")))?;
+        self.inner.vary(place, formula).or_raise()
     }
 
     fn new_tensor(&mut self) -> usize {
@@ -95,6 +123,9 @@ impl Graph {
 
     fn set(&mut self, tensor: isize, property: &str, new: &Object) -> PyResult<()> {
         let id = self.id(tensor)?;
+        (0..self.inner[id].dims.len().max(1))
+            .filter_map(|axis| place(id, property, axis))
+            .for_each(|own| self.inner.fix(own));
         if property == "value" {
             let number = || new.extract().map(Scalar::Int).or_else(|_| new.extract().map(Scalar::Float));
             self.inner[id].value = (!new.is_none()).then(number).transpose()?;
@@ -168,6 +199,19 @@ impl Graph {
             false => PyTypeError::new_err(format!("{}: {}", field.name, cause.value(given.py()))),
         })
     }
+}
+
+fn place(tensor: TensorId, property: &str, axis: usize) -> Option<Place> {
+    match property {
+        "dims" => Some(Place::Dim(tensor, axis)),
+        "strides" => Some(Place::Stride(tensor, axis)),
+        "value" => Some(Place::Value(tensor)),
+        _ => None,
+    }
+}
+
+pub fn borrowed(sizes: &HashMap<String, i64>) -> Vec<(&str, i64)> {
+    sizes.iter().map(|(name, &value)| (&name[..], value)).collect()
 }
 
 fn fields_of<'py>(py: Python<'py>, op: &Op) -> PyResult<Fields<'py>> {

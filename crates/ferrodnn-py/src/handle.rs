@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ferrodnn::custom::{Call, CustomOperation, Signature};
+use ferrodnn::internal::Digest;
 use ferrodnn::plugin::Plugins;
-use ferrodnn::{BuildOptions, Device, ErrorKind, KnobValue, Layout};
+use ferrodnn::{Array, BuildOptions, Device, ErrorKind, KnobValue, Layout, TensorId, ValidGraph};
 use ferrodnn_cpu::Cpu;
 use ferrodnn_graph::error;
 use pyo3::prelude::*;
@@ -56,6 +57,12 @@ struct Choices {
     deselect: Vec<String>,
     knobs: HashMap<String, Setting>,
     max_workspace: Option<usize>,
+    /// Inputs, each with the output that takes its memory.
+    in_place: Vec<(isize, isize)>,
+    /// Inputs, each with the digest of its bytes.
+    unchanging: Vec<(isize, u128)>,
+    /// If the graph is to be tuned, what gives the bytes of an input.
+    tune_on: Option<Py<PyAny>>,
 }
 
 #[pymethods]
@@ -107,6 +114,22 @@ impl Handle {
         options = choices.deselect.into_iter().fold(options, BuildOptions::deselect_engine);
         options = choices.max_workspace.into_iter().fold(options, BuildOptions::max_workspace);
         options = choices.knobs.into_iter().fold(options, |options, (name, setting)| options.knob(name, setting));
+        for (input, output) in choices.in_place {
+            options = options.in_place(graph.id(input)?, graph.id(output)?);
+        }
+        for (input, digest) in choices.unchanging {
+            options = options.unchanging(graph.id(input)?, Digest(digest));
+        }
+        if let Some(bytes_of) = choices.tune_on {
+            let input = |valid: &ValidGraph, id: TensorId| {
+                let (mut array, failed) = (Array::zeros(valid.layout(id))?, |why| error!(Device, "{why}"));
+                let bytes: Vec<u8> = bytes_of.call1(py, (id.index(),)).and_then(|it| it.extract(py)).map_err(failed)?;
+                array.bytes_mut().iter_mut().zip(bytes).for_each(|(to, from)| *to = from);
+                Ok((id, array))
+            };
+            let inputs = |valid: &ValidGraph| valid.inputs().iter().map(|&id| input(valid, id)).collect();
+            options = self.0.tuned_on(&graph.inner, options, inputs).or_raise()?;
+        }
         let constants = crate::plan::borrow_constants(graph, constants)?;
         for constant in &constants {
             options = options.constant(constant.id, constant.bytes());

@@ -35,6 +35,14 @@ mod _native {
         py.detach(|| ferrodnn_cli::main(arguments))
     }
 
+    /// For the PyTorch backend, which vouches for the memory.
+    #[pyfunction]
+    fn digest(py: Python<'_>, address: usize, len: usize) -> u128 {
+        // SAFETY: the backend gives the host memory of a storage that it holds.
+        let bytes = unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(address), len) };
+        py.detach(|| ferrodnn::internal::Digest::of(bytes).0)
+    }
+
     #[pyfunction]
     fn sample(function: &str, seed: u64) -> PyResult<Graph> {
         Ok(crate::graph::schema(function)?.sample(seed).into())

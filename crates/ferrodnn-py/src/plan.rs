@@ -1,7 +1,9 @@
 //! Executing a plan on DLPack arrays.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::ptr;
+use std::sync::{Arc, OnceLock};
 
 use ferrodnn::{Array, Device, Launch, Layout, Scalar, ShapeOverride, Tensor, TensorId, ValidGraph};
 use ferrodnn_graph::{Context, ensure, error};
@@ -11,7 +13,7 @@ use pyo3::types::{PyFloat, PyInt};
 
 use crate::dlpack::Borrowed;
 use crate::error::{InvalidError, OrRaise, exception};
-use crate::graph::Graph;
+use crate::graph::{Graph, borrowed};
 use crate::signals::Signals;
 
 thread_local! {
@@ -24,8 +26,10 @@ thread_local! {
 #[pyclass(frozen, module = "ferrodnn._native")]
 pub struct Plan {
     inner: ferrodnn::Plan,
-    /// The inputs and then the outputs.
-    ports: Vec<Port>,
+    /// Of the inputs and then the outputs.
+    uids: Arc<[i64]>,
+    /// In the same order. They take a whole graph to make, which the PyTorch backend does without.
+    ports: OnceLock<Vec<Port>>,
 }
 
 struct Port {
@@ -43,13 +47,23 @@ impl Plan {
     }
 
     /// The number in the graph of each input and output, and which it is.
-    fn ports(&self) -> Vec<(usize, &str)> {
+    fn ports(&self) -> PyResult<Vec<(usize, &str)>> {
         let role = |port: &Port| match port.is_output {
             true => "output",
             false if self.inner.is_constant(port.uid) => "constant",
             false => "input",
         };
-        self.ports.iter().map(|port| (port.id.index(), role(port))).collect()
+        Ok(self.described_ports()?.iter().map(|port| (port.id.index(), role(port))).collect())
+    }
+
+    fn resized(&self, py: Python<'_>, sizes: HashMap<String, i64>) -> PyResult<Self> {
+        let inner = py.detach(|| self.inner.resized(&borrowed(&sizes))).or_raise()?;
+        Ok(Self { inner, uids: self.uids.clone(), ports: OnceLock::new() })
+    }
+
+    /// Those of some ports, if the engine tells.
+    fn strides(&self, ports: Vec<usize>) -> Option<Vec<&[usize]>> {
+        ports.into_iter().map(|port| Some(&self.inner.layout(*self.uids.get(port)?)?.strides[..])).collect()
     }
 
     fn engine(&self) -> &str {
@@ -91,7 +105,7 @@ impl Plan {
             Borrowed::new(array, (home != Device::Cpu).then(|| stream.unwrap_or(0).max(1)))
         };
         let (mut arrays, mut scalars, mut addresses, mut overrides) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (port, value) in self.ports.iter().zip(&values).filter(|(_, value)| !value.is_none()) {
+        for (port, value) in self.described_ports()?.iter().zip(&values).filter(|(_, value)| !value.is_none()) {
             if port.tensor.is_runtime_scalar && (value.is_instance_of::<PyFloat>() || value.is_instance_of::<PyInt>()) {
                 let number = value.extract().map(Scalar::Int).or_else(|_| value.extract().map(Scalar::Float))?;
                 scalars.push(Array::from_values(port.layout.clone(), [number]).or_raise()?);
@@ -121,19 +135,9 @@ impl Plan {
         workspace: usize,
         stream: usize,
     ) -> PyResult<()> {
-        let addresses: Vec<_> = self.ports.iter().map(|port| port.uid).zip(addresses).collect();
+        let addresses: Vec<_> = self.uids.iter().copied().zip(addresses).collect();
         // SAFETY: the backend vouches for the addresses.
         unsafe { self.launch(py, &addresses, workspace, stream, &[]) }
-    }
-
-    /// Whether a constant of a plan for the CPU has the same bytes as an array of its layout.
-    fn holds(&self, port: usize, array: &Bound<'_, PyAny>) -> PyResult<bool> {
-        let (port, array) = (&self.ports[port], Borrowed::new(array, None)?);
-        port.check(&array, Device::Cpu, false).at(|| port.tensor.label()).or_raise()?;
-        let own = self.inner.constant(port.uid).filter(|_| self.inner.engine().handle().device() == Device::Cpu);
-        // SAFETY: both hold the port's tensor in host memory.
-        let bytes = |start: *mut u8| unsafe { std::slice::from_raw_parts(start, port.layout.bytes()) };
-        Ok(own.is_some_and(|own| bytes(own.as_ptr()) == bytes(array.address())))
     }
 
     /// Values that suit each input, by uid and in logical order, for tests.
@@ -147,7 +151,12 @@ impl Plan {
 impl Plan {
     pub fn new(inner: ferrodnn::Plan) -> PyResult<Self> {
         let graph = inner.graph().or_raise()?;
-        Ok(Self { ports: graph.operands().map(|id| Port::new(graph, id)).collect(), inner })
+        Ok(Self { uids: graph.operands().map(|id| graph.uid(id)).collect(), ports: OnceLock::new(), inner })
+    }
+
+    fn described_ports(&self) -> PyResult<&[Port]> {
+        let graph = self.inner.graph().or_raise()?;
+        Ok(self.ports.get_or_init(|| graph.operands().map(|id| Port::new(graph, id)).collect()))
     }
 
     /// # Safety

@@ -32,8 +32,8 @@ pub use buffer::{Buffer, Element, Memory};
 pub use device::{Device, Stream};
 pub use engine::{BehaviorNote, BuildOptions, Engine, EngineDetails, Knob, KnobValue};
 pub use ferrodnn_graph::{
-    DataType, Error, ErrorKind, Graph, Layout, Node, Op, Result, Scalar, ShapeOverride, Tensor, TensorId, ValidGraph,
-    limits, ops,
+    DataType, Error, ErrorKind, Graph, Layout, Node, Op, Place, Result, Scalar, ShapeOverride, Tensor, TensorId,
+    ValidGraph, limits, ops,
 };
 pub use half::{bf16, f16};
 pub use handle::Handle;
@@ -44,6 +44,8 @@ pub use tuning::{Timing, Tuning};
 /// What ferrodnn's C library, command and Python package need beyond the public API. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use ferrodnn_ir::Digest;
+
     pub use crate::custom::contained;
     pub use crate::engine::wire;
     pub use crate::file::write_atomically;

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, reduce
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import sympy
@@ -12,45 +13,62 @@ from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
 
 from .._size import Size
 
+Sizes = Sequence[int]
+EXTREMES = Min, Max, sympy.Min, sympy.Max
+SIGNS = {sympy.Add: "+", sympy.Mul: "*", FloorDiv: "//", Mod: "%", PythonMod: "%", sympy.Mod: "%"}
+
 
 class Assumptions:
     """The sizes that a graph is being translated for, and the conditions under which the result serves others."""
 
     def __init__(self, values: Mapping[sympy.Symbol, int]) -> None:
-        self.values = values
-        self._conditions: dict[Any, None] = {}
-        self._test: Callable[..., Any] | None = None
+        self._values = {symbol: sympy.Integer(value) for symbol, value in values.items()}
+        self.names, self.sizes = [str(symbol) for symbol in values], tuple(values.values())
+        self._conditions: dict[str, None] = {}
+        self._test: Callable[[Sizes], Any] | None = None
         self._numbers: dict[Any, Any] = {}
 
     def number(self, formula: Any) -> Any:
-        """An `int` if the formula has no sizes or is none that a graph can hold, and otherwise a `Dim`."""
+        """A `Dim`, or an `int` if the formula has no sizes or is none that a graph can hold."""
         if formula not in self._numbers:
-            value, plain = int(formula.xreplace(self.values)), sympy.expand(formula)
-            text = _text(plain) if plain.free_symbols else None
-            if text is None:
-                self.assume(sympy.Eq(plain, value))
-            self._numbers[formula] = value if text is None else Dim(text, plain, value, self)
+            plain = sympy.expand(formula.replace(lambda it: isinstance(it, EXTREMES), self._winner))
+            value, symbols = int(plain.xreplace(self._values)), plain.free_symbols
+            typical = {str(symbol): int(self._values[symbol]) for symbol in symbols}
+            text = _text(plain)
+            self._numbers[formula] = Dim(text, typical, plain, value, self) if text and symbols else value
+            for name in () if text else typical:
+                self.assume(name, "==", typical[name])
         return self._numbers[formula]
 
-    def assume(self, condition: Any) -> None:
-        if condition is not sympy.true and condition not in self._conditions:
+    def _winner(self, extreme: Any) -> Any:
+        """A graph binds new sizes fastest if its formulas are polynomials, and the winner seldom changes."""
+        pick: Any = min if isinstance(extreme, Min | sympy.Min) else max
+        return _expression(pick(self.number(each) for each in extreme.args))
+
+    def assume(self, left: object, relation: str, right: object) -> None:
+        if str(left) != str(right) and (condition := f"{left} {relation} {right}") not in self._conditions:
             self._conditions[condition], self._test = None, None
 
-    def hold_for(self, values: Sequence[int]) -> bool:
-        if self._test is None:
-            functions = {"FloorDiv": operator.floordiv, "CleanDiv": operator.floordiv, "PythonMod": operator.mod}
-            self._test = _compiled(list(self.values), list(self._conditions), functions)
-        return bool(self._test(values))
+    def hold_for(self, sizes: Sizes) -> bool:
+        self._test = test = self._test or self._compiled(" and ".join([*self._conditions, "True"]))
+        return bool(test(sizes))
 
+    def function_of(self, numbers: Any) -> Callable[[Sizes], Any]:
+        """What gives a number, or nested tuples of numbers, for any sizes."""
 
-def _compiled(symbols: list[Any], conditions: list[Any], functions: dict[str, Any]) -> Callable[..., Any]:
-    sides = [(it.lhs, it.rhs) if it is not sympy.false else None for it in conditions]
-    texts = [side and (_text(side[0]), _text(side[1])) for side in sides]
-    if any(text is None or None in text for text in texts):
-        return lambda values: all(it.xreplace(dict(zip(symbols, map(sympy.Integer, values)))) for it in conditions)
-    tests = " and ".join(f"{text[0]} {it.rel_op} {text[1]}" for it, text in zip(conditions, texts) if text)
-    test = eval(f"lambda {', '.join(map(str, symbols))}: {tests or True}")
-    return lambda values: test(*values)
+        def text(part: Any) -> str:
+            return f"({''.join(f'{text(it)},' for it in part)})" if isinstance(part, Iterable) else str(part)
+
+        return self._compiled(text(numbers))
+
+    def _compiled(self, formula: str) -> Callable[[Sizes], Any]:
+        # The text is made of PyTorch's own symbols and of integers.
+        function = eval(f"lambda {', '.join(self.names)}: {formula}")
+
+        def evaluate(sizes: Sizes) -> Any:
+            return function(*sizes)
+
+        return evaluate
 
 
 @cache
@@ -59,17 +77,11 @@ def _text(formula: Any) -> str | None:
     if formula.is_Integer or formula.is_Symbol:
         return str(formula)
     parts: list[Any] = [_text(part) for part in formula.args]
-    if None in parts or not parts:
-        return None
-    if formula.is_Pow:
-        return f"({' * '.join([parts[0]] * int(formula.exp))})" if formula.exp.is_Integer and formula.exp > 0 else None
-    for kinds, sign in [(sympy.Add, "+"), (sympy.Mul, "*"), (FloorDiv, "//"), ((Mod, PythonMod, sympy.Mod), "%")]:
-        if isinstance(formula, kinds):
-            return f"({f' {sign} '.join(parts)})"
-    for kinds, name in [((Min, sympy.Min), "min"), ((Max, sympy.Max), "max")]:
-        if isinstance(formula, kinds):
-            return reduce(lambda left, right: f"{name}({left}, {right})", parts)
-    return None
+    if formula.is_Pow and formula.exp.is_Integer and formula.exp > 0:
+        parts, sign = parts[:1] * int(formula.exp), "*"
+    else:
+        sign = next((sign for kind, sign in SIGNS.items() if isinstance(formula, kind)), "")
+    return f"({f' {sign} '.join(parts)})" if sign and None not in parts else None
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], on_formulas: Any = None, is_reflected: bool = False) -> Any:
@@ -84,12 +96,13 @@ def _arithmetic(function: Callable[[Any, Any], Any], on_formulas: Any = None, is
     return method
 
 
-def _comparison(function: Callable[[Any, Any], Any]) -> Any:
+def _comparison(function: Callable[[Any, Any], bool], relation: str, opposite: str) -> Any:
     def method(self: Dim, other: Any) -> Any:
         if not isinstance(other, Dim | int | float):
             return NotImplemented
-        answer, condition = function(self.value, value_of(other)), function(self._expression, _expression(other))
-        self._assumptions.assume(condition if answer else ~condition)
+        answer = function(self.value, value_of(other))
+        if isinstance(other, Dim) or math.isfinite(other):
+            self._assumptions.assume(self, relation if answer else opposite, other)
         return answer
 
     return method
@@ -100,8 +113,10 @@ class Dim(Size):
 
     __slots__ = ("_assumptions", "_expression", "value")
 
-    def __init__(self, text: str, expression: Any, value: int, assumptions: Assumptions) -> None:
-        super().__init__(text)
+    def __init__(
+        self, text: str, typical: Mapping[str, int], expression: Any, value: int, assumptions: Assumptions
+    ) -> None:
+        self._formula, self._typical = text, typical
         self._expression, self.value, self._assumptions = expression, value, assumptions
 
     __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, is_reflected=True)
@@ -110,7 +125,8 @@ class Dim(Size):
     __floordiv__ = _arithmetic(operator.floordiv, FloorDiv)
     __rfloordiv__ = _arithmetic(operator.floordiv, FloorDiv, is_reflected=True)
     __mod__, __rmod__ = _arithmetic(operator.mod, PythonMod), _arithmetic(operator.mod, PythonMod, is_reflected=True)
-    __lt__, __le__, __gt__, __ge__ = map(_comparison, [operator.lt, operator.le, operator.gt, operator.ge])
+    __lt__, __ge__ = _comparison(operator.lt, "<", ">="), _comparison(operator.ge, ">=", "<")
+    __gt__, __le__ = _comparison(operator.gt, ">", "<="), _comparison(operator.le, "<=", ">")
 
     def __neg__(self) -> Any:
         return 0 - self
@@ -122,7 +138,7 @@ class Dim(Size):
         """Sizes that differ now are taken to differ, which assumes nothing: equality only ever opens a shortcut."""
         if not isinstance(other, Dim | int | float) or self.value != value_of(other):
             return False
-        self._assumptions.assume(sympy.Eq(self._expression, _expression(other)))
+        self._assumptions.assume(self, "==", other)
         return True
 
     def __hash__(self) -> int:
@@ -132,7 +148,7 @@ class Dim(Size):
         return bool(self > 0 or self < 0)
 
     def __index__(self) -> int:
-        self._assumptions.assume(sympy.Eq(self._expression, self.value))
+        self._assumptions.assume(self, "==", self.value)
         return self.value
 
     def __truediv__(self, other: float) -> float:
@@ -148,4 +164,4 @@ def value_of(number: Any) -> Any:
 
 
 def _expression(number: Dim | float) -> Any:
-    return number._expression if isinstance(number, Dim) else sympy.sympify(int(number) if number is True else number)
+    return number._expression if isinstance(number, Dim) else sympy.Integer(int(number))

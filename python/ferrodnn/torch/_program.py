@@ -1,7 +1,8 @@
-"""A graph of ATen operations, planned anew for each set of sizes that it meets."""
+"""A graph of ATen operations, translated once for all the sizes that it can be."""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -9,13 +10,13 @@ import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
 
-from ._cache import Recent
+from ._dims import Assumptions
 from ._partition import Role, partition
 from ._shapes import Symbols
 
 __all__ = ["Program", "Role"]
 
-MOST_SIZES = 32
+MOST_TRANSLATIONS = 32
 
 
 class Program:
@@ -23,7 +24,8 @@ class Program:
 
     def __init__(self, module: fx.GraphModule, role: Role) -> None:
         self._module, self._role, self._symbols = module, role, Symbols(module.graph)
-        self._by_sizes: Recent[Callable[..., Any]] = Recent(MOST_SIZES)
+        self._translations: list[tuple[Assumptions, Callable[[list[Any]], Any]]] = []
+        self._lock = threading.Lock()
         self._boxed_call = True  # on the instance, from which wrappers copy it
 
     def __call__(self, arguments: list[Any]) -> Any:
@@ -31,5 +33,16 @@ class Program:
         if isinstance(next((it for it in arguments if isinstance(it, torch.Tensor)), None), FakeTensor):
             return self._module(*arguments)
         sizes = self._symbols.values(arguments)
-        run = self._by_sizes.get(sizes, lambda: partition(self._module, self._symbols.substitute(sizes), self._role))
+        run = self._translation_for(sizes)
+        arguments.append(sizes)
         return run(arguments)
+
+    def _translation_for(self, sizes: tuple[int, ...]) -> Callable[[list[Any]], Any]:
+        with self._lock:
+            for assumptions, run in self._translations:
+                if assumptions.hold_for(sizes):
+                    return run
+            graph, assumptions = self._symbols.substitute(sizes)
+            run = partition(self._module, graph, assumptions, self._role)
+            self._translations = [(assumptions, run), *self._translations[: MOST_TRANSLATIONS - 1]]
+            return run

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 from torch import fx
 
+from ._dims import value_of
 from ._flops import flops
 
 
 @dataclass(kw_only=True)
 class Report:
-    """How one graph of ATen operations was split, for one set of sizes. Printing it gives a summary."""
+    """How one graph of ATen operations was split, with the amounts for its first sizes. Printing it gives a summary."""
 
     kind: str
     """`"inference"`, `"forward"` or `"backward"`."""
@@ -52,7 +53,7 @@ class Report:
 
     def _leave(self, node: fx.Node, reason: str) -> None:
         self.left.append((node.name, str(node.target), reason))
-        count = flops(node)
+        count = value_of(flops(node))
         self.left_flops += count or 0
         self.uncounted += count is None
 

@@ -1,148 +1,173 @@
-"""Nodes that run as one ferrodnn graph."""
+"""Runs a subgraph on PyTorch's tensors."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+import operator
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import torch
-from torch import fx
 
-from .._graph import Graph
+from .. import _native
+from .._cache import Recent
+from .._handle import handle_for
 from .._native import InvalidError
-from ._aten import translate
-from ._builder import Builder, Value, nested, significant
-from ._cache import Recent
+from ._builder import nested
+from ._dims import Assumptions, Sizes, value_of
+from ._options import Options
 from ._report import Report
-from ._shapes import Spec
-from ._weights import Stamp, Weights
+from ._subgraph import Subgraph, strides_like
+from ._weights import Frozen, Weights
 
 MOST_LAYOUTS = 4
+MOST_SIZES = 64
 ALIGNMENT = 16
 
+Strides = tuple[int, ...]
 
-@dataclass
+
+class Planned(NamedTuple):
+    """A plan for any sizes, with one layout of each input and one content of each weight."""
+
+    native: _native.Plan
+    frozen: Frozen
+    order: list[int]
+    """For each of its ports, the position of the address among the inputs and then the outputs."""
+    sizes: list[tuple[str, int]]
+    """The name and the position of each size that it takes."""
+    outputs: list[int]
+    """Their ports."""
+
+
+class Bound(NamedTuple):
+    """A plan for one set of sizes."""
+
+    native: _native.Plan
+    planned: Planned
+    workspace_size: int
+    outputs: list[tuple[Sequence[int], Strides, torch.dtype]]
+
+
 class Segment:
-    """A callable from the tensors of `inputs` to those of `outputs`. It plans for the layouts that it is given."""
+    """It plans for the layouts that it is given, and then binds that plan to each new set of sizes."""
 
-    report: Report
-    nodes: list[fx.Node] = field(default_factory=list)
-    inputs: list[fx.Node] = field(default_factory=list)
-    outputs: dict[fx.Node, bool] = field(default_factory=dict)
-    """For each, whether it must have the strides that PyTorch would give it."""
-    weights: Weights = field(default_factory=Weights)
-    _plans: Recent[Runner] = field(default_factory=lambda: Recent(MOST_LAYOUTS))
+    def __init__(self, subgraph: Subgraph, assumptions: Assumptions, options: Options, report: Report) -> None:
+        self._subgraph, self._assumptions, self._options, self._report = subgraph, assumptions, options, report
+        self._device = subgraph.device
+        self._specs = [node.meta["spec"] for node in subgraph.inputs]
+        results = [(node.meta["spec"], own) for node, own in zip(subgraph.outputs, subgraph.results)]
+        self._traced_inputs = assumptions.function_of([spec[:2] for spec in self._specs])
+        self._traced_outputs = assumptions.function_of([(*spec[:2], own.shape) for spec, own in results])
+        # Only the CPU packs weights, and only those of products.
+        packs = options.freezes and self._device.type == "cpu"
+        matrices = [at for at, spec in enumerate(self._specs) if len(spec.shape) > 1 and at not in subgraph.updates]
+        self._weights = Weights(matrices if packs else [])
+        self._plans, self._bound = Recent[Planned](MOST_LAYOUTS), Recent[Bound](MOST_SIZES)
 
-    def run(self, *given: torch.Tensor) -> list[torch.Tensor]:
-        tensors = [_materialized(it) for it in given] if any(map(_is_lazy, given)) else given
-        while True:
-            stamps = self.weights.stamps(tensors)
-            addresses = [0 if at in stamps else tensor.data_ptr() for at, tensor in enumerate(tensors)]
-            misaligned = tuple((at, address % ALIGNMENT) for at, address in enumerate(addresses) if address % ALIGNMENT)
-            # Another instance of the model may come with other weights.
-            key = (*map(torch.Tensor.stride, tensors), tuple((at, id(tensors[at])) for at in stamps), misaligned)
-            runner = self._plans.get(key, partial(Runner, self, tensors, addresses, stamps))
-            if not stamps or runner.is_current(tensors, stamps):
-                return runner(addresses)
-            self._plans.forget(key)
+    def run(self, sizes: Sizes, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        if any(map(torch.Tensor.is_neg, tensors)) or any(map(torch.Tensor._is_zerotensor, tensors)):
+            return self._run_materialized(sizes, tensors)
+        frozen = self._weights.frozen(tensors)
+        addresses = frozen.addresses_of(tensors)
+        is_aligned = reduce(operator.or_, addresses, 0) % ALIGNMENT == 0
+        alignments = () if is_aligned else tuple(math.gcd(address, ALIGNMENT) for address in addresses)
+        key = (sizes, frozen, alignments, *map(torch.Tensor.stride, tensors))
+        bound, device = self._bound.get(key, partial(self._bind, sizes, tensors, frozen, alignments)), self._device
 
-
-class Runner:
-    """A segment's plan for one layout of its inputs."""
-
-    def __init__(
-        self, segment: Segment, tensors: Sequence[torch.Tensor], addresses: Sequence[int], stamps: Mapping[int, Stamp]
-    ) -> None:
-        builder, self._device = Builder(), next(iter(segment.outputs)).meta["spec"].device
-        values: dict[fx.Node, Any] = {}
-        for node, tensor, address in zip(segment.inputs, tensors, addresses):
-            spec = node.meta["spec"]._replace(strides=tensor.stride())
-            if (tensor.shape, tensor.dtype, tensor.device) != (spec.shape, spec.dtype, spec.device):
-                raise InvalidError(f"{node.target} gave a tensor other than the {spec} that it was traced with")
-            values[node] = builder.input(node.name, spec, alignment=math.gcd(address, ALIGNMENT))
-        operands = [value.tensor for value in values.values()]
-
-        def value_of(node: fx.Node) -> Any:
-            if node not in values:
-                values[node] = translate(builder, node, value_of)
-            return values[node]
-
-        for node in segment.nodes:
-            value_of(node)
-        results = [_export(builder, values[node], node, is_exact) for node, is_exact in segment.outputs.items()]
-
-        self._weights, self._stamps = segment.weights, stamps
-        segment.report.unfrozen = max(segment.report.unfrozen, segment.weights.unwatched)
-        used = set(builder.graph.tensors)
-        constants = {operands[at]: stamp.elements(tensors[at]) for at, stamp in stamps.items() if operands[at] in used}
-        plan = builder.graph.build(self._device, constants=constants)
-        self.plan, self._workspace_size = plan, plan.workspace_size
-        positions = {tensor: at for at, tensor in enumerate(operands + [result.tensor for result in results])}
-        self._order = [positions[tensor] for tensor in plan._tensors]
-        resolved = Graph._of(plan._native.graph())
-        self._outputs: list[Spec] = []
-        for (node, is_exact), result in zip(segment.outputs.items(), results):
-            spec, strides = node.meta["spec"], resolved._tensor(result.tensor._number).strides
-            self._outputs.append(spec if is_exact else _with_strides_of(spec, result.shape, strides))
-
-    def is_current(self, tensors: Sequence[torch.Tensor], stamps: Mapping[int, Stamp]) -> bool:
-        """Whether the plan's constants are still the weights."""
-        touched = [] if stamps == self._stamps else [at for at in stamps if stamps[at] != self._stamps[at]]
-        packed = ((port, at) for port, at in enumerate(self._order if touched else ()) if at in touched)
-        changed = [at for port, at in packed if not self.plan._native.holds(port, stamps[at].elements(tensors[at]))]
-        self._weights.record(touched, changed)
-        if not changed:
-            self._stamps = stamps
-        return not changed
-
-    def __call__(self, addresses: list[int]) -> list[torch.Tensor]:
-        outputs = [
-            torch.empty_strided(shape, strides, dtype=dtype, device=device)
-            for shape, strides, dtype, device in self._outputs
-        ]
-        addresses += [output.data_ptr() for output in outputs]
-        in_order = [addresses[position] for position in self._order]
-        if self._device.type == "cpu":
-            self.plan._native.execute_addresses(in_order, 0, 0)
+        outputs = [torch.empty_strided(*layout, dtype=dtype, device=device) for *layout, dtype in bound.outputs]
+        addresses += map(torch.Tensor.data_ptr, outputs)
+        in_order = list(map(addresses.__getitem__, bound.planned.order))
+        if device.type == "cpu":
+            bound.native.execute_addresses(in_order, 0, 0)
         else:
-            workspace = torch.empty(self._workspace_size, dtype=torch.uint8, device=self._device)
-            stream = torch.cuda.current_stream(self._device).cuda_stream
-            self.plan._native.execute_addresses(in_order, workspace.data_ptr(), stream)
+            workspace = torch.empty(bound.workspace_size, dtype=torch.uint8, device=device)
+            stream = torch._C._cuda_getCurrentRawStream(device.index)
+            bound.native.execute_addresses(in_order, workspace.data_ptr(), stream)
         return outputs
 
+    def _run_materialized(self, sizes: Sizes, lazy: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """For tensors of which a flag, and not their memory, says that they are negated or zero."""
+        zeros = (torch.zeros(it.shape, dtype=it.dtype, device=it.device) if it._is_zerotensor() else it for it in lazy)
+        tensors = [tensor.resolve_neg() for tensor in zeros]
+        outputs = self.run(sizes, tensors)
+        for at in self._subgraph.updates:
+            lazy[at].copy_(tensors[at])
+        return outputs
 
-def _export(builder: Builder, value: Value, node: fx.Node, is_exact: bool) -> Value:
-    """Makes an output of the value, or of a copy if no node writes it or it is one already."""
-    spec, value = node.meta["spec"], value.origin or value
-    if not (value.is_computed and value.tensor.is_virtual):
-        builder.begin(node, [spec], [value])
-        value = builder.map("identity", value, dtype=value.dtype)
-    if is_exact and value.shape:
-        own = spec._replace(shape=value.shape)
-        value.tensor.strides = _with_strides_of(own, spec.shape, spec.strides).strides
-    builder.graph.output(value.tensor)
-    return value
+    def _bind(self, sizes: Sizes, tensors: Sequence[torch.Tensor], frozen: Frozen, alignments: Strides) -> Bound:
+        traced = self._traced_inputs(sizes)
+        unusual = {at: self._strides(at, tensors[at]) for at in self._unlike(tensors, traced)}
+        key = (frozen, alignments, str(unusual))
+        planned = self._plans.get(key, partial(self._plan, tensors, frozen, alignments, unusual))
+        if frozen.replaces is not None:
+            self._plans.forget(lambda it: it.frozen is frozen.replaces)
+            self._bound.forget(lambda it: it.planned.frozen is frozen.replaces)
+            frozen.replaces = None
+        native = planned.native
+        native = native.resized({name: sizes[at] for name, at in planned.sizes}) if planned.sizes else native
+        outputs = [
+            (shape, strides if is_exact else strides_like(shape, own_shape, own_strides), node.meta["spec"].dtype)
+            for (node, is_exact), (shape, strides, own_shape), own_strides in zip(
+                self._subgraph.outputs.items(), self._traced_outputs(sizes), native.strides(planned.outputs)
+            )
+        ]
+        return Bound(native, planned, native.workspace_size(), outputs)
+
+    def _unlike(self, tensors: Sequence[torch.Tensor], traced: Sequence[Any]) -> list[int]:
+        """The inputs that have other strides than they were traced with."""
+        for node, tensor, spec, (shape, _) in zip(self._subgraph.inputs, tensors, self._specs, traced):
+            if tensor.shape != shape or tensor.dtype != spec.dtype or tensor.device != spec.device:
+                raise InvalidError(f"{node.target} gave a tensor other than the {spec} that it was traced with")
+        return [at for at, (tensor, (_, strides)) in enumerate(zip(tensors, traced)) if tensor.stride() != strides]
+
+    def _strides(self, at: int, tensor: torch.Tensor) -> Sequence[int]:
+        """A tensor's strides, as formulas of the sizes if it has no gaps."""
+        shape, strides = tensor.shape, tensor.stride()
+        order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+
+        def dense(shape: Sequence[int]) -> list[int]:
+            repeated = [size if stride else 1 for size, stride in zip(shape, strides)]
+            return [own if stride else 0 for own, stride in zip(nested(repeated, order), strides)]
+
+        is_dense = all(own == stride or size == 1 for own, stride, size in zip(dense(shape), strides, shape))
+        return dense(self._specs[at].shape) if is_dense else strides
+
+    def _plan(
+        self, tensors: Sequence[torch.Tensor], frozen: Frozen, alignments: Strides, unusual: dict[int, Sequence[int]]
+    ) -> Planned:
+        subgraph, graph = self._subgraph, self._subgraph.graph
+        for at, (operand, spec) in enumerate(zip(subgraph.operands, self._specs)):
+            for tensor in filter(None, [operand, subgraph.updates.get(at)]):
+                tensor.strides = tuple(unusual.get(at, spec.strides)) or (1,)
+                tensor.alignment = alignments[at] if alignments else ALIGNMENT
+        used = set(graph.tensors)
+        read = {at: operand._number for at, operand in enumerate(subgraph.operands) if operand in used}
+        inputs = {number: tensors[at] for at, number in read.items()}
+        # The graph is tuned at its typical sizes, which later inputs need not have.
+        is_first = all(it.shape == tuple(map(value_of, spec.shape)) for it, spec in zip(tensors, self._specs))
+        choices = {
+            "engine": None,
+            "deselect": [],
+            "max_workspace": None,
+            "knobs": dict(self._options.knobs),
+            "in_place": [(read[at], result._number) for at, result in subgraph.updates.items() if at in read],
+            "unchanging": [(read[at], digest) for at, digest in frozen.digests.items() if at in read],
+            "tune_on": (lambda number: _bytes_of(inputs[number])) if self._options.tunes and is_first else None,
+        }
+        native = handle_for(self._device)._native.build(graph._native, choices, [])
+        self._report.unfrozen = max(self._report.unfrozen, frozen.unwatched)
+
+        results = [result.tensor._number for result in subgraph.results]
+        positions = {number: at for at, number in [*read.items(), *enumerate(results, len(tensors))]}
+        positions |= {result._number: at for at, result in subgraph.updates.items()}
+        ports = {number: port for port, (number, _) in enumerate(native.ports())}
+        sizes = [(name, self._assumptions.names.index(name)) for name in graph.sizes]
+        return Planned(native, frozen, [positions[it] for it in ports], sizes, [ports[it] for it in results])
 
 
-def _with_strides_of(spec: Spec, shape: Sequence[int], strides: Sequence[int]) -> Spec:
-    """The layout of another shape, from which that of `spec` differs only in axes of size 1."""
-    own = nested(spec.shape, range(len(spec.shape)))
-    if tuple(shape) == spec.shape:
-        return spec._replace(strides=tuple(strides[: len(own)]))
-    for axis, other in zip(significant(spec.shape), significant(shape)):
-        own[axis] = strides[other]
-    return spec._replace(strides=tuple(own))
-
-
-def _is_lazy(tensor: torch.Tensor) -> bool:
-    """Whether a flag, and not its memory, says that the tensor is negated or zero."""
-    return tensor.is_neg() or tensor._is_zerotensor()
-
-
-def _materialized(tensor: torch.Tensor) -> torch.Tensor:
-    if tensor._is_zerotensor():
-        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
-    return tensor.resolve_neg()
+def _bytes_of(tensor: torch.Tensor) -> bytes:
+    """From its first element to its last."""
+    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    return tensor.detach().as_strided([span], [1]).to("cpu", copy=True).view(torch.uint8).numpy().tobytes()

@@ -1,15 +1,16 @@
-"""Numbers in place of a graph's symbolic sizes."""
+"""The tensors of a graph's nodes, with a `Dim` for each size that it leaves open."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
+import sympy
 import torch
 from torch import fx
 
-from ._dims import Dim
+from ._dims import Assumptions, Dim
 
 __all__ = ["Dim", "Spec", "Symbols"]
 
@@ -28,28 +29,38 @@ class Symbols:
 
     def __init__(self, graph: fx.Graph) -> None:
         self._graph = graph
-        self._places: dict[Any, tuple[int, int | None]] = {}
+        places: dict[Any, tuple[int, str, int]] = {}
         for position, node in enumerate(graph.find_nodes(op="placeholder")):
             value = node.meta.get("val")
-            for axis, size in enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]:
-                if isinstance(size, torch.SymInt):
-                    self._places.setdefault(size.node.expr, (position, axis))
+            is_strided = isinstance(value, torch.Tensor) and value.layout == torch.strided
+            numbers = {"size": value.shape, "stride": value.stride()} if is_strided else {"": [value]}
+            for method, axis, size in ((key, *it) for key, each in numbers.items() for it in enumerate(each)):
+                if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
+                    places.setdefault(size.node.expr, (position, method, axis))
+        # A backward graph may be given a sum of sizes, and not its terms.
+        needed = [it for it in places if it.is_Symbol or not it.free_symbols <= places.keys()]
+        self._symbols = {it: sympy.Symbol(f"size{number}", integer=True) for number, it in enumerate(needed)}
+        self._places = [places[it] for it in needed]
 
     def values(self, arguments: Sequence[Any]) -> tuple[int, ...]:
-        return tuple(arguments[at] if axis is None else arguments[at].shape[axis] for at, axis in self._places.values())
+        return tuple(
+            getattr(arguments[at], method)(axis) if method else arguments[at] for at, method, axis in self._places
+        )
 
-    def substitute(self, values: Sequence[int]) -> fx.Graph:
+    def substitute(self, values: Sequence[int]) -> tuple[fx.Graph, Assumptions]:
         """A copy of the graph without the nodes that compute sizes, and with `meta["spec"]` on the others.
 
         That is a `Spec`, a list of them, or `None` where a size depends on data.
         """
-        numbers = dict(zip(self._places, values))
+        assumptions = Assumptions(dict(zip(self._symbols.values(), values)))
 
-        def number(size: Any) -> int | None:
-            if not isinstance(size, torch.SymInt):
-                return size if isinstance(size, int) else None
-            value = size.node.expr.xreplace(numbers)
-            return None if getattr(value, "free_symbols", None) else int(value)
+        @cache
+        def translated(expression: Any) -> Any:
+            own = expression.xreplace(self._symbols)
+            return assumptions.number(own) if own.free_symbols <= set(self._symbols.values()) else None
+
+        def number(size: Any) -> Any:
+            return translated(size.node.expr) if isinstance(size, torch.SymInt) else size
 
         def spec(value: Any) -> Any:
             if isinstance(value, list | tuple):
@@ -57,8 +68,7 @@ class Symbols:
             if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
                 return None
             shape, strides = (tuple(number(size) for size in sizes) for sizes in (value.shape, value.stride()))
-            known: tuple[Any, Any] = shape, strides
-            return None if None in shape + strides else Spec(*known, value.dtype, value.device)
+            return None if None in shape + strides else Spec(shape, strides, value.dtype, value.device)
 
         graph = fx.Graph()
         copies: dict[fx.Node, Any] = {}
@@ -68,7 +78,7 @@ class Symbols:
             if node.op == "call_function" and size is not None:
                 copies[node] = size
                 continue
-            if node.op == "call_function" and isinstance(result, Spec) and math.prod(result.shape) == 0:
+            if node.op == "call_function" and isinstance(result, Spec) and any(it < 1 for it in result.shape):
                 # Such as the statistics that a batch norm does not compute. They must not keep their node in PyTorch.
                 options: dict[str, Any] = {"dtype": result.dtype, "device": result.device}
                 copy = graph.call_function(torch.ops.aten.empty_strided.default, result[:2], options)
@@ -76,4 +86,4 @@ class Symbols:
                 copy = graph.node_copy(node, copies.__getitem__)
             copy.meta = {"spec": result}
             copies[node] = copy if size is None else size
-        return graph
+        return graph, assumptions

@@ -1,9 +1,12 @@
 //! Tensors that are read as floats, whether they are stored or computed.
 
+use std::fmt::Debug;
+
 use ferrodnn_ir::{Body, DataType, Op, Operand, Type, ValueId, View};
 
 use super::{Axes, Output, Pace, Port, Task};
 use crate::planner::Planner;
+use crate::scratch::Packed;
 use crate::simd::Cell;
 
 /// Code that gives a cell at each point of a space.
@@ -53,8 +56,16 @@ impl Formula {
 
     /// Whether it reads tensors, only ones that the user has promised never change, and may be computed ahead.
     pub fn is_constant(&self, planner: &Planner) -> bool {
-        let is_constant = |view: &View| planner.options.constants.contains_key(&view.buffer);
-        !self.is_variable && self.body.loads().next().is_some() && self.body.loads().all(is_constant)
+        !self.is_variable
+            && self.body.loads().next().is_some()
+            && self.body.loads().all(|view| planner.is_constant(view))
+    }
+
+    /// An array of `len` cells for a constant formula's values, which plans share if their `layout` is the same.
+    pub fn pack<E: Cell>(&self, planner: &mut Planner, layout: impl Debug, len: usize) -> Packed<E> {
+        let mut body = Body { ops: self.body.ops.clone(), stores: Vec::new() };
+        let sources = body.views_mut().map(|view| std::mem::take(&mut view.buffer)).collect();
+        planner.pack(sources, (body.ops, &self.dims, self.value, self.neighbour, layout), len)
     }
 
     /// Keeps it from being packed ahead, for when data decides which parts are needed together.

@@ -227,8 +227,8 @@ impl<E: Cell, L: OperandA<E>> Step for Nest<E, L> {
         )
     }
 
-    fn pack_constants(&mut self, run: &Run) {
-        self.operands.b.iter().for_each(|b| b.pack_constants(run));
+    fn pack_constants(&self, run: &Run, are_new: &[bool]) {
+        self.operands.b.iter().for_each(|b| b.pack_constants(run, are_new));
     }
 
     fn run(&self, run: &Run) {

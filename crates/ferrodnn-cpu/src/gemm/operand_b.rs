@@ -6,10 +6,10 @@ use super::Blocking;
 use crate::evaluator::{Axes, Evaluator, Formula};
 use crate::planner::Planner;
 use crate::prefetch::PrefetchQueue;
-use crate::scratch::{Aligned, Frame, Region};
+use crate::scratch::{Frame, Packed, Region};
 use crate::simd::Cell;
 use crate::step::Run;
-use crate::tile::{Address, Extent, Strided, Tile};
+use crate::tile::{Extent, Strided, Tile};
 use crate::tiling::{Tiling, chunks, unflatten};
 
 /// Rows this many cells apart, or fewer, stream from the cache as well as packed ones do.
@@ -50,8 +50,8 @@ pub(crate) struct OperandB<E: 'static> {
 enum Packing<E> {
     /// Each thread packs the block that it needs, unless it may use the tensor and can.
     Scratch { block: Region<E>, may_stay: bool },
-    /// Every block is packed when the plan is built.
-    Constant(Aligned<E>),
+    /// It is packed ahead, in panels that each hold all of K, so that every blocking finds its blocks in one copy.
+    Constant(Packed<E>),
 }
 
 impl<E: Cell> OperandB<E> {
@@ -80,7 +80,11 @@ impl<E: Cell> OperandB<E> {
         let Blocking { batch, cols, k, panel, .. } = *blocking;
         let block = k.most() * cols.size.next_multiple_of(panel);
         let packing = match formula.is_constant(planner) {
-            true => Packing::Constant(Aligned::new(batch * cols.count() * k.count() * block)),
+            true => {
+                // A piece of K holds its part of each repeat together.
+                let layout = (axes, panel, (k.repeats > 1).then_some(k));
+                Packing::Constant(formula.pack(planner, layout, batch * k.total() * cols.len.next_multiple_of(panel)))
+            }
             false => Packing::Scratch {
                 block: planner.scratch.local(block),
                 may_stay: Self::pitch_in_place(planner, formula, axes, blocking.rows.total()).is_some(),
@@ -102,23 +106,22 @@ impl<E: Cell> OperandB<E> {
         }
     }
 
-    pub(super) fn pack_constants(&self, run: &Run) {
-        let Packing::Constant(blocks) = &self.packing else { return };
+    pub(super) fn pack_constants(&self, run: &Run, are_new: &[bool]) {
+        let Packing::Constant(panels) = &self.packing else { return };
         let counts = [self.batch, self.cols.count(), self.k.count()];
-        run.for_each(counts.iter().product(), |frame, job| {
+        run.for_each(if are_new[panels.number] { counts.iter().product() } else { 0 }, |frame, job| {
             let [batch, cols, k] = unflatten(job, counts);
-            let to = self.prepacked(frame, blocks, job);
-            self.pack(frame, batch, self.cols.piece(cols), self.k.piece(k), to);
+            let (cols, k) = (self.cols.piece(cols), self.k.piece(k));
+            let to = self.prepacked(frame, panels, batch, cols.start, k.start);
+            self.pack(frame, batch, cols, k, to);
         });
     }
 
-    fn prepacked(&self, frame: Frame, blocks: &Aligned<E>, number: usize) -> Address<E> {
-        let len = self.k.most() * self.cols.size.next_multiple_of(self.panel);
-        frame.packed(blocks).offset(number * len).limited(len)
-    }
-
-    fn block_at(&self, start: Address<E>, k: &Range<usize>) -> BlockB<E> {
-        BlockB { first: start.tile(self.panel), spacing: k.len() * self.k.repeats * self.panel }
+    fn prepacked(&self, frame: Frame, panels: &Packed<E>, batch: usize, col: usize, k: usize) -> BlockB<E> {
+        let (number, spacing) =
+            (batch * self.cols.len.div_ceil(self.panel) + col / self.panel, self.k.total() * self.panel);
+        let start = frame.packed(panels).offset(number * spacing + k * self.k.repeats * self.panel);
+        BlockB { first: start.tile(self.panel), spacing }
     }
 
     /// A block, which lasts until the next call.
@@ -126,10 +129,7 @@ impl<E: Cell> OperandB<E> {
     /// `k` must be a piece of the blocking's, or shorter if B may change.
     pub(super) fn block(&self, frame: Frame, batch: usize, cols: usize, k: Range<usize>) -> BlockB<E> {
         match &self.packing {
-            Packing::Constant(blocks) => {
-                let number = (batch * self.cols.count() + cols) * self.k.count() + self.k.number_of(k.start);
-                self.block_at(self.prepacked(frame, blocks, number), &k)
-            }
+            Packing::Constant(panels) => self.prepacked(frame, panels, batch, self.cols.piece(cols).start, k.start),
             Packing::Scratch { block, may_stay } => {
                 let cols = self.cols.piece(cols);
                 let whole = if k.len() == self.k.len { 0..self.k.total() } else { k.clone() };
@@ -137,7 +137,10 @@ impl<E: Cell> OperandB<E> {
                 let can_stay = *may_stay && whole.len() == k.len() * self.k.repeats && read.end <= self.k.total();
                 match can_stay.then(|| self.reader.whole_in_place(frame, batch, &read, cols.start)).flatten() {
                     Some(first) => BlockB { first, spacing: self.panel },
-                    None => self.pack(frame, batch, cols, k, frame.at(block)),
+                    None => {
+                        let spacing = k.len() * self.k.repeats * self.panel;
+                        self.pack(frame, batch, cols, k, BlockB { first: frame.tile(block, self.panel), spacing })
+                    }
                 }
             }
         }
@@ -150,16 +153,18 @@ impl<E: Cell> OperandB<E> {
         }
         let rows = k.len() * self.k.repeats;
         if let Packing::Constant(_) = self.packing {
-            let extent = Extent { rows: rows * self.cols.piece(cols).len().div_ceil(self.panel), cols: self.panel };
-            return queue.add(Strided::of(self.block(frame, batch, cols, k).first), extent);
+            let (panels, block) = (self.cols.piece(cols).len().div_ceil(self.panel), self.block(frame, batch, cols, k));
+            let (runs, rows) = if rows == self.k.total() { (1, rows * panels) } else { (panels, rows) };
+            return (0..runs)
+                .for_each(|run| queue.add(Strided::of(block.panel(run)), Extent { rows, cols: self.panel }));
         }
         for (_, k_range) in self.k.spans(k, 0..rows) {
             self.reader.prefetch(frame, batch, k_range, self.cols.piece(cols), queue);
         }
     }
 
-    fn pack(&self, frame: Frame, batch: usize, cols: Range<usize>, k: Range<usize>, to: Address<E>) -> BlockB<E> {
-        let (block, rows) = (self.block_at(to, &k), k.len() * self.k.repeats);
+    fn pack(&self, frame: Frame, batch: usize, cols: Range<usize>, k: Range<usize>, block: BlockB<E>) -> BlockB<E> {
+        let rows = k.len() * self.k.repeats;
         // Whatever was there might be subnormal, and so slow to multiply.
         if !cols.len().is_multiple_of(self.lanes) {
             let last = block.panel(cols.len() / self.panel).from(0, cols.len() % self.panel / self.lanes * self.lanes);

@@ -127,8 +127,8 @@ impl<E: Cell> Step for Routed<E> {
         format!("gathered rows in {}, blocks {ROWS}×{}×{}", E::TYPE, self.blocking.cols.size, self.blocking.k.size)
     }
 
-    fn pack_constants(&mut self, run: &Run) {
-        self.experts.pack_constants(run)
+    fn pack_constants(&self, run: &Run, are_new: &[bool]) {
+        self.experts.pack_constants(run, are_new)
     }
 
     fn run(&self, run: &Run) {

@@ -1,10 +1,11 @@
 //! Where a job gets its memory from.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrodnn_ir::{Memory, Scalar, View};
 
-use super::{Aligned, Layout, Region};
+use super::{Aligned, Layout, Packed, Region};
 use crate::tile::{Address, Bounds, Strided, Tile};
 
 /// One thread's view of a run: the tensors, the shared scratch and its own.
@@ -12,28 +13,28 @@ use crate::tile::{Address, Bounds, Strided, Tile};
 /// It stands for the contract of [`Run::new`](crate::step::Run::new), and so its methods are safe.
 #[derive(Clone, Copy)]
 pub(crate) struct Frame<'a> {
-    memory: &'a Memory<'a>,
+    tensors: &'a Tensors<'a>,
     shared: *mut u8,
     local: *mut u8,
-    met_bad_index: &'a AtomicBool,
+}
+
+/// What the threads of a run share, beside the scratch.
+pub(crate) struct Tensors<'a> {
+    pub memory: &'a Memory<'a>,
+    pub packed: &'a [Arc<Aligned>],
+    pub met_bad_index: AtomicBool,
 }
 
 impl<'a> Frame<'a> {
     /// # Safety
     /// The arguments must be those of a run, and no other thread have a frame with this number.
-    pub unsafe fn new(
-        memory: &'a Memory<'a>,
-        scratch: *mut u8,
-        layout: Layout,
-        thread: usize,
-        met_bad_index: &'a AtomicBool,
-    ) -> Self {
-        Self { memory, shared: scratch, local: scratch.wrapping_add(layout.size(thread)), met_bad_index }
+    pub unsafe fn new(tensors: &'a Tensors<'a>, scratch: *mut u8, layout: Layout, thread: usize) -> Self {
+        Self { tensors, shared: scratch, local: scratch.wrapping_add(layout.size(thread)) }
     }
 
     /// Makes the run fail once this step is done.
     pub fn report_bad_index(self) {
-        self.met_bad_index.store(true, Ordering::Relaxed);
+        self.tensors.met_bad_index.store(true, Ordering::Relaxed);
     }
 
     /// The start of a region, bounded by it.
@@ -51,15 +52,15 @@ impl<'a> Frame<'a> {
 
     /// The start of the step's packed constants, bounded by them.
     #[inline]
-    pub fn packed<T>(self, constants: &Aligned<T>) -> Address<T> {
-        // SAFETY: the step owns the array, and outlives its run.
-        unsafe { Address::new(constants.start(), constants.len) }
+    pub fn packed<T>(self, constants: &Packed<T>) -> Address<T> {
+        // SAFETY: the run has an array for each of its step's packings.
+        unsafe { Address::new(self.tensors.packed[constants.number].start().cast(), constants.len) }
     }
 
     /// The element at a position in a view's buffer, repeated, and bounded by the view.
     #[inline]
     pub fn strided(self, view: &View, position: usize) -> Strided {
-        let (buffer, data_type) = (self.memory.buffer(view.buffer), view.data_type);
+        let (buffer, data_type) = (self.tensors.memory.buffer(view.buffer), view.data_type);
         let bytes = || view.offset * data_type.bits() / 8..data_type.bytes(view.offset + view.span());
         // SAFETY: the run's memory holds every view of its step.
         let bounds = unsafe { Bounds::new(buffer, bytes) };

@@ -5,8 +5,8 @@ mod frame;
 
 use std::marker::PhantomData;
 
-pub(crate) use aligned::Aligned;
-pub(crate) use frame::Frame;
+pub(crate) use aligned::{Aligned, Packed};
+pub(crate) use frame::{Frame, Tensors};
 
 use crate::processor::CACHE_LINE;
 

@@ -175,7 +175,12 @@ impl Case {
             let variants = ferrodnn_ir::Variants::All(self.pick(&[0, 0, 3, 3, 1, 2]));
             let is_interpreted = self.one_in(6);
             let (has_constants, workspace_limit) = (self.one_in(4), self.one_in(8).then_some(100_000));
-            let constants = self.inputs.iter().filter(|_| has_constants).map(|(&id, bytes)| (id, &bytes[..])).collect();
+            let constants = self
+                .inputs
+                .iter()
+                .filter(|_| has_constants)
+                .map(|(&id, bytes)| (id, ferrodnn_ir::Digest::of(bytes)))
+                .collect();
             let options = CompileOptions { constants, workspace_limit, variants, ..CompileOptions::default() };
             let cpu = Cpu::new(isa, threads).with_cache(cache);
             let cpu = if is_interpreted { cpu.without_emitted_code() } else { cpu };

@@ -4,6 +4,7 @@ mod attention;
 mod contraction;
 mod cost;
 mod depthwise;
+mod family;
 mod gemm;
 mod hopper;
 mod loops;
@@ -14,18 +15,23 @@ mod scatter;
 mod sort;
 mod window;
 
-use ferrodnn_ir::{Declined, Passes, Primitive, Program};
+use std::sync::Arc;
+
+pub(crate) use family::Precedents;
+use ferrodnn_ir::{CompileOptions, CostModel, Declined, Form, Outline, Passes, Primitive, Procedure, Program};
+pub(crate) use planner::KernelPlan;
 pub use planner::Preferences;
 
 use crate::kernel::{KernelLaunch, Parameters, Source};
 use crate::target::Target;
-use planner::{KernelPlan, Planner};
+use planner::{Choices, Planner};
 
 /// A fused program, and the launches for each of its primitives.
 #[derive(Debug)]
 pub struct Plan {
-    pub(crate) program: Program,
-    pub(crate) steps: Vec<KernelPlan>,
+    pub(crate) outline: Outline,
+    /// By procedure.
+    pub(crate) steps: Vec<Arc<KernelPlan>>,
 }
 
 impl Plan {
@@ -40,29 +46,25 @@ impl Plan {
         target: Target,
         preferences: Preferences,
     ) -> Result<Self, Declined> {
-        let mut planner = Planner::new(program, target, preferences);
-        let program = passes.run(program, &|primitive: &Primitive| cost::microseconds(&planner, primitive));
-        let steps = program.kernels().iter().enumerate().map(|(number, kernel)| {
-            planner.variant = planner.preferences.variants.of(number);
-            plan_kernel(&mut planner, &kernel.primitive)
-                .map_err(|rule| Declined(format!("{}: {rule}", kernel.nodes.join(", "))))
-        });
-        Ok(Self { steps: steps.collect::<Result<_, _>>()?, program })
+        let options = CompileOptions { variants: preferences.variants.clone(), ..CompileOptions::default() };
+        let outline = Outline::new(passes.run(program, &costs(program, target, &preferences)), &options);
+        let plan = |own: &Arc<Procedure>| plan_kernel(own, target, &preferences, &Choices::default()).map(Arc::new);
+        Ok(Self { steps: outline.procedures.iter().map(plan).collect::<Result<_, _>>()?, outline })
     }
 
     /// The source of every launch, in order.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
-        self.launches().map(|launch| &launch.source)
+        self.in_order().flat_map(|step| &step.launches).map(|launch| &launch.source)
     }
 
     /// How each of the fused program's kernels is run, for people.
     pub fn methods(&self) -> Vec<String> {
-        self.steps.iter().map(KernelPlan::method).collect()
+        self.in_order().map(KernelPlan::method).collect()
     }
 
     /// For each of the fused program's kernels, how many variants after the first are worth timing.
     pub fn alternatives(&self) -> Vec<usize> {
-        self.steps.iter().map(KernelPlan::alternatives).collect()
+        self.in_order().map(KernelPlan::alternatives).collect()
     }
 
     /// Whether any GEMM rounds its operands to TF32.
@@ -75,20 +77,39 @@ impl Plan {
         self.steps.iter().any(|step| step.has_unordered_sums)
     }
 
-    pub(crate) fn launches(&self) -> impl Iterator<Item = &KernelLaunch> {
-        self.steps.iter().flat_map(|step| &step.launches)
+    fn in_order(&self) -> impl Iterator<Item = &KernelPlan> {
+        self.outline.calls.iter().map(|call| &*self.steps[call.procedure])
     }
 }
 
-fn plan_kernel(planner: &mut Planner, primitive: &Primitive) -> Result<KernelPlan, &'static str> {
-    let mut step = plan_once(planner, primitive, false);
-    if planner.preferences.scratch_limit.is_some_and(|limit| step.scratch_bytes > limit) {
-        step = plan_once(planner, primitive, true);
+/// What the passes over a program are told.
+pub(crate) fn costs(program: &Program, target: Target, preferences: &Preferences) -> impl CostModel + use<> {
+    let planner = Planner::new(program, target, preferences.clone());
+    move |primitive: &Primitive| cost::microseconds(&planner, primitive)
+}
+
+fn plan_kernel(
+    procedure: &Procedure,
+    target: Target,
+    preferences: &Preferences,
+    precedent: &Choices,
+) -> Result<KernelPlan, Declined> {
+    let (mut planner, primitive) =
+        (Planner::new(&procedure.program, target, preferences.clone()), procedure.primitive());
+    let convolves = matches!(primitive, Primitive::Contraction(own) if matches!(own.form, Form::Convolution(_)));
+    planner.allows_tf32 = if convolves { preferences.tf32.convolutions } else { preferences.tf32.matmuls };
+    (planner.variant, planner.precedent) = (procedure.variant, precedent.clone());
+    let mut step = plan_once(&mut planner, primitive, false);
+    if preferences.scratch_limit.is_some_and(|limit| step.scratch_bytes > limit) {
+        planner.precedent = Choices::default();
+        step = plan_once(&mut planner, primitive, true);
     }
     let fits = |launch: &KernelLaunch| {
         launch.parameters.bytes.len() <= Parameters::LIMIT && i32::try_from(launch.grid.blocks).is_ok()
     };
-    if step.launches.iter().all(fits) { Ok(step) } else { Err("too many axes or tiles for one launch; split it") }
+    let nodes = &procedure.program.kernels()[0].nodes;
+    let too_large = || Declined(format!("{}: too many axes or tiles for one launch; split it", nodes.join(", ")));
+    if step.launches.iter().all(fits) { Ok(step) } else { Err(too_large()) }
 }
 
 fn plan_once(planner: &mut Planner, primitive: &Primitive, is_frugal: bool) -> KernelPlan {

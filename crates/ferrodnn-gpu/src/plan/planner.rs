@@ -1,6 +1,9 @@
 //! What the planning of every primitive works with.
 
-use ferrodnn_ir::{Program, Variants};
+use std::any::Any;
+use std::sync::Arc;
+
+use ferrodnn_ir::{Program, Tf32, Variants};
 
 use crate::buffers::Buffers;
 use crate::kernel::{Grid, KernelBuilder, KernelLaunch};
@@ -15,8 +18,8 @@ pub struct Preferences {
     pub variants: Variants,
     /// The most scratch, in bytes, that one primitive may spend on going faster.
     pub scratch_limit: Option<usize>,
-    /// Whether GEMMs and convolutions of floats may round their operands to TF32.
-    pub allow_tf32: bool,
+    /// Which contractions of floats may round their operands to TF32.
+    pub tf32: Tf32,
     /// Whether blocks may add to one sum in the order in which they happen to finish.
     pub allow_unordered_sums: bool,
 }
@@ -31,13 +34,18 @@ pub(crate) struct KernelPlan {
     pub rounds_to_tf32: bool,
     pub has_unordered_sums: bool,
     /// The length of the longest ranking that was chosen from.
-    pub choices: usize,
+    pub candidates: usize,
+    pub choices: Choices,
 }
+
+/// What the planner chose by size and wrote into sources, in order and each under a name.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Choices(Vec<(&'static str, Arc<dyn Any + Send + Sync>)>);
 
 impl KernelPlan {
     /// How many variants after the first are worth timing.
     pub fn alternatives(&self) -> usize {
-        self.choices.clamp(1, MOST_VARIANTS) - 1
+        self.candidates.clamp(1, MOST_VARIANTS) - 1
     }
 
     pub fn method(&self) -> String {
@@ -54,6 +62,9 @@ pub(super) struct Planner {
     pub is_frugal: bool,
     /// The rank that the primitive in hand takes.
     pub variant: usize,
+    pub allows_tf32: bool,
+    /// The choices that it should make again, as far as they are valid.
+    pub precedent: Choices,
     pub step: KernelPlan,
 }
 
@@ -65,6 +76,8 @@ impl Planner {
             buffers: Buffers::new(program),
             is_frugal: false,
             variant: 0,
+            allows_tf32: false,
+            precedent: Choices::default(),
             step: KernelPlan::default(),
         }
     }
@@ -74,12 +87,45 @@ impl Planner {
         self.step.methods.push(method.into());
     }
 
-    /// The candidate of least cost, unless another rank is asked for.
+    /// The candidate of least cost, unless another rank is asked for. A precedent is followed by its position.
     pub fn choose<T>(&mut self, candidates: impl IntoIterator<Item = T>, cost: impl Fn(&T) -> f64) -> T {
+        self.choose_by_kind(candidates.into_iter().enumerate(), |(_, own)| cost(own), |&(position, _)| position).1
+    }
+
+    /// The same, where candidates come and go with the sizes. Those of one `kind` have one source.
+    pub fn choose_by_kind<T, K: Copy + PartialEq + Send + Sync + 'static>(
+        &mut self,
+        candidates: impl IntoIterator<Item = T>,
+        cost: impl Fn(&T) -> f64,
+        kind: impl Fn(&T) -> K,
+    ) -> T {
         let mut ranking: Vec<_> = candidates.into_iter().map(|candidate| (cost(&candidate), candidate)).collect();
         ranking.sort_by(|(a, _), (b, _)| a.total_cmp(b));
-        self.step.choices = self.step.choices.max(ranking.len());
-        let rank = self.variant;
-        ranking.swap_remove(if rank < ranking.len() { rank } else { 0 }).1
+        self.step.candidates = self.step.candidates.max(ranking.len());
+        let own = if self.variant < ranking.len() { self.variant } else { 0 };
+        let rank_of =
+            |wanted: K| [own].into_iter().chain(0..ranking.len()).find(|&rank| kind(&ranking[rank].1) == wanted);
+        let settled = self.settle("kind", kind(&ranking[own].1), |known| rank_of(known).map(|_| known));
+        let rank = rank_of(settled).unwrap_or(own);
+        ranking.swap_remove(rank).1
+    }
+
+    /// What `adapt` makes of the precedent's choice of this name, or else the best one.
+    pub fn settle<T: Copy + Send + Sync + 'static>(
+        &mut self,
+        name: &'static str,
+        best: T,
+        adapt: impl FnOnce(T) -> Option<T>,
+    ) -> T {
+        let Choices(precedent) = &mut self.precedent;
+        let known = precedent.iter().position(|(own, _)| *own == name).map(|at| precedent.remove(at).1);
+        let choice = known.and_then(|known| adapt(*known.downcast_ref()?)).unwrap_or(best);
+        self.step.choices.0.push((name, Arc::new(choice)));
+        choice
+    }
+
+    /// The parts into which a sum is cut: one if the precedent has one, and otherwise several if there `can_be`.
+    pub fn settle_splits(&mut self, best: usize, can_be: bool) -> usize {
+        self.settle("splits", best, |known| if known == 1 { Some(1) } else { can_be.then_some(best.max(2)) })
     }
 }

@@ -14,11 +14,11 @@ type Resource = Arc<dyn Any + Send + Sync>;
 /// What graphs have let go of. The driver tells us on a thread that may not call it, so these are freed later.
 static RELEASED: Mutex<Vec<Resource>> = Mutex::new(Vec::new());
 
-/// If the stream is being captured, its graph shares the resource from now on.
+/// Whether the stream is being captured. If so, its graph shares the resource from now on.
 ///
 /// # Safety
 /// The stream must be null or one of the current context.
-pub(super) unsafe fn share<T: Any + Send + Sync>(current: &Current, stream: Stream, resource: &Arc<T>) -> Result<()> {
+pub(super) unsafe fn share<T: Any + Send + Sync>(current: &Current, stream: Stream, resource: &Arc<T>) -> Result<bool> {
     unsafe extern "C" fn release(object: *mut c_void) {
         // SAFETY: this is the box that was leaked below, and the driver calls once.
         let resource = unsafe { Box::from_raw(object.cast::<Resource>()) };
@@ -26,8 +26,8 @@ pub(super) unsafe fn share<T: Any + Send + Sync>(current: &Current, stream: Stre
     }
     // SAFETY: the caller vouches for the stream, and any thread may take the box.
     unsafe {
-        let Some(capture) = current.capture_of(stream)? else { return Ok(()) };
-        capture.on_destruction(release, Box::into_raw(Box::new(resource.clone() as Resource)).cast())
+        let Some(capture) = current.capture_of(stream)? else { return Ok(false) };
+        capture.on_destruction(release, Box::into_raw(Box::new(resource.clone() as Resource)).cast()).map(|()| true)
     }
 }
 

@@ -1,52 +1,61 @@
 //! A plan whose kernels are loaded.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use ferrodnn_ir::{Control, Declined, Failure, KernelReport, Memory, Primitive, Program, Workspace};
+use ferrodnn_ir::{Control, Declined, Executable, Failure, KernelReport, Memory, Primitive, Program, Workspace};
 
 use super::binary::Cubin;
 use super::capture;
-use super::driver::{Context, Current, Function};
+use super::driver::Context;
+use super::launches::{Bound, Loaded, ParameterBytes};
+use super::replay::Replay;
 use crate::error::{Error, Result};
-use crate::kernel::{Address, Parameters, Relocation, TensorMap};
+use crate::kernel::TensorMap;
 use crate::plan::Plan;
 use crate::target::Target;
 
-/// A kernel stays loaded for as long as a plan uses it.
-pub(super) struct Loaded {
-    pub function: Function,
-    pub binary: Cubin,
-}
+/// With fewer launches, a graph saves no time.
+const LEAST_REPLAYED: usize = 4;
 
 pub(super) struct LoadedPlan {
+    /// It comes first so that its graphs go before their kernels.
+    replay: Option<Mutex<Replay>>,
     context: Arc<Context>,
     plan: Plan,
-    /// One for each of the plan's launches.
-    kernels: Arc<Vec<Arc<Loaded>>>,
+    /// By procedure, one for each of its launches.
+    kernels: Arc<Vec<Vec<Arc<Loaded>>>>,
     workspace: Workspace,
     /// Whether the card can start a kernel while the one before it drains.
     overlaps: bool,
 }
-
-/// Room for any kernel's parameter, aligned for the tensor maps in it.
-#[repr(C, align(64))]
-struct ParameterBytes([u8; Parameters::LIMIT]);
 
 impl LoadedPlan {
     pub fn new(
         context: Arc<Context>,
         card: Target,
         plan: Plan,
-        kernels: Vec<Arc<Loaded>>,
-    ) -> std::result::Result<Self, Declined> {
-        let workspace = Workspace::new(&plan.program, |kernel| plan.steps[kernel].scratch_bytes)?;
-        Ok(Self { context, plan, kernels: kernels.into(), workspace, overlaps: card.capability >= 90 })
+        kernels: Vec<Vec<Arc<Loaded>>>,
+        may_replay: bool,
+    ) -> Result<Self, Declined> {
+        let workspace = plan.outline.workspace(|procedure| plan.steps[procedure].scratch_bytes)?;
+        // A custom operation's code must be called at every run.
+        let is_ours = plan.outline.procedures.iter().all(|own| !matches!(own.primitive(), Primitive::Opaque(_)));
+        let replay = (may_replay && is_ours && plan.sources().count() >= LEAST_REPLAYED).then(Mutex::default);
+        Ok(Self { replay, context, plan, kernels: kernels.into(), workspace, overlaps: card.capability >= 90 })
+    }
+
+    /// Those of the kernel with this number.
+    fn launches<'a>(&'a self, memory: Memory<'a>, at: usize) -> impl Iterator<Item = Bound<'a>> + Clone {
+        let call = &self.plan.outline.calls[at];
+        let (memory, scratch, overlaps) = (memory.for_call(call), memory.scratch(at), self.overlaps);
+        let launches = self.plan.steps[call.procedure].launches.iter().zip(&self.kernels[call.procedure]);
+        launches.map(move |(launch, kernel)| Bound { launch, kernel, memory, scratch, overlaps })
     }
 
     /// Kernels count on the alignment that the graph declares, and would fault without it.
     fn check_alignment(&self, addresses: &[*mut u8]) -> Result<()> {
-        for (buffer, address) in self.plan.program.buffers().iter().zip(addresses) {
+        for (buffer, address) in self.program().buffers().iter().zip(addresses) {
             let on_device = matches!(buffer.role, ferrodnn_ir::Role::Input | ferrodnn_ir::Role::Output);
             let needed = buffer.alignment.clamp(buffer.data_type.bytes(1), TensorMap::UNIT_BYTES);
             if on_device && !address.addr().is_multiple_of(needed) {
@@ -60,50 +69,18 @@ impl LoadedPlan {
     }
 }
 
-/// Completes a launch's parameter with the addresses of one run.
-///
-/// # Safety
-/// The host scalars in `memory` must be readable.
-unsafe fn relocate(
-    current: &Current,
-    to: &mut [u8],
-    parameters: &Parameters,
-    memory: &Memory,
-    step: usize,
-) -> Result<()> {
-    let locate = |address| match address {
-        Address::Device(buffer) | Address::Host(buffer, _) => memory.buffer(buffer),
-        Address::Scratch(offset) => memory.scratch(step).wrapping_add(offset),
-    };
-    to[..parameters.bytes.len()].copy_from_slice(&parameters.bytes);
-    for (at, relocation) in &parameters.relocations {
-        let to = &mut to[*at..];
-        match *relocation {
-            Relocation::Address(address @ Address::Host(_, len)) => {
-                // SAFETY: the caller vouches for the scalar, which has `len` bytes.
-                to[..len].copy_from_slice(unsafe { std::slice::from_raw_parts(locate(address), len) });
-            }
-            Relocation::Address(address) => to[..8].copy_from_slice(&(locate(address) as u64).to_le_bytes()),
-            Relocation::TensorMap(address, ref map) => {
-                let encoded = to.first_chunk_mut().expect("the map has its room");
-                current.encode(map, (locate(address) as usize + map.offset_bytes) as u64, encoded)?;
-            }
-        }
-    }
-    Ok(())
-}
-
-impl ferrodnn_ir::Executable for LoadedPlan {
+impl Executable for LoadedPlan {
     fn program(&self) -> &Program {
-        &self.plan.program
+        &self.plan.outline.program
+    }
+
+    fn primitive(&self, kernel: usize) -> &Primitive {
+        self.plan.outline.primitive(kernel)
     }
 
     fn report(&self, kernel: usize) -> KernelReport {
-        KernelReport {
-            method: self.plan.steps[kernel].method(),
-            alternatives: self.plan.steps[kernel].alternatives(),
-            is_winograd: false,
-        }
+        let step = &self.plan.steps[self.plan.outline.calls[kernel].procedure];
+        KernelReport { method: step.method(), alternatives: step.alternatives(), is_winograd: false }
     }
 
     fn workspace_size(&self) -> usize {
@@ -112,7 +89,7 @@ impl ferrodnn_ir::Executable for LoadedPlan {
 
     fn save(&self) -> Vec<u8> {
         let mut seen = HashSet::new();
-        Cubin::save(self.kernels.iter().map(|kernel| &kernel.binary).filter(|binary| seen.insert(binary.key)))
+        Cubin::save(self.kernels.iter().flatten().map(|kernel| &kernel.binary).filter(|binary| seen.insert(binary.key)))
     }
 
     unsafe fn run(
@@ -120,30 +97,29 @@ impl ferrodnn_ir::Executable for LoadedPlan {
         addresses: &[*mut u8],
         workspace: *mut u8,
         control @ Control { stream, .. }: Control,
-    ) -> std::result::Result<(), Failure> {
+    ) -> Result<(), Failure> {
         self.check_alignment(addresses)?;
         let (current, memory) = (self.context.enter()?, self.workspace.memory(addresses, workspace));
         // SAFETY: the caller vouches for the stream.
-        unsafe { capture::share(&current, stream, &self.kernels) }?;
-        let (mut rest, mut bytes) = (&self.kernels[..], ParameterBytes([0; Parameters::LIMIT]));
-        for (at, step) in self.plan.steps.iter().enumerate() {
-            let kernels;
-            (kernels, rest) = rest.split_at(step.launches.len());
-            if !control.includes(at) {
-                continue;
+        let is_captured = unsafe { capture::share(&current, stream, &self.kernels) }?;
+        let kernels = self.program().kernels();
+        // Inside the caller's own capture the launches become its nodes. A thread that finds the graphs in use does without.
+        let replay = self.replay.as_ref().filter(|_| !is_captured && control.only.is_none());
+        if let Some(mut replay) = replay.and_then(|replay| replay.try_lock().ok()) {
+            let launches = (0..kernels.len()).flat_map(|at| self.launches(memory, at));
+            // SAFETY: the caller vouches for the memory and the stream, and a plan's launches never change.
+            if unsafe { replay.run(&self.context, &current, launches, stream) }? {
+                return Ok(());
             }
-            if let Primitive::Opaque(opaque) = &self.plan.program.kernels()[at].primitive {
+        }
+        let mut bytes = ParameterBytes::default();
+        for (at, kernel) in kernels.iter().enumerate().filter(|&(at, _)| control.includes(at)) {
+            if let Primitive::Opaque(opaque) = &kernel.primitive {
                 // SAFETY: the caller vouches for the memory, and the workspace has room for the op's scratch.
                 unsafe { opaque.call.run(opaque, &memory, memory.scratch(at), stream) }?;
             }
-            for (launch, kernel) in step.launches.iter().zip(kernels) {
-                // SAFETY: the caller vouches for the memory and the stream, the parameter was laid out with this
-                // kernel's source, and every template begins with `await_previous_kernel`.
-                unsafe {
-                    relocate(&current, &mut bytes.0, &launch.parameters, &memory, at)?;
-                    current.launch(&kernel.function, launch.grid, &bytes.0, self.overlaps, stream)?;
-                }
-            }
+            // SAFETY: the caller vouches for the memory and the stream.
+            self.launches(memory, at).try_for_each(|launch| unsafe { launch.queue(&current, &mut bytes, stream) })?;
         }
         Ok(())
     }

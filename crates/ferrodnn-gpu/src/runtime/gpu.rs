@@ -5,18 +5,21 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use ferrodnn_ir::{CompileOptions, Declined, Device, Program, Stream};
+use ferrodnn_ir::{Backend, CompileOptions, CostModel, Declined, Device, Executable, Family, Outline, Program, Stream};
 
 use super::binary::{Cubin, Key};
 use super::buffer::DeviceBuffer;
 use super::cache::Cache;
 use super::capture;
 use super::driver::Context;
-use super::executable::{Loaded, LoadedPlan};
+use super::executable::LoadedPlan;
+use super::launches::Loaded;
 use crate::error::{Error, Result};
-use crate::kernel::KernelLaunch;
-use crate::plan::{Plan, Preferences};
+use crate::kernel::{KernelLaunch, Source};
+use crate::plan::{self, KernelPlan, Plan, Precedents, Preferences};
 use crate::target::Target;
+
+type Kernels = HashMap<Source, Arc<Loaded>>;
 
 /// One NVIDIA GPU, in its primary context. Clones share their loaded kernels.
 #[derive(Clone)]
@@ -77,7 +80,7 @@ impl Gpu {
     /// The stream must be null or one of this GPU.
     pub unsafe fn share_with_capture(&self, stream: Stream, resource: &Arc<impl Any + Send + Sync>) -> Result<()> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { capture::share(&self.context.enter()?, stream, resource) }
+        unsafe { capture::share(&self.context.enter()?, stream, resource) }.map(drop)
     }
 
     /// Waits for the work on every stream.
@@ -85,15 +88,36 @@ impl Gpu {
         self.context.enter()?.synchronize()
     }
 
-    /// The kernel of each launch. Those that are not loaded, `saved` or cached are compiled in parallel.
-    fn load_all(&self, launches: &[&KernelLaunch], saved: &[Cubin]) -> Result<Vec<Arc<Loaded>>> {
-        let keys: Vec<_> = launches.iter().map(|launch| Key::new(&launch.source, &self.card)).collect();
-        let distinct: Vec<_> = keys.iter().zip(launches).collect::<HashMap<_, _>>().into_iter().collect();
-        let (next, results) = (AtomicUsize::new(0), Mutex::new(HashMap::new()));
+    fn executable(
+        &self,
+        plan: Plan,
+        kernels: &Kernels,
+        options: &CompileOptions,
+    ) -> Result<Box<dyn Executable>, Declined> {
+        let of_step =
+            |step: &Arc<KernelPlan>| step.launches.iter().map(|launch| kernels[&launch.source].clone()).collect();
+        let kernels = plan.steps.iter().map(of_step).collect();
+        Ok(Box::new(LoadedPlan::new(self.context.clone(), self.card, plan, kernels, !options.forbid_replay)?))
+    }
+
+    /// Adds the kernels of some steps. Those that are not loaded, saved or cached are compiled in parallel.
+    fn load_missing<'a>(
+        &self,
+        steps: impl Iterator<Item = &'a KernelPlan>,
+        kernels: &mut Kernels,
+        options: &CompileOptions,
+    ) -> Result<(), Declined> {
+        let missing = steps.flat_map(|step| &step.launches).filter(|launch| !kernels.contains_key(&launch.source));
+        let distinct = Vec::from_iter(missing.map(|launch| (&launch.source, launch)).collect::<HashMap<_, _>>());
+        if distinct.is_empty() {
+            return Ok(());
+        }
+        let saved = &Cubin::restore(options.saved);
+        let (next, results) = (AtomicUsize::new(0), Mutex::new(kernels));
         let work = || {
-            while let Some(&(&key, launch)) = distinct.get(next.fetch_add(1, Ordering::Relaxed)) {
-                let kernel = self.load(key, launch, saved)?;
-                results.lock().unwrap_or_else(PoisonError::into_inner).insert(key, kernel);
+            while let Some(&(source, launch)) = distinct.get(next.fetch_add(1, Ordering::Relaxed)) {
+                let kernel = self.load(Key::new(source, &self.card), launch, saved)?;
+                results.lock().unwrap_or_else(PoisonError::into_inner).insert(source.clone(), kernel);
             }
             Ok(())
         };
@@ -103,9 +127,8 @@ impl Gpu {
             helpers.into_iter().fold(work(), |result: Result<()>, helper| {
                 result.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
             })
-        })?;
-        let results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
-        Ok(keys.iter().map(|key| results[key].clone()).collect())
+        })
+        .map_err(|error| Declined(error.to_string()))
     }
 
     fn load(&self, key: Key, launch: &KernelLaunch, saved: &[Cubin]) -> Result<Arc<Loaded>> {
@@ -129,22 +152,51 @@ impl Gpu {
 }
 
 impl Device for Gpu {
-    fn compile(
-        &self,
-        program: &Program,
-        options: &CompileOptions,
-    ) -> std::result::Result<Box<dyn ferrodnn_ir::Executable>, Declined> {
+    fn compile(&self, program: &Program, options: &CompileOptions) -> Result<Box<dyn Executable>, Declined> {
         capture::free_released();
-        let preferences = Preferences {
-            variants: options.variants.clone(),
-            scratch_limit: options.workspace_limit,
-            allow_tf32: options.allow_tf32,
-            allow_unordered_sums: options.allow_unordered_sums,
-        };
-        let plan = Plan::after(options.passes, program, self.target, preferences)?;
-        let kernels = self.load_all(&plan.launches().collect::<Vec<_>>(), &Cubin::restore(options.saved));
-        let kernels = kernels.map_err(|error| Declined(error.to_string()))?;
-        Ok(Box::new(LoadedPlan::new(self.context.clone(), self.card, plan, kernels)?))
+        let (plan, mut kernels) =
+            (Plan::after(options.passes, program, self.target, preferences(options))?, Kernels::new());
+        self.load_missing(plan.steps.iter().map(|step| &**step), &mut kernels, options)?;
+        self.executable(plan, &kernels, options)
+    }
+
+    fn backend(&self) -> Option<&dyn Backend> {
+        Some(self)
+    }
+}
+
+impl Backend for Gpu {
+    fn costs<'a>(&'a self, program: &Program, options: &'a CompileOptions) -> Box<dyn CostModel + 'a> {
+        Box::new(plan::costs(program, self.target, &preferences(options)))
+    }
+
+    fn family(&self, examples: &[Outline], options: &CompileOptions) -> Result<Box<dyn Family>, Declined> {
+        let (precedents, mut kernels) = (Precedents::new(examples, self.target, preferences(options)), Kernels::new());
+        self.load_missing(precedents.steps(), &mut kernels, options)?;
+        Ok(Box::new(Members { gpu: self.clone(), precedents, kernels }))
+    }
+}
+
+struct Members {
+    gpu: Gpu,
+    precedents: Precedents,
+    kernels: Kernels,
+}
+
+impl Family for Members {
+    fn member(&mut self, outline: Outline, options: &CompileOptions) -> Result<Box<dyn Executable>, Declined> {
+        let plan = self.precedents.plan(outline)?;
+        self.gpu.load_missing(plan.steps.iter().map(|step| &**step), &mut self.kernels, options)?;
+        self.gpu.executable(plan, &self.kernels, options)
+    }
+}
+
+fn preferences(options: &CompileOptions) -> Preferences {
+    Preferences {
+        variants: options.variants.clone(),
+        scratch_limit: options.workspace_limit,
+        tf32: options.tf32,
+        allow_unordered_sums: options.allow_unordered_sums,
     }
 }
 

@@ -8,7 +8,9 @@ mod compiler;
 mod driver;
 mod executable;
 mod gpu;
+mod launches;
 mod library;
+mod replay;
 
 pub use buffer::DeviceBuffer;
 pub use gpu::Gpu;

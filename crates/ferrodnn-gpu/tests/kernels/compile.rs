@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ferrodnn_gpu::{Error, Plan, Preferences, Source, TEMPLATES, Target};
+use ferrodnn_ir::Tf32;
 
 use crate::cases::{self, Case};
 use crate::check;
@@ -28,7 +29,7 @@ pub fn sources(target: Target, most: usize) -> BTreeMap<String, Vec<Source>> {
 
 /// The sources of the first case that uses a method which has to be allowed.
 fn opted_in(draw: fn(u64) -> Case, target: Target, uses: fn(&Plan) -> bool) -> Vec<(Source, Target)> {
-    let preferences = Preferences { allow_tf32: true, allow_unordered_sums: true, ..Preferences::default() };
+    let preferences = Preferences { tf32: Tf32::ALL, allow_unordered_sums: true, ..Preferences::default() };
     let mut plans = (0..).map(|seed| Plan::new(&draw(seed).program, target, preferences.clone()).unwrap());
     let plan = plans.find(uses).unwrap();
     plan.sources().map(|source| (source.clone(), target)).collect()

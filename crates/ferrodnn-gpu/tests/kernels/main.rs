@@ -14,7 +14,7 @@ mod spelling;
 
 use cases::Case;
 use ferrodnn_gpu::{Gpu, Plan, Preferences, Target};
-use ferrodnn_ir::{Buffer, CompileOptions, DataType, Role, Variants};
+use ferrodnn_ir::{Buffer, CompileOptions, DataType, Role, Tf32, Variants};
 
 /// The first GPU. Without one the test says that it was skipped, or fails if `FERRODNN_DEVICE` asks for one.
 fn gpu() -> Option<Gpu> {
@@ -55,8 +55,7 @@ fn tf32_is_as_exact_as_half_whose_mantissa_it_shares() {
     check::in_parallel(
         contractions.filter(|case| case.program.buffers().iter().any(is_float_output)).enumerate(),
         |(number, case)| {
-            let options =
-                CompileOptions { allow_tf32: true, variants: Variants::All(number % 5), ..Default::default() };
+            let options = CompileOptions { tf32: Tf32::ALL, variants: Variants::All(number % 5), ..Default::default() };
             let tolerance = check::tolerance([DataType::Half]);
             check::against_interpreter(&gpu, &Case { tolerance, ..case }, &options)
         },

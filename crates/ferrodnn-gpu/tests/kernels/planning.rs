@@ -2,7 +2,7 @@
 
 use ferrodnn_gpu::{Plan, Preferences, Target};
 use ferrodnn_ir::DataType::{self, BFloat16, Float};
-use ferrodnn_ir::{Convolution, Direction, Form, Program, Slide, Space, Variants, dense_strides};
+use ferrodnn_ir::{Convolution, Direction, Form, Program, Slide, Space, Tf32, Variants, dense_strides};
 
 use crate::cases;
 
@@ -96,7 +96,8 @@ fn tf32_needs_both_permission_and_ampere() {
     let program = convolution(Direction::Fprop, Float, [32, 28, 128, 1]);
     for (capability, allow_tf32, wanted) in [(90, true, true), (80, true, true), (90, false, false), (75, true, false)]
     {
-        let preferences = Preferences { allow_tf32, ..Preferences::default() };
+        let preferences =
+            Preferences { tf32: Tf32 { matmuls: allow_tf32, convolutions: !allow_tf32 }, ..Preferences::default() };
         let plan = Plan::new(&program, Target { capability, ..Target::H100 }, preferences).unwrap();
         assert_eq!(plan.rounds_to_tf32(), wanted, "{capability}: {:?}", plan.methods());
     }
@@ -115,7 +116,7 @@ fn every_case_has_a_plan_on_every_card_at_every_rank() {
         let preferences = Preferences {
             variants: Variants::All(seed % 7),
             scratch_limit: (seed % 3 == 0).then_some(0),
-            allow_tf32: seed % 2 == 0,
+            tf32: if seed % 2 == 0 { Tf32::ALL } else { Tf32::default() },
             allow_unordered_sums: seed % 5 < 2,
         };
         let plan = Plan::new(&case.program, target, preferences)

@@ -1,6 +1,6 @@
 //! The addresses of one run.
 
-use crate::{BufferId, Scalar, View, Workspace};
+use crate::{BufferId, Call, Scalar, View, Workspace};
 
 /// Finds buffers among the caller's addresses and in the workspace.
 #[derive(Clone, Copy, Debug)]
@@ -8,6 +8,8 @@ pub struct Memory<'a> {
     layout: &'a Workspace,
     addresses: &'a [*mut u8],
     workspace: *mut u8,
+    /// In a procedure, what its buffers stand for.
+    arguments: Option<&'a [BufferId]>,
 }
 
 // SAFETY: it only hands out addresses; whoever follows one answers for races.
@@ -15,12 +17,18 @@ unsafe impl Sync for Memory<'_> {}
 
 impl<'a> Memory<'a> {
     pub(super) fn new(layout: &'a Workspace, addresses: &'a [*mut u8], workspace: *mut u8) -> Self {
-        Self { layout, addresses, workspace }
+        Self { layout, addresses, workspace, arguments: None }
+    }
+
+    /// The memory as the procedure of a call sees it.
+    pub fn for_call(self, call: &'a Call) -> Self {
+        Self { arguments: Some(&call.arguments), ..self }
     }
 
     /// The address of a buffer's first element.
     #[inline]
     pub fn buffer(&self, buffer: BufferId) -> *mut u8 {
+        let buffer = self.arguments.map_or(buffer, |arguments| arguments[buffer.index()]);
         match self.layout.buffers[buffer.index()] {
             Some(offset) => self.workspace.wrapping_add(offset),
             None => self.addresses[buffer.index()],

@@ -1,17 +1,21 @@
 //! What a device is asked to do, and the parts of that which all devices share.
 
+mod digest;
 mod in_place;
 mod memory;
+mod outline;
 mod workspace;
 
 use std::collections::HashMap;
 use std::ffi::c_void;
 
+pub use digest::Digest;
 pub use in_place::in_place_pairs;
 pub use memory::Memory;
+pub use outline::{Call, Outline, Procedure};
 pub use workspace::Workspace;
 
-use crate::{BufferId, Kernel, Passes, Program};
+use crate::{BufferId, CostModel, Kernel, Passes, Primitive, Program};
 
 /// A device's queue of work; null is the default one. The CPU ignores it.
 pub type Stream = *mut c_void;
@@ -61,20 +65,42 @@ impl std::fmt::Debug for Interrupt<'_> {
 pub trait Device: Send + Sync {
     /// Fuses and compiles a program as it was lowered.
     fn compile(&self, program: &Program, options: &CompileOptions) -> Result<Box<dyn Executable>, Declined>;
+
+    /// The parts of [`compile`](Self::compile), if it can plan one fused program for many sizes.
+    fn backend(&self) -> Option<&dyn Backend> {
+        None
+    }
+}
+
+/// A device's two tasks, for a caller who runs the passes between them.
+pub trait Backend {
+    /// What the passes over this program are told.
+    fn costs<'a>(&'a self, program: &Program, options: &'a CompileOptions) -> Box<dyn CostModel + 'a>;
+
+    /// Gets ready for one fused program at any sizes. The examples span those that are likely.
+    fn family(&self, examples: &[Outline], options: &CompileOptions) -> Result<Box<dyn Family>, Declined>;
+}
+
+/// Plans one fused program for new sizes, and keeps what its members can share.
+pub trait Family: Send {
+    /// It may decline a kernel that fusion made for other sizes.
+    fn member(&mut self, outline: Outline, options: &CompileOptions) -> Result<Box<dyn Executable>, Declined>;
 }
 
 /// What the user has said about a program, beyond its meaning.
 #[derive(Clone, Debug, Default)]
 pub struct CompileOptions<'a> {
-    /// The host bytes of inputs that will never change, which a device may pack once.
+    /// The inputs that will never change, which a device may [pack](Executable::pack) once.
     /// Their addresses are passed at execution all the same.
-    pub constants: HashMap<BufferId, &'a [u8]>,
+    pub constants: HashMap<BufferId, Digest>,
     /// The most workspace, in bytes, that a device should spend on going faster.
     pub workspace_limit: Option<usize>,
     /// Whether convolutions must keep to the direct algorithm, and its rounding errors.
     pub forbid_winograd: bool,
-    /// Whether products of `f32` may round their operands to TF32.
-    pub allow_tf32: bool,
+    /// Which contractions of `f32` may round their operands to TF32.
+    pub tf32: Tf32,
+    /// Whether a GPU must launch each kernel by itself.
+    pub forbid_replay: bool,
     /// Whether sums may be added up in an order that varies between runs.
     pub allow_unordered_sums: bool,
     /// How the program is rewritten before it is planned.
@@ -83,6 +109,19 @@ pub struct CompileOptions<'a> {
     pub variants: Variants,
     /// What [`Executable::save`] gave for this program, if anything. A device ignores what does not suit it.
     pub saved: &'a [u8],
+}
+
+/// Which contractions of `f32` may round their operands to TF32.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub struct Tf32 {
+    pub matmuls: bool,
+    pub convolutions: bool,
+}
+
+impl Tf32 {
+    /// Both kinds.
+    pub const ALL: Self = Self { matmuls: true, convolutions: true };
 }
 
 /// Each kernel's choice among its algorithms and tiles, counted from the one that is expected to be best.
@@ -113,8 +152,13 @@ impl Default for Variants {
 
 /// A compiled program.
 pub trait Executable: Send + Sync {
-    /// The program after fusion.
+    /// The program after fusion. In a [`Family`], its sizes are those of another member.
     fn program(&self) -> &Program;
+
+    /// What one of those kernels computes, at its own sizes and perhaps on buffers of its own.
+    fn primitive(&self, kernel: usize) -> &Primitive {
+        &self.program().kernels()[kernel].primitive
+    }
 
     /// How each of [`program`](Self::program)'s kernels is run.
     fn report(&self, kernel: usize) -> KernelReport;
@@ -126,6 +170,12 @@ pub trait Executable: Send + Sync {
     fn save(&self) -> Vec<u8> {
         Vec::new()
     }
+
+    /// Packs the constants now, which the first run would do otherwise.
+    ///
+    /// # Safety
+    /// `addresses` has an entry per buffer, and those of the constants must point to all their elements in host memory.
+    unsafe fn pack(&self, _addresses: &[*mut u8]) {}
 
     /// Runs the program, or on a GPU queues it on the stream.
     ///

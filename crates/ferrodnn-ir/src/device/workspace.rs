@@ -20,6 +20,15 @@ impl Workspace {
 
     /// Places the temporaries that the program uses, and `scratch_size(kernel)` bytes for each kernel's own use.
     pub fn new(program: &Program, scratch_size: impl Fn(usize) -> usize) -> Result<Self, Declined> {
+        Self::with_lens(program, &Vec::from_iter(program.buffers().iter().map(|buffer| buffer.len)), scratch_size)
+    }
+
+    /// The same with these numbers of elements in the buffers.
+    pub(super) fn with_lens(
+        program: &Program,
+        lens: &[usize],
+        scratch_size: impl Fn(usize) -> usize,
+    ) -> Result<Self, Declined> {
         let mut last_use = vec![0; program.buffers().len()];
         for (at, kernel) in program.kernels().iter().enumerate() {
             for view in kernel.primitive.reads().into_iter().chain(kernel.primitive.writes()) {
@@ -34,7 +43,7 @@ impl Workspace {
             for view in kernel.primitive.writes() {
                 let buffer = program.buffer(view.buffer);
                 if !buffer.role.is_external() && buffers[view.buffer.index()].is_none() {
-                    let region = heap.take(buffer.data_type.bytes(buffer.len)).ok_or_else(too_large)?;
+                    let region = heap.take(buffer.data_type.bytes(lens[view.buffer.index()])).ok_or_else(too_large)?;
                     buffers[view.buffer.index()] = Some(region.0);
                     expiring[last_use[view.buffer.index()]].push(region);
                 }

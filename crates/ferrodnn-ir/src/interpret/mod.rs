@@ -21,6 +21,8 @@ pub struct Interpreter;
 impl Device for Interpreter {
     fn compile(&self, program: &Program, _: &CompileOptions) -> Result<Box<dyn Executable>, Declined> {
         debug_assert_eq!(program.verify(), Ok(()), "in\n{program}");
+        let program = &mut program.clone();
+        crate::passes::in_place::protect(program);
         let workspace = Workspace::new(program, |at| match &program.kernels()[at].primitive {
             Primitive::Opaque(opaque) => opaque.scratch_size,
             _ => 0,

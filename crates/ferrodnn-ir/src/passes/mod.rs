@@ -1,6 +1,7 @@
 //! The rewrites between lowering and a device's planner. They ask the device what kernels cost, and nothing else.
 
 mod fuse;
+pub(crate) mod in_place;
 mod layout;
 
 use std::fmt;
@@ -46,6 +47,9 @@ impl Passes<'_> {
         pass("layout assignment", &|program| layout::assign(program, costs));
         if !self.forbid_fusion {
             pass("fusion", &|program| fuse::fuse(program, costs));
+        }
+        if !lowered.in_place.is_empty() {
+            pass("in-place protection", &in_place::protect);
         }
         pass("simplification", &|program| program.kernels.iter_mut().for_each(simplify));
         program

@@ -8,12 +8,12 @@ pub mod wire;
 use std::sync::Arc;
 
 pub(crate) use builtin::{Builtin, is_ours, lasting, setting_for};
-use ferrodnn_graph::ensure;
+use ferrodnn_graph::{ensure, error};
 pub(crate) use knob::Knobs;
 pub use knob::{Knob, KnobValue};
 pub use options::BuildOptions;
 
-use crate::{Handle, Kernel, Launch, Plan, Result, TensorId, ValidGraph};
+use crate::{Handle, Kernel, Launch, Layout, Plan, Result, TensorId, ValidGraph};
 
 /// One way to run graphs on a handle's device.
 #[derive(Clone)]
@@ -102,6 +102,12 @@ impl Engine {
 
     pub(crate) fn build_exactly(&self, graph: &ValidGraph, options: &BuildOptions) -> Result<Plan> {
         options.check_constants(graph)?;
+        let is_plain = graph.source().is_none() && options.in_place.is_empty();
+        ensure!(
+            is_plain || self.is_built_in(),
+            Unsupported,
+            "a plugin takes no named sizes, and runs nothing in place"
+        );
         let runner = self.provider.compile(&self.handle, graph, options)?;
         let (needed, limit) = (runner.workspace_size(), options.workspace_limit().unwrap_or(usize::MAX));
         ensure!(needed <= limit, Unsupported, "it needs {needed} bytes of workspace; raise the limit from {limit}");
@@ -189,6 +195,16 @@ pub(crate) trait Runner: Send + Sync {
 
     fn in_place_pairs(&self) -> Vec<(TensorId, TensorId)> {
         Vec::new()
+    }
+
+    /// The runner for a value of each named size.
+    fn resized(&self, _sizes: &[i64]) -> Result<Box<dyn Runner>> {
+        Err(error!(Invalid, "the plan's graph has no named sizes"))
+    }
+
+    /// That of an input or an output, if the engine tells.
+    fn layout(&self, _uid: i64) -> Option<&Layout> {
+        None
     }
 
     fn alternatives(&self) -> Alternatives {

@@ -1,8 +1,9 @@
 //! What a user may say about a plan beyond its graph.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ferrodnn_graph::ensure;
+use ferrodnn_ir::Digest;
 
 use super::{KnobValue, Knobs};
 use crate::{DataType, Element, Result, TensorId, ValidGraph};
@@ -18,6 +19,10 @@ pub struct BuildOptions<'a> {
     pub(crate) deselected: Vec<String>,
     pub(crate) knobs: Knobs,
     pub(crate) constants: BTreeMap<TensorId, (DataType, &'a [u8])>,
+    /// The inputs whose elements never change, though their addresses are given at each execution.
+    pub(crate) unchanging: BTreeMap<TensorId, Digest>,
+    /// By output, the input whose memory it takes.
+    pub(crate) in_place: BTreeMap<TensorId, TensorId>,
     pub(crate) workspace_limit: Option<usize>,
     pub(crate) records_ir: bool,
 }
@@ -55,6 +60,51 @@ impl<'a> BuildOptions<'a> {
     pub fn constant<T: Element>(mut self, input: TensorId, elements: &'a [T]) -> Self {
         self.constants.insert(input, (T::DATA_TYPE, bytemuck::cast_slice(elements)));
         self
+    }
+
+    /// Promises that an input always has the bytes with this digest. They are packed at the first execution, and no other
+    /// copy is kept.
+    #[doc(hidden)]
+    pub fn unchanging(mut self, input: TensorId, digest: Digest) -> Self {
+        self.unchanging.insert(input, digest);
+        self
+    }
+
+    /// Has an output take the memory of an input of the same layout, as a cache or an optimizer's state does. Bind only
+    /// the output: it holds the input before an execution, and the result after it. A `scatter` then writes only its own
+    /// elements.
+    pub fn in_place(mut self, input: TensorId, output: TensorId) -> Self {
+        self.in_place.insert(output, input);
+        self
+    }
+
+    /// The same options with a digest in the place of each constant's bytes.
+    pub(crate) fn digested(&self) -> BuildOptions<'static> {
+        let Self { engine, deselected, knobs, constants, mut unchanging, in_place, workspace_limit, records_ir } =
+            self.clone();
+        unchanging.extend(constants.iter().map(|(&id, (_, bytes))| (id, Digest::of(bytes))));
+        let constants = BTreeMap::new();
+        BuildOptions { engine, deselected, knobs, constants, unchanging, in_place, workspace_limit, records_ir }
+    }
+
+    pub(super) fn check_in_place(&self, graph: &ValidGraph) -> Result<()> {
+        let mut taken = BTreeSet::new();
+        for (&output, &input) in &self.in_place {
+            let is_variable = |id| graph.is_input(id) && !graph[id].is_by_value() && !self.constants.contains_key(&id);
+            ensure!(is_variable(input) && graph.is_output(output), "in place, an output takes an input's buffer");
+            let ([from, to], labels) =
+                ([input, output].map(|id| graph.layout(id)), [input, output].map(|id| graph[id].label()));
+            let steps_alike = (0..from.dims.len())
+                .all(|axis| from.dims[axis] == 1 || to.strides.get(axis) == Some(&from.strides[axis]));
+            let are_alike = (from.data_type, &from.dims) == (to.data_type, &to.dims) && steps_alike;
+            let [input_label, output_label] = &labels;
+            ensure!(
+                are_alike,
+                "{output_label} cannot take the place of {input_label}: their types, dims or strides differ"
+            );
+            ensure!(taken.insert(input), "two outputs take the place of {input_label}");
+        }
+        Ok(())
     }
 
     pub(crate) fn workspace_limit(&self) -> Option<usize> {

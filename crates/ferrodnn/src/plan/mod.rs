@@ -4,7 +4,7 @@ mod binding;
 mod saved;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use binding::Binding;
 pub(crate) use binding::{check_holds, foreign_tensor};
@@ -13,7 +13,7 @@ use ferrodnn_ir::Interrupt;
 
 use crate::engine::{Alternatives, Runner};
 use crate::trial::Trial;
-use crate::{Array, Buffer, BuildOptions, Engine, Error, Result, ShapeOverride, Stream, TensorId, ValidGraph};
+use crate::{Array, Buffer, BuildOptions, Engine, Error, Layout, Result, ShapeOverride, Stream, TensorId, ValidGraph};
 
 /// A graph compiled by one engine. Any number of threads may execute it at once, each with a workspace of its own.
 pub struct Plan {
@@ -21,7 +21,9 @@ pub struct Plan {
     runner: Box<dyn Runner>,
     /// A plugin's plan that was restored without its container has none.
     graph: Option<ValidGraph>,
-    tensor_uids: Vec<i64>,
+    /// The value of each named size, and the graph at those if they are not the typical ones and it was asked for.
+    sizes: Option<(Vec<i64>, OnceLock<Result<ValidGraph>>)>,
+    tensor_uids: Arc<[i64]>,
     is_override_shape_enabled: bool,
     constants: Arc<Constants>,
     declined: Vec<(Engine, Error)>,
@@ -100,6 +102,7 @@ impl Plan {
             engine: engine.clone(),
             runner,
             graph: Some(graph.clone()),
+            sizes: None,
             tensor_uids: graph.tensors().into_iter().map(|id| graph.uid(id)).collect(),
             is_override_shape_enabled: graph.is_override_shape_enabled,
             constants: constants.into(),
@@ -123,7 +126,41 @@ impl Plan {
 
     /// The graph, with all that validation filled in. Only a plugin's plan that was saved without it has none.
     pub fn graph(&self) -> Result<&ValidGraph> {
-        self.graph.as_ref().ok_or_else(|| error!(NotSet, "the plan was saved without its graph"))
+        let graph = self.graph.as_ref().ok_or_else(|| error!(NotSet, "the plan was saved without its graph"))?;
+        let Some(((sizes, resized), source)) = self.sizes.as_ref().zip(graph.source()) else { return Ok(graph) };
+        resized.get_or_init(|| source.validate_at(sizes)).as_ref().map_err(Error::clone)
+    }
+
+    /// The plan for other values of the graph's [named sizes](crate::Graph::name_size). It has its own
+    /// [`workspace_size`](Self::workspace_size), and shares the constants, as they are and as they were packed.
+    ///
+    /// The first call finds out how the fused kernels depend on the sizes. Later ones only tile the kernels that changed.
+    pub fn resized(&self, sizes: &[(&str, i64)]) -> Result<Self> {
+        let named = self.graph.as_ref().and_then(|graph| Some((graph, graph.source()?)));
+        let (graph, source) = named.ok_or_else(|| error!(Invalid, "the plan's graph has no named sizes"))?;
+        let present = self.sizes.as_ref().map_or_else(|| graph.typical_sizes(), |(sizes, _)| sizes.clone());
+        let sizes = source.size_values(&present, sizes)?;
+        let runner = self.runner.resized(&sizes)?;
+        for id in graph.inputs().iter().filter(|&&id| self.is_constant(graph.uid(id))) {
+            let keeps_layout = runner.layout(graph.uid(*id)) == self.runner.layout(graph.uid(*id));
+            ensure!(keeps_layout, "{} was bound as a constant, and cannot change its shape", graph[*id].label());
+        }
+        Ok(Self {
+            engine: self.engine.clone(),
+            runner,
+            graph: Some(graph.clone()),
+            sizes: Some((sizes, OnceLock::new())),
+            tensor_uids: self.tensor_uids.clone(),
+            is_override_shape_enabled: false,
+            constants: self.constants.clone(),
+            declined: Vec::new(),
+        })
+    }
+
+    /// The layout of the input or output with this uid, for which [`graph`](Self::graph) would validate every node.
+    #[doc(hidden)]
+    pub fn layout(&self, uid: i64) -> Option<&Layout> {
+        self.runner.layout(uid)
     }
 
     /// The uid of every tensor of the graph, virtual ones included.
@@ -203,12 +240,6 @@ impl Plan {
     /// Whether the input with this uid was bound as a [constant](BuildOptions::constant).
     pub fn is_constant(&self, uid: i64) -> bool {
         self.constants.contains_key(&uid)
-    }
-
-    /// The plan's copy of the constant with this uid.
-    #[doc(hidden)]
-    pub fn constant(&self, uid: i64) -> Option<&Buffer> {
-        self.constants.get(&uid)
     }
 
     pub(crate) fn alternatives(&self) -> Alternatives {

@@ -22,7 +22,7 @@ impl Plan {
         let saved = SavedPlan {
             engine_id: self.engine.id(),
             workspace_size: self.workspace_size() as i64,
-            tensor_uids: self.tensor_uids.clone(),
+            tensor_uids: self.tensor_uids.to_vec(),
             payload: &self.runner.save()?,
             is_override_shape_enabled: self.is_override_shape_enabled,
         };
@@ -55,7 +55,16 @@ impl Handle {
             ensure!(agrees, "the saved plan is damaged: it does not match its graph");
         }
         let (constants, declined) = (Arc::default(), Vec::new());
-        Ok(Plan { engine, runner, graph, tensor_uids, is_override_shape_enabled, constants, declined })
+        Ok(Plan {
+            engine,
+            runner,
+            graph,
+            sizes: None,
+            tensor_uids: tensor_uids.into(),
+            is_override_shape_enabled,
+            constants,
+            declined,
+        })
     }
 
     /// The engine that takes over the plans of the one with this id.

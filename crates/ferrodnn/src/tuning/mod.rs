@@ -5,15 +5,16 @@ mod store;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use search::Timing;
-use search::{Search, build, fastest_first};
+use search::{Search, Setting, build, fastest_first, joined};
 pub(crate) use store::Stored;
 
 use crate::engine::Builtin;
 use crate::trial::Trial;
-use crate::{Graph, Handle, Plan, Result};
+use crate::{Array, BuildOptions, Graph, Handle, Plan, Result, TensorId, ValidGraph};
 
 /// How long each candidate is timed for, and each of its kernels alone.
 const BUDGET: Duration = Duration::from_millis(150);
@@ -40,13 +41,37 @@ impl Handle {
     ///
     /// `progress` is told how many candidates are done, and how many there are.
     pub fn autotune(&self, graph: &Graph, progress: impl FnMut(usize, usize)) -> Result<Tuning> {
+        self.tune(&graph.validate()?, Setting::default(), progress)
+    }
+
+    /// The options with the knobs of the graph's stored tuning. If there is none, it is tuned now, on real inputs: made-up
+    /// ones would not do for indices that the graph computes.
+    #[doc(hidden)]
+    pub fn tuned_on<'a>(
+        &self,
+        graph: &Graph,
+        options: BuildOptions<'a>,
+        inputs: impl FnOnce(&ValidGraph) -> Result<BTreeMap<TensorId, Array>>,
+    ) -> Result<BuildOptions<'a>> {
         let graph = &graph.validate()?;
+        let found = match self.stored_tuning(graph) {
+            Some(stored) => stored.knobs,
+            None => {
+                let setting = Setting { knobs: options.knobs.clone(), inputs: Some(inputs(graph)?) };
+                let Tuning { mut timings, winner, .. } = self.tune(graph, setting, |_, _| {})?;
+                timings.swap_remove(winner).knobs
+            }
+        };
+        Ok(BuildOptions { knobs: joined(&options.knobs, &found), ..options })
+    }
+
+    fn tune(&self, graph: &ValidGraph, setting: Setting, progress: impl FnMut(usize, usize)) -> Result<Tuning> {
         let mut ranking = self.applicable(graph);
         ranking.check_support()?;
         if ranking.engines.len() > 1 {
             ranking.engines.retain(|engine| engine.name() != Builtin::REFERENCE);
         }
-        let timings = Search::new(graph, &ranking.engines, &median_time)?.run(progress);
+        let timings = Search::new(graph, &ranking.engines, &median_time, setting)?.run(progress);
         let order = fastest_first(&timings);
         let &winner = order.first().ok_or_else(|| timings[0].time.clone().expect_err("the default has no time"))?;
         let Timing { engine, knobs, .. } = &timings[winner];

@@ -32,23 +32,39 @@ pub struct Timing {
 /// Times a trial that has been executed: all its kernels, or only one.
 pub(super) type Stopwatch = dyn Fn(&mut Trial, Option<usize>) -> Result<Duration>;
 
+/// What a tuning is given, beside its graph.
+#[derive(Default)]
+pub(super) struct Setting {
+    pub knobs: Knobs,
+    /// Without them they are made up.
+    pub inputs: Option<BTreeMap<TensorId, Array>>,
+}
+
 pub(super) struct Search<'a> {
     graph: &'a ValidGraph,
     engines: Vec<(&'a Engine, Alternatives)>,
     stopwatch: &'a Stopwatch,
+    /// What every candidate sets.
+    common: Knobs,
     inputs: BTreeMap<TensorId, Array>,
     expected: BTreeMap<TensorId, Array>,
 }
 
 impl<'a> Search<'a> {
     /// The first engine's default gives the results that every candidate must match.
-    pub fn new(graph: &'a ValidGraph, engines: &'a [Engine], stopwatch: &'a Stopwatch) -> Result<Self> {
-        let default = build(graph, &engines[0], &Knobs::new())?;
+    pub fn new(
+        graph: &'a ValidGraph,
+        engines: &'a [Engine],
+        stopwatch: &'a Stopwatch,
+        setting: Setting,
+    ) -> Result<Self> {
+        let Setting { knobs: common, inputs } = setting;
+        let default = build(graph, &engines[0], &common)?;
         check_room(&default, 2)?;
-        let inputs = random_inputs(graph, 0)?;
-        let alternatives = |engine| build(graph, engine, &Knobs::new()).map(|plan| plan.alternatives());
+        let inputs = inputs.map_or_else(|| random_inputs(graph, 0), Ok)?;
+        let alternatives = |engine| build(graph, engine, &common).map(|plan| plan.alternatives());
         let engines = engines.iter().map(|engine| (engine, alternatives(engine).unwrap_or_default())).collect();
-        Ok(Self { graph, engines, stopwatch, expected: default.run(&inputs)?, inputs })
+        Ok(Self { graph, engines, stopwatch, common, expected: default.run(&inputs)?, inputs })
     }
 
     /// Every candidate, the default first.
@@ -89,7 +105,7 @@ impl<'a> Search<'a> {
 
     /// The time of a whole plan whose results are right, and those of some of its kernels alone.
     fn measure(&self, engine: &Engine, knobs: &Knobs, kernels: &[usize]) -> Result<(Duration, Vec<Duration>)> {
-        let (graph, plan) = (self.graph, build(self.graph, engine, knobs)?);
+        let (graph, plan) = (self.graph, build(self.graph, engine, &joined(&self.common, knobs))?);
         let mut trial = Trial::new(&plan, &self.inputs)?;
         trial.execute()?;
         let whole = (self.stopwatch)(&mut trial, None)?;
@@ -109,6 +125,11 @@ impl<'a> Search<'a> {
 
 pub(super) fn build(graph: &ValidGraph, engine: &Engine, knobs: &Knobs) -> Result<Plan> {
     engine.build_exactly(graph, &BuildOptions { knobs: knobs.clone(), ..BuildOptions::default() })
+}
+
+/// Where both set a knob, the first counts.
+pub(super) fn joined(given: &Knobs, found: &Knobs) -> Knobs {
+    found.clone().into_iter().chain(given.clone()).collect()
 }
 
 fn most(variants: &[usize]) -> usize {

@@ -98,8 +98,9 @@ fn ticks(trial: &mut Trial, only: Option<usize>) -> Result<Duration> {
 /// Every candidate, and the winner's knobs.
 fn tune(mock: Mock) -> (Vec<Timing>, Knobs) {
     let mut reports = Vec::new();
-    let timings =
-        Search::new(&three_matmuls(), &[engine(mock)], &ticks).unwrap().run(|done, total| reports.push((done, total)));
+    let timings = Search::new(&three_matmuls(), &[engine(mock)], &ticks, Default::default())
+        .unwrap()
+        .run(|done, total| reports.push((done, total)));
     assert!(reports.is_sorted() && reports.iter().all(|(done, total)| done <= total), "{reports:?}");
     let knobs = timings[fastest_first(&timings)[0]].knobs.clone();
     (timings, knobs)

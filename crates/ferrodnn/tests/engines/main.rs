@@ -15,9 +15,12 @@ mod bad_data;
 mod edge_cases;
 mod fusion;
 mod harness;
+mod in_place;
 mod locality;
 mod memory;
+mod named_sizes;
 mod random;
+mod replay;
 mod resizing;
 mod samples;
 #[path = "../../../ferrodnn-graph/tests/common/shrink.rs"]

@@ -11,7 +11,7 @@ use crate::convolution::geometry::Geometry;
 use crate::evaluator::{Evaluator, Formula};
 use crate::kernels::{Grid, Kernels, Transform};
 use crate::planner::Planner;
-use crate::scratch::{Aligned, Frame, Region};
+use crate::scratch::{Frame, Packed, Region};
 use crate::simd::Cell;
 use crate::step::Run;
 use crate::tile::{Address, Tile};
@@ -32,8 +32,8 @@ pub(super) struct Filters<E: 'static> {
 }
 
 enum Storage<E> {
-    /// All of it is made when the plan is built.
-    Constant(Aligned<E>),
+    /// All of it is made ahead.
+    Constant(Packed<E>),
     /// All of it is made at the start of each run.
     Shared(Region<E>),
     /// Each thread makes a few channels when it needs them.
@@ -52,7 +52,7 @@ impl<E: Cell> Filters<E> {
         let pitch = panels.size.next_multiple_of(kernels.lanes());
         let len = geometry.groups * panels.count() * POINTS * Points::<E>::spacing(planes * geometry.channels, pitch);
         let storage = if formula.is_constant(planner) {
-            Storage::Constant(Aligned::new(len))
+            Storage::Constant(formula.pack(planner, ("Winograd", panels, geometry.reversed), len))
         } else if uses > 1 && len * size_of::<E>() <= planner.allowance() {
             Storage::Shared(planner.scratch.shared(len))
         } else {

@@ -279,7 +279,7 @@ impl<E: Cell> Step for WinogradForward<E> {
         )
     }
 
-    fn pack_constants(&mut self, run: &Run) {
+    fn pack_constants(&self, run: &Run, _: &[bool]) {
         self.filters.pack_constants(run)
     }
 

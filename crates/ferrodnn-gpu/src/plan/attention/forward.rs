@@ -29,8 +29,9 @@ pub(super) fn plan(planner: &mut Planner, attention: &Attention) {
         |heads: &usize| [&operands.k, &operands.v].iter().all(|shared| operands.group(shared).is_multiple_of(*heads));
     let pack =
         if dims[ROW] < FEW_QUERIES { (1..=FEW_QUERIES.min(dims[HEAD])).rfind(shares_both).unwrap_or(1) } else { 1 };
+    let pack = planner.settle("pack", pack, |known| (known == 1).then_some(1));
     let mut sweep = dispatch::choose(planner, attention, &operands, Goal::Output, pack);
-    sweep.tile.splits = splits(planner, &sweep);
+    sweep.tile.splits = planner.settle_splits(splits(planner, &sweep), true);
     let (mut kernel, grid, method) = dispatch::describe(planner, &sweep, "attention/forward");
     if sweep.tile.splits == 1 {
         add_results(planner, &mut kernel, o, statistics);

@@ -89,13 +89,14 @@ impl<'a> PortableGemm<'a> {
     pub fn plan(self, planner: &mut Planner) {
         let types = self.operands.iter().map(|operand| operand.view.data_type);
         let element = planner.target.operand_type(types, self.epilogue.body.precision());
-        let is_tf32 = element == DataType::Float && planner.preferences.allow_tf32 && planner.target.has_tf32();
+        let is_tf32 = element == DataType::Float && planner.allows_tf32 && planner.target.has_tf32();
         planner.step.rounds_to_tf32 |= is_tf32;
         let readings = [A, B].map(|tensor| self.reading(planner, tensor));
         let (candidates, multiprocessors) = (self.candidates(planner, element), planner.target.multiprocessors);
-        let tiling = planner.choose(candidates, |&tiling| self.cost(tiling, element, readings, multiprocessors));
+        let mut tiling = planner.choose(candidates, |&tiling| self.cost(tiling, element, readings, multiprocessors));
         let [rows, columns, k] =
             [GemmAxis::Row, GemmAxis::Column, GemmAxis::K].map(|gemm_axis| self.index_map.size(gemm_axis));
+        tiling.splits = planner.settle_splits(tiling.splits, k > tiling.k);
 
         let lines =
             TileAxes { columns: self.index_map.run(GemmAxis::Column, OUTPUT).unwrap_or((0, 1)), rows: self.row_run() };

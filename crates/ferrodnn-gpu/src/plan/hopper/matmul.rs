@@ -123,7 +123,7 @@ impl WgmmaGemm {
         });
         let schedules: Vec<_> = works.flat_map(|work| work.schedules(planner, work.steps)).filter(allows).collect();
         let target = planner.target;
-        planner.choose(schedules, |schedule| schedule.clocks(&target))
+        planner.choose_by_kind(schedules, |schedule| schedule.clocks(&target), Schedule::kind)
     }
 
     /// `kernel` has whatever its template needs beyond `hopper/matmul.cuh`, and `prefix` starts its description.

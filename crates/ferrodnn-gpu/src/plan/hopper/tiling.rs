@@ -8,7 +8,7 @@ use crate::plan::planner::Planner;
 use crate::target::{ACCESS_BYTES, REGISTERS, Target};
 
 /// The shape of a block's work.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct BlockTile {
     /// The warpgroups that multiply, and the blocks of 64 rows that each takes.
     pub consumers: usize,
@@ -195,6 +195,11 @@ mod clocks {
 impl Schedule {
     pub fn jobs(self) -> usize {
         self.work.tiles * self.splits
+    }
+
+    /// What reaches the source.
+    pub fn kind(&self) -> (BlockTile, [usize; 3], bool) {
+        (self.work.tile, [self.work.stage_k, self.stages, self.slabs], self.splits > 1)
     }
 
     pub fn exit(self) -> Exit {

@@ -20,9 +20,11 @@ pub(super) fn plan(planner: &mut Planner, Elementwise { dims, body }: &Elementwi
         1 << (REGISTERS_IN_FLIGHT / code.operand_registers(|_| true).max(1)).min(spare).clamp(1, MOST_ITEMS).ilog2();
 
     let mut kernel = KernelBuilder::new("loop/map");
-    kernel.constant("ITEMS", items).field("vectors", vectors).field("sizes", vector_counts(dims, code.vector));
+    kernel.field("vectors", vectors).field("sizes", vector_counts(dims, code.vector));
     code.define_map(&mut kernel);
-    let method = format!("vectors of {}, {items} per thread", code.vector);
+    let (vector, items): (_, usize) = (code.vector, planner.settle("items", items, Some));
+    kernel.constant("ITEMS", items);
+    let method = format!("vectors of {vector}, {items} per thread");
     planner.launch(kernel, Grid::covering(vectors.div_ceil(items), THREADS), method);
 }
 

@@ -11,7 +11,8 @@ use crate::target::WARP;
 
 /// Gives what is left to plan: the totals of the sums across rows, if there are any.
 pub(super) fn plan(planner: &mut Planner, rows: &Loop) -> Option<Space> {
-    match ThreadGroups::new(planner, rows) {
+    let best = ThreadGroups::new(planner, rows);
+    match planner.settle("thread groups", best, |known| best.like(known, rows)) {
         groups if groups.parts > 1 => {
             plan_split(planner, rows, groups);
             None

@@ -86,6 +86,20 @@ impl ThreadGroups {
         groups
     }
 
+    /// The groups of the same kernel at other sizes, if they can take these.
+    pub fn like(self, other: Self, kernel: &Loop) -> Option<Self> {
+        let sums_across = kernel.body.stores.iter().any(|store| store.across_rows);
+        let suits = match other.is_resident {
+            true => other.group_threads * other.items >= self.row_vectors,
+            false => !sums_across && other.parts <= self.row_vectors.div_ceil(other.group_threads * other.items),
+        };
+        (suits && other.vector == self.vector).then_some(Self {
+            rows: self.rows,
+            row_vectors: self.row_vectors,
+            ..other
+        })
+    }
+
     /// The thread groups that join the parts of split rows, an element at a time.
     pub fn merging(kernel: &Loop, parts: usize) -> Self {
         let (rows, row_vectors, group_threads) =

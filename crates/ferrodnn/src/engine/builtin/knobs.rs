@@ -1,7 +1,7 @@
 //! The knobs of our engines.
 
 use ferrodnn_graph::{ensure, error};
-use ferrodnn_ir::{CompileOptions, Passes, Variants};
+use ferrodnn_ir::{CompileOptions, Passes, Tf32, Variants};
 
 use crate::engine::Knobs;
 use crate::engine::options::WORKSPACE_LIMIT;
@@ -11,6 +11,7 @@ const VARIANT: &str = "ferrodnn.variant";
 const KERNEL_VARIANTS: &str = "ferrodnn.kernel_variants";
 pub(super) const WINOGRAD: &str = "ferrodnn.winograd";
 const FUSION: &str = "ferrodnn.fusion";
+const REPLAY: &str = "ferrodnn.replay";
 const TF32: &str = "ferrodnn.tf32";
 const UNORDERED_SUMS: &str = "ferrodnn.unordered_sums";
 
@@ -27,10 +28,16 @@ pub(super) fn all() -> Vec<Knob> {
         knob(WORKSPACE_LIMIT, i64::MAX, i64::MAX, "The most bytes of workspace"),
         knob(VARIANT, 0, u8::MAX.into(), "Which algorithm and tiles kernels take, from the one expected to be fastest"),
         knob(WINOGRAD, 1, 1, "Whether convolutions may use Winograd's algorithm"),
-        knob(TF32, 0, 1, "Whether GEMMs and convolutions of floats may round their operands to TF32"),
+        knob(
+            TF32,
+            0,
+            3,
+            "Which floats may be rounded to TF32: the operands of GEMMs (2), of convolutions (3), or both (1)",
+        ),
         knob(UNORDERED_SUMS, 0, 1, "Whether sums may be added in an order that varies between runs"),
         Knob::new(KERNEL_VARIANTS, "The variants of single kernels, as in 1:2,4:1, with kernels counted from 1", ""),
         knob(FUSION, 1, 1, "Whether kernels may be merged"),
+        knob(REPLAY, 1, 1, "Whether a GPU may replay the plan as one CUDA graph"),
     ]
 }
 
@@ -97,7 +104,8 @@ pub(super) fn apply<'a>(options: &BuildOptions) -> Result<CompileOptions<'a>> {
         passes: Passes { forbid_fusion: number(FUSION) == Some(0), trace: None },
         variants,
         forbid_winograd: number(WINOGRAD) == Some(0),
-        allow_tf32: number(TF32) == Some(1),
+        tf32: Tf32 { matmuls: matches!(number(TF32), Some(1 | 2)), convolutions: matches!(number(TF32), Some(1 | 3)) },
+        forbid_replay: number(REPLAY) == Some(0),
         allow_unordered_sums: number(UNORDERED_SUMS) == Some(1),
         ..CompileOptions::default()
     })

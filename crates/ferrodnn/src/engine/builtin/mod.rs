@@ -1,18 +1,23 @@
 //! Our own engines: a graph is lowered to primitives, which a device compiles.
 
 mod compiled;
+mod fit;
 mod knobs;
 mod overlap;
 mod ports;
 mod resizable;
 mod saved;
+mod sized;
+mod variables;
 
 use std::sync::Arc;
 
-use compiled::Compiled;
+use compiled::{Compiled, Compiler};
+use ferrodnn_graph::error;
 pub(crate) use knobs::{lasting, setting_for};
 use resizable::Resizable;
 use saved::Saved;
+use sized::WithSizes;
 
 use super::{BehaviorNote, BuildOptions, EngineDetails, Identity, Provider, Runner, id_of};
 use crate::{Device, Handle, Result, VERSION, ValidGraph};
@@ -53,10 +58,14 @@ impl Builtin {
         options: &BuildOptions,
         saved: &[u8],
     ) -> Result<Box<dyn Runner>> {
-        let compiled = Compiled::new(handle, &*self.compiler, graph, options, saved)?;
-        Ok(match graph.is_override_shape_enabled {
-            true => Box::new(Resizable::new(handle, &self.compiler, compiled, options)),
-            false => Box::new(compiled),
+        let compiler = Compiler { handle: handle.clone(), device: self.compiler.clone(), options: options.digested() };
+        let compiled = compiler.compile(graph, saved)?;
+        compiled.pack(graph, options);
+        Ok(match (graph.source(), graph.is_override_shape_enabled) {
+            (Some(_), true) => return Err(error!(Invalid, "a graph has either named sizes or shape overrides")),
+            (Some(_), false) => Box::new(WithSizes::new(compiler, compiled)),
+            (None, true) => Box::new(Resizable::new(compiler, compiled)),
+            (None, false) => Box::new(compiled),
         })
     }
 }

@@ -3,24 +3,27 @@
 use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 use std::ptr;
+use std::sync::Arc;
 
 use ferrodnn_graph::{ensure, error};
-use ferrodnn_ir::{BufferId, Executable, in_place_pairs};
+use ferrodnn_ir::{BufferId, Program, in_place_pairs};
 
+use super::Compiler;
 use super::overlap::are_interleaved;
 use crate::engine::Addresses;
 use crate::{Device, Layout, Result, TensorId, ValidGraph};
 
 /// What must be known about a graph's inputs and outputs to check their addresses.
+#[derive(Clone)]
 pub(super) struct Ports {
     /// By rising uid.
-    ports: Vec<Port>,
+    ports: Vec<Arc<Port>>,
     /// Positions in `ports` of an input, and of an output that may be at its address.
-    in_place: BTreeSet<(usize, usize)>,
+    in_place: Arc<BTreeSet<(usize, usize)>>,
     table_len: usize,
-    workspace_size: usize,
 }
 
+#[derive(Clone)]
 struct Port {
     uid: i64,
     id: TensorId,
@@ -29,6 +32,9 @@ struct Port {
     layout: Layout,
     /// The bytes that it is known to occupy. How far a ragged tensor reaches is in its offsets.
     extent: usize,
+    is_ragged: bool,
+    /// For an input that is run in place, the output whose address it has.
+    heir: Option<BufferId>,
     alignment: usize,
     is_output: bool,
     /// The bytes of a run-time scalar that is given no address.
@@ -49,7 +55,11 @@ thread_local! {
 }
 
 impl Ports {
-    pub fn new(graph: &ValidGraph, buffers: &[BufferId], executable: &dyn Executable, device: Device) -> Self {
+    pub fn new(graph: &ValidGraph, buffers: &[BufferId], program: &Program, compiler: &Compiler) -> Self {
+        let (device, buffer_of): (_, HashMap<_, _>) =
+            (compiler.handle.device(), graph.operands().zip(buffers).collect());
+        let heirs: HashMap<_, _> =
+            compiler.options.in_place.iter().map(|(output, input)| (*input, *buffer_of[output])).collect();
         let port = |(number, (id, &buffer)): (usize, (TensorId, &BufferId))| {
             let (tensor, layout) = (&graph[id], graph.layout(id));
             let element = layout.data_type.bytes(1);
@@ -60,7 +70,7 @@ impl Ports {
                 _ if device == Device::Cpu || tensor.is_runtime_scalar => element,
                 _ => element.max(declared),
             };
-            Port {
+            Arc::new(Port {
                 uid: graph.uid(id),
                 id,
                 label: tensor.label(),
@@ -69,15 +79,54 @@ impl Ports {
                 alignment,
                 is_output,
                 default: tensor.value.map(|value| value.encode(layout.data_type).to_le()),
+                is_ragged: tensor.ragged_offset.is_some(),
+                heir: heirs.get(&id).copied(),
                 layout,
-            }
+            })
         };
         let mut ports: Vec<_> = graph.operands().zip(buffers).enumerate().map(port).collect();
         ports.sort_by_key(|port| port.uid);
         let positions: HashMap<_, _> = ports.iter().enumerate().map(|(at, port)| (port.buffer, at)).collect();
-        let program = executable.program();
-        let in_place = in_place_pairs(program).iter().map(|(from, to)| (positions[from], positions[to])).collect();
-        Self { ports, in_place, table_len: program.buffers().len(), workspace_size: executable.workspace_size() }
+        let mut pairs = Vec::from_iter(ports.iter().filter_map(|port| Some((port.buffer, port.heir?))));
+        // What else is safe depends on fusion, and so on the shapes.
+        if graph.source().is_none() {
+            pairs.extend(in_place_pairs(program));
+        }
+        let in_place = Arc::new(pairs.iter().map(|(from, to)| (positions[from], positions[to])).collect());
+        Self { ports, in_place, table_len: program.buffers().len() }
+    }
+
+    /// The dims and strides of each port.
+    pub fn numbers(&self) -> Vec<i64> {
+        let layouts = self.ports.iter().map(|port| &port.layout);
+        layouts.flat_map(|layout| layout.dims.iter().chain(&layout.strides)).map(|&number| number as i64).collect()
+    }
+
+    /// The same ports with other [`numbers`](Self::numbers), which must make layouts.
+    pub fn with_numbers(&self, numbers: &[i64]) -> Self {
+        let (numbers, mut resized) = (Vec::from_iter(numbers.iter().map(|&number| number as usize)), self.clone());
+        let mut rest = &numbers[..];
+        for port in &mut resized.ports {
+            let [dims, strides] = [(); 2].map(|()| rest.split_off(..port.layout.dims.len()).unwrap_or_default());
+            if (dims, strides) != (&port.layout.dims, &port.layout.strides) {
+                let port = Arc::make_mut(port);
+                (port.layout.dims, port.layout.strides) = (dims.to_vec(), strides.to_vec());
+                port.extent = if port.is_ragged { port.extent } else { port.layout.bytes() };
+            }
+        }
+        resized
+    }
+
+    fn find(&self, uid: i64) -> Option<&Port> {
+        self.ports.binary_search_by_key(&uid, |port| port.uid).ok().map(|at| &*self.ports[at])
+    }
+
+    pub fn buffer(&self, uid: i64) -> BufferId {
+        self.find(uid).expect("the tensor is an operand").buffer
+    }
+
+    pub fn layout(&self, uid: i64) -> Option<&Layout> {
+        self.find(uid).map(|port| &port.layout)
     }
 
     pub fn in_place_pairs(&self) -> Vec<(TensorId, TensorId)> {
@@ -85,10 +134,16 @@ impl Ports {
     }
 
     /// Checks the addresses, and calls `run` with one for each buffer. Uids that are no port are ignored.
-    pub fn bind(&self, given: Addresses, workspace: *mut u8, run: impl FnOnce(&[*mut u8]) -> Result<()>) -> Result<()> {
+    pub fn bind(
+        &self,
+        given: Addresses,
+        workspace: *mut u8,
+        workspace_size: usize,
+        run: impl FnOnce(&[*mut u8]) -> Result<()>,
+    ) -> Result<()> {
         let (mut table, mut extents) = SPARE.try_with(Cell::take).unwrap_or_default();
         let result = (self.fill(given, &mut table))
-            .and_then(|()| self.check_overlap(&table, workspace, &mut extents))
+            .and_then(|()| self.check_overlap(&table, workspace, workspace_size, &mut extents))
             .and_then(|()| run(&table));
         // A thread that is ending has nowhere to keep them.
         let _ = SPARE.try_with(|spare| spare.set((table, extents)));
@@ -99,11 +154,15 @@ impl Ports {
         table.clear();
         table.resize(self.table_len, ptr::null_mut());
         for (uid, address) in given {
-            if let Ok(at) = self.ports.binary_search_by_key(&uid, |port| port.uid) {
-                table[self.ports[at].buffer.index()] = address;
+            if let Some(port) = self.find(uid) {
+                table[port.buffer.index()] = address;
             }
         }
-        for Port { label, buffer, alignment, default, .. } in &self.ports {
+        for Port { label, buffer, alignment, default, heir, .. } in self.ports.iter().map(|port| &**port) {
+            if let Some(shared) = heir.map(|heir| table[heir.index()]) {
+                let own = std::mem::replace(&mut table[buffer.index()], shared);
+                ensure!(own.is_null() || own == shared, "{label} is run in place, so it must be where its output is");
+            }
             let address = &mut table[buffer.index()];
             if address.is_null() {
                 let default = default.as_ref().ok_or_else(|| error!(NotSet, "{label} has no buffer"))?;
@@ -114,7 +173,13 @@ impl Ports {
         Ok(())
     }
 
-    fn check_overlap(&self, table: &[*mut u8], workspace: *mut u8, extents: &mut Vec<Extent>) -> Result<()> {
+    fn check_overlap(
+        &self,
+        table: &[*mut u8],
+        workspace: *mut u8,
+        workspace_size: usize,
+        extents: &mut Vec<Extent>,
+    ) -> Result<()> {
         let extent = |address: *mut u8, bytes, port| Extent {
             start: address.addr(),
             end: address.addr().saturating_add(bytes),
@@ -123,9 +188,9 @@ impl Ports {
         extents.clear();
         let ports = self.ports.iter().enumerate();
         extents.extend(ports.map(|(at, port)| extent(table[port.buffer.index()], port.extent, Some(at))));
-        if self.workspace_size > 0 {
-            ensure!(!workspace.is_null(), NotSet, "the plan needs a workspace of {} bytes", self.workspace_size);
-            extents.push(extent(workspace, self.workspace_size, None));
+        if workspace_size > 0 {
+            ensure!(!workspace.is_null(), NotSet, "the plan needs a workspace of {workspace_size} bytes");
+            extents.push(extent(workspace, workspace_size, None));
         }
         extents.sort_unstable();
         for (at, first) in extents.iter().enumerate() {

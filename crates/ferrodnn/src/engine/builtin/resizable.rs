@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use ferrodnn_graph::ensure;
 
-use super::Compiled;
+use super::{Compiled, Compiler};
 use crate::engine::{Addresses, Alternatives, Runner};
-use crate::{BuildOptions, Handle, Kernel, Launch, Result, ShapeOverride, TensorId};
+use crate::{Kernel, Launch, Result, ShapeOverride, TensorId};
 
 /// Compiles the graph again for each new set of shapes, and keeps those that were used last.
 pub(super) struct Resizable {
-    handle: Handle,
-    compiler: Arc<dyn ferrodnn_ir::Device>,
+    /// With the plan's workspace as its limit.
+    compiler: Compiler,
     largest: Compiled,
     workspace_size: usize,
     /// The latest first.
@@ -24,16 +24,12 @@ impl Resizable {
     /// A smaller problem may be split or packed where the largest was not, so the plan asks for room to spare.
     const SPARE_WORKSPACE: usize = 16 << 20;
 
-    pub fn new(
-        handle: &Handle,
-        compiler: &Arc<dyn ferrodnn_ir::Device>,
-        largest: Compiled,
-        options: &BuildOptions,
-    ) -> Self {
+    pub fn new(mut compiler: Compiler, largest: Compiled) -> Self {
         let needed = largest.workspace_size();
         let wanted = needed.saturating_add(needed / 2).saturating_add(Self::SPARE_WORKSPACE);
-        let workspace_size = wanted.min(options.workspace_limit().unwrap_or(wanted)).max(needed);
-        Self { handle: handle.clone(), compiler: compiler.clone(), largest, workspace_size, recent: Mutex::default() }
+        let workspace_size = wanted.min(compiler.options.workspace_limit().unwrap_or(wanted)).max(needed);
+        compiler.options.workspace_limit = Some(workspace_size);
+        Self { compiler, largest, workspace_size, recent: Mutex::default() }
     }
 
     fn for_shapes(&self, overrides: &[ShapeOverride]) -> Result<Arc<Compiled>> {
@@ -49,10 +45,8 @@ impl Resizable {
     }
 
     fn compile(&self, overrides: &[ShapeOverride]) -> Result<Compiled> {
-        let (graph, limit) = (self.largest.graph.resized(overrides)?, self.workspace_size);
-        let options =
-            BuildOptions { knobs: self.largest.knobs.clone(), ..BuildOptions::default() }.max_workspace(limit);
-        let compiled = Compiled::new(&self.handle, &*self.compiler, &graph, &options, &[])?;
+        let (compiled, limit) =
+            (self.compiler.compile(&self.largest.graph.resized(overrides)?, &[])?, self.workspace_size);
         let needed = compiled.workspace_size();
         ensure!(
             needed <= limit,

@@ -13,7 +13,7 @@ class Recent(Generic[T]):
     """The values that were used last."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity, self._lock = capacity, threading.Lock()
+        self._capacity, self._lock = capacity, threading.RLock()
         self._entries: dict[Hashable, T] = {}
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -24,6 +24,6 @@ class Recent(Generic[T]):
                 del self._entries[next(iter(self._entries))]
             return value
 
-    def forget(self, key: Hashable) -> None:
+    def forget(self, is_stale: Callable[[T], bool]) -> None:
         with self._lock:
-            self._entries.pop(key, None)
+            self._entries = {key: value for key, value in self._entries.items() if not is_stale(value)}

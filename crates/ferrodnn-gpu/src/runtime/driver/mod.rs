@@ -35,6 +35,15 @@ library! {
         fn cuFuncSetAttribute(Handle, c_int, c_int);
         fn cuLaunchKernelEx(*const LaunchConfig, Handle, *const *const u8, *mut Handle);
         fn cuStreamGetCaptureInfo_v3(Handle, *mut c_int, *mut u64, *mut Handle, *mut Handle, *mut Handle, *mut usize);
+        fn cuStreamCreate(*mut Handle, c_uint);
+        fn cuStreamDestroy_v2(Handle);
+        fn cuStreamBeginCapture_v2(Handle, c_int);
+        fn cuStreamEndCapture(Handle, *mut Handle);
+        fn cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);
+        fn cuGraphExecKernelNodeSetParams_v2(Handle, Handle, *const graph::KernelNode);
+        fn cuGraphLaunch(Handle, Handle);
+        fn cuGraphExecDestroy(Handle);
+        fn cuGraphDestroy(Handle);
         fn cuUserObjectCreate(*mut Handle, *mut c_void, unsafe extern "C" fn(*mut c_void), c_uint, c_uint);
         fn cuGraphRetainUserObject(Handle, Handle, c_uint, c_uint);
         fn cuThreadExchangeStreamCaptureMode(*mut c_int);
@@ -50,6 +59,8 @@ const ATTRIBUTE_CAPABILITY_MAJOR: c_int = 75;
 const ATTRIBUTE_CAPABILITY_MINOR: c_int = 76;
 const ATTRIBUTE_SHARED_BYTES_PER_BLOCK: c_int = 97;
 const FUNCTION_DYNAMIC_SHARED_BYTES: c_int = 8;
+/// The capture mode that forbids no calls.
+const RELAXED: c_int = 2;
 const LAUNCH_PROGRAMMATIC_SERIALIZATION: c_int = 6;
 
 #[repr(C)]
@@ -74,6 +85,10 @@ macro_rules! call {
         $driver.check(stringify!($name), ($driver.$name)($($argument),*))
     };
 }
+
+mod graph;
+
+pub(crate) use graph::Graph;
 
 impl Driver {
     fn get() -> Result<&'static Self> {
@@ -301,15 +316,15 @@ impl Current<'_> {
         Ok((status == ACTIVE).then_some(Capture { current: self, graph }))
     }
 
-    /// Makes a call that frees something, which by default would spoil a capture that is under way on any stream.
-    fn despite_captures(&self, free: impl FnOnce()) {
-        const RELAXED: c_int = 2;
+    /// Makes calls that create or free something, which by default would spoil a capture that is under way on any stream.
+    fn despite_captures<T>(&self, calls: impl FnOnce() -> T) -> T {
         let mut mode = RELAXED;
         // SAFETY: the call swaps one integer with the thread's mode.
         let mut swap = || unsafe { (self.driver.cuThreadExchangeStreamCaptureMode)(&mut mode) };
         swap();
-        free();
+        let result = calls();
         swap();
+        result
     }
 
     /// Queues a kernel. With `overlap` it may start while the one before it drains.
