@@ -15,7 +15,7 @@ torch = pytest.importorskip("torch")
 import torch.nn.functional as F
 from torch import nn
 
-from ferrodnn.torch import _program, reports
+from ferrodnn.torch import _segment, reports
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -175,13 +175,13 @@ def test_the_report_owns_up_to_the_products_that_stay():
 
 
 def test_changing_sizes_keep_the_cache_bounded(device, monkeypatch):
-    monkeypatch.setattr(_program, "MOST_SIZES", 2)
+    monkeypatch.setattr(_segment, "MOST_SIZES", 2)
     model = small_network(device)
     ours = compiled(model, dynamic=True)
     for batch, side in [(2, 9), (4, 11), (2, 9), (5, 12), (4, 11)]:
         x = torch.randn(batch, 3, side, side, device=device, requires_grad=True)
         torch.testing.assert_close(with_gradients(ours, [x]), with_gradients(model, [x]), rtol=1e-4, atol=1e-5)
-    assert [report.kind for report in reports()] == ["forward", "backward"] * 4
+    assert [report.kind for report in reports()] == ["forward", "backward"]
 
 
 @pytest.mark.parametrize("cut", [torch.unbind, lambda x: x.split(1), lambda x: x.split([1] * len(x))])

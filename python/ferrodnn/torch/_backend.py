@@ -55,6 +55,7 @@ def backend(
         bw_compiler=lambda graph, _: program(graph, "backward"),
         partition_fn=partition,
         decompositions=DECOMPOSITIONS,
+        keep_inference_input_mutations=True,
     )
     inline_flex_attention(module, device_of(example_inputs))
     with whole_upsampling():

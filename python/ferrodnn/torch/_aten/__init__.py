@@ -93,7 +93,9 @@ def check(node: fx.Node, device: Any) -> None:
         if not isinstance(each, Spec):
             raise Declined("a size or a number depends on data")
         require(each.dtype in DTYPES, f"it has a tensor of {each.dtype}")
-        require(each.device == device and device.type in ("cpu", "cuda"), f"it has a tensor on {each.device}")
+        # A GPU's kernel takes a lone number from the host as a parameter.
+        is_parameter = each.device.type == "cpu" and not each.shape and all(each is not it for it in results)
+        require(each.device == device or is_parameter, f"it has a tensor on {each.device}")
         require(0 not in each.shape, "it has an empty tensor")
     require(not node.kwargs.get("pin_memory"), "its result is pinned")
     builder = Builder()

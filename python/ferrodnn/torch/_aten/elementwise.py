@@ -86,7 +86,7 @@ def with_wide_scalar(b: Builder, x: Operand, other: Operand, on_the_cpu: bool) -
     if is_cpu:
         is_wide = [False, on_the_cpu and (not isinstance(other, Value) or math.prod(other.shape) == 1)]
     else:
-        is_wide = [not isinstance(it, Value) for it in (x, other)]
+        is_wide = [not isinstance(it, Value) or it.tensor.is_runtime_scalar for it in (x, other)]
     types = [
         opmath(dtype) if wide and getattr(it, "dtype", None) != dtype else dtype
         for it, wide in zip((x, other), is_wide)
