@@ -506,3 +506,79 @@ def resize(a, t, out):
 def resize_backward(a, t, out):
     forward = partial(interpolate, a, t, dims=t["dy"].shape, data_type=a["dy_type"])
     return {"dx": gradients(forward, [zeros(out["dx"])], t["dy"])[0]}
+
+
+def softmax(a, t, out):
+    return {"s": t["p"].softmax(-1), "stats": t["p"].logsumexp(-1) / (math.log(2) if a["stats_use_log2"] else 1)}
+
+
+def softmax_backward(a, t, out):
+    return {"dp": torch._softmax_backward_data(t["ds"], t["s"], -1, torch.float64)}
+
+
+def losses(a, t, log_probabilities):
+    rows, targets = log_probabilities.flatten(0, -2), t["targets"].flatten().long()
+    return F.nll_loss(rows, targets, ignore_index=a.get("ignore_index", -1), reduction="none").view(t["targets"].shape)
+
+
+def cross_entropy(a, t, out):
+    return {"loss": losses(a, t, t["logits"].log_softmax(-1)), "log_sum_exp": t["logits"].logsumexp(-1)}
+
+
+def cross_entropy_backward(a, t, out):
+    """With the saved statistic, as PyTorch's takes the saved log-probabilities."""
+    saved = t["logits"] - t["log_sum_exp"].reshape(*t["logits"].shape[:-1], 1)
+    (gradient,) = gradients(partial(losses, a, t), [saved], t["dloss"].expand(t["targets"].shape))
+    return {"dlogits": torch._log_softmax_backward_data(gradient, saved, -1, torch.float64)}
+
+
+def group_sizes(a, x):
+    return x.shape[0], x.shape[1], math.prod(x.shape[2:]), a["groups"]
+
+
+def group_norm(a, t, out):
+    x = t["x"].contiguous()
+    results = torch.native_group_norm(x, t.get("scale"), t.get("bias"), *group_sizes(a, x), float(t["epsilon"]))
+    return dict(zip(["y", "mean", "inv_variance"], results))
+
+
+def group_norm_backward(a, t, out):
+    scale = t.get("scale", torch.ones(t["x"].shape[1], dtype=torch.float64))
+    tensors = [t[port].contiguous() for port in ("dy", "x", "mean", "inv_variance")]
+    results = torch.ops.aten.native_group_norm_backward(*tensors, scale, *group_sizes(a, t["x"]), [True] * 3)
+    return dict(zip(["dx", "dscale", "dbias"], results))
+
+
+def rotated(a, angles, x):
+    width = angles.shape[-1]
+    start = a.get("rope_offset_ext", x.shape[-1] - width)
+    before, inner, after = x.tensor_split([start, start + width], -1)
+    first, second = inner.chunk(2, -1)
+    turned = inner * angles.cos() + torch.cat([-second, first], -1) * angles.sin()
+    return torch.cat([before, turned, after], -1) * a.get("output_scale", 1)
+
+
+def rope(a, t, out):
+    return {"y": rotated(a, t["freqs"], t["x"])}
+
+
+def rope_backward(a, t, out):
+    return {"dx": gradients(partial(rotated, a, t["freqs"]), [zeros(out["dx"])], t["dy"])[0]}
+
+
+def paged_cache_store(a, t, out):
+    container = zeros(out["container"])
+    tokens = t["x"].transpose(1, 2).flatten(0, 1) if t["x"].dim() == 4 else t["x"]
+    for token, slot in zip(tokens, t["slot_mapping"].flatten().long().tolist()):
+        if slot >= 0:
+            block, row = divmod(slot, container.shape[2])
+            container[block, :, row] = token * t.get("scale", 1)
+    return {"container": container}
+
+
+def moe_routing(a, t, out):
+    ids, experts = t["topk_ids"].long(), a["num_experts"]
+    pairs = sorted((e, s, k) for s, row in enumerate(ids.tolist()) for k, e in enumerate(row) if 0 <= e < experts)
+    rows = torch.tensor(pairs + [(experts, -1, -1)] * (ids.numel() - len(pairs)), dtype=torch.float64)
+    offsets = (rows[:, 0] < torch.arange(experts + 1)[:, None]).sum(1).double()
+    return {"first_token_offset": offsets, "token_index": rows[:, 1], "token_ks": rows[:, 2]}

@@ -74,8 +74,9 @@ impl Program {
         self.verify_views_of(primitive)?;
         for view in primitive.reads() {
             let before = std::mem::replace(&mut states[view.buffer.index()], State::Final);
-            require!(!before.is_empty(), "{view} is read before it is written");
             let is_updated = matches!(primitive, Primitive::Scatter(scatter) if scatter.target.buffer == view.buffer);
+            let is_callers = is_updated && self.buffer(view.buffer).role == Role::Output;
+            require!(is_callers || !before.is_empty(), "{view} is read before it is written");
             require!(!is_updated || before != State::Final, "{view} is updated after it is read");
         }
         for view in primitive.writes().into_iter().filter(|_| !matches!(primitive, Primitive::Scatter(_))) {

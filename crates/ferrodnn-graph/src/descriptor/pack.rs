@@ -36,7 +36,8 @@ struct Packer<'a, B: Backend> {
 
 impl<B: Backend> Packer<'_, B> {
     fn operation(&mut self, node: StoredNode) -> Result<B::Descriptor> {
-        let StoredNode { name, compute_data_type, schema, table, mut values } = node;
+        let table = node.table();
+        let StoredNode { name, compute_data_type, schema, mut values } = node;
         values.extend([compute_data_type.to_value().map(|_| 0), Value::Text(name)]);
         self.record(
             table.descriptor.value,
@@ -105,7 +106,7 @@ impl<B: Backend> Unpacker<'_, B> {
             self.record(descriptor, &schema.function.replace('_', " "), &operation_fields(schema, table))?;
         let mut last = || values.pop().unwrap_or(Value::Absent).map(|_| Default::default());
         let (name, compute_data_type) = (String::from_value(last()).unwrap_or_default(), DataType::from_value(last()));
-        Ok(StoredNode { name, compute_data_type, schema, table, values })
+        Ok(StoredNode { name, compute_data_type, schema, values })
     }
 
     /// Unpacks a tensor unless its uid is known, and returns that.

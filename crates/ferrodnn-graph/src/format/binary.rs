@@ -90,7 +90,7 @@ fn write_node(builder: &mut FlatBufferBuilder, node: &StoredNode) -> Offset {
             builder
                 .push_slot_always(entry(slot::NODE_COMPUTE_TYPE), DataType::SCHEMA.members[member].stored.value as i8);
         }
-        builder.push_slot_always(entry(slot::NODE_TAG), node.table.tag);
+        builder.push_slot_always(entry(slot::NODE_TAG), node.table().tag);
         builder.push_slot_always(entry(slot::NODE_ATTRIBUTES), attributes);
     })
 }
@@ -181,13 +181,12 @@ fn read_node(reader: &mut Reader, node: Position) -> Result<StoredNode> {
     let attributes = reader.field::<Indirect>(node, slot::NODE_ATTRIBUTES)?.filter(|_| tag != 0);
     let attributes = attributes.ok_or_else(|| error!(Invalid, "the node has no operation"))?;
     let found = ops::tables().find(|(_, table)| table.tag == tag);
-    let (schema, table) = found.ok_or_else(|| error!(Unsupported, "operation {tag} is from a newer hipDNN"))?;
+    let (schema, _) = found.ok_or_else(|| error!(Unsupported, "operation {tag} is from a newer hipDNN"))?;
     let compute_type = reader.field::<i8>(node, slot::NODE_COMPUTE_TYPE)?.unwrap_or(0);
     Ok(StoredNode {
         name: reader.text(node, slot::NODE_NAME)?,
         compute_data_type: DataType::from_value(DataType::SCHEMA.by_stored_number(compute_type.into())?),
         schema,
-        table,
         values: read_fields(reader, attributes, schema.fields()).at(|| schema.function)?,
     })
 }

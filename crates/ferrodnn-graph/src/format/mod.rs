@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use crate::schema::{Field, OpSchema, Record, Table, Value};
 use crate::tensor::Origin;
-use crate::{Context, DataType, Graph, Node, Result, Tensor, ensure, error, limits};
+use crate::{Context, DataType, Graph, Node, Op, Result, Tensor, ensure, error, limits};
 
 /// The content of each field of a record, with uids for tensors.
 pub(crate) type Values = Vec<Value<i64>>;
@@ -40,8 +40,14 @@ pub(crate) struct StoredNode {
     pub name: String,
     pub compute_data_type: Option<DataType>,
     pub schema: &'static OpSchema,
-    pub table: &'static Table,
     pub values: Values,
+}
+
+impl StoredNode {
+    /// Its numbers. Only a node that is stored for JSON may lack them.
+    pub fn table(&self) -> &'static Table {
+        self.schema.table().expect("an operation without a table is carried by a custom one")
+    }
 }
 
 impl StoredTensor {
@@ -55,13 +61,22 @@ impl StoredTensor {
 impl Stored {
     /// Takes a graph whose defaults are resolved.
     pub fn new(graph: &Graph) -> Self {
+        Self::with_operations(graph, Op::to_stored)
+    }
+
+    /// The same for JSON, which has node types for more operations.
+    fn for_json(graph: &Graph) -> Self {
+        Self::with_operations(graph, |op| if op.schema().json().is_some() { op.clone() } else { op.to_stored() })
+    }
+
+    fn with_operations(graph: &Graph, stored: fn(&Op) -> Op) -> Self {
         let tensor =
             |id| StoredTensor { values: to_store(graph, Tensor::FIELDS, graph[id].values()), value: graph[id].value };
         let node = |node: &Node| {
-            let (op, table) = node.op.to_stored();
+            let op = stored(&node.op);
             let (name, compute_data_type) = (node.name.clone(), node.compute_data_type);
             let values = to_store(graph, op.schema().fields(), op.values());
-            StoredNode { name, compute_data_type, schema: op.schema(), table, values }
+            StoredNode { name, compute_data_type, schema: op.schema(), values }
         };
         Self {
             settings: to_store(graph, Graph::FIELDS, graph.values()),
@@ -113,7 +128,7 @@ impl Stored {
             let values = link_all(tensor.values).at(|| "ragged offset")?;
             graph.tensors.push(Tensor { value: tensor.value, ..Tensor::from_values(&mut values.into_iter()) });
         }
-        for StoredNode { name, compute_data_type, schema, values, .. } in self.nodes {
+        for StoredNode { name, compute_data_type, schema, values } in self.nodes {
             let values = schema.fields().zip(values).map(|(field, value)| link(value).at(|| field.label()));
             let op = values.collect::<Result<_>>().and_then(|values| schema.build(values)?.into_native());
             let op = op.at(|| format!("{} {name:?}", schema.function))?;
@@ -153,22 +168,22 @@ impl Graph {
 
     /// Writes hipDNN's JSON format, after [resolving the defaults](Self::resolved).
     pub fn to_json(&self) -> Result<String> {
-        self.write(|stored| json::write(stored, false))
+        self.write(Stored::for_json, |stored| json::write(stored, false))
     }
 
     /// The same, indented for people to read.
     pub fn to_json_pretty(&self) -> Result<String> {
-        self.write(|stored| json::write(stored, true))
+        self.write(Stored::for_json, |stored| json::write(stored, true))
     }
 
     /// Writes hipDNN's FlatBuffers format, after [resolving the defaults](Self::resolved).
     pub fn to_binary(&self) -> Result<Vec<u8>> {
-        self.write(binary::write)
+        self.write(Stored::new, binary::write)
     }
 
     /// Writes no file that could not be read back.
-    fn write<T: AsRef<[u8]>>(&self, format: impl FnOnce(&Stored) -> T) -> Result<T> {
-        let stored = Stored::new(&self.resolved()?);
+    fn write<T: AsRef<[u8]>>(&self, store: fn(&Self) -> Stored, format: impl FnOnce(&Stored) -> T) -> Result<T> {
+        let stored = store(&self.resolved()?);
         stored.check_lengths()?;
         let file = format(&stored);
         check_size(file.as_ref().len()).map(|()| file)

@@ -28,7 +28,10 @@ fn operation(schema: &OpSchema) -> String {
     let doc: String = schema.doc.lines().map(|line| format!("{}\n", line.strip_prefix(' ').unwrap_or(line))).collect();
     let storage = match &schema.storage {
         Storage::Table(table) => format!("`{}` in files, `{}` in C", table.name, table.descriptor.name),
-        Storage::Custom(id) => format!("the custom operation `{id}`, with a JSON object of its attributes as payload"),
+        Storage::Custom { id, json } => {
+            let in_json = json.map(|(name, _)| format!("`{name}` in JSON, and elsewhere as ")).unwrap_or_default();
+            format!("{in_json}the custom operation `{id}`, with a JSON object of its attributes as payload")
+        }
     };
     let rows: String = schema.fields().map(row).collect();
     let head = "| Field | Kind | Meaning | C attribute `HIPDNN_ATTR_…` |\n|---|---|---|---|\n";

@@ -96,7 +96,7 @@ impl CustomOp {
     /// The operation that this one carries, if the id is that of one of ours.
     pub(super) fn carried(&self) -> Option<Result<Op>> {
         let schema =
-            SCHEMAS.iter().find(|schema| matches!(schema.storage, Storage::Custom(id) if id == self.custom_op_id))?;
+            SCHEMAS.iter().find(|schema| matches!(schema.storage, Storage::Custom { id, .. } if id == self.custom_op_id))?;
         Some(self.unwrapped(schema).at(|| &self.custom_op_id))
     }
 

@@ -4,6 +4,7 @@ use super::Operation;
 use super::shared::indexing::{Indexed, surrounded};
 use super::shared::typed_like;
 use crate::lower::Lowering;
+use crate::schema::Json;
 use crate::shape::{Shapes, Strides, axis_among};
 use crate::widening::Promotion;
 use crate::{Domain, Graph, Result, Sampler, TensorId};
@@ -21,7 +22,11 @@ operation! {
         Attribute axis: i64 = (),
     }
 
-    stored as "ferrodnn.gather"
+    stored as {
+        custom_op: "ferrodnn.gather",
+        json_type: GatherAttributes,
+        json: Json::NESTED,
+    }
 }
 
 impl Operation for Gather {

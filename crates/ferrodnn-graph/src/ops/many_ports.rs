@@ -66,7 +66,7 @@ fn lists_and_skipped_ports_survive_files_and_descriptors() {
 #[test]
 fn only_counts_that_the_order_does_not_imply_are_written() {
     let ids = tensors(&mut Graph::new(DataType::Float), 3);
-    let payload = |op: Op| String::from_utf8(ops::CustomOp::try_from(op.to_stored().0).unwrap().data).unwrap();
+    let payload = |op: Op| String::from_utf8(ops::CustomOp::try_from(op.to_stored()).unwrap().data).unwrap();
     assert_eq!(payload(many_ports(ids[0]).left(&ids[1..]).into()), r#"{"first":0,"left":2}"#);
 
     // These are the bytes of every release, and tuning results are found by their hash.

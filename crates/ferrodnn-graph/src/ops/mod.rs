@@ -124,6 +124,16 @@ operations! {
     sort::Sort,
     resize::Resize,
     resize_backward::ResizeBackward,
+    softmax::Softmax,
+    softmax_backward::SoftmaxBackward,
+    cross_entropy::CrossEntropy,
+    cross_entropy_backward::CrossEntropyBackward,
+    group_norm::GroupNorm,
+    group_norm_backward::GroupNormBackward,
+    rope::Rope,
+    rope_backward::RopeBackward,
+    paged_cache_store::PagedCacheStore,
+    moe_routing::MoeRouting,
     #[cfg(test)]
     many_ports::ManyPorts,
 }
@@ -205,11 +215,11 @@ impl Op {
         self.ports().into_iter().filter(|(field, _)| field.role == role).map(|(_, id)| id).collect()
     }
 
-    /// The operation that files and descriptors hold for this one.
-    pub(crate) fn to_stored(&self) -> (Self, &'static Table) {
+    /// The operation that binary files and descriptors hold for this one.
+    pub(crate) fn to_stored(&self) -> Self {
         match &self.schema().storage {
-            Storage::Table(table) => (self.clone(), table),
-            Storage::Custom(id) => Self::from(CustomOp::carrying(id, self)).to_stored(),
+            Storage::Table(_) => self.clone(),
+            Storage::Custom { id, .. } => CustomOp::carrying(id, self).into(),
         }
     }
 

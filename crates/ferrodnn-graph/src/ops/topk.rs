@@ -2,6 +2,7 @@ use super::Operation;
 use super::shared::ordering::{push_sort, sample_keys};
 use super::shared::{typed, typed_like};
 use crate::lower::Lowering;
+use crate::schema::Json;
 use crate::schema::Presence::Required;
 use crate::shape::{Shapes, Strides};
 use crate::widening::Promotion;
@@ -24,7 +25,11 @@ operation! {
         Attribute largest: Option<bool> = (),
     }
 
-    stored as "ferrodnn.topk"
+    stored as {
+        custom_op: "ferrodnn.topk",
+        json_type: TopkAttributes,
+        json: Json::NESTED,
+    }
 }
 
 impl Operation for Topk {

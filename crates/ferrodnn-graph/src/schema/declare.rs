@@ -106,10 +106,14 @@ macro_rules! operation {
     };
 }
 
-/// The `stored as` clause of an operation: hipDNN's names and numbers, or the id of a custom operation.
+/// The `stored as` clause of an operation: hipDNN's names and numbers, or the id of a custom operation, perhaps with a
+/// node type in JSON.
 macro_rules! storage {
     ($custom_op_id:literal) => {
-        $crate::schema::Storage::Custom($custom_op_id)
+        $crate::schema::Storage::Custom { id: $custom_op_id, json: None }
+    };
+    ({ custom_op: $custom_op_id:literal, json_type: $name:ident, json: $json:expr, }) => {
+        $crate::schema::Storage::Custom { id: $custom_op_id, json: Some((stringify!($name), $json)) }
     };
     ({
         table: $table:ident = $tag:literal,

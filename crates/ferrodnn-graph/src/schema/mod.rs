@@ -65,7 +65,15 @@ impl OpSchema {
     pub fn table(&self) -> Option<&Table> {
         match &self.storage {
             Storage::Table(table) => Some(table),
-            Storage::Custom(_) => None,
+            Storage::Custom { .. } => None,
+        }
+    }
+
+    /// The `type` of its nodes in JSON and where their fields stand, unless it is a custom operation there.
+    pub fn json(&self) -> Option<(&'static str, Json)> {
+        match &self.storage {
+            Storage::Table(table) => Some((table.name, table.json)),
+            Storage::Custom { json, .. } => *json,
         }
     }
 }
@@ -83,9 +91,14 @@ pub(crate) fn require<'a, T>(fields: impl IntoIterator<Item = &'a Field>, values
 pub enum Storage {
     /// As one of hipDNN's operations.
     Table(Table),
-    /// As the custom operation with this id, whose payload is a JSON object of the attributes, and of the number of
+    /// As a custom operation, whose payload is a JSON object of the attributes, and of the number of
     /// tensors at each port where their order does not imply it.
-    Custom(&'static str),
+    Custom {
+        /// Its `custom_op_id`.
+        id: &'static str,
+        /// Its own node type in JSON, if hipDNN has given it one but no lasting numbers.
+        json: Option<(&'static str, Json)>,
+    },
 }
 
 /// hipDNN's names and numbers for an operation.

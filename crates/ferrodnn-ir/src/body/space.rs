@@ -56,6 +56,11 @@ impl Space {
         self.push(Op::Gather { view: view.broadcast(&self.dims), offset: offset.cast(Kind::Int).value, reach })
     }
 
+    /// The view's element at each point. Where it is not valid, the run fails as for an index out of range.
+    pub fn load_checked<'a>(&'a self, view: &View, is_valid: Expr<'a>) -> Expr<'a> {
+        self.gather(view, is_valid.select(0, 1), 1)
+    }
+
     /// A literal integer that follows from sizes.
     pub fn size(&self, size: usize) -> Expr<'_> {
         self.constant(Scalar::Int(size as i64))

@@ -4,8 +4,8 @@ use crate::{Binary, View};
 
 /// Updates slices of a tensor where it lies: `target[index[i], ..] = combine(that, source[i, ..])`, for each `i` in order.
 ///
-/// An earlier kernel has filled the target, and nothing has read it since. An index out of range changes nothing, and fails
-/// the run.
+/// An earlier kernel has filled the target, or the caller if it is an output, and nothing has read it since. An index out of
+/// range changes nothing, and fails the run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scatter {
     /// `[n]`, of 32 or 64 bits.

@@ -75,9 +75,9 @@ fn read_tensor(object: &Object) -> Result<StoredTensor> {
 }
 
 fn read_node(object: &Object) -> Result<StoredNode> {
-    let tables: Vec<_> = ops::tables().collect();
-    let names = tables.iter().map(|(_, table)| table.name);
-    let (schema, table) = tables[position_among(object.get("type").unwrap_or(Json::NULL), names).at(|| "type")?];
+    let types = Vec::from_iter(ops::SCHEMAS.iter().filter_map(|&schema| Some((schema, schema.json()?))));
+    let names = types.iter().map(|(_, (name, _))| *name);
+    let (schema, (_, layout)) = types[position_among(object.get("type").unwrap_or(Json::NULL), names).at(|| "type")?];
     let mut sections = Vec::new();
     for key in SECTIONS {
         sections.extend(object.get(key).map(Json::object).transpose().at(|| key)?.map(|section| (key, section)));
@@ -87,7 +87,7 @@ fn read_node(object: &Object) -> Result<StoredNode> {
     check_keys(&all, schema.fields(), &others).at(|| schema.function)?;
     // Revisions of hipDNN disagree about where a field stands, so look in its own place first and then in the others.
     let read = |field: &Field| {
-        let own = sections.iter().filter(|(key, _)| table.json.section(field.role) == Some(key));
+        let own = sections.iter().filter(|(key, _)| layout.section(field.role) == Some(key));
         read_field(field, own.map(|(_, section)| section).chain(all.iter().copied()))
     };
     let [name, compute_type] = [NAME, COMPUTE_TYPE].map(|field| read_field(&field, [object]));
@@ -95,7 +95,6 @@ fn read_node(object: &Object) -> Result<StoredNode> {
         name: if let Value::Text(name) = name? { name } else { String::new() },
         compute_data_type: DataType::from_value(compute_type?.map(|_| Default::default())),
         schema,
-        table,
         values: schema.fields().map(read).collect::<Result<_>>().at(|| schema.function)?,
     })
 }

@@ -74,7 +74,7 @@ fn tensor_object(tensor: &StoredTensor) -> Object<'static> {
 
 fn node_object(node: &StoredNode) -> Object<'static> {
     let mut sections = BTreeMap::<_, Object>::new();
-    let layout = node.table.json;
+    let (type_name, layout) = node.schema.json().expect("an operation without a node type is carried by a custom one");
     for (field, value) in node.schema.fields().zip(&node.values) {
         if let Some(entry) = entry(field, value).or_else(|| layout.writes_null.then(|| line(()))) {
             let section = sections.entry(layout.section(field.role)).or_default();
@@ -85,7 +85,7 @@ fn node_object(node: &StoredNode) -> Object<'static> {
     }
     let mut object = sections.remove(&None).unwrap_or_default();
     object.extend(sections.into_iter().filter_map(|(key, section)| Some((key?.into(), Entry::Object(section)))));
-    object.extend([("name".into(), line(&node.name)), ("type".into(), line(node.table.name))]);
+    object.extend([("name".into(), line(&node.name)), ("type".into(), line(type_name))]);
     object.extend(attributes([&COMPUTE_TYPE], &[node.compute_data_type.to_value().map(|_| 0)]));
     object
 }

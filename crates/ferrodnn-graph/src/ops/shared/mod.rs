@@ -2,12 +2,15 @@
 
 pub mod attention;
 pub mod channels;
+pub mod classes;
 pub mod convolution;
+pub mod groups;
 pub mod indexing;
 pub mod interpolation;
 pub mod ordering;
 pub mod padding;
 pub mod resampling;
+pub mod rotation;
 pub mod rows;
 
 use crate::{DataType, Domain, Graph, Result, Tensor, TensorId, ensure};
