@@ -256,6 +256,44 @@ class SortOutputs(NamedTuple):
     indices: Tensor
 
 
+class SoftmaxOutputs(NamedTuple):
+    """What `softmax` gives."""
+
+    s: Tensor
+    stats: Tensor | None
+
+
+class CrossEntropyOutputs(NamedTuple):
+    """What `cross_entropy` gives."""
+
+    loss: Tensor
+    log_sum_exp: Tensor | None
+
+
+class GroupNormOutputs(NamedTuple):
+    """What `group_norm` gives."""
+
+    y: Tensor
+    mean: Tensor | None
+    inv_variance: Tensor | None
+
+
+class GroupNormBackwardOutputs(NamedTuple):
+    """What `group_norm_backward` gives."""
+
+    dx: Tensor
+    dscale: Tensor | None
+    dbias: Tensor | None
+
+
+class MoeRoutingOutputs(NamedTuple):
+    """What `moe_routing` gives."""
+
+    first_token_offset: Tensor
+    token_index: Tensor
+    token_ks: Tensor
+
+
 class Operations:
     """A number in place of an input is a constant. `True` in place of an optional output asks for it."""
 
@@ -1582,3 +1620,274 @@ class Operations:
         """
         result: Tensor = self._add("resize_backward", "dy scales dx", "dx", locals())[0]
         return result
+
+    def softmax(
+        self,
+        p: Tensor | float,
+        *,
+        s: Tensor | None = None,
+        stats: Tensor | Literal[True] | None = None,
+        stats_use_log2: bool | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> SoftmaxOutputs:
+        """`s = eᵖ / Σ eᵖ` along the last axis. A row that is all −∞ gives NaN, as in PyTorch.
+
+        Args:
+            p: The input.
+            s: The result, laid out as `p`.
+            stats: `ln Σ eᵖ`, with 1 on the last axis.
+            stats_use_log2: Whether that logarithm is to base 2.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return SoftmaxOutputs(*self._add("softmax", "p s stats", "s stats", locals()))
+
+    def softmax_backward(
+        self,
+        ds: Tensor | float,
+        s: Tensor | float,
+        *,
+        dp: Tensor | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """The gradient of `softmax`: `dp = s · (ds − Σ s · ds)` along the last axis. This operation is ferrodnn's own.
+
+        Args:
+            ds: The gradient of the result.
+            s: The result.
+            dp: The gradient of the input, laid out as `s`.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("softmax_backward", "ds s dp", "dp", locals())[0]
+        return result
+
+    def cross_entropy(
+        self,
+        logits: Tensor | float,
+        targets: Tensor | float,
+        *,
+        loss: Tensor | None = None,
+        log_sum_exp: Tensor | Literal[True] | None = None,
+        ignore_index: int | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> CrossEntropyOutputs:
+        """Each row's loss `ln Σ exp(logits) − logits[target]`, with the classes along the last axis.
+
+        A target that is neither a class nor ignored fails the execution. This operation is ferrodnn's own.
+
+        Args:
+            logits: `[rows.., classes]`.
+            targets: Integers of 32 or 64 bits, as `[rows..]` or `[rows.., 1]`.
+            loss: The losses, row-major with the dims of the targets.
+            log_sum_exp: `ln Σ exp(logits)` in the same dims, which the gradient needs.
+            ignore_index: The target of the rows whose loss is 0.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return CrossEntropyOutputs(*self._add("cross_entropy", "logits targets loss log_sum_exp", "loss log_sum_exp", locals()))
+
+    def cross_entropy_backward(
+        self,
+        dloss: Tensor | float,
+        logits: Tensor | float,
+        targets: Tensor | float,
+        log_sum_exp: Tensor | float,
+        *,
+        dlogits: Tensor | None = None,
+        ignore_index: int | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """The gradient of `cross_entropy`: `dloss · exp(logits − log_sum_exp)`, less `dloss` at each row's target.
+
+        This operation is ferrodnn's own.
+
+        Args:
+            dloss: The gradient of the losses, which broadcasts to the dims of the targets.
+            logits: `[rows.., classes]`.
+            targets: Integers of 32 or 64 bits, as `[rows..]` or `[rows.., 1]`.
+            log_sum_exp: What the forward pass gave, with the dims of the targets.
+            dlogits: The gradient of the logits, laid out as they are.
+            ignore_index: The target of the rows whose gradient is 0.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("cross_entropy_backward", "dloss logits targets log_sum_exp dlogits", "dlogits", locals())[0]
+        return result
+
+    def group_norm(
+        self,
+        x: Tensor | float,
+        epsilon: Tensor | float,
+        groups: int,
+        *,
+        scale: Tensor | float | None = None,
+        bias: Tensor | float | None = None,
+        y: Tensor | None = None,
+        mean: Tensor | Literal[True] | None = None,
+        inv_variance: Tensor | Literal[True] | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> GroupNormOutputs:
+        """Group normalization: `y = scale · (x − mean) / √(variance + epsilon) + bias`, with the mean and the biased variance
+        over each image's group of channels. This operation is ferrodnn's own.
+
+        Args:
+            x: `[N, C, spatial..]`.
+            epsilon: A scalar.
+            groups: The number of groups, which divides `C`.
+            scale: `[C]`; 1 if absent.
+            bias: `[C]`; 0 if absent.
+            y: The result, laid out as `x`.
+            mean: `[N, groups]`.
+            inv_variance: `1 / √(variance + epsilon)`, as `[N, groups]`.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return GroupNormOutputs(*self._add("group_norm", "x epsilon scale bias y mean inv_variance", "y mean inv_variance", locals()))
+
+    def group_norm_backward(
+        self,
+        dy: Tensor | float,
+        x: Tensor | float,
+        mean: Tensor | float,
+        inv_variance: Tensor | float,
+        groups: int,
+        *,
+        scale: Tensor | float | None = None,
+        dx: Tensor | None = None,
+        dscale: Tensor | Literal[True] | None = None,
+        dbias: Tensor | Literal[True] | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> GroupNormBackwardOutputs:
+        """The gradients of `group_norm`. This operation is ferrodnn's own.
+
+        Args:
+            dy: The gradient of the result.
+            x: `[N, C, spatial..]`.
+            mean: What the forward pass gave, as `[N, groups]`.
+            inv_variance: What the forward pass gave, as `[N, groups]`.
+            groups: The number of groups, which divides `C`.
+            scale: `[C]`; 1 if absent.
+            dx: The gradient of `x`, laid out as that.
+            dscale: `[C]`.
+            dbias: `[C]`.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return GroupNormBackwardOutputs(*self._add("group_norm_backward", "dy x mean inv_variance scale dx dscale dbias", "dx dscale dbias", locals()))
+
+    def rope(
+        self,
+        x: Tensor | float,
+        freqs: Tensor | float,
+        *,
+        y: Tensor | None = None,
+        output_scale: float | None = None,
+        rope_dim: int | None = None,
+        rope_offset_ext: int | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """A rotary embedding, which turns each element of one half of a row with its partner in the other.
+
+        For `a = x[i]` and `b = x[j]` half the rotated width later, `y[i] = a · cos f[i] − b · sin f[i]` and
+        `y[j] = b · cos f[j] + a · sin f[j]`. The rest of the row is copied.
+
+        Args:
+            x: The input, of rank 2 or more.
+            freqs: The angles `f`, as `float` or `double`. The last dim is the rotated width, and the others are those of `x`, or 1.
+            y: The result, laid out as `x`.
+            output_scale: A factor for every element; 1 if absent.
+            rope_dim: The even number of elements in a row that are rotated; 0 for all.
+            rope_offset_ext: The first of them. If absent, they are the last of the row.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("rope", "x freqs y", "y", locals())[0]
+        return result
+
+    def rope_backward(
+        self,
+        dy: Tensor | float,
+        freqs: Tensor | float,
+        *,
+        dx: Tensor | None = None,
+        output_scale: float | None = None,
+        rope_dim: int | None = None,
+        rope_offset_ext: int | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """The gradient of `rope` with respect to its input. This operation is ferrodnn's own.
+
+        Args:
+            dy: The gradient of the result.
+            freqs: The angles `f`, as `float` or `double`. The last dim is the rotated width, and the others are those of `dy`, or 1.
+            dx: The gradient of the input, laid out as `dy`.
+            output_scale: A factor for every element; 1 if absent.
+            rope_dim: The even number of elements in a row that are rotated; 0 for all.
+            rope_offset_ext: The first of them. If absent, they are the last of the row.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("rope_backward", "dy freqs dx", "dx", locals())[0]
+        return result
+
+    def paged_cache_store(
+        self,
+        x: Tensor | float,
+        slot_mapping: Tensor | float,
+        container: Tensor,
+        *,
+        scale: Tensor | float | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> Tensor:
+        """Writes tokens into a paged cache, and leaves the rest of it as it was in the caller's buffer.
+
+        The token with slot `n` goes to row `n mod P` of block `n div P`. A negative slot is skipped, and one that is too
+        great fails the execution. Of tokens with the same slot the last stays.
+
+        Args:
+            x: `[T, H, D]` or `[B, H, S, D]`.
+            slot_mapping: Integers of 32 or 64 bits, as `[T]` or `[B, S]`.
+            container: `[blocks, H, P, D]`. Its dims must be given, and it must be an output of the graph.
+            scale: A scalar that multiplies the tokens before they are converted.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        result: Tensor = self._add("paged_cache_store", "x slot_mapping scale container", "container", locals())[0]
+        return result
+
+    def moe_routing(
+        self,
+        topk_ids: Tensor | float,
+        num_experts: int,
+        *,
+        first_token_offset: Tensor | None = None,
+        token_index: Tensor | None = None,
+        token_ks: Tensor | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+    ) -> MoeRoutingOutputs:
+        """Sorts the pairs of a token and one of its choices by expert, for `moe_grouped_matmul`.
+
+        The pairs of one expert keep their order. Those whose expert does not exist are dropped, and the rows that are left
+        over hold −1.
+
+        Args:
+            topk_ids: `[S, K]`: the experts that each token chose, as integers of 32 or 64 bits.
+            num_experts: `E`.
+            first_token_offset: `int32 [E + 1, 1, 1]`: the number of pairs before each expert's. `moe_grouped_matmul` takes all but the last.
+            token_index: `int32 [1, S · K, 1]`: each row's token.
+            token_ks: `int32 [1, S · K, 1]`: which of that token's choices the row is.
+            name: Any text.
+            compute_data_type: The least precision of the arithmetic, if not the graph's.
+        """
+        return MoeRoutingOutputs(*self._add("moe_routing", "topk_ids first_token_offset token_index token_ks", "first_token_offset token_index token_ks", locals()))

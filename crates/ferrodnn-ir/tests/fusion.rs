@@ -1,8 +1,8 @@
 //! Fusion makes the kernels that it should, and they compute what the unfused ones do.
 
 use ferrodnn_ir::{
-    CompileOptions, Control, Convolution, DataType, Device, Direction, Expr, Form, Interpreter, Passes, Primitive,
-    Program, Reduction, Role, Scalar, Slide, Space, View, in_place_pairs, packed_strides,
+    CompileOptions, Control, Convolution, DataType, Device, Direction, Expr, Form, Interpreter, NegativeIndex, Passes,
+    Primitive, Program, Reduction, Role, Scalar, Scatter, Slide, Space, View, in_place_pairs, packed_strides,
 };
 
 #[derive(Default)]
@@ -52,6 +52,28 @@ impl Builder {
         let convolution = Convolution { direction: Direction::Fprop, slides, groups: 1, flipped: false };
         self.0.push_contraction(Form::Convolution(convolution), x, &w, &y);
         y
+    }
+
+    /// Along the last of two axes.
+    fn concat(&mut self, parts: &[&View]) -> View {
+        let (whole, mut start) = (self.temporary(&[parts[0].dims[0], parts.iter().map(|part| part.dims[1]).sum()]), 0);
+        for part in parts {
+            self.0.push_copy(part, &whole.sliced(1, start, part.dims[1], 1));
+            start += part.dims[1];
+        }
+        whole
+    }
+
+    /// Rows 0, 2, 4 and so on, by way of a tensor of their offsets.
+    fn embed(&mut self, table: &View, rows: usize) -> View {
+        let (offsets, space) = (self.0.temporary("", DataType::Int64, &[rows, 1], &[1, 1]), Space::new(&[rows, 1]));
+        space.store(&offsets, space.coordinate(0) * space.size(2 * table.strides[0]));
+        self.0.push_loop(space);
+        let (result, space) = (self.temporary(&[rows, table.dims[1]]), Space::new(&[rows, table.dims[1]]));
+        let reach = table.permuted(&[0]).span();
+        space.store(&result, space.gather(&table.sliced(0, 0, 1, 1), space.load(&offsets), reach));
+        self.0.push_loop(space);
+        result
     }
 
     /// The fused program, which must give the outputs of the unfused one.
@@ -307,4 +329,79 @@ fn a_long_lattice_fuses_into_bounded_kernels() {
     }
     b.keep(&newer);
     assert!(b.fused().len() < 20);
+}
+
+#[test]
+fn producers_write_straight_into_a_concatenation() {
+    let mut b = Builder::default();
+    let (x, w, skip, head) = (b.input(&[4, 6]), b.input(&[6, 5]), b.input(&[4, 3]), b.input(&[8, 2]));
+    let (product, activated) = (b.matmul(&x, &w), b.map(&skip, &skip, |x, _| x.tanh()));
+    let joined = b.concat(&[&product, &activated]);
+    let y = b.matmul(&joined, &head);
+    b.keep(&y);
+    insta::assert_snapshot!(b.printed());
+}
+
+#[test]
+fn no_part_of_a_concatenation_is_safe_in_place() {
+    let mut b = Builder::default();
+    let (first, second) = (b.input(&[4]), b.input(&[4]));
+    let y = b.0.output("", DataType::Float, &[8], &[1]);
+    b.0.push_copy(&first, &y.sliced(0, 0, 4, 1));
+    b.0.push_copy(&second, &y.sliced(0, 4, 4, 1));
+    assert_eq!(in_place_pairs(&fuse(&b.0)), []);
+}
+
+#[test]
+fn a_map_of_a_concatenation_is_cut_into_its_parts() {
+    let mut b = Builder::default();
+    let (x, w, cos, sin) = (b.input(&[4, 6]), b.input(&[6, 8]), b.input(&[8]), b.input(&[8]));
+    let q = b.matmul(&x, &w);
+    let (straight, [first, second]) = (b.map(&q, &cos, |q, cos| q * cos), [0, 4].map(|start| q.sliced(1, start, 4, 1)));
+    let negated = b.map(&second, &second, |x, _| -x);
+    let turned = b.concat(&[&negated, &first]);
+    let turned = b.map(&turned, &sin, |turned, sin| turned * sin);
+    let y = b.map(&straight, &turned, |a, b| a + b);
+    b.keep(&y);
+    assert_eq!(b.fused(), ["matmul"]);
+}
+
+#[test]
+fn an_embedding_joins_its_offsets_and_its_norm_but_not_its_table() {
+    let mut b = Builder::default();
+    let (weights, positions) = (b.input(&[9, 5]), b.input(&[4, 5]));
+    let table = b.map(&weights, &weights, |x, _| x.tanh());
+    let rows = b.embed(&table, 4);
+    let rows = b.map(&rows, &positions, |row, position| row + position);
+    let greatest = b.reduce(&rows, 1, Reduction::Max);
+    let y = b.map(&rows, &greatest, |row, greatest| row - greatest);
+    b.keep(&y);
+    insta::assert_snapshot!(b.printed());
+}
+
+#[test]
+fn a_gather_stays_out_of_contractions_and_is_never_in_place() {
+    let mut b = Builder::default();
+    let (table, w) = (b.input(&[9, 5]), b.input(&[5, 5]));
+    let rows = b.embed(&table, 4);
+    let product = b.matmul(&rows, &w);
+    let more = b.embed(&table, 4);
+    let y = b.map(&product, &more, |product, row| product + row);
+    b.keep(&y);
+    let fused = fuse(&b.0);
+    assert!(b.fused().contains(&"map") && in_place_pairs(&fused).is_empty(), "{fused}");
+}
+
+#[test]
+fn the_copy_before_a_scatter_stays_by_itself_and_serves_no_reader() {
+    let mut b = Builder::default();
+    let (x, source) = (b.input(&[4, 3]), b.input(&[1, 3]));
+    let sibling = b.map(&x, &x, |x, _| x.tanh());
+    b.keep(&sibling);
+    let (index, target) = (b.0.constant("", DataType::Int64, &[1], Scalar::Int(2)), b.keep(&x));
+    let scatter = Scatter { index, source, target: target.clone(), combine: None, negative: NegativeIndex::Fails };
+    b.0.push(Primitive::Scatter(scatter));
+    let y = b.map(&target, &target, |x, _| x.exp());
+    b.keep(&y);
+    assert_eq!(b.fused(), ["map", "map", "map", "scatter", "map"]);
 }

@@ -9,9 +9,9 @@ use super::lower::math::error_bound;
 use super::{Argument, Input, Output, Parameter, Routine, Shape, lower};
 use crate::isa::Isa;
 
-const ELEMENTARY: [Unary; 16] = {
+const ELEMENTARY: [Unary; 18] = {
     use Unary::*;
-    [Neg, Abs, Ceil, Floor, Sqrt, Rsqrt, Exp, Exp2, ExpM1, Log, Log1p, Sin, Tan, Tanh, Sigmoid, Erf]
+    [Neg, Abs, Ceil, Floor, Round, Sqrt, Rsqrt, Exp, Exp2, ExpM1, Log, Log1p, Sin, Cos, Tan, Tanh, Sigmoid, Erf]
 };
 /// Fills outputs beforehand, so that a write outside the tile shows.
 const UNTOUCHED: u8 = 0x5a;
@@ -135,7 +135,11 @@ impl Case {
             Step::Unary(function @ (Unary::Neg | Unary::Abs)) => Op::Unary(function, body.cast(x, number)),
             Step::Unary(function) => Op::Unary(function, body.cast(x, real)),
             Step::Binary(function) => {
-                let own = if matches!(function, Binary::And | Binary::Or) { Type::Bool } else { number };
+                let own = match function {
+                    Binary::And | Binary::Or => Type::Bool,
+                    _ if function.is_bitwise() => Type::I64,
+                    _ => number,
+                };
                 Op::Binary(function, body.cast(x, own), body.cast(y, own))
             }
             Step::MulAdd => Op::MulAdd(body.cast(x, real), body.cast(y, real), body.cast(z, real)),
@@ -204,11 +208,12 @@ fn cases(exact: bool, most_steps: usize) -> impl Strategy<Value = Case> {
     use Binary::*;
     // The sign of the lesser of two zeros is open, and a division would show it. A division of integers is interpreted.
     let binaries = [&[Add, Sub, Mul, Eq, Ne, Lt, Le, And, Or][..], if exact { &[Div] } else { &[Min, Max] }].concat();
-    let unaries = ELEMENTARY[..if exact { 5 } else { 16 }].iter();
+    let unaries = ELEMENTARY[..if exact { 6 } else { 18 }].iter();
     let steps = prop_oneof![
         2 => scalars().prop_map(Step::Constant),
         3 => select(Vec::from_iter(unaries.copied().chain([Unary::Not]))).prop_map(Step::Unary),
         8 => select(binaries).prop_map(Step::Binary),
+        2 => select(&[BitAnd, BitOr, BitXor, ShiftLeft, ShiftRight][..]).prop_map(Step::Binary),
         2 => Just(if exact { Step::Select } else { Step::MulAdd }),
         2 => Just(Step::Select),
         2 => select(DataType::ALL).prop_map(Step::Round),
@@ -323,6 +328,27 @@ fn functions_keep_within_their_stated_error() {
                 let is_near = (got - want).abs() <= allowed.max(f32::MIN_POSITIVE.into());
                 let is_same = got as f32 == want as f32 || (got.is_nan() && want.is_nan());
                 assert!(is_same || (is_near && want.is_finite()), "{isa}: {function:?}({x:?}) = {got:e}, not {want:e}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_power_is_within_one_unit_in_the_last_place() {
+    let bases = Vec::from_iter((0..=u32::MAX).step_by(200_003).map(|bits| Scalar::Float(f32::from_bits(bits).into())));
+    let near_one = (0..bases.len()).map(|step| Scalar::Float((0.999 + step as f32 * 1e-7).into()));
+    let exponents = [0.3_f32, -1.0, 2.0, 3.0, -7.25, 0.001, 41.0, 50_000.0, -1e-9].map(|y| Scalar::Float(y.into()));
+    for bases in [Vec::from_iter(near_one), bases] {
+        let mut case = Case::new(1, bases.len());
+        let [x, y] = [&bases[..], &exponents].map(|values| case.input(DataType::Float, Shape::FULL, values));
+        let power = case.body.push(Op::Binary(Binary::Pow, x, y));
+        let power = case.store(power, DataType::Float, false);
+        let expected = case.expected();
+        for isa in Isa::available() {
+            for (got, want) in case.run(isa, true)[power].iter().zip(&expected[power]) {
+                let [got, want] = [got, want].map(|value| value.as_f64() as f32);
+                let is_near = got.to_bits().abs_diff(want.to_bits()) <= 1 || (got.is_nan() && want.is_nan());
+                assert!(is_near, "{isa}: {got:e}, not {want:e}");
             }
         }
     }

@@ -35,13 +35,17 @@ impl Operation for CrossEntropy {
     }
 
     fn promotion(&self) -> Promotion {
-        Promotion { statistics: Vec::from_iter(self.log_sum_exp), ..Promotion::default().ignoring([Some(self.targets)]) }
+        Promotion {
+            statistics: Vec::from_iter(self.log_sum_exp),
+            ..Promotion::default().ignoring([Some(self.targets)])
+        }
     }
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {
         let (classes, dims) = (self.classes(), node.view(self.logits).dims);
         let space = Space::reducing(&dims, [dims.len() - 1]);
-        let (x, (is_target, counts)) = (node.load(&space, self.logits).cast(Kind::Float), classes.conditions(node, &space));
+        let (x, (is_target, counts)) =
+            (node.load(&space, self.logits).cast(Kind::Float), classes.conditions(node, &space));
         // A sum picks the target's logit, and not a gather, so that the logits need never be stored.
         let (greatest, picked) = (x.reduce(Reduction::Max), is_target.select(x, 0.0).sum());
         let excess = (x - greatest).exp().sum().log();

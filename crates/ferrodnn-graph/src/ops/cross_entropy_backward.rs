@@ -46,7 +46,8 @@ impl Operation for CrossEntropyBackward {
     fn lower(&self, node: &mut Lowering) -> Result<()> {
         let (classes, space) = (self.classes(), Space::new(&node.view(self.logits).dims));
         let [dloss, log_sum_exp] = [self.dloss, self.log_sum_exp].map(|id| space.load(&classes.per_row(node, id)));
-        let (x, (is_target, counts)) = (node.load(&space, self.logits).cast(Kind::Float), classes.conditions(node, &space));
+        let (x, (is_target, counts)) =
+            (node.load(&space, self.logits).cast(Kind::Float), classes.conditions(node, &space));
         let probability = (x - log_sum_exp).exp();
         let gradient = is_target.select(probability - 1.0, probability) * dloss;
         node.store(&space, self.dlogits, counts.select(gradient, 0.0));

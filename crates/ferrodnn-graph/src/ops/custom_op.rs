@@ -95,8 +95,9 @@ impl CustomOp {
 
     /// The operation that this one carries, if the id is that of one of ours.
     pub(super) fn carried(&self) -> Option<Result<Op>> {
-        let schema =
-            SCHEMAS.iter().find(|schema| matches!(schema.storage, Storage::Custom { id, .. } if id == self.custom_op_id))?;
+        let schema = SCHEMAS
+            .iter()
+            .find(|schema| matches!(schema.storage, Storage::Custom { id, .. } if id == self.custom_op_id))?;
         Some(self.unwrapped(schema).at(|| &self.custom_op_id))
     }
 

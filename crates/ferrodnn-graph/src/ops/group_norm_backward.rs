@@ -67,7 +67,8 @@ impl Operation for GroupNormBackward {
 
         let space = Space::new(&groups.dims);
         let [dy, normalized, inv_variance] = self.terms(node, &groups, &space);
-        let projected = self.scaled(node, &groups, &space, dy) - space.load(&per_group[0]) - normalized * space.load(&per_group[1]);
+        let projected =
+            self.scaled(node, &groups, &space, dy) - space.load(&per_group[0]) - normalized * space.load(&per_group[1]);
         space.store(&groups.image(node, self.dx), projected * inv_variance);
         node.program.push_loop(space);
 
@@ -82,8 +83,8 @@ impl Operation for GroupNormBackward {
     }
 
     fn sample(draw: &mut Sampler) {
-        let (dy, dims, groups) = groups::sample(draw);
-        let (x, [mean, inv_variance]) = (draw.input(&dims), [(); 2].map(|()| draw.input(&[dims[0], groups])));
+        let (x, dims, groups) = groups::sample(draw);
+        let (dy, [mean, inv_variance]) = (draw.input(&dims), [(); 2].map(|()| draw.input(&[dims[0], groups])));
         let scale = draw.maybe(|draw| draw.input(&dims[1..2]));
         let [dscale, dbias] = [(); 2].map(|()| draw.maybe(|_| TensorId::NEW));
         draw.add(group_norm_backward(dy, x, mean, inv_variance, groups).scale(scale).dscale(dscale).dbias(dbias));

@@ -47,7 +47,9 @@ impl Operation for MoeRouting {
         node.require(self.topk_ids, tokens * choices <= most, "has more elements than an int32 can count")?;
         node.expect_indices(self.topk_ids)?;
         let rows = [1, tokens * choices, 1];
-        for (id, dims) in [(self.first_token_offset, [experts + 1, 1, 1]), (self.token_index, rows), (self.token_ks, rows)] {
+        for (id, dims) in
+            [(self.first_token_offset, [experts + 1, 1, 1]), (self.token_index, rows), (self.token_ks, rows)]
+        {
             node.expect_type(id, &[DataType::Int32])?;
             node.output(id, &dims, Strides::Packed)?;
         }
@@ -57,7 +59,8 @@ impl Operation for MoeRouting {
     fn lower(&self, node: &mut Lowering) -> Result<()> {
         let (ids, experts) = (node.view(self.topk_ids), self.num_experts);
         let pairs = ids.volume();
-        let [keys, order] = ["experts", "order"].map(|name| node.program.temporary(name, DataType::Int64, &[pairs], &[1]));
+        let [keys, order] =
+            ["experts", "order"].map(|name| node.program.temporary(name, DataType::Int64, &[pairs], &[1]));
 
         // Dropped pairs go to one expert more, and so to the end.
         let space = Space::new(&ids.dims);

@@ -81,7 +81,8 @@ impl Operation for PagedCacheStore {
 
     /// Every slot is filled, so that the result does not depend on what the container held.
     fn sample(draw: &mut Sampler) {
-        let [blocks, heads, page, depth] = [draw.between(1..=6), draw.between(1..=3), draw.pick(&[1, 4, 16]), draw.size()];
+        let [blocks, heads, page, depth] =
+            [draw.between(1..=6), draw.between(1..=3), draw.pick(&[1, 4, 16]), draw.size()];
         let tokens = blocks * page + 2;
         let (x, slots) = match draw.chance(0.5) {
             true => (draw.input(&[tokens, heads, depth]), draw.indices(&[tokens])),

@@ -118,3 +118,21 @@ fn json_as_people_save_it_gives_the_same_graph() {
         assert_eq!(Graph::from_bytes(variant.as_bytes()), scaled().resolved(), "{variant}");
     }
 }
+
+#[test]
+fn an_operation_without_lasting_numbers_has_its_own_type_only_in_json() {
+    let text = r#"{
+        "compute_data_type": "float", "io_data_type": "float", "intermediate_data_type": "float",
+        "tensors": [
+            {"uid": 1, "dims": [2, 9], "strides": [9, 1], "data_type": "float"},
+            {"uid": 2, "dims": [2, 3], "strides": [3, 1], "data_type": "int32"}
+        ],
+        "nodes": [{"type": "TopkAttributes", "inputs": {"x_tensor_uid": 1}, "outputs": {"indices_tensor_uid": 2}, "k": 3}]
+    }"#;
+    let graph = Graph::from_json(text).unwrap();
+    graph.validate().unwrap();
+    let node = |json: &str| serde_json::from_str::<Value>(json).unwrap()["nodes"][0].clone();
+    let (given, written) = (node(text), node(&graph.to_json().unwrap()));
+    ["type", "inputs", "outputs", "k"].into_iter().for_each(|key| assert_eq!(written[key], given[key]));
+    assert!(graph.to_binary().unwrap().windows(13).any(|bytes| bytes == b"ferrodnn.topk"));
+}

@@ -42,7 +42,9 @@ fn flatc_reads_what_we_write_and_we_read_what_it_writes() {
     for ((json, binary), graph) in names("json").zip(names("bin")).zip(&graphs) {
         let theirs: Value = serde_json::from_slice(&fs::read(directory.join(&json)).unwrap()).unwrap();
         let ours: Value = serde_json::from_str(&graph.to_json().unwrap()).unwrap();
-        assert_eq!(theirs["nodes"][0]["attributes_type"], ours["nodes"][0]["type"], "{json}");
+        let has_table = graph.nodes()[0].op.schema().table().is_some();
+        let stored_type = if has_table { ours["nodes"][0]["type"].as_str() } else { Some("CustomOpAttributes") };
+        assert_eq!(theirs["nodes"][0]["attributes_type"].as_str(), stored_type, "{json}");
         assert_eq!(theirs["tensors"][0]["dims"], ours["tensors"][0]["dims"], "{json}");
         let rewritten = Graph::from_binary(&fs::read(directory.join("theirs").join(binary)).unwrap());
         assert_eq!(rewritten, graph.resolved(), "{json}");

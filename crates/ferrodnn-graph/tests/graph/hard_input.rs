@@ -24,7 +24,7 @@ fn bad_json() {
     let clean = scaled().to_json().unwrap();
     let edits = [
         ("\"mul\"", "\"times\"", "\"times\" is no PointwiseMode; the known ones are abs, add"),
-        ("PointwiseAttributes", "SoftmaxAttributes", "SoftmaxAttributes"),
+        ("PointwiseAttributes", "FourierAttributes", "FourierAttributes"),
         ("\"in_0_tensor_uid\":0", "\"in_0_tensor_uid\":77", "no tensor has uid 77"),
         ("\"uid\":1", "\"uid\":0", "two tensors have uid 0"),
         ("[2,3]", "[2,\"3\"]", "dims"),

@@ -15,7 +15,9 @@ fn assert_one_kernel(describe: impl Fn(&mut Graph)) {
         for (name, engine) in TUNED.iter() {
             let plan = build(engine, &graph.validate().unwrap());
             let [kernel] = &plan.kernels()[..] else { panic!("{name}, {data_type}: {plan}") };
-            assert!(graph.nodes().iter().all(|node| kernel.nodes.contains(&node.name)), "{name}, {data_type}: {plan}");
+            // A view is no work.
+            let mut working = graph.nodes().iter().filter(|node| !matches!(node.op, Op::View(_)));
+            assert!(working.all(|node| kernel.nodes.contains(&node.name)), "{name}, {data_type}: {plan}");
         }
         assert_engines_agree(&graph);
     }
@@ -108,4 +110,32 @@ fn attention_over_32768_tokens_needs_little_workspace() {
             assert!(plan.workspace_size() < 64 << 20, "{name}: {plan}");
         }
     }
+}
+
+#[test]
+fn an_embedding_with_its_positions_and_its_norm() {
+    assert_one_kernel(|graph| {
+        let [words, positions, scale] = [[50, 96], [7, 96], [1, 96]].map(|dims| graph.input("", dims));
+        let tokens = graph.tensor(Tensor::new([3, 7]).data_type(DataType::Int64));
+        let rows = graph.add(gather(words, tokens, 0)).y;
+        let (sum, epsilon) = (graph.pointwise(Add, [rows, positions]), graph.tensor(Tensor::constant(1e-6)));
+        let y = graph.add(rmsnorm(sum, scale, epsilon)).y;
+        graph.output(y);
+    });
+}
+
+#[test]
+fn a_rotary_embedding_that_concatenates_its_halves() {
+    assert_one_kernel(|graph| {
+        let [cos, sin] = [(); 2].map(|()| graph.input("", [24, 64]));
+        let q = graph.input("q", [24, 4, 64]);
+        let q = graph.add(view(q).permutation([1, 0, 2])).y;
+        let straight = graph.pointwise(Mul, [q, cos]);
+        let [first, second] = [0, 32].map(|at| graph.add(view(q).start([0, 0, at]).stop([4, 24, at + 32])).y);
+        let negated = graph.pointwise(Neg, [second]);
+        let turned = graph.add(concat([negated, first], 2)).y;
+        let turned = graph.pointwise(Mul, [turned, sin]);
+        let y = graph.pointwise(Add, [straight, turned]);
+        graph.output(y);
+    });
 }

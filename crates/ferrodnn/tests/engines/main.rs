@@ -16,6 +16,7 @@ mod edge_cases;
 mod fusion;
 mod harness;
 mod in_place;
+mod indexing;
 mod locality;
 mod memory;
 mod named_sizes;

@@ -35,7 +35,8 @@ impl Classes {
         let (targets, dims) = (self.per_row(node, self.targets), node.view(self.logits).dims);
         let (target, classes) = (space.load(&targets), space.size(dims[dims.len() - 1]));
         let is_class = target.ge(0) & target.lt(classes);
-        let checked = space.load_checked(&targets, self.ignore_index.map_or(is_class, |index| is_class | target.eq(index)));
+        let checked =
+            space.load_checked(&targets, self.ignore_index.map_or(is_class, |index| is_class | target.eq(index)));
         // The bounds let a device compare narrow integers.
         let is_target = target.max(-1).min(classes).eq(space.coordinate(dims.len() - 1));
         (is_target, checked.ne(self.ignore_index.unwrap_or(-1)))

@@ -34,7 +34,11 @@ impl Rotation {
         let width = if self.rope_dim == 0 { size } else { self.rope_dim };
         ensure!((2..=size).contains(&width) && width % 2 == 0, "{width} of {size} elements cannot be rotated in pairs");
         let start = self.rope_offset_ext.unwrap_or(size - width);
-        ensure!((0..=size - width).contains(&start), "rope_offset_ext is {start}, but must be from 0 to {}", size - width);
+        ensure!(
+            (0..=size - width).contains(&start),
+            "rope_offset_ext is {start}, but must be from 0 to {}",
+            size - width
+        );
         Ok((start, width))
     }
 
@@ -48,8 +52,8 @@ impl Rotation {
 
         let results = halves(&y, start);
         let space = Space::new(&results[0].dims);
-        let [[a, b], cos, sin] =
-            [(&x, start), (&cosines, 0), (&sines, 0)].map(|(view, start)| halves(view, start).map(|half| space.load(&half)));
+        let [[a, b], cos, sin] = [(&x, start), (&cosines, 0), (&sines, 0)]
+            .map(|(view, start)| halves(view, start).map(|half| space.load(&half)));
         let [down, up] = if is_transposed { [sin[1], -sin[0]] } else { [-sin[0], sin[1]] };
         space.store(&results[0], a * cos[0] + b * down);
         space.store(&results[1], b * cos[1] + a * up);

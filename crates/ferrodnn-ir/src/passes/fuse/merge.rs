@@ -36,6 +36,14 @@ pub(super) fn siblings(first: &Primitive, second: &Primitive, wanted: Wanted) ->
     share_input.then(|| side_by_side(first, second, wanted))?.map(Primitive::Contraction)
 }
 
+/// One map for two, if nothing but the second reads the first.
+pub(super) fn inlining(first: &Primitive, second: &Primitive, wanted: Wanted) -> Option<Primitive> {
+    let (Primitive::Loop(first), Primitive::Loop(second)) = (first, second) else { return None };
+    let is_private = first.body.stores.iter().all(|store| !wanted(store.view.buffer));
+    passed_tensor(&first.body, &second.body).filter(|_| is_private && !first.reduces() && !second.reduces())?;
+    loops(first, second, wanted).map(Primitive::Loop)
+}
+
 fn loops(first: &Loop, second: &Loop, wanted: Wanted) -> Option<Loop> {
     let Alignment { dims, sides: [first_side, second_side] } = match passed_tensor(&first.body, &second.body) {
         Some((stored, loaded)) => Alignment::new(stored, loaded)?,

@@ -1,9 +1,11 @@
 //! Fusion: merges kernels that meet on a tensor, wherever the device expects the result to cost no more than its parts.
 //!
 //! Kernels are taken in order, and each is merged with earlier ones for as long as that pays. [`align`] finds the space that
-//! two kernels share, and [`merge`] joins their code in it. [`refine`] reshapes a GEMM to fit the loop that reads it.
+//! two kernels share, and [`merge`] joins their code in it. [`refine`] reshapes a GEMM to fit the loop that reads it, and
+//! [`distribute`] cuts a map to fit the parts of a concatenation.
 
 mod align;
+mod distribute;
 mod merge;
 mod refine;
 mod statistics;
@@ -18,11 +20,16 @@ const MOST_OPS: usize = 160;
 /// The most loads and stores in a fused body: past that, hardware prefetchers lose track of the streams.
 const MOST_ACCESSES: usize = 24;
 
+/// The most parts of a concatenation that its reader is cut into. Each kernel starts with as many places.
+const MOST_PARTS: usize = 4;
+
 /// Joins the first kernel to the second, and stores only the buffers that are wanted elsewhere.
 type Rule = fn(&Primitive, &Primitive, &dyn Fn(BufferId) -> bool) -> Option<Primitive>;
 
 pub(super) fn fuse(program: &mut Program, costs: &dyn CostModel) {
     let mut fuser = Fuser::new(program, costs);
+    // The first sweep could take one of its maps into an epilogue.
+    (0..fuser.writers.len()).for_each(|buffer| _ = fuser.distribute_over_parts(BufferId(buffer)));
     fuser.sweep(merge::merge);
     // Either of these could take a kernel away from a better merge of the first kind.
     (0..fuser.kernels.len()).for_each(|at| _ = fuser.move_reductions_to_epilogue(at));
@@ -46,11 +53,16 @@ struct Fuser<'a> {
 impl<'a> Fuser<'a> {
     fn new(program: &'a mut Program, costs: &'a dyn CostModel) -> Self {
         let kernels = std::mem::take(&mut program.kernels);
-        let mut fuser =
-            Self { program, costs, kernels: vec![None; kernels.len()], writers: Vec::new(), readers: Vec::new() };
+        let mut fuser = Self {
+            program,
+            costs,
+            kernels: vec![None; MOST_PARTS * kernels.len()],
+            writers: Vec::new(),
+            readers: Vec::new(),
+        };
         for (at, kernel) in kernels.into_iter().enumerate() {
             let cost = costs.cost(&kernel.primitive).unwrap_or(f64::INFINITY);
-            fuser.place(at, kernel, cost);
+            fuser.place(MOST_PARTS * at, kernel, cost);
         }
         fuser
     }
@@ -102,11 +114,15 @@ impl<'a> Fuser<'a> {
     }
 
     fn sweep(&mut self, rule: Rule) {
-        for mut at in 0..self.kernels.len() {
-            while let Some(merged) = self.merge_with_any(at, rule) {
-                at = merged;
-            }
+        (0..self.kernels.len()).for_each(|at| _ = self.merge_with_all(at, rule));
+    }
+
+    /// Merges the kernel at `at` for as long as that pays, and says where the result is.
+    fn merge_with_all(&mut self, mut at: usize, rule: Rule) -> usize {
+        while let Some(merged) = self.merge_with_any(at, rule) {
+            at = merged;
         }
+        at
     }
 
     /// Merges the kernel at `at` with one of its producers, or with the last reader of one of its inputs, and says where
