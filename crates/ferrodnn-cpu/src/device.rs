@@ -87,9 +87,10 @@ impl Cpu {
         Planner::new(self.isa, self.core, &self.threads, options, variant)
     }
 
-    fn plan(&self, procedure: &Procedure, options: &CompileOptions) -> Arc<[Planned]> {
+    fn plan(&self, procedure: &Procedure, options: &CompileOptions, sizes_vary: bool) -> Arc<[Planned]> {
         let is_constant = |buffer: BufferId| procedure.constants[buffer.index()];
         let mut planner = self.planner(options, Variant::numbered(procedure.variant)).with_constants(&is_constant);
+        planner.sizes_vary = sizes_vary;
         dispatch::plan(&mut planner, procedure.primitive());
         planner.finish().into()
     }
@@ -98,7 +99,7 @@ impl Cpu {
 impl Device for Cpu {
     fn compile(&self, program: &Program, options: &CompileOptions) -> Result<Box<dyn Executable>, Declined> {
         let outline = Outline::new(options.passes.run(program, &*self.costs(program, options)), options);
-        let steps = outline.procedures.iter().map(|procedure| self.plan(procedure, options)).collect();
+        let steps = outline.procedures.iter().map(|procedure| self.plan(procedure, options, false)).collect();
         Ok(Box::new(Compiled::new(outline, steps, self.isa, options)?))
     }
 
@@ -133,7 +134,7 @@ impl Family for Members {
             _ if self.cpu.declines(procedure.primitive(), options) => {
                 Err(Declined("it was fused for other sizes".into()))
             }
-            _ => Ok(self.cpu.plan(procedure, options)),
+            _ => Ok(self.cpu.plan(procedure, options, true)),
         };
         let steps: Vec<_> = outline.procedures.iter().enumerate().map(plan).collect::<Result<_, _>>()?;
         self.latest = outline.procedures.iter().cloned().zip(steps.iter().cloned()).collect();

@@ -25,6 +25,8 @@ pub(crate) struct Planner<'a> {
     pub core: Core,
     /// The scratch of the step being planned.
     pub scratch: Layout,
+    /// Whether emitted code should suit other sizes too, so that they find it made.
+    pub sizes_vary: bool,
     variant: Variant,
     threads: &'a Arc<dyn Threads>,
     thread_count: usize,
@@ -52,6 +54,7 @@ impl<'a> Planner<'a> {
             scratch: Layout::default(),
             threads,
             thread_count: 1,
+            sizes_vary: false,
             steps: Vec::new(),
             is_constant: &|_| false,
             packings: Vec::new(),

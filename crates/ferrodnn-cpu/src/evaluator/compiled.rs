@@ -34,8 +34,11 @@ struct Call {
 
 impl Compiled {
     pub fn new(planner: &mut Planner, code: Code, row_axis: usize) -> Self {
-        let usual_cols = code.limits().largest(code.width).cols;
-        let mut call = |Stage { program, bindings }| {
+        let usual_cols = if planner.sizes_vary { 0 } else { code.limits().largest(code.width).cols };
+        let mut call = |Stage { mut program, bindings }| {
+            if planner.sizes_vary {
+                program.coarsen_prefetches();
+            }
             let routine = Routine::new(program, planner.isa, planner.core.emits_code, usual_cols);
             Call {
                 frame: planner.scratch.local(routine.frame_size().div_ceil(size_of::<Argument>())),

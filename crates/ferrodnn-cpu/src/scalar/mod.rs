@@ -35,7 +35,7 @@ pub(crate) struct Routine {
 
 enum Backend {
     #[cfg(target_arch = "x86_64")]
-    Native(x86::MachineCode),
+    Native(std::sync::Arc<x86::MachineCode>),
     Interpreted(Interpreter),
 }
 
@@ -45,7 +45,7 @@ impl Routine {
         let parameters = program.parameters.len();
         #[cfg(target_arch = "x86_64")]
         if let Some(code) = (may_emit && Self::can_emit(&program, isa))
-            .then(|| x86::MachineCode::new(&program, isa, usual_cols))
+            .then(|| x86::MachineCode::of(&program, isa, usual_cols))
             .flatten()
         {
             return Self { parameters, backend: Backend::Native(code) };

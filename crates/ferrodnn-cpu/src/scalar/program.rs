@@ -55,7 +55,7 @@ impl Shape {
 }
 
 /// Memory that a program reads or writes. If it changes by column, a row's elements are adjacent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Parameter {
     /// One that [`Parameter::can_hold`].
     pub data_type: DataType,
@@ -193,7 +193,7 @@ pub(super) struct Instruction {
 }
 
 /// What a program does at each point, after all of that point's loads. So a store may take the exact place of a load.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Effect {
     Store {
         parameter: usize,
@@ -238,7 +238,7 @@ const DIVISION: usize = 8;
 const WIDE_PRODUCT: usize = 6;
 const ROW_END: usize = 16;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Program {
     pub(super) parameters: Vec<Parameter>,
     pub(super) instructions: Vec<Instruction>,
@@ -285,6 +285,15 @@ impl Program {
             work.calls += usize::from(shape.by_col && matches!(operation, Operation::Call(..)));
         }
         work
+    }
+
+    /// Rounds how far it prefetches, so that it is the same program at many sizes.
+    pub fn coarsen_prefetches(&mut self) {
+        for effect in &mut self.effects {
+            if let Effect::Prefetch { lead, .. } = effect {
+                *lead = 1 << lead.checked_ilog2().unwrap_or(0);
+            }
+        }
     }
 
     pub fn has_calls(&self) -> bool {

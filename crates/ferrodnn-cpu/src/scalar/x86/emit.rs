@@ -14,7 +14,7 @@ use crate::scalar::program::{Effect, Operation, Program};
 
 /// The vectors that the first loop takes at once, if the registers allow. An elementary function is one long chain of
 /// dependent instructions, and a processor does not look far enough ahead to overlap many of them by itself.
-const MOST_UNROLLED: usize = 4;
+pub(super) const MOST_UNROLLED: usize = 4;
 /// A block may have one spill for this many instructions.
 const OPS_PER_SPILL: usize = 16;
 

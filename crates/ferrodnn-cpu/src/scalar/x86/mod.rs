@@ -10,11 +10,15 @@ mod machine;
 mod opcodes;
 mod select;
 
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
 use memmap2::{Mmap, MmapMut};
 
 use self::machine::Target;
 use super::{Argument, Program};
 use crate::isa::Isa;
+use crate::simd::MOST_LANES;
 
 /// It takes the frame, the rows and the columns.
 type Entry = unsafe extern "sysv64" fn(*mut Argument, usize, usize);
@@ -25,9 +29,28 @@ pub(super) struct MachineCode {
     locals_size: usize,
 }
 
+/// The routines that are kept for later plans. Most take one page.
+const MOST_CACHED: usize = 1024;
+
 impl MachineCode {
     /// `None` if the instruction set is too old, or the host refuses executable memory. The program may have no calls.
-    pub fn new(program: &Program, isa: Isa, usual_cols: usize) -> Option<Self> {
+    pub fn of(program: &Program, isa: Isa, usual_cols: usize) -> Option<Arc<Self>> {
+        type Cache = HashMap<(Program, Isa, usize), Arc<MachineCode>>;
+        static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+        let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (program.clone(), isa, usual_cols % (emit::MOST_UNROLLED * MOST_LANES));
+        if let Some(known) = cache().get(&key) {
+            return Some(known.clone());
+        }
+        let (code, mut cache) = (Arc::new(Self::new(program, isa, usual_cols)?), cache());
+        if cache.len() == MOST_CACHED {
+            cache.clear();
+        }
+        cache.insert(key, code.clone());
+        Some(code)
+    }
+
+    fn new(program: &Program, isa: Isa, usual_cols: usize) -> Option<Self> {
         let target = Target::of(isa)?;
         let emit::Assembled { bytes, entry, locals_size } = emit::assemble(program, target, usual_cols);
         // The pages are never writable and executable at once.
