@@ -72,7 +72,9 @@ def assert_agrees(op, sample, trains, backend, expected, tolerance):
 @pytest.mark.parametrize("seed", seeds(260))
 def test_a_sample_gives_eagers_results(seed, operations):
     op, draw = operations[seed % len(operations)], random.Random(seed)
-    dtype = draw.choice([it for it in TYPES if it in op.supported_dtypes("cpu")])
+    # Narrow types have ties, whose order `topk` leaves open.
+    types = [torch.float32, torch.float64] if op.name == "topk" else TYPES
+    dtype = draw.choice([it for it in types if it in op.supported_dtypes("cpu")])
     trains = dtype in op.supported_backward_dtypes("cpu") and dtype.is_floating_point and draw.random() < 0.5
     sample = draw.choice(list(op.sample_inputs("cpu", dtype, requires_grad=trains)))
     print(op.name, dtype, sample.summary())

@@ -134,6 +134,18 @@ def test_grouped_products(ranks, device):
     assert_is_whole()
 
 
+def test_upsampling_is_traced_once_for_all_sizes(device):
+    def enlarge(x):
+        return F.interpolate(x, scale_factor=2, mode="bilinear")
+
+    ours = compiled(enlarge, dynamic=True)
+    for side, stance in [(5, "default"), (7, "fail_on_recompile")]:
+        x = torch.randn(2, 3, side, side + 1, device=device, requires_grad=True)
+        with torch.compiler.set_stance(stance):
+            torch.testing.assert_close(with_gradients(ours, [x]), with_gradients(enlarge, [x]))
+    assert_is_whole()
+
+
 def test_what_is_declined_stays_one_operation():
     x = torch.randint(256, [1, 3, 8, 8], dtype=torch.uint8)
     enlarge = partial(F.interpolate, scale_factor=2, mode="bilinear")

@@ -20,7 +20,7 @@ def inline_flex_attention(module: fx.GraphModule, device: torch.device | None) -
     for owner in [it for it in module.modules() if isinstance(it, fx.GraphModule)]:
         for node in [it for it in owner.graph.nodes if it.target is torch.ops.higher_order.flex_attention]:
             q, k, v, score_mod, block_mask, scale, _, score_buffers, mask_buffers = node.args
-            is_fused = _only_adds(owner.get_submodule(score_mod.target).graph) and not _are_statistics_used(node)
+            is_fused = _only_adds(getattr(owner, score_mod.target).graph) and not _are_statistics_used(node)
             is_fused &= all(is_taken(x.meta["example_value"], device) for x in (q, k, v))
             functions = (score_mod, score_buffers, block_mask[-1], mask_buffers)
             with owner.graph.inserting_before(node):
@@ -37,7 +37,7 @@ def _only_adds(score_mod: fx.Graph) -> bool:
         [user] = node.users
         is_term = user.target is operator.add or (user.target is operator.sub and user.args[0] is node)
         if not is_term or user.args.count(node) != 1:
-            return user.op == "output"
+            return bool(user.op == "output")
         node = user
     return False
 

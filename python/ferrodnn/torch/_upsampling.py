@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey
 from torch._decomp.decompositions import upsample_compute_output_size
+from torch._prims_common import suggest_memory_format
 
 from ._aten.resizing import MODES
 
@@ -23,20 +24,34 @@ def _with_sizes(operation: Any, x: Tensor, size: Sequence[int] | None, *options:
     return operation(x, upsample_compute_output_size(x.shape, size, scales), *align_corners, *(scales or ()))
 
 
+def _shape_of_gradient(name: str, dy: Tensor, size: Sequence[int], shape: Sequence[int], *_: Any) -> Tensor:
+    """PyTorch's rules for most of these gradients take no symbolic sizes."""
+    layout = suggest_memory_format(dy) if "bilinear" in name else torch.contiguous_format
+    return torch.empty(shape, dtype=dy.dtype, device=dy.device, memory_format=layout)
+
+
+def _kernels(name: str) -> dict[Any, dict[Any, Any]]:
+    """The Python kernels that the overloads of one kind of upsampling are to have."""
+    forward, backward = getattr(torch.ops.aten, name), getattr(torch.ops.aten, f"{name}_backward").default
+    return {
+        forward.default: {key: kernel for key, kernel in forward.default.py_kernels.items() if key not in KEYS},
+        forward.vec: forward.vec.py_kernels | dict.fromkeys(KEYS, partial(_with_sizes, forward.default)),
+        backward: {DispatchKey.Meta: partial(_shape_of_gradient, name)} | backward.py_kernels,
+    }
+
+
 @contextmanager
 def whole_upsampling() -> Iterator[None]:
-    packets = [getattr(torch.ops.aten, name) for name in MODES]
-    saved = {overload: dict(overload.py_kernels) for packet in packets for overload in (packet.default, packet.vec)}
+    changed = {overload: kernels for name in MODES for overload, kernels in _kernels(name).items()}
+    saved = {overload: overload.py_kernels for overload in changed}
     try:
-        for packet in packets:
-            _set(packet.default, {key: it for key, it in saved[packet.default].items() if key not in KEYS})
-            _set(packet.vec, saved[packet.vec] | dict.fromkeys(KEYS, partial(_with_sizes, packet.default)))
+        _set(changed)
         yield
     finally:
-        for overload, kernels in saved.items():
-            _set(overload, kernels)
+        _set(saved)
 
 
-def _set(overload: Any, kernels: dict[Any, Any]) -> None:
-    overload.py_kernels = kernels
-    overload._dispatch_cache.clear()
+def _set(kernels: dict[Any, dict[Any, Any]]) -> None:
+    for overload, its_own in kernels.items():
+        overload.py_kernels = its_own
+        overload._dispatch_cache.clear()

@@ -169,7 +169,7 @@ def general_power(b: Builder, x: Operand, exponent: Operand) -> Value:
 
 
 @translates("pow.Tensor_Scalar")
-def power(b: Builder, x: Value, exponent: float) -> Value:
+def power(b: Builder, x: Value, exponent: float) -> Any:
     [x] = promoted(b, x)
     if abs(exponent) == 0.5:
         root = "sqrt" if exponent > 0 else "rsqrt"

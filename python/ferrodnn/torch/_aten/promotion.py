@@ -31,10 +31,15 @@ def opmath(dtype: torch.dtype) -> torch.dtype:
 def promoted(b: Builder, *operands: Operand, dtype: torch.dtype | None = None) -> list[Any]:
     """The operands in one type, by default the result's, which the node goes on to work in."""
     dtype = dtype or b.spec().dtype
-    operands = tuple(b.constant(x, torch.int64) if isinstance(x, Dim) else x for x in operands)
-    results = [converted(b, x, dtype) if isinstance(x, Value) else number(x, dtype) for x in operands]
+    given = [_sized(b, x) for x in operands]
+    results = [converted(b, x, dtype) if isinstance(x, Value) else number(x, dtype) for x in given]
     b.compute_in(dtype)
     return results
+
+
+def _sized(b: Builder, x: Any) -> Any:
+    """A size stays open only as a tensor."""
+    return b.constant(x, torch.int64) if isinstance(x, Dim) else x  # type: ignore[arg-type]
 
 
 def number(x: float, dtype: torch.dtype) -> float:

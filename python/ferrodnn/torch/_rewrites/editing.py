@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import torch
@@ -97,7 +97,7 @@ def layout_of(x: Tensor) -> list[int]:
     return sorted(range(x.dim()), key=lambda axis: -present(x.stride(axis)))
 
 
-def results(node: fx.Node, positions: Iterable[int]) -> list[Any]:
+def results(node: fx.Node, positions: Container[Any]) -> list[Any]:
     """The nodes that pick some of an operation's results."""
     return [user for user in node.users if user.target is operator.getitem and user.args[1] in positions]
 
