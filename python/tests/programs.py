@@ -1,5 +1,6 @@
 """Random small PyTorch programs, as source text."""
 
+import math
 import random
 import re
 from dataclasses import dataclass, replace
@@ -27,6 +28,12 @@ X.<sum|mean|amax|amin|var|std|logsumexp>(<D|(D, D)|()>, keepdim=B)
 X.<transpose(D, D)|unsqueeze(D)|squeeze(<|D>)|flatten(<|D>)|reshape(N, -1)|select(D, <0|-1|1>)|movedim(D, D)|mT>
 <X[<|..., ><1:|:-1|::2|1::3|:0|-2:>]|X.expand(N, *X.shape)|X.unsqueeze(-1).expand(*X.shape, N)|X.<chunk|split>(N, D)[-1]>
 <X.unbind(D)[-1]|torch.cat([X, X], D)|X.flip(D)|X.cumsum(D)|X.diagonal()|X.unfold(D, 2, 1)|X.roll(1)>
+<torch.<cat|stack>([X, <Y|like(X, X.shape)>, X], D)|X.repeat(N, *X.shape)|X.roll(<-4|1|N>, D)|F.pad(X, (<0|2|-1>, <0|1|-1>), value=S)>
+<X.index_select(D, index(X, D, N))|X[<|:, |..., >index(X, D, N, 2) - 1]|X[index(X, 0, N), <|:, |..., >index(X, -1, N, 1)]|X.gather(D, index(X, D, *X.shape))>
+<X.scatter_add(D, index(X, D, *X.shape), X)|X.scatter(D, index(X, D, *X.shape), S)|X.index_add(0, index(X, 0, len(X)), X, alpha=S)|X.index_put((index(X, 0, N),), X[0], B)>
+<X.index_fill_(D, index(X, D, N), S)|X.index_copy_(0, index(X, 0, 1), X[-1:] * 2)|X.slice_scatter(X[1:] * 2, 0, 0, -1)|X.select_scatter(X.amax(-1), -1, <0|-1>)>
+<X.<max|min>(D, B).values|X.sort(D, B).values|X.topk(1, D).values|X.<any|all>(D)|X.norm(<1|2|3>, D)|X.lerp(like(X, X.shape), S)|X.<expm1|log1p|sign>()>
+<F.interpolate(X, <scale_factor=<2|1.5|0.6>|size=N>, mode="<nearest|nearest-exact|linear|bilinear|bicubic>")|F.cross_entropy(X, index(X, 1, len(X), *X.shape[2:]), ignore_index=<1|-100>)>
 X.<add_|mul_|sub_|copy_>(<Y|S>)
 X.<relu_()|zero_()|clamp_(S, S)|sigmoid_()|masked_fill_(X.gt(0), S)>
 <X @ like(X, (X.shape[-1], N))|X @ X.mT|F.linear(X, like(X, (3, X.shape[-1])), <None|like(X, (3,))>)>
@@ -50,6 +57,11 @@ attention(X, X, attn_mask=like(X, (<1|X.shape[0]>, 1, <1|X.shape[2]>, X.shape[2]
 
 def attention(q, k, **options):
     return F.scaled_dot_product_attention(q, k, k.cos(), enable_gqa=True, **options)
+
+
+def index(x, dim, *shape):
+    """Positions on an axis, some of them repeated."""
+    return (torch.arange(math.prod(shape)) * 3 // 2 % x.shape[dim]).view(shape)
 
 
 class Input(NamedTuple):
@@ -88,7 +100,7 @@ class Program:
 
     def run(self, trains, compile=lambda function: function, in_doubles=False):
         """The results, the inputs afterwards, and the gradients."""
-        scope = {"torch": torch, "F": F, "attention": attention}
+        scope = {"torch": torch, "F": F, "attention": attention, "index": index}
         exec(self.source, scope)  # noqa: S102
         xs = [x.double() if in_doubles and x.is_floating_point() else x for x in map(Input.make, self.inputs)]
         leaves = [x.requires_grad_() for x in xs if trains and x.is_floating_point()]

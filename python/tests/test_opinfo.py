@@ -69,7 +69,7 @@ def assert_agrees(op, sample, trains, backend, expected, tolerance):
         torch.testing.assert_close(ours, eager, rtol=limit, atol=limit * scale, equal_nan=True)
 
 
-@pytest.mark.parametrize("seed", seeds(260))
+@pytest.mark.parametrize("seed", seeds(400))
 def test_a_sample_gives_eagers_results(seed, operations):
     op, draw = operations[seed % len(operations)], random.Random(seed)
     # Narrow types have ties, whose order `topk` leaves open.

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 import runpy
 from functools import partial
 from pathlib import Path
@@ -132,6 +133,18 @@ def test_grouped_products(ranks, device):
 
     torch.testing.assert_close(with_gradients(compiled(product), inputs), with_gradients(product, inputs))
     assert_is_whole()
+
+
+def test_a_factor_may_be_a_formula_of_open_sizes(device):
+    def scaled(x):
+        return (x @ x.t() / math.sqrt(x.shape[1])).var(0) * x.shape[0] ** -0.5
+
+    ours = compiled(scaled, dynamic=True)
+    for shape in [(5, 7), (6, 3)]:
+        x = torch.randn(shape, device=device, requires_grad=True)
+        torch.testing.assert_close(with_gradients(ours, [x]), with_gradients(scaled, [x]))
+    assert_is_whole()
+    assert len(reports()) == 2
 
 
 def test_upsampling_is_traced_once_for_all_sizes(device):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -220,6 +221,9 @@ class Builder:
     def with_axis(self, x: Value, dim: int) -> tuple[Value, int]:
         """The tensor with at least one axis, and PyTorch's `dim` counted from its front."""
         return (x, dim % x.rank) if x.shape else (self.reshape(x, [1]), 0)
+
+    def flatten(self, x: Value) -> Value:
+        return self.reshape(x, [math.prod(x.shape)])
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         if x.shape == tuple(shape):

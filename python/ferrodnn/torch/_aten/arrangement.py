@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -119,7 +118,7 @@ def flip(b: Builder, x: Value, dims: Sizes) -> Value:
 
 @translates("roll")
 def roll(b: Builder, x: Value, shifts: Sizes, dims: Sizes = ()) -> Value:
-    x, dims = (x, dims) if dims and x.shape else (b.reshape(x, [math.prod(x.shape)]), [0])
+    x, dims = (x, dims) if dims and x.shape else (b.flatten(x), [0])
     y, totals = b.new(x.shape, dtype=x.dtype), [0] * x.rank
     for dim, shift in zip(dims, shifts):
         totals[dim] += shift

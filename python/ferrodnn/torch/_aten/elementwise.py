@@ -190,8 +190,8 @@ def convert(b: Builder, x: Operand, *_: Any, **__: Any) -> Value:
 
 
 @translates("copy fill.Tensor")
-def overwrite(b: Builder, _: Value, source: Value, non_blocking: bool = False) -> Value:
-    return converted(b, source, b.spec().dtype)
+def overwrite(b: Builder, _: Value, source: Operand, non_blocking: bool = False) -> Any:
+    return convert(b, source)
 
 
 @translates("tril triu")

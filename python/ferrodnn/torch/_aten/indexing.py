@@ -185,13 +185,23 @@ def index_put(b: Builder, x: Value, indices: Indices, values: Value, accumulate:
     return put(b, x, lists, values, "add" if accumulate else "replace", wraps_negative=True)
 
 
+def ranks(b: Builder, mask: Value, shape: Sequence[int]) -> Value:
+    """For each element that is set, how many before it are, in one list."""
+    counts = b.new([math.prod(shape)], dtype=torch.int64)
+    b.add("cumsum", x=b.flatten(b.expand(mask, shape)), axis=0, y=counts)
+    return b.map("max_op", b.map("sub", counts, 1, dtype=torch.int64), 0, dtype=torch.int64)
+
+
 @translates("masked_scatter")
 def masked_scatter(b: Builder, x: Value, mask: Value, source: Value) -> Value:
     shape = b.spec().shape
-    is_set, counts = b.reshape(b.expand(mask, shape), [math.prod(shape)]), b.new([math.prod(shape)], dtype=torch.int64)
-    b.add("cumsum", x=is_set, axis=0, y=counts)
-    positions = b.map("max_op", b.map("sub", counts, 1, dtype=torch.int64), 0, dtype=torch.int64)
-    return b.where(mask, b.reshape(gathered(b, b.reshape(source, [math.prod(source.shape)]), 0, positions), shape), x)
+    return b.where(mask, b.reshape(gathered(b, b.flatten(source), 0, ranks(b, mask, shape)), shape), x)
+
+
+@translates("masked_scatter_backward")
+def masked_scatter_backward(b: Builder, dy: Value, mask: Value, shape: Sequence[int]) -> Value:
+    zeros, updates = b.full([math.prod(shape)], 0, dy.dtype), b.flatten(b.where(mask, dy, 0.0, dy.dtype))
+    return b.reshape(put(b, zeros, {0: ranks(b, mask, dy.shape)}, updates, "add"), shape)
 
 
 @translates("flex_lib::zeros_and_scatter")

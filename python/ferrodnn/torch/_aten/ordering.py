@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 
 import torch
@@ -14,7 +13,7 @@ from .registry import translates
 
 
 def position_of_extreme(largest: bool, b: Builder, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
-    x, axis = (b.reshape(x, [math.prod(x.shape)]), 0) if dim is None else b.with_axis(x, dim)
+    x, axis = (b.flatten(x), 0) if dim is None else b.with_axis(x, dim)
     indices = b.new(replaced(x.shape, axis, 1), dtype=torch.int64)
     b.add("argmax", x=x, axis=axis, largest=largest, indices=indices)
     return b.reshape(indices, b.spec().shape)
@@ -53,7 +52,7 @@ def topk(b: Builder, x: Value, k: int, dim: int = -1, largest: bool = True, sort
 def histogram(b: Builder, x: Value, bins: int = 100, min: float = 0, max: float = 0) -> Value:
     require(min < max, "its range depends on data")
     require(x.dtype not in (torch.float16, torch.bfloat16), "it counts in 16 bits")
-    low, high, x = number(min, x.dtype), number(max, x.dtype), b.reshape(x, [math.prod(x.shape)])
+    low, high, x = number(min, x.dtype), number(max, x.dtype), b.flatten(x)
     is_inside = b.map("logical_and", b.compare("ge", x, low), b.compare("le", x, high), dtype=torch.bool)
     place = b.cast(b.map("div", b.map("mul", b.map("sub", x, low), bins), high - low), torch.int64)
     place = b.where(is_inside, b.map("min_op", place, bins - 1, dtype=torch.int64), 0, torch.int64)

@@ -20,7 +20,7 @@ PYTORCHS = """cudnn_batch_norm cudnn_batch_norm_backward elu elu_backward celu s
 mish_backward glu glu_backward hardshrink softshrink threshold _prelu_kernel _prelu_kernel_backward logit logit_backward
 nan_to_num frac xlogy mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward huber_loss huber_loss_backward
 binary_cross_entropy_with_logits pixel_shuffle pixel_unshuffle channel_shuffle rot90 addmv addr aminmax
-nansum log_sigmoid_forward log_sigmoid_backward"""
+nansum log_sigmoid_forward log_sigmoid_backward im2col col2im"""
 """Those whose formulas in PyTorch give eager's results, from operations that are all translated."""
 
 

@@ -7,6 +7,7 @@ from torch import fx
 from .attention import rewrite_attention
 from .dropout import Seeds, rewrite_dropout
 from .editing import Editor
+from .factors import rewrite_factors
 from .strided import rewrite_strided
 from .templates import drop_templates
 
@@ -16,6 +17,7 @@ def rewrite(module: fx.GraphModule) -> None:
     seeds = Seeds(editor)
     drop_templates(editor)
     rewrite_strided(editor)
+    rewrite_factors(editor)
     rewrite_dropout(editor, seeds)
     rewrite_attention(editor, seeds)
     seeds.draw()
