@@ -2,8 +2,6 @@
 
 import pytest
 
-import ferrodnn
-
 torch = pytest.importorskip("torch")
 
 import torch.nn.functional as F

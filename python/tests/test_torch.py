@@ -135,6 +135,20 @@ def test_grouped_products(ranks, device):
     assert_is_whole()
 
 
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_cross_entropy_saves_its_logits_and_not_their_logarithms(reduction, device):
+    def loss(x, w):
+        return F.cross_entropy((x @ w).float(), targets, reduction=reduction)
+
+    inputs = [torch.randint(3, shape, device=device).bfloat16().requires_grad_() for shape in [(4, 2), (2, 300)]]
+    targets, saved = torch.tensor([5, -100, 299, 0], device=device), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda it: saved.append(it.nbytes) or it, lambda it: it):
+        ours = with_gradients(compiled(loss), inputs)
+    torch.testing.assert_close(ours, with_gradients(loss, inputs))
+    assert max(saved) == 4 * 300 * 2
+    assert_is_whole()
+
+
 def test_a_factor_may_be_a_formula_of_open_sizes(device):
     def scaled(x):
         return (x @ x.t() / math.sqrt(x.shape[1])).var(0) * x.shape[0] ** -0.5

@@ -12,14 +12,17 @@ from torch import Tensor
 from torch._C import DispatchKey
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._prims_common import suggest_memory_format
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ._aten.resizing import MODES
 
 KEYS = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
 
 
-def _with_sizes(operation: Any, x: Tensor, size: Sequence[int] | None, *options: Any) -> Any:
+def _with_sizes(operation: Any, decomposition: Any, x: Tensor, size: Sequence[int] | None, *options: Any) -> Any:
     """What the `vec` overloads do in C++, where they would fix the sizes."""
+    if statically_known_true(x.numel() == 0):
+        return decomposition(x, size, *options)  # some shape rules fail on an empty batch
     *align_corners, scales = options
     return operation(x, upsample_compute_output_size(x.shape, size, scales), *align_corners, *(scales or ()))
 
@@ -33,9 +36,10 @@ def _shape_of_gradient(name: str, dy: Tensor, size: Sequence[int], shape: Sequen
 def _kernels(name: str) -> dict[Any, dict[Any, Any]]:
     """The Python kernels that the overloads of one kind of upsampling are to have."""
     forward, backward = getattr(torch.ops.aten, name), getattr(torch.ops.aten, f"{name}_backward").default
+    with_sizes = partial(_with_sizes, forward.default, forward.vec.py_kernels[DispatchKey.Autograd])
     return {
         forward.default: {key: kernel for key, kernel in forward.default.py_kernels.items() if key not in KEYS},
-        forward.vec: forward.vec.py_kernels | dict.fromkeys(KEYS, partial(_with_sizes, forward.default)),
+        forward.vec: forward.vec.py_kernels | dict.fromkeys(KEYS, with_sizes),
         backward: {DispatchKey.Meta: partial(_shape_of_gradient, name)} | backward.py_kernels,
     }
 

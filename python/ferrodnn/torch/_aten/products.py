@@ -63,7 +63,8 @@ def convolve(b: Builder, x: Value, w: Value, shape: Sizes, is_transposed: bool, 
 
 
 def geometry_of(x: Value, stride: Sizes, padding: Sizes, dilation: Sizes) -> dict[str, Any]:
-    return {"stride": per_axis(stride, x), "padding": per_axis(padding, x), "dilation": per_axis(dilation, x)}
+    lists = {"stride": stride, "pre_padding": padding, "post_padding": padding, "dilation": dilation}
+    return {name: per_axis(sizes, x) for name, sizes in lists.items()}
 
 
 @translates("convolution")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from torch import fx
 
 from .attention import rewrite_attention
+from .cross_entropy import rewrite_cross_entropy
 from .dropout import Seeds, rewrite_dropout
 from .editing import Editor
 from .factors import rewrite_factors
@@ -18,6 +19,7 @@ def rewrite(module: fx.GraphModule) -> None:
     drop_templates(editor)
     rewrite_strided(editor)
     rewrite_factors(editor)
+    rewrite_cross_entropy(editor)
     rewrite_dropout(editor, seeds)
     rewrite_attention(editor, seeds)
     seeds.draw()

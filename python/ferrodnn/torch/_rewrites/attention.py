@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from .dropout import Seeds
-from .editing import Editor, are_equal, arguments_of, layout_of, present, results
+from .editing import ALIASES, Editor, are_equal, arguments_of, behind_aliases, layout_of, present, results
 from .operations import attention, attention_backward
 
 aten = torch.ops.aten
@@ -18,17 +18,14 @@ aten = torch.ops.aten
 KERNELS = ["flash_attention", "efficient_attention", "cudnn_attention", "flash_attention_for_cpu"]
 FORWARD = [getattr(aten, f"_scaled_dot_product_{kernel}").default for kernel in KERNELS]
 BACKWARD = [getattr(aten, f"_scaled_dot_product_{kernel}_backward").default for kernel in KERNELS]
-ALIASES = (aten.detach.default, aten.alias.default)
 RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
 
 def rewrite_attention(editor: Editor, seeds: Seeds) -> None:
     gradients = defaultdict(list)
     for backward in editor.nodes(*BACKWARD):
-        source = arguments_of(backward)["logsumexp"]
-        while source.target in (*ALIASES, operator.getitem):
-            source = source.args[0]
-        gradients[source].append(backward)
+        if (statistics := behind_aliases(arguments_of(backward)["logsumexp"])).target is operator.getitem:
+            gradients[statistics.args[0]].append(backward)
     for forward in editor.nodes(*FORWARD):
         if _can_replace(editor, forward, gradients[forward]):
             _replace(editor, seeds, forward, gradients[forward])
@@ -64,7 +61,7 @@ def _replace(editor: Editor, seeds: Seeds, forward: fx.Node, backwards: list[fx.
     groups = [_unrepeated(it) for it in keys]
     sums = {it: _sum_over_group(it) for backward in backwards for it in results(backward, [1, 2]) if it.users}
     if all(groups) and all(sums.values()):
-        keys = [_converted(editor, forward, group, like) for group, like in zip(groups, keys)]
+        keys = [editor.converted(forward, group, like.meta["val"].dtype) for group, like in zip(groups, keys)]
     else:
         sums = {}
     stream = seeds.take(forward) if given["dropout_p"] else (None, 0)
@@ -76,7 +73,7 @@ def _replace(editor: Editor, seeds: Seeds, forward: fx.Node, backwards: list[fx.
         for result in [it for it in results(backward, range(4)) if it.users]:
             gradient = editor.add(backward, operator.getitem, gradients, result.args[1])
             if total := sums.get(result):
-                gradient = _converted(editor, total, gradient, total)
+                gradient = editor.converted(total, gradient, total.meta["val"].dtype)
                 editor.replace(total, editor.add(total, aten.unsqueeze.default, gradient, 2))
             else:
                 editor.replace(result, gradient)
@@ -90,11 +87,6 @@ def _replace(editor: Editor, seeds: Seeds, forward: fx.Node, backwards: list[fx.
 
 def _with(values: Any, position: Any, value: Any) -> tuple[Any, ...]:
     return (*values[:position], value, *values[position + 1 :])
-
-
-def _converted(editor: Editor, before: fx.Node, x: Any, like: fx.Node) -> Any:
-    dtype = like.meta["val"].dtype
-    return x if x.meta["val"].dtype == dtype else editor.add(before, aten._to_copy.default, x, dtype=dtype)
 
 
 def _unexpanded(mask: Any) -> Any:

@@ -17,6 +17,7 @@ from .._builder import FLOATS
 
 aten = torch.ops.aten
 
+ALIASES = (aten.detach.default, aten.alias.default)
 INHERITED = ("recompute", "ac_graph_id", "partitioner_tag", "stack_trace")
 """What tells the partitioner where a node belongs, and the user where it came from."""
 
@@ -49,6 +50,9 @@ class Editor:
         arguments, keywords = fx.map_arg((arguments, keywords), lambda operand: operand.meta["val"])
         with self._fake_mode, enable_python_dispatcher():
             return target(*arguments, **keywords)
+
+    def converted(self, before: fx.Node, x: fx.Node, dtype: torch.dtype) -> fx.Node:
+        return x if x.meta["val"].dtype == dtype else self.add(before, aten._to_copy.default, x, dtype=dtype)
 
     def sizes(self, before: fx.Node, x: fx.Node) -> list[Any]:
         """The shape of `x`, as arguments."""
@@ -100,6 +104,11 @@ def layout_of(x: Tensor) -> list[int]:
 def results(node: fx.Node, positions: Container[Any]) -> list[Any]:
     """The nodes that pick some of an operation's results."""
     return [user for user in node.users if user.target is operator.getitem and user.args[1] in positions]
+
+
+def behind_aliases(node: Any) -> Any:
+    """What autograd saved, given what it hands to the backward pass."""
+    return behind_aliases(node.args[0]) if node.target in ALIASES else node
 
 
 def arguments_of(node: Any) -> dict[str, Any]:

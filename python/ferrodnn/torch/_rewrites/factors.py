@@ -32,9 +32,9 @@ def rewrite_factors(editor: Editor) -> None:
         if _is_float(factor) and _is_formula(factor) and isinstance(x, fx.Node) and editor.can_take(x):
             # PyTorch's kernels do not round a number to 16 bits.
             dtype = x.meta["val"].dtype
-            wide = editor.add(node, aten._to_copy.default, x, dtype=torch.promote_types(dtype, torch.float32))
+            wide = editor.converted(node, x, torch.promote_types(dtype, torch.float32))
             scaled = editor.add(node, SCALINGS[node.target], wide, _computed(editor, node, factor))
-            editor.replace(node, editor.add(node, aten._to_copy.default, scaled, dtype=dtype))
+            editor.replace(node, editor.converted(node, scaled, dtype))
 
 
 def _is_float(number: Any) -> bool:
@@ -51,4 +51,6 @@ def _is_formula(number: Any) -> bool:
 def _computed(editor: Editor, before: fx.Node, number: Any) -> fx.Node:
     if not _is_float(number):
         return editor.add(before, aten.scalar_tensor.default, number, dtype=torch.float64, device=editor.device)
-    return editor.add(before, ON_TENSORS[number.target.__name__], *(_computed(editor, before, it) for it in number.args))
+    return editor.add(
+        before, ON_TENSORS[number.target.__name__], *(_computed(editor, before, it) for it in number.args)
+    )
