@@ -56,6 +56,9 @@ CASES = {
     ),
     "padding": (lambda x: F.pad(F.pad(x, (2, -1, 0, 3), "reflect"), (1, -2, 2, 0), value=3), IMAGE),
     "slices": (lambda x: x.slice_scatter(x[:, :2] * 2, 1, -3, -1).select_scatter(x[..., 0], 2, -1)[1], (4, 4, 4, 4)),
+    "halves": (lambda x: x.sin() + torch.cat([-x[..., 4:], x[..., :-4]], -1), IMAGE),
+    "overlaps": (lambda x: x[:, :3] * x[:, 1:] + (x * 2)[0, 1:] * x[1, :3], IMAGE),
+    "thirds": (lambda x: x[2] * x[0] + x[-2], (3, 4)),
     "indexing": (lambda x: x[x.detach()[0, 0, :2, :3].argmax(0) - 1, :, x.detach()[1, 0, :2].argmin(1, True)], IMAGE),
     "ordering": (lambda x: x.sort(1, True).values.cumsum(2).topk(3, 2).values.max(0).values, IMAGE),
     "windows": (lambda x: x.unfold(2, 3, 2).diagonal(-1, 3, 1).diag_embed(1), IMAGE),
@@ -147,6 +150,14 @@ def test_cross_entropy_saves_its_logits_and_not_their_logarithms(reduction, devi
     torch.testing.assert_close(ours, with_gradients(loss, inputs))
     assert max(saved) == 4 * 300 * 2
     assert_is_whole()
+
+
+@pytest.mark.parametrize("name", ["halves", "thirds"])
+def test_the_gradients_of_slices_that_tile_a_tensor_are_joined(name, device, monkeypatch):
+    monkeypatch.delattr(ferrodnn._operations.Operations, "pad")
+    monkeypatch.delattr(ferrodnn._operations.Operations, "arange")
+    function, shape = CASES[name]
+    with_gradients(compiled(function), [torch.randn(shape, device=device, requires_grad=True)])
 
 
 def test_a_factor_may_be_a_formula_of_open_sizes(device):

@@ -92,12 +92,12 @@ def test_generation(cache, device):
     assert_is_whole()
 
 
-@pytest.mark.parametrize("optimizer", [torch.optim.AdamW, torch.optim.RMSprop])
-def test_an_optimizers_step_with_clipping(optimizer, device):
+@pytest.mark.parametrize("optimizer, foreach", [("AdamW", True), ("AdamW", False), ("RMSprop", True)])
+def test_an_optimizers_step_with_clipping(optimizer, foreach, device):
     def train(wrap):
         torch.manual_seed(0)
         parameters = [torch.randn(shape, device=device, requires_grad=True) for shape in [(5, 7), (3,)]]
-        state = optimizer(parameters, foreach=True)
+        state = getattr(torch.optim, optimizer)(parameters, foreach=foreach)
         step = wrap(lambda: (nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True), state.step()))
         for _ in range(3):
             for parameter in parameters:

@@ -157,6 +157,12 @@ def addcmul(b: Builder, x: Value, first: Value, second: Value, value: float = 1)
     return b.map("add", x, b.map("mul", b.scaled(first, number(value, opmath(x.dtype))), second))
 
 
+@translates("prims::fma")
+def multiply_add(b: Builder, first: Operand, second: Operand, x: Operand) -> Value:
+    """What Dynamo makes of an update in place whose factor is a tensor."""
+    return b.map("add", b.map("mul", first, second), x)
+
+
 @translates("addcdiv")
 def addcdiv(b: Builder, x: Value, first: Value, second: Value, value: float = 1) -> Value:
     x, first, second = promoted(b, x, first, second)

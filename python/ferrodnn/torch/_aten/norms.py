@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -115,26 +114,17 @@ def weight_norm_backward(b: Builder, dw: Value, direction: Value, length: Value,
     return [b.map("mul", across, b.map("div", b.reshape(length, norms.shape), norms)), b.reshape(dlength, length.shape)]
 
 
-def in_groups(b: Builder, x: Value, groups: int) -> Value:
-    """`[N, C, ..]` as `[N, groups, C / groups, rest]`."""
-    return b.reshape(x, [x.shape[0], groups, x.shape[1] // groups, math.prod(x.shape[2:])])
-
-
 @translates("native_group_norm")
 def group_norm(b: Builder, x: Value, weight: Value | None, bias: Value | None, *options: Any) -> list[Value]:
     batch, _, _, groups, eps = options
-    grouped = in_groups(b, x, groups)
-    normalized, mean, inv_variance = layer_norm(b, grouped, grouped.shape[2:], None, None, eps)
-    scale, shift = (in_groups(b, channels(b, *parameter), groups) for parameter in [(weight, x, 1.0), (bias, x, 0.0)])
-    y = b.reshape(b.map("add", b.map("mul", normalized, scale), shift), x.shape)
-    return [y, b.reshape(mean, [batch, groups]), b.reshape(inv_variance, [batch, groups])]
+    results = {"y": b.new(x.shape), "mean": b.new([batch, groups]), "inv_variance": b.new([batch, groups])}
+    b.add("group_norm", x=x, epsilon=eps, scale=weight, bias=bias, groups=groups, **results)
+    return list(results.values())
 
 
 @translates("native_group_norm_backward")
 def group_norm_backward(b: Builder, dy: Value, x: Value, mean: Value, rstd: Value, *options: Any) -> list[Value]:
-    weight, batch, count, _, groups, _ = options
-    gradient, grouped, scale = (in_groups(b, value, groups) for value in (dy, x, channels(b, weight, x, 1.0)))
-    mean, rstd = (b.reshape(statistic, [batch, groups, 1, 1]) for statistic in (mean, rstd))
-    dx, *_ = layer_norm_backward(b, b.map("mul", gradient, scale), grouped, grouped.shape[2:], mean, rstd, None)
-    weighted = b.map("mul", gradient, b.map("mul", b.map("sub", grouped, mean), rstd))
-    return [b.reshape(dx, x.shape), *(b.reshape(b.reduce("add", it, [0, 3]), [count]) for it in (weighted, gradient))]
+    weight, _, count, _, groups, _ = options
+    results = {"dx": b.new(x.shape), "dscale": b.new([count]), "dbias": b.new([count])}
+    b.add("group_norm_backward", dy=dy, x=x, mean=mean, inv_variance=rstd, scale=weight, groups=groups, **results)
+    return list(results.values())

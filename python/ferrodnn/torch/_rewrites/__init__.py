@@ -9,6 +9,7 @@ from .cross_entropy import rewrite_cross_entropy
 from .dropout import Seeds, rewrite_dropout
 from .editing import Editor
 from .factors import rewrite_factors
+from .slices import join_slices
 from .strided import rewrite_strided
 from .templates import drop_templates
 
@@ -20,6 +21,7 @@ def rewrite(module: fx.GraphModule) -> None:
     rewrite_strided(editor)
     rewrite_factors(editor)
     rewrite_cross_entropy(editor)
+    join_slices(editor)
     rewrite_dropout(editor, seeds)
     rewrite_attention(editor, seeds)
     seeds.draw()
