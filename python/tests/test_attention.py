@@ -34,7 +34,7 @@ def operands(device, key_heads=2, tokens=9, **options):
 def fused(monkeypatch):
     """The number of key heads of each fused attention that is added to a graph."""
     heads, add = [], ferrodnn.Graph.sdpa
-    monkeypatch.setattr(ferrodnn.Graph, "sdpa", lambda *a, **k: heads.append(k["k"]) or add(*a, **k))
+    monkeypatch.setattr(ferrodnn.Graph, "sdpa", lambda *a, **k: heads.append(k["k"].dims[1]) or add(*a, **k))
     return heads
 
 
@@ -49,7 +49,7 @@ def test_repeated_keys_become_grouped_heads(dynamic, fused, device):
         with_gradients(compiled(attend, dynamic=dynamic), inputs), with_gradients(attend, inputs)
     )
     assert_is_whole()
-    assert fused and (dynamic or all(keys.dims[1] == 2 for keys in fused))
+    assert set(fused) == {2}
 
 
 def test_the_backward_pass_drops_what_the_forward_pass_dropped():

@@ -49,7 +49,7 @@ def _attention(
 def _encoder_layer(x: Tensor, width: int, heads: int, *arguments: Any) -> Tensor:
     projections, (is_gelu, norms_first, eps), norms = arguments[:4], arguments[4:7], (arguments[7:9], arguments[9:11])
     widening, narrowing, (mask, mask_type) = arguments[11:13], arguments[13:15], (*arguments[15:], None, None)[:2]
-    options = (*projections, mask, False, False, mask_type)
+    options: Any = (*projections, mask, False, False, mask_type)
 
     def attend(x: Tensor) -> Any:
         return _attention(x, x, x, width, heads, *options)[0]

@@ -12,7 +12,7 @@ from .editing import Editor
 
 aten = torch.ops.aten
 
-SCALINGS = {
+SCALINGS: dict[Any, Any] = {
     **dict.fromkeys([aten.mul.Tensor, aten.mul.Scalar], aten.mul.Tensor),
     **dict.fromkeys([aten.div.Tensor, aten.div.Scalar], aten.div.Tensor),
 }
