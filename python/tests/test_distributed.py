@@ -21,6 +21,15 @@ from ferrodnn.torch import clear_reports, reports
 RANKS = 2
 
 
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = nn.Linear(8, 12), nn.Linear(12, 8)
+
+    def forward(self, x):
+        return x + self.down(nn.functional.gelu(self.up(x)))
+
+
 def compiled(function):
     return torch.compile(function, backend="ferrodnn")
 
@@ -37,14 +46,14 @@ def fully_sharded(model, mesh):
 
 def tensor_parallel(model, mesh):
     for block in model:
-        parallelize_module(block, mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
+        parallelize_module(block, mesh, {"up": ColwiseParallel(), "down": RowwiseParallel()})
     return compiled(model)
 
 
 def check_training(spread, mesh, splits_the_batch):
     """Three steps must leave the weights that one process gets from the whole batches."""
     torch.manual_seed(0)
-    plain = nn.Sequential(*(nn.Sequential(nn.Linear(8, 12), nn.GELU(), nn.Linear(12, 8)) for _ in range(2)))
+    plain = nn.Sequential(Block(), Block())
     model = copy.deepcopy(plain)
     ours, own = spread(model, mesh), slice(dist.get_rank(), None, RANKS) if splits_the_batch else slice(None)
     optimizers = [torch.optim.SGD(it.parameters(), 0.5, foreach=False) for it in (plain, model)]

@@ -99,7 +99,7 @@ def test_an_optimizer_step_is_one_graph(device):
     models = [nn.Sequential(nn.Linear(5, 7), nn.Linear(7, 3)).to(device)]
     models.append(copy.deepcopy(models[0]))
     optimizers = [torch.optim.AdamW(model.parameters(), 0.1, foreach=True) for model in models]
-    steps = [compiled(optimizers[0].step), optimizers[1].step]
+    steps = [torch.compile(optimizers[0].step, backend="ferrodnn"), optimizers[1].step]
     for x in torch.randn(4, 2, 5, device=device):
         for model, step in zip(models, steps):
             model.zero_grad()

@@ -14,6 +14,8 @@ pub(crate) fn cycles(planner: &mut Planner, primitive: &Primitive) -> Option<f64
             Precision::Single => of_contraction::<f32>(planner, contraction)?,
             Precision::Double => of_contraction::<f64>(planner, contraction)?,
         },
+        // There is no launch to save.
+        Primitive::Maps(_) => return None,
         Primitive::Window(window) => {
             let work = [&window.input, &window.output].map(|view| image::staging_cycles(planner.costs(), view));
             (work[0] + work[1]) / planner.choose_thread_count(work[0] + work[1]) as f64

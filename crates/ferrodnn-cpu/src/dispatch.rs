@@ -30,6 +30,7 @@ fn plan_in<E: Cell>(planner: &mut Planner, primitive: &Primitive) {
         Primitive::Scatter(kernel) => scatter::plan(planner, kernel),
         Primitive::Sort(kernel) => sort::plan(planner, kernel),
         Primitive::Scan(kernel) => scan::plan(planner, kernel),
+        Primitive::Maps(maps) => maps.iter().for_each(|map| loops::plan(planner, map)),
         Primitive::Opaque(_) => {}
     }
 }

@@ -153,8 +153,9 @@ int nvrtcCreateProgram(Program** program, const char* text, const char* name, in
     std::ofstream(path) << headers[i];
   }
   std::ofstream((*program)->directory / "main.cpp")
-      << text << "\nextern \"C\" void emulate(const void* p) { " << name << "(*static_cast<const Params*>(p)); }\n"
-      << "extern \"C\" const unsigned parameter_bytes = sizeof(Params);\n";
+      << text << "\ntemplate <class P> P parameter_of(void (*)(P));\nusing Given = decltype(parameter_of(" << name << "));\n"
+      << "extern \"C\" void emulate(const void* p) { " << name << "(*static_cast<const Given*>(p)); }\n"
+      << "extern \"C\" const unsigned parameter_bytes = sizeof(Given);\n";
   return SUCCESS;
 }
 

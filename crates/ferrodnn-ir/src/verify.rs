@@ -87,6 +87,7 @@ impl Program {
         }
         match primitive {
             Primitive::Loop(kernel) => verify_loop(kernel, 0),
+            Primitive::Maps(maps) => maps.iter().try_for_each(|map| verify_loop(map, 0)),
             Primitive::Contraction(contraction) => verify_contraction(contraction),
             Primitive::Scatter(scatter) => verify_scatter(scatter),
             Primitive::Sort(Sort { keys, order, .. }) => {

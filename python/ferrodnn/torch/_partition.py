@@ -13,6 +13,7 @@ from torch import fx
 from ._dims import Assumptions, Dim, Sizes
 from ._options import Options
 from ._report import LATEST, Report
+from ._scalars import move_scalars
 from ._segment import Segment
 from ._shapes import Spec
 from ._splits import separate_pieces
@@ -41,7 +42,9 @@ def partition(
     report = Report(kind=role.kind, name=role.name, is_cut_short=role.is_cut_short)
     specs = [node.meta["spec"] for node in graph.nodes]
     gpus = (spec.device for spec in specs if isinstance(spec, Spec) and spec.device.type == "cuda")
-    stages = Stages(graph, next(gpus, torch.device("cpu")), report)
+    device = next(gpus, torch.device("cpu"))
+    move_scalars(graph, device)
+    stages = Stages(graph, device, report)
     outer = _Outer(graph, stages, assumptions, role)
     outputs = _outputs(graph, stages, role)
     for stage in stages.in_order():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from ._subgraph import Subgraph, strides_like
 from ._weights import Frozen, Weights
 
 MOST_LAYOUTS = 4
-MOST_SIZES = 64
+MOST_SIZES = 128
 ALIGNMENT = 16
 
 Strides = tuple[int, ...]
@@ -64,19 +64,29 @@ class Segment:
         packs = options.freezes and self._device.type == "cpu"
         matrices = [at for at, spec in enumerate(self._specs) if len(spec.shape) > 1 and at not in subgraph.updates]
         self._weights = Weights(matrices if packs else [])
+        # Dynamo's guards keep the strides and flags of a graph's inputs as they were. A backward graph has none.
+        is_guarded = report.kind != "backward"
+        self._unguarded = [at for at, it in enumerate(subgraph.inputs) if not (is_guarded and it.op == "placeholder")]
+        self._has_lazy_inputs: bool | None = None
+        self._are_guarded_usual = False
         self._plans, self._bound = Recent[Planned](MOST_LAYOUTS), Recent[Bound](MOST_SIZES)
 
     def run(self, sizes: Sizes, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        if any(map(torch.Tensor.is_neg, tensors)) or any(map(torch.Tensor._is_zerotensor, tensors)):
+        if self._has_lazy_inputs is None:
+            self._has_lazy_inputs = _are_lazy(tensors)
+        unguarded = tensors if self._has_lazy_inputs else list(map(tensors.__getitem__, self._unguarded))
+        if _are_lazy(unguarded):
             return self._run_materialized(sizes, tensors)
         frozen = self._weights.frozen(tensors)
         addresses = frozen.addresses_of(tensors)
         is_aligned = reduce(operator.or_, addresses, 0) % ALIGNMENT == 0
         alignments = () if is_aligned else tuple(math.gcd(address, ALIGNMENT) for address in addresses)
-        key = (sizes, frozen, alignments, *map(torch.Tensor.stride, tensors))
+        key = (sizes, frozen, alignments, *map(torch.Tensor.stride, unguarded))
         bound, device = self._bound.get(key, partial(self._bind, sizes, tensors, frozen, alignments)), self._device
 
-        outputs = [torch.empty_strided(*layout, dtype=dtype, device=device) for *layout, dtype in bound.outputs]
+        outputs = [
+            torch.empty_strided(shape, strides, dtype=own, device=device) for shape, strides, own in bound.outputs
+        ]
         addresses += map(torch.Tensor.data_ptr, outputs)
         in_order = list(map(addresses.__getitem__, bound.planned.order))
         if device.type == "cpu":
@@ -88,7 +98,6 @@ class Segment:
         return outputs
 
     def _run_materialized(self, sizes: Sizes, lazy: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """For tensors of which a flag, and not their memory, says that they are negated or zero."""
         zeros = (torch.zeros(it.shape, dtype=it.dtype, device=it.device) if it._is_zerotensor() else it for it in lazy)
         tensors = [tensor.resolve_neg() for tensor in zeros]
         outputs = self.run(sizes, tensors)
@@ -97,8 +106,10 @@ class Segment:
         return outputs
 
     def _bind(self, sizes: Sizes, tensors: Sequence[torch.Tensor], frozen: Frozen, alignments: Strides) -> Bound:
-        traced = self._traced_inputs(sizes)
-        unusual = {at: self._strides(at, tensors[at]) for at in self._unlike(tensors, traced)}
+        # Once the guarded inputs have been seen as they were traced, new sizes need not look at them.
+        examined = self._unguarded if self._are_guarded_usual else range(len(tensors))
+        unusual = {at: self._strides(at, tensors[at]) for at in self._unlike(sizes, tensors, examined)}
+        self._are_guarded_usual = not self._has_lazy_inputs and unusual.keys() <= set(self._unguarded)
         key = (frozen, alignments, str(unusual))
         planned = self._plans.get(key, partial(self._plan, tensors, frozen, alignments, unusual))
         if frozen.replaces is not None:
@@ -115,12 +126,16 @@ class Segment:
         ]
         return Bound(native, planned, native.workspace_size(), outputs)
 
-    def _unlike(self, tensors: Sequence[torch.Tensor], traced: Sequence[Any]) -> list[int]:
-        """The inputs that have other strides than they were traced with."""
-        for node, tensor, spec, (shape, _) in zip(self._subgraph.inputs, tensors, self._specs, traced):
-            if tensor.shape != shape or tensor.dtype != spec.dtype or tensor.device != spec.device:
-                raise InvalidError(f"{node.target} gave a tensor other than the {spec} that it was traced with")
-        return [at for at, (tensor, (_, strides)) in enumerate(zip(tensors, traced)) if tensor.stride() != strides]
+    def _unlike(self, sizes: Sizes, tensors: Sequence[torch.Tensor], positions: Sequence[int]) -> Iterator[int]:
+        """Those of these inputs that have other strides than they were traced with."""
+        traced = self._traced_inputs(sizes) if positions else ()
+        for at in positions:
+            tensor, spec, (shape, strides) = tensors[at], self._specs[at], traced[at]
+            if (tensor.shape, tensor.dtype, tensor.device) != (shape, spec.dtype, spec.device):
+                source = self._subgraph.inputs[at].target
+                raise InvalidError(f"{source} gave a tensor other than the {spec} that it was traced with")
+            if tensor.stride() != strides:
+                yield at
 
     def _strides(self, at: int, tensor: torch.Tensor) -> Sequence[int]:
         """A tensor's strides, as formulas of the sizes if it has no gaps."""
@@ -165,6 +180,11 @@ class Segment:
         ports = {number: port for port, (number, _) in enumerate(native.ports())}
         sizes = [(name, self._assumptions.names.index(name)) for name in graph.sizes]
         return Planned(native, frozen, [positions[it] for it in ports], sizes, [ports[it] for it in results])
+
+
+def _are_lazy(tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether a flag of one, and not its memory, says that it is negated or zero."""
+    return any(map(torch.Tensor.is_neg, tensors)) or any(map(torch.Tensor._is_zerotensor, tensors))
 
 
 def _bytes_of(tensor: torch.Tensor) -> bytes:

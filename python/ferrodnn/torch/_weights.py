@@ -90,7 +90,7 @@ class Frozen:
         """What stays the same unless a weight may have changed."""
         weights = list(map(inputs.__getitem__, self.digests))
         places = list(map(_storage_address, weights)), list(map(torch.Tensor.storage_offset, weights))
-        return _marks.epoch, all(map(_is_marked, weights)), places, list(map(torch.Tensor.stride, weights))
+        return _marks.epoch, all(map(_is_marked, weights)), places
 
 
 class Weights:

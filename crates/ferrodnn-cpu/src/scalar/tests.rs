@@ -363,6 +363,6 @@ proptest! {
     fn every_program_assembles_for_avx512(case in prop_oneof![cases(false, 40), cases(true, 40)]) {
         let program = lower(&case.body, case.parameters, &case.inputs, &case.outputs);
         prop_assume!(!program.has_calls());
-        prop_assert!(super::x86::MachineCode::new(&program, Isa::Avx512, case.cols).is_some());
+        prop_assert!(super::x86::MachineCode::of(&program, Isa::Avx512, case.cols).is_some());
     }
 }

@@ -2,8 +2,9 @@
 #pragma once
 
 #define DEVICE __device__ __forceinline__
-#define KERNEL(name) \
-  extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) name(const __grid_constant__ Params p)
+#define KERNEL_OF(Type, name) \
+  extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) name(const __grid_constant__ Type p)
+#define KERNEL(name) KERNEL_OF(Params, name)
 #define UNROLL _Pragma("unroll")
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL_BY(count) PRAGMA(unroll count)

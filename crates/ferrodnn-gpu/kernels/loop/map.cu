@@ -3,9 +3,8 @@
 // The host defines RANK, VECTOR, ITEMS, THREADS and the body's `fetch` and `finish`. A thread takes ITEMS vectors along
 // the last axis, and issues all their loads before it uses any.
 
-KERNEL(loop_map) {
-  await_previous_kernel();
-  Index first = Index(blockIdx.x) * ITEMS * THREADS + threadIdx.x, at[ITEMS][RANK];
+DEVICE void run_block(const Params& p, Index block) {
+  Index first = block * ITEMS * THREADS + threadIdx.x, at[ITEMS][RANK];
   Operands operands[ITEMS];
   UNROLL for (int item = 0; item < ITEMS; item++) {
     Index rest = first + item * THREADS;
@@ -18,4 +17,9 @@ KERNEL(loop_map) {
   UNROLL for (int item = 0; item < ITEMS; item++) {
     if (first + item * THREADS < p.vectors) finish(p, at[item], operands[item], nullptr);
   }
+}
+
+KERNEL(loop_map) {
+  await_previous_kernel();
+  run_block(p, blockIdx.x);
 }

@@ -4,7 +4,7 @@ use ferrodnn_ir::{Loop, Op, Store, ValueId};
 
 use super::expression::value_type;
 use super::vectorized::{POINT, Vectorized};
-use crate::kernel::KernelBuilder;
+use crate::kernel::{KernelBuilder, append};
 
 /// Defines `Reducers`, `for_each_reducer`, `fetch_row`, `fetch_point`, `visit` and `finish_row`.
 pub(crate) fn define_passes(kernel: &mut KernelBuilder, rows: &Loop, code: &Vectorized) {
@@ -19,8 +19,8 @@ pub(crate) fn define_passes(kernel: &mut KernelBuilder, rows: &Loop, code: &Vect
         let mut uses = Vec::new();
         for &value in &pass.reductions {
             let Op::Reduce(reduction, term) = body.ops[value] else { unreachable!("a pass lists reductions") };
-            members += &format!("  {reduction:?}<{}> v{value}[SLOTS];\n", value_type(body.type_of(value)));
-            listings += &format!("  if constexpr (PASS == {number}) action(reducers.v{value}, {reducer});\n");
+            append!(members, "  {reduction:?}<{}> v{value}[SLOTS];\n", value_type(body.type_of(value)));
+            append!(listings, "  if constexpr (PASS == {number}) action(reducers.v{value}, {reducer});\n");
             uses.push((term, format!("reducers.v{value}[i % SLOTS].add(v{term});")));
             reducer += 1;
         }
@@ -28,7 +28,7 @@ pub(crate) fn define_passes(kernel: &mut KernelBuilder, rows: &Loop, code: &Vect
             uses.push((store.value, format!("across[{sum}][i] += v{};", store.value)));
         }
         let stores: Vec<&Store> = pass.stores.iter().filter(|store| !store.across_rows).collect();
-        visits += &format!("if constexpr (PASS == {number}) {{\n{}}}\n", code.statements(&stores, &uses, &holder));
+        append!(visits, "if constexpr (PASS == {number}) {{\n{}}}\n", code.statements(&stores, &uses, &holder));
     }
     let row_stores = code.statements(&rows.row_stores().collect::<Vec<_>>(), &[], &holder);
 

@@ -8,7 +8,7 @@ use ferrodnn_ir::{Body, Op, Precision, Store, Type, ValueId, View};
 use super::expression::real_type;
 use super::expression::{binary, constant, exact_values, unary, value_type};
 use crate::buffers::Buffers;
-use crate::kernel::{FieldValue, KernelBuilder, codec};
+use crate::kernel::{FieldValue, KernelBuilder, append, codec};
 use crate::target::ACCESS_BYTES;
 
 const MOST_VECTOR: usize = 8;
@@ -142,30 +142,27 @@ impl<'a> Vectorized<'a> {
     /// A call of a view's `read` or `write`, up to its first argument.
     /// Axes of stride 0 are left out of the position, so that the compiler sees which loads repeat.
     fn access(&self, field: &str, method: &str, view: &View, count: usize, block: Option<&[usize]>) -> String {
-        let offsets = (0..view.dims.len()).filter(|&axis| view.strides[axis] != 0).map(|axis| {
-            let coordinate = match block.map_or(1, |block| block[axis]) {
-                1 => format!(" + at[{axis}]"),
-                size => format!(" + at[{axis}] / {size}"),
-            };
-            let is_unit = axis == self.axis && view.strides[axis] == 1;
-            if is_unit { coordinate } else { format!("{coordinate} * p.{field}.strides[{axis}]") }
-        });
-        let contiguous = self.buffers.is_aligned(view, self.axis, count);
-        format!(
-            "p.{field}.{method}<{count}, {}, {contiguous}>(p.{field}.offset{}",
-            self.axis,
-            offsets.collect::<String>()
-        )
+        let (mut call, contiguous) = (text(), self.buffers.is_aligned(view, self.axis, count));
+        append!(call, "p.{field}.{method}<{count}, {}, {contiguous}>(p.{field}.offset", self.axis);
+        for axis in (0..view.dims.len()).filter(|&axis| view.strides[axis] != 0) {
+            append!(call, " + at[{axis}]");
+            if let Some(size) = block.map(|block| block[axis]).filter(|&size| size > 1) {
+                append!(call, " / {size}");
+            }
+            if axis != self.axis || view.strides[axis] != 1 {
+                append!(call, " * p.{field}.strides[{axis}]");
+            }
+        }
+        call
     }
 
     /// A struct of the `chosen` loads, and the function that fills it.
     pub(super) fn fetch(&self, struct_name: &str, function: &str, chosen: impl Fn(ValueId) -> bool) -> String {
-        let (mut members, mut reads) = (String::new(), String::new());
+        let (mut members, mut reads) = (text(), text());
         for (value, view) in self.loads().filter(|&(value, _)| chosen(value)) {
             let block = if let Op::LoadBlock(_, block) = &self.body.ops[value] { Some(&block[..]) } else { None };
-            members += &format!("  Packed<{}, {}> v{value};\n", codec(view.data_type), self.count(value));
-            reads +=
-                &format!("    {}),\n", self.access(&self.input_name(value), "read", view, self.count(value), block));
+            append!(members, "  Packed<{}, {}> v{value};\n", codec(view.data_type), self.count(value));
+            append!(reads, "    {}),\n", self.access(&self.input_name(value), "read", view, self.count(value), block));
         }
         format!(
             "struct {struct_name} {{\n{members}}};\n\
@@ -187,12 +184,13 @@ impl<'a> Vectorized<'a> {
 
     /// A value at point `i` of the vector. A load finds its operand in `holder`.
     fn formula(&self, value: ValueId, exact: bool, holder: &str) -> String {
-        let (kind, field) = (self.body.kind(value), format!("p.{}", self.input_name(value)));
+        let (kind, field) = (self.body.kind(value), || format!("p.{}in{value}", self.prefix));
         match self.body.ops[value] {
-            Op::Constant(..) => field,
+            Op::Constant(..) => field(),
             Op::Load(_) | Op::LoadBlock(..) => format!("{holder}.v{value}[i % {}]", self.count(value)),
             Op::Gather { .. } => format!("{}.at[0]", self.gather(value, 1)),
             Op::Index(ref weights) => {
+                let field = field();
                 let offsets = (0..weights.len()).map(|axis| format!(" + at[{axis}] * {field}[{axis}]"));
                 format!("i * {field}[{}]{}", self.axis, offsets.collect::<String>())
             }
@@ -233,28 +231,36 @@ impl<'a> Vectorized<'a> {
             _ => op.strides().is_some_and(|strides| strides[self.axis] != 0) || op.operands().any(|x| varies[x]),
         });
 
-        let (mut before, mut inside, mut after) = (String::from("  const int i = 0;\n"), String::new(), String::new());
+        let (mut before, mut inside, mut after) = (text() + "  const int i = 0;\n", text(), text());
         for value in (0..body.ops.len()).filter(|&value| needed[value]) {
             let formula = match body.ops[value] {
                 Op::Gather { offset, .. } if varies[value] && !varies[offset] => {
-                    before += &format!("    const auto run{value} = {};\n", self.gather(value, self.vector));
+                    append!(before, "    const auto run{value} = {};\n", self.gather(value, self.vector));
                     format!("run{value}.at[i]")
                 }
                 _ => self.formula(value, exact[value], holder(value)),
             };
-            *if varies[value] { &mut inside } else { &mut before } +=
-                &format!("    const {} v{value} = {formula};\n", value_type(body.type_of(value)));
+            append!(
+                *if varies[value] { &mut inside } else { &mut before },
+                "    const {} v{value} = {formula};\n",
+                value_type(body.type_of(value))
+            );
         }
         for store in stores {
             let name = self.output_name(store);
             let count = if store.view.strides[self.axis] == 0 { 1 } else { self.vector };
-            before += &format!("  {} {name}[{}];\n", value_type(body.type_of(store.value)), self.vector);
-            inside += &format!("    {name}[i] = v{};\n", store.value);
-            after += &format!("  {}, {name});\n", self.access(&name, "write", &store.view, count, None));
+            append!(before, "  {} {name}[{}];\n", value_type(body.type_of(store.value)), self.vector);
+            append!(inside, "    {name}[i] = v{};\n", store.value);
+            append!(after, "  {}, {name});\n", self.access(&name, "write", &store.view, count, None));
         }
         inside.extend(uses.iter().map(|(_, statement)| format!("    {statement}\n")));
         format!("{before}  UNROLL for (int i = 0; i < {}; i++) {{\n{inside}  }}\n{after}", self.vector)
     }
+}
+
+/// An empty string that seldom has to grow.
+fn text() -> String {
+    String::with_capacity(1000)
 }
 
 /// The greatest power of two up to `most` that `suits`, or else 1.

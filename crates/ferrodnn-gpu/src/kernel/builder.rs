@@ -1,18 +1,26 @@
 //! Collects what the host gives a template, and writes the source.
 
 use std::fmt::Display;
+use std::hash::{Hash, Hasher};
 
-use ferrodnn_ir::BufferId;
+use ferrodnn_ir::{BufferId, Digest};
 
 use super::parameters::{Address, FieldValue, Parameters};
 
 /// A kernel's text, which includes [`TEMPLATES`](crate::TEMPLATES) by name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     /// The name of its entry point.
     pub name: String,
     /// CUDA C++.
     pub text: String,
+}
+
+impl Hash for Source {
+    /// Each new set of sizes looks up all its kernels, and this is ten times as fast as hashing the text.
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Digest::of(self.text.as_bytes()).hash(state);
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +46,32 @@ pub(crate) struct KernelLaunch {
     pub parameters: Parameters,
 }
 
+impl KernelLaunch {
+    /// The fewest launches of `loop/maps.cu` that do the work of these of `loop/map.cu`, which have one source.
+    pub fn batches(members: &[Self]) -> impl Iterator<Item = Self> {
+        let (first, size) = (&members[0], members[0].parameters.bytes.len());
+        let room = (Parameters::LIMIT / (size + size_of::<u64>())).max(1);
+        let text = format!("{}constexpr int MEMBERS = {room};\n#include \"loop/maps.cu\"\n", first.source.text);
+        members.chunks(room).map(move |members| {
+            let (mut bytes, mut relocations, mut ends, mut blocks) = (Vec::new(), Vec::new(), Vec::new(), 0);
+            for Self { parameters, grid, .. } in members {
+                relocations.extend(parameters.relocations.iter().map(|(at, own)| (bytes.len() + at, own.clone())));
+                bytes.extend(&parameters.bytes);
+                blocks += grid.blocks;
+                ends.extend((blocks as u64).to_le_bytes());
+            }
+            bytes.resize(room * size, 0);
+            bytes.extend(ends);
+            bytes.resize(room * (size + size_of::<u64>()), 0);
+            Self {
+                source: Source { name: "loop_maps".into(), text: text.clone() },
+                grid: Grid { blocks, ..first.grid },
+                parameters: Parameters { bytes, relocations, is_wide: first.parameters.is_wide },
+            }
+        })
+    }
+}
+
 /// A launch being described.
 #[derive(Clone)]
 pub(crate) struct KernelBuilder {
@@ -50,28 +84,28 @@ pub(crate) struct KernelBuilder {
 impl KernelBuilder {
     /// `template` is a path under `kernels/`, without its extension.
     pub fn new(template: &'static str) -> Self {
-        Self { template, definitions: String::new(), fields: Vec::new(), code: String::new() }
+        Self { template, definitions: String::with_capacity(1024), fields: Vec::with_capacity(32), code: String::new() }
     }
 
     /// Makes a header's types available to the fields.
     pub fn include(&mut self, header: &str) -> &mut Self {
-        self.definitions += &format!("#include \"{header}.cuh\"\n");
+        append!(self.definitions, "#include \"{header}.cuh\"\n");
         self
     }
 
     pub fn constant(&mut self, name: &str, value: impl Display) -> &mut Self {
-        self.definitions += &format!("constexpr auto {name} = {value};\n");
+        append!(self.definitions, "constexpr auto {name} = {value};\n");
         self
     }
 
     pub fn constants(&mut self, name: &str, values: impl IntoIterator<Item: Display>) -> &mut Self {
         let values: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
-        self.definitions += &format!("__device__ constexpr int {name}[] = {{{}}};\n", values.join(", "));
+        append!(self.definitions, "__device__ constexpr int {name}[] = {{{}}};\n", values.join(", "));
         self
     }
 
     pub fn alias(&mut self, name: &str, type_name: impl Display) -> &mut Self {
-        self.definitions += &format!("using {name} = {type_name};\n");
+        append!(self.definitions, "using {name} = {type_name};\n");
         self
     }
 

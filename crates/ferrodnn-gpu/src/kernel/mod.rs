@@ -6,11 +6,19 @@
 //! `Params` is the one list of fields, and the compiler holds both sides to it: it declares even the optional fields
 //! that a launch does without, and no template has a default for a name that is missing.
 
+/// `text += &format!(..)`, without the string in between. Writing sources is much of the time that new sizes take.
+macro_rules! append {
+    ($text:expr, $($format:tt)*) => {
+        std::fmt::Write::write_fmt(&mut $text, format_args!($($format)*)).expect("a string takes any text")
+    };
+}
+
 mod builder;
 mod parameters;
 mod templates;
 mod tensor_map;
 
+pub(crate) use append;
 pub use builder::Source;
 pub(crate) use builder::{Grid, KernelBuilder, KernelLaunch};
 pub(crate) use parameters::{Address, Divisor, FieldValue, Int, Parameters, Relocation, codec};

@@ -107,7 +107,7 @@ pub(crate) enum Address {
 }
 
 /// A part of the parameter that is known only at a launch.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Relocation {
     Address(Address),
     TensorMap(Address, TensorMap),
@@ -129,11 +129,16 @@ impl Parameters {
     /// The parameter, and the declaration of its type.
     pub fn new(fields: &[(String, FieldValue)], address: &dyn Fn(BufferId) -> Address) -> (Self, String) {
         let is_wide = fields.iter().any(|(_, value)| value.needs_wide_index());
-        let mut writer = Writer { parameters: Self { bytes: Vec::new(), relocations: Vec::new(), is_wide }, address };
-        writer.write(&FieldValue::Struct("Params", fields.iter().map(|(_, value)| value.clone()).collect()));
-        let members: String = fields.iter().map(|(name, value)| writer.member(name, value)).collect();
-        let size = writer.parameters.bytes.len();
-        (writer.parameters, format!("struct Params {{\n{members}}};\nstatic_assert(sizeof(Params) == {size});\n"))
+        let parameters = Self { bytes: Vec::with_capacity(512), relocations: Vec::with_capacity(8), is_wide };
+        let (mut writer, mut declaration) = (Writer { parameters, address }, String::with_capacity(1000));
+        declaration += "struct Params {\n";
+        for (name, value) in fields {
+            writer.write(value);
+            writer.declare(&mut declaration, name, value);
+        }
+        writer.pad(fields.iter().map(|(_, value)| writer.alignment(value)).max().unwrap_or(1));
+        append!(declaration, "}};\nstatic_assert(sizeof(Params) == {});\n", writer.parameters.bytes.len());
+        (writer.parameters, declaration)
     }
 }
 
@@ -143,11 +148,11 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn member(&self, name: &str, value: &FieldValue) -> String {
+    fn declare(&self, text: &mut String, name: &str, value: &FieldValue) {
         match value {
-            FieldValue::Array(items) => self.member(&format!("{name}[{}]", items.len()), &items[0]),
-            FieldValue::Absent => format!("  static const Absent {name};\n"),
-            _ => format!("  {} {name};\n", self.type_name(value)),
+            FieldValue::Array(items) => self.declare(text, &format!("{name}[{}]", items.len()), &items[0]),
+            FieldValue::Absent => append!(*text, "  static const Absent {name};\n"),
+            _ => append!(*text, "  {} {name};\n", self.type_name(value)),
         }
     }
 
@@ -187,7 +192,7 @@ impl Writer<'_> {
     }
 
     fn write(&mut self, value: &FieldValue) {
-        self.pad(value);
+        self.pad(self.alignment(value));
         let bytes = &mut self.parameters.bytes;
         match value {
             FieldValue::Absent => {}
@@ -199,18 +204,18 @@ impl Writer<'_> {
             FieldValue::Double(number) => bytes.extend(number.to_le_bytes()),
             FieldValue::View(view) => {
                 self.reserve(Relocation::Address((self.address)(view.buffer)), size_of::<u64>());
-                self.write(&FieldValue::array([view.offset].into_iter().chain(view.strides.iter().copied())));
+                [view.offset].iter().chain(&view.strides).for_each(|&number| self.write(&number.into()));
             }
             FieldValue::TensorMap(map) => {
                 self.reserve(Relocation::TensorMap((self.address)(map.buffer), map.clone()), TensorMap::BYTES);
             }
             FieldValue::Array(parts) | FieldValue::Struct(_, parts) => parts.iter().for_each(|part| self.write(part)),
         }
-        self.pad(value);
+        self.pad(self.alignment(value));
     }
 
-    fn pad(&mut self, value: &FieldValue) {
-        let len = self.parameters.bytes.len().next_multiple_of(self.alignment(value));
+    fn pad(&mut self, alignment: usize) {
+        let len = self.parameters.bytes.len().next_multiple_of(alignment);
         self.parameters.bytes.resize(len, 0);
     }
 

@@ -59,6 +59,7 @@ pub const TEMPLATES: &[(&str, &str)] = templates![
     "hopper/tile.cuh",
     "hopper/wgrad.cu",
     "loop/map.cu",
+    "loop/maps.cu",
     "loop/reducers.cuh",
     "loop/rows.cu",
     "loop/split_rows.cu",

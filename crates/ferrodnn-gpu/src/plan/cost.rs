@@ -23,6 +23,7 @@ pub(super) fn microseconds(planner: &Planner, primitive: &Primitive) -> Option<f
     let (traffic, arithmetic) = match primitive {
         Primitive::Loop(kernel) => loops::accepts(planner, kernel).then(|| of_loop(&kernel.simplified()))?,
         Primitive::Contraction(own) => contraction::accepts(planner, own).then(|| of_contraction(planner, own))?,
+        Primitive::Maps(maps) => maps.iter().map(of_loop).fold((0.0, 0.0), |sum, own| (sum.0 + own.0, sum.1 + own.1)),
         Primitive::Window(window) => (image_bytes(&window.input) + image_bytes(&window.output), 0.0),
         // No pass changes these.
         _ => (0.0, 0.0),

@@ -117,6 +117,7 @@ fn plan_once(planner: &mut Planner, primitive: &Primitive, is_frugal: bool) -> K
     match primitive {
         Primitive::Loop(kernel) => loops::plan(planner, kernel),
         Primitive::Contraction(contraction) => contraction::plan(planner, contraction),
+        Primitive::Maps(maps) => loops::plan_maps(planner, maps),
         Primitive::Window(window) => window::plan(planner, window),
         Primitive::Attention(attention) => attention::plan(planner, attention),
         Primitive::Scatter(kernel) => scatter::plan(planner, kernel),

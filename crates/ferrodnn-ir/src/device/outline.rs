@@ -1,6 +1,6 @@
 //! A program as calls of procedures, so that the layers of a model are planned once.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::{Buffer, BufferId, CompileOptions, Declined, Kernel, Primitive, Program, Role, Workspace, sizes};
@@ -41,11 +41,13 @@ pub struct Procedure {
 impl Procedure {
     fn of(kernel: &Kernel, program: &Program, variant: usize, options: &CompileOptions) -> (Self, Vec<BufferId>) {
         let (mut kernel, mut arguments) = (kernel.clone(), Vec::new());
-        let written = Vec::from_iter(kernel.primitive.writes().iter().map(|view| view.buffer));
+        let mut parameters = BTreeMap::new();
+        let written = BTreeSet::from_iter(kernel.primitive.writes().iter().map(|view| view.buffer));
         for view in kernel.primitive.views_mut() {
-            let known = arguments.iter().position(|&own| own == view.buffer);
-            arguments.extend(known.is_none().then_some(view.buffer));
-            view.buffer = BufferId(known.unwrap_or(arguments.len() - 1));
+            view.buffer = *parameters.entry(view.buffer).or_insert_with(|| {
+                arguments.push(view.buffer);
+                BufferId(arguments.len() - 1)
+            });
         }
         let parameter = |&id: &BufferId| {
             let buffer = program.buffer(id);

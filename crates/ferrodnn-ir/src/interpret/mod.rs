@@ -60,6 +60,7 @@ impl Executable for Interpreted {
         for (at, kernel) in self.program.kernels().iter().enumerate().filter(|&(at, _)| control.includes(at)) {
             match &kernel.primitive {
                 Primitive::Loop(kernel) => loops::run(kernel, &[], &cells),
+                Primitive::Maps(maps) => maps.iter().for_each(|map| loops::run(map, &[], &cells)),
                 Primitive::Contraction(contraction) => contraction::run(contraction, &cells),
                 Primitive::Window(window) => window::run(window, &cells),
                 Primitive::Attention(attention) => attention::run(attention, &cells),
@@ -91,7 +92,7 @@ fn working_bytes(primitive: &Primitive) -> usize {
         Primitive::Contraction(_) => elements(primitive.reads()).saturating_add(elements(primitive.writes())),
         Primitive::Window(_) | Primitive::Attention(_) => elements(primitive.writes()),
         Primitive::Sort(sort) => sort.keys.dims[sort.keys.dims.len() - 1].saturating_mul(6),
-        Primitive::Scatter(_) | Primitive::Scan(_) | Primitive::Opaque(_) => 0,
+        Primitive::Maps(_) | Primitive::Scatter(_) | Primitive::Scan(_) | Primitive::Opaque(_) => 0,
     };
     values.saturating_mul(size_of::<f64>())
 }

@@ -1,5 +1,6 @@
 //! The rewrites between lowering and a device's planner. They ask the device what kernels cost, and nothing else.
 
+mod batch;
 mod fuse;
 pub(crate) mod in_place;
 mod layout;
@@ -52,6 +53,9 @@ impl Passes<'_> {
             pass("in-place protection", &in_place::protect);
         }
         pass("simplification", &|program| program.kernels.iter_mut().for_each(simplify));
+        if !self.forbid_fusion {
+            pass("batching", &|program| batch::batch(program, costs));
+        }
         program
     }
 }

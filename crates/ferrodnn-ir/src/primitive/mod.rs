@@ -25,6 +25,9 @@ use crate::{Body, View};
 pub enum Primitive {
     /// Maps and reductions.
     Loop(Loop),
+    /// Maps of one form that need nothing of each other, as in an optimizer's step. Only a pass makes this, so a device
+    /// may decline it.
+    Maps(Vec<Loop>),
     /// Convolutions and matrix products, with an epilogue.
     Contraction(Contraction),
     /// Pooling.
@@ -47,6 +50,7 @@ impl Primitive {
         match self {
             Self::Loop(kernel) if kernel.reduces() => "reduce",
             Self::Loop(_) => "map",
+            Self::Maps(_) => "maps",
             Self::Contraction(contraction) => contraction.form.title(),
             Self::Window(window) if window.backward => "pooling backward",
             Self::Window(_) => "pooling",
@@ -74,6 +78,7 @@ impl Primitive {
     pub fn reads(&self) -> Vec<&View> {
         match self {
             Self::Loop(kernel) => kernel.body.loads().collect(),
+            Self::Maps(maps) => maps.iter().flat_map(|map| map.body.loads()).collect(),
             Self::Contraction(contraction) => contraction.operand_reads().chain(contraction.epilogue.loads()).collect(),
             Self::Window(window) => {
                 [&window.input].into_iter().chain(window.index.iter().filter(|_| window.backward)).collect()
@@ -91,6 +96,7 @@ impl Primitive {
             Self::Loop(Loop { body, .. }) | Self::Contraction(Contraction { epilogue: body, .. }) => {
                 body.stores.iter().map(|store| &store.view).collect()
             }
+            Self::Maps(maps) => maps.iter().flat_map(|map| &map.body.stores).map(|store| &store.view).collect(),
             Self::Window(window) => {
                 [&window.output].into_iter().chain(window.index.iter().filter(|_| !window.backward)).collect()
             }
@@ -106,6 +112,7 @@ impl Primitive {
     pub fn views_mut(&mut self) -> Vec<&mut View> {
         match self {
             Self::Loop(kernel) => kernel.body.views_mut().collect(),
+            Self::Maps(maps) => maps.iter_mut().flat_map(|map| map.body.views_mut()).collect(),
             Self::Contraction(contraction) => contraction.views_mut(),
             Self::Window(Window { input, output, index, .. }) => [input, output].into_iter().chain(index).collect(),
             Self::Attention(attention) => attention.views_mut(),

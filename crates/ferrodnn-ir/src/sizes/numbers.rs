@@ -2,7 +2,7 @@
 //!
 //! One that is missed here does no harm: samples then differ in their structure, and no stencil is made of them.
 
-use crate::{Body, Op, Primitive, Procedure, Scalar};
+use crate::{Body, Loop, Op, Primitive, Procedure, Scalar};
 
 /// Takes a number, and gives the one to put in its place.
 pub(super) type Visit<'a> = &'a mut dyn FnMut(i64) -> i64;
@@ -23,10 +23,8 @@ pub(super) fn for_each_number(procedure: &mut Procedure, visit: Visit) {
         sizes([&mut view.offset].into_iter().chain(&mut view.dims).chain(&mut view.strides), visit);
     }
     match primitive {
-        Primitive::Loop(kernel) => {
-            sizes(&mut kernel.dims, visit);
-            in_body(&mut kernel.body, visit);
-        }
+        Primitive::Loop(kernel) => in_loop(kernel, visit),
+        Primitive::Maps(maps) => maps.iter_mut().for_each(|map| in_loop(map, visit)),
         Primitive::Contraction(contraction) => {
             sizes(&mut contraction.dims, visit);
             in_body(&mut contraction.epilogue, visit);
@@ -40,6 +38,11 @@ pub(super) fn for_each_number(procedure: &mut Procedure, visit: Visit) {
 
 fn sizes<'a>(sizes: impl IntoIterator<Item = &'a mut usize>, visit: Visit) {
     sizes.into_iter().for_each(|size| *size = visit(*size as i64) as usize);
+}
+
+fn in_loop(kernel: &mut Loop, visit: Visit) {
+    sizes(&mut kernel.dims, visit);
+    in_body(&mut kernel.body, visit);
 }
 
 fn in_body(body: &mut Body, visit: Visit) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::numbers::{for_each_number, numbers_of};
 use super::{Grid, Polynomials};
-use crate::{Outline, Procedure, View};
+use crate::{Call, Outline, Procedure, View};
 
 /// The bytes of the widest access that a device makes.
 const WIDEST_ACCESS: usize = 16;
@@ -37,6 +37,9 @@ fn numbers(procedure: &Procedure) -> Vec<i64> {
 impl Stencil {
     /// The one that gives an outline at each of the grid's points, if they differ in their numbers alone.
     pub fn through(grid: &Grid, samples: &[Outline]) -> Option<Self> {
+        if samples.iter().any(|sample| sample.calls != samples[0].calls) {
+            return None;
+        }
         let lists = Vec::from_iter(samples.iter().map(Outline::numbers));
         let (polynomials, origin) = (Polynomials::through(grid, &lists)?, samples[0].clone());
         let mut end = origin.lens.len();
@@ -51,8 +54,13 @@ impl Stencil {
 
     /// Whether this is the outline at a point.
     pub fn gives(&self, point: &[i64], outline: &Outline) -> bool {
+        // Kernels may happen to be alike at a point, and then share a procedure.
         let is_it = |own: Outline| {
-            (&own.lens, &own.calls, &own.procedures) == (&outline.lens, &outline.calls, &outline.procedures)
+            let agree = |(a, b): (&Call, &Call)| {
+                a.arguments == b.arguments && own.procedures[a.procedure] == outline.procedures[b.procedure]
+            };
+            (&own.lens, own.calls.len()) == (&outline.lens, outline.calls.len())
+                && own.calls.iter().zip(&*outline.calls).all(agree)
         };
         self.at(point).is_some_and(is_it)
     }

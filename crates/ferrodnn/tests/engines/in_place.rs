@@ -17,12 +17,13 @@ fn run_in_place(graph: &Graph, pairs: &[(TensorId, TensorId)]) -> Vec<Plan> {
         pairs.iter().fold(BuildOptions::default(), |options, &(input, output)| options.in_place(input, output));
     let plan_of = |(name, engine): (&str, &ferrodnn::Engine)| {
         let plan = engine.build(&graph, &options).unwrap();
+        let home = |id: TensorId| if graph[id].is_runtime_scalar { REFERENCE.handle() } else { engine.handle() };
         let heir = |id| pairs.iter().find(|(input, _)| *input == id).map_or(id, |&(_, output)| output);
         let mut buffers = Vec::from_iter(
             graph
                 .operands()
                 .filter(|&id| heir(id) == id)
-                .map(|id| (id, engine.handle().buffer(graph.layout(id).bytes()).unwrap())),
+                .map(|id| (id, home(id).buffer(graph.layout(id).bytes()).unwrap())),
         );
         for (&id, array) in &inputs {
             buffers.iter_mut().find(|(own, _)| *own == heir(id)).unwrap().1.write(array.bytes()).unwrap();
@@ -48,6 +49,24 @@ fn a_momentum_step_is_one_kernel() {
     [faster, moved].into_iter().for_each(|id| _ = graph.output(id));
     let plan = &run_in_place(&graph, &[(velocity, faster), (weight, moved)])[0];
     assert_eq!(plan.kernels().len(), 1);
+}
+
+#[test]
+fn a_gpu_steps_many_tensors_in_a_few_kernels() {
+    let (mut graph, mut pairs) = (Graph::new(DataType::Float), Vec::new());
+    let rate = graph.tensor(ferrodnn::Tensor::runtime_scalar(DataType::Float));
+    let counts = [(); 50].map(|()| graph.input("", [1]));
+    for (number, count) in counts.into_iter().enumerate() {
+        let dims = [1 + number as i64 * 40, 3];
+        let [weight, gradient] = [(); 2].map(|()| graph.input("", dims));
+        // Each update reads a count that another one overwrites.
+        let (next, factor) = (graph.pointwise(PointwiseMode::Add, [count, rate]), counts[(number + 7) % 50]);
+        let change = graph.pointwise(PointwiseMode::Mul, [gradient, factor]);
+        pairs.extend([(count, next), (weight, graph.pointwise(PointwiseMode::Sub, [weight, change]))]);
+    }
+    pairs.iter().for_each(|&(_, output)| _ = graph.output(output));
+    let plan = &run_in_place(&graph, &pairs)[0];
+    assert!(plan.engine().name() == "cpu" || plan.kernels().len() < 12, "{plan}");
 }
 
 #[test]

@@ -55,7 +55,11 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *arguments: Any) -> Tensor
         return _attention(x, x, x, width, heads, *options)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
-        return F.linear((F.gelu if is_gelu else F.relu)(F.linear(x, *widening)), *narrowing)
+        wide = F.linear(x, *widening)
+        # On a GPU the fast path takes cuBLASLt's epilogue, which approximates.
+        return F.linear(
+            F.gelu(wide, approximate="tanh" if x.is_cuda else "none") if is_gelu else F.relu(wide), *narrowing
+        )
 
     for block, (weight, bias) in zip([attend, feed_forward], norms):
         if norms_first:

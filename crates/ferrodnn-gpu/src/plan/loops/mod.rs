@@ -8,6 +8,7 @@ use ferrodnn_ir::{Loop, Precision, Space, View};
 
 use super::planner::Planner;
 use crate::body::Elementwise;
+use crate::kernel::KernelLaunch;
 use thread_groups::ThreadGroups;
 
 /// Sums across rows need rows that stay in registers, and scratch.
@@ -28,6 +29,16 @@ pub(super) fn plan(planner: &mut Planner, kernel: &Loop) {
         0 => map::plan(planner, &map.arranged(&[None])),
         _ => map::plan(planner, &map),
     }
+}
+
+/// Maps whose kernels have the same source share launches.
+pub(super) fn plan_maps(planner: &mut Planner, maps: &[Loop]) {
+    maps.iter().for_each(|map| plan(planner, map));
+    let mut launches = std::mem::take(&mut planner.step.launches);
+    launches.sort_by(|a, b| a.source.text.cmp(&b.source.text));
+    let alike = launches.chunk_by(|a, b| a.source == b.source);
+    planner.step.launches = alike.flat_map(KernelLaunch::batches).collect();
+    planner.step.methods = vec![format!("{} maps in {} launches", maps.len(), planner.step.launches.len())];
 }
 
 /// Plans what another primitive has written in a space.
