@@ -92,6 +92,7 @@ impl Updates {
                 let (new, old) = (from.address::<T>(at, 0), to.address::<T>(slice, 0));
                 let apply = |from, to| old.offset(to).set(combine(old.offset(to).get(), new.offset(from).get()));
                 match (from.col_stride, to.col_stride) {
+                    _ if cols == 1 => apply(0, 0),
                     // With literal steps the compiler vectorises the loop.
                     (1, 1) => (0..cols).for_each(|col| apply(col, col)),
                     (from, to) => (0..cols).for_each(|col| apply(col * from, col * to)),

@@ -4,7 +4,7 @@
 //! changes only by column is computed once for a tile, by a program of its own. So are the offsets of each gather, which
 //! then fills a buffer.
 
-use ferrodnn_ir::{Body, DataType, Kind, Op, Type, ValueId};
+use ferrodnn_ir::{Binary, Body, DataType, Kind, Op, Store, Type, ValueId};
 
 use super::access::Access;
 use super::gather::Gather;
@@ -46,16 +46,24 @@ pub(super) struct Stage {
     pub bindings: Vec<(Binding, Parameter)>,
 }
 
+/// A gather, with the code `C` for its offsets.
+pub(super) struct Gathering<C> {
+    /// What computes each term of the offsets, with its buffer and its shape.
+    pub terms: Vec<(C, usize, Shape)>,
+    pub gather: Gather,
+    pub to: Binding,
+}
+
 /// For each tile, in this order.
 pub(super) struct Code {
     /// In a turned space, the ports that are transposed: each with its buffer and its type.
     pub turned_ports: Vec<(usize, usize, DataType)>,
     pub loads: Vec<Staging>,
-    /// Each after the stage that computes its offsets.
-    pub gathers: Vec<(Stage, Gather)>,
+    pub gathers: Vec<Gathering<Stage>>,
     /// It runs on one row.
     pub columns: Option<Stage>,
-    pub points: Stage,
+    /// There is none if a gather fills the only tensor.
+    pub points: Option<Stage>,
     pub stores: Vec<Staging>,
     pub buffers: usize,
     /// The most columns that it is given at once.
@@ -106,15 +114,20 @@ impl Code {
             traffic,
         };
 
-        let mut outputs = binder.outputs(&task.outputs, streamed_bytes);
+        let stored_gather = binder.stored_gather(&task.outputs);
+        let mut outputs =
+            if stored_gather.is_some() { Vec::new() } else { binder.outputs(&task.outputs, streamed_bytes) };
         let own_bindings = std::mem::take(&mut binder.bindings);
-        let needed = binder.needs(&outputs);
-        let gathers =
-            (0..needed.len()).filter(|&value| needed[value]).filter_map(|value| binder.gather(value)).collect();
+        let roots =
+            outputs.iter().flat_map(|output| output.values()).chain(stored_gather.iter().map(|(value, _)| *value));
+        let needed = binder.body.needs(roots, |value| binder.is_known(value));
+        let tensor_of = |value| stored_gather.clone().filter(|(own, _)| *own == value).map(|(_, tensor)| tensor);
+        let needed = (0..needed.len()).filter(|&value| needed[value]);
+        let gathers = needed.filter_map(|value| binder.gather(value, tensor_of(value))).collect();
         let hoisted = binder.hoist(&outputs);
         let columns = (!hoisted.is_empty()).then(|| binder.columns(&hoisted));
         binder.bindings = own_bindings;
-        let points = binder.stage(&mut outputs);
+        let points = stored_gather.is_none().then(|| binder.stage(&mut outputs));
         let Binder { loads, stores, buffers, traffic, .. } = binder;
         Self { turned_ports, loads, gathers, columns, points, stores, buffers, width, traffic }
     }
@@ -122,7 +135,7 @@ impl Code {
     pub fn limits(&self) -> TileLimits {
         let fills_buffers = !self.turned_ports.is_empty()
             || self.loads.iter().chain(&self.stores).any(|staging| staging.parameter.shape.by_row)
-            || self.gathers.iter().any(|(_, gather)| gather.parameter.shape.by_row);
+            || self.gathers.iter().any(|Gathering { gather, .. }| gather.parameter.shape.by_row);
         TileLimits {
             cols: if self.buffers > 0 { BUFFER_LEN } else { WIDEST },
             points: if fills_buffers { BUFFER_LEN } else { usize::MAX },
@@ -254,20 +267,42 @@ impl Binder<'_> {
         vec![scalar::Output::Store { parameter, value, is_streamed: false }]
     }
 
-    /// If the value is a gather that the caller does not have, how it is fetched. It is known from then on.
-    fn gather(&mut self, value: ValueId) -> Option<(Stage, Gather)> {
-        let (Op::Gather { view, offset, reach }, false) = (&self.body.ops[value], self.is_known(value)) else {
+    /// If the value is a gather that the caller does not have, how it is fetched: into a tensor, or else into a buffer. It is
+    /// known from then on.
+    fn gather(&mut self, value: ValueId, tensor: Option<Access>) -> Option<Gathering<Stage>> {
+        let (&Op::Gather { ref view, offset, reach }, false) = (&self.body.ops[value], self.is_known(value)) else {
             return None;
         };
-        let (access, offset, reach) = (Access::new(view, self.space.row_axis()), *offset, *reach);
-        let own_type = access.view.data_type;
+        let (access, own_type) = (Access::new(view, self.space.row_axis()).reaching(reach), view.data_type);
+        let is_separable = |x: ValueId, y: ValueId| !self.shapes[x].by_col && self.shapes[y] == Shape::BY_COL;
+        let terms = match self.body.ops[offset] {
+            Op::Binary(Binary::Add, x, y) if !self.is_known(offset) && (is_separable(x, y) || is_separable(y, x)) => {
+                vec![x, y]
+            }
+            _ => vec![offset],
+        };
+        let terms = Vec::from_iter(terms.into_iter().map(|term| {
+            let (buffer, shape) = (self.buffer(), self.shapes[term]);
+            let parameter = self.bind(Binding::Buffer(buffer), DataType::Int64, shape.or(Shape::BY_COL));
+            (self.stage(&mut vec![scalar::Output::Store { parameter, value: term, is_streamed: false }]), buffer, shape)
+        }));
         let data_type = if Parameter::can_hold(own_type) { own_type } else { staged_type(own_type) };
-        let (offsets, buffer, offset_shape) = (self.buffer(), self.buffer(), self.shapes[offset]);
-        let parameter = self.bind(Binding::Buffer(offsets), DataType::Int64, offset_shape.or(Shape::BY_COL));
-        let stage = self.stage(&mut vec![scalar::Output::Store { parameter, value: offset, is_streamed: false }]);
-        let parameter = Parameter { data_type, shape: self.shapes[value] };
-        self.known.push((value, Binding::Buffer(buffer), parameter));
-        Some((stage, Gather { access: access.reaching(reach), reach, offsets, offset_shape, buffer, parameter }))
+        let (to, shape) = match tensor {
+            Some(tensor) => (Binding::Tensor(tensor), Shape::FULL),
+            None => (Binding::Buffer(self.buffer()), self.shapes[value]),
+        };
+        let parameter = Parameter { data_type, shape };
+        self.known.push((value, to.clone(), parameter));
+        Some(Gathering { terms, gather: Gather { access, reach, parameter }, to })
+    }
+
+    /// The value and its tensor, if all that a task does is to store what it gathers, as it is.
+    fn stored_gather(&self, outputs: &[Output]) -> Option<(ValueId, Access)> {
+        let ([Output::Store(_)], [Store { view, value, .. }]) = (outputs, &self.body.stores[..]) else { return None };
+        let Op::Gather { view: source, .. } = &self.body.ops[*value] else { return None };
+        let access = Access::new(view, self.space.row_axis());
+        let is_copy = source.data_type == view.data_type && Parameter::can_hold(view.data_type);
+        (is_copy && access.has_dense_rows() && !self.is_known(*value)).then_some((*value, access))
     }
 
     /// The computed floats that change only by column, and that something which changes by row too reads.

@@ -4,8 +4,8 @@ use ferrodnn_ir::DataType;
 
 use super::Ports;
 use super::access::Spot;
-use super::code::{BUFFER_LEN, Binding, Code, Stage, Staging};
-use super::gather::Gather;
+use super::code::{BUFFER_LEN, Binding, Code, Gathering, Stage, Staging};
+use super::gather::Offsets;
 use super::transfer::Transfer;
 use crate::planner::Planner;
 use crate::scalar::{Argument, Parameter, Routine, Shape};
@@ -17,9 +17,9 @@ pub(super) struct Compiled {
     row_axis: usize,
     turned_ports: Vec<(usize, usize, DataType)>,
     loads: Vec<Staging>,
-    gathers: Vec<(Call, Gather)>,
+    gathers: Vec<Gathering<Call>>,
     columns: Option<Call>,
-    points: Call,
+    points: Option<Call>,
     stores: Vec<Staging>,
     /// Each has room for the widest type.
     buffers: Region<f64>,
@@ -47,10 +47,14 @@ impl Compiled {
             }
         };
         let Code { turned_ports, loads, gathers, columns, points, stores, buffers, .. } = code;
+        let gathers = gathers.into_iter().map(|Gathering { terms, gather, to }| {
+            let terms = terms.into_iter().map(|(stage, buffer, shape)| (call(stage), buffer, shape));
+            Gathering { terms: terms.collect(), gather, to }
+        });
         Self {
-            gathers: gathers.into_iter().map(|(stage, gather)| (call(stage), gather)).collect(),
+            gathers: gathers.collect(),
             columns: columns.map(&mut call),
-            points: call(points),
+            points: points.map(call),
             transfer: Transfer::new(planner),
             row_axis,
             turned_ports,
@@ -61,7 +65,8 @@ impl Compiled {
     }
 
     pub fn is_native(&self) -> bool {
-        self.points.routine.is_native()
+        let of_offsets = self.gathers.iter().flat_map(|gathering| &gathering.terms).map(|(call, ..)| call);
+        of_offsets.chain(&self.points).all(|call| call.routine.is_native())
     }
 
     /// The tile may be no larger than the code [allows](Code::limits).
@@ -85,20 +90,33 @@ impl Compiled {
                 }
             }
         }
-        for (call, gather @ Gather { parameter, .. }) in &self.gathers {
-            self.call(call, frame, spot, covered(gather.offset_shape, spot.extent), ports);
-            let offsets = self.buffer(frame, gather.offsets, DataType::Int64, spot).typed();
-            let to = self.buffer(frame, gather.buffer, parameter.data_type, spot);
-            gather.run(frame, spot.index, offsets, to, covered(parameter.shape, spot.extent));
-        }
+        self.gathers.iter().for_each(|gathering| self.gather(gathering, frame, spot, ports));
         if let Some(columns) = &self.columns {
             self.call(columns, frame, spot, covered(Shape::BY_COL, spot.extent), ports);
         }
-        self.call(&self.points, frame, spot, spot.extent, ports);
+        if let Some(points) = &self.points {
+            self.call(points, frame, spot, spot.extent, ports);
+        }
         for Staging { access, buffer, parameter, .. } in &self.stores {
             let from = self.buffer(frame, *buffer, parameter.data_type, spot);
             self.transfer.store(from, parameter.data_type, access.strided(frame, spot.index), spot.extent, false);
         }
+    }
+
+    fn gather(&self, Gathering { terms, gather, to }: &Gathering<Call>, frame: Frame, spot: &Spot, ports: Ports) {
+        let mut offsets = Offsets::default();
+        for (call, buffer, shape) in terms {
+            self.call(call, frame, spot, covered(*shape, spot.extent), ports);
+            let tile = self.buffer(frame, *buffer, DataType::Int64, spot).typed();
+            let term = if shape.by_col { &mut offsets.of_points } else { &mut offsets.of_rows };
+            *term = Some(tile.with_pitch(tile.pitch * usize::from(shape.by_row)));
+        }
+        let to = match to {
+            Binding::Tensor(access) => access.strided(frame, spot.index).bytes(),
+            Binding::Buffer(buffer) => self.buffer(frame, *buffer, gather.parameter.data_type, spot),
+            Binding::Port(_) | Binding::Index(_) => unreachable!("a gather fills a tensor or a buffer"),
+        };
+        gather.run(frame, spot.index, offsets, to, covered(gather.parameter.shape, spot.extent));
     }
 
     #[inline]

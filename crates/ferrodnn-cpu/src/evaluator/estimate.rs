@@ -1,8 +1,7 @@
 //! What a task's code is expected to take, with its memory in cache.
 
 use super::Move;
-use super::code::{Code, Stage, Staging};
-use super::gather::Gather;
+use super::code::{Code, Gathering, Stage, Staging};
 use super::task::Task;
 use crate::planner::Planner;
 use crate::scalar::{Routine, Shape};
@@ -39,14 +38,15 @@ impl Task<'_> {
             };
             per_element * cols as f64 * if parameter.shape == Shape::FULL { rows } else { 1.0 }
         };
-        let gather = |(offsets, gather): &(Stage, Gather)| {
+        let gather = |Gathering { terms, gather, .. }: &Gathering<Stage>| {
             let covered = |shape: Shape| (if shape.by_row { rows } else { 1.0 }, if shape.by_col { cols } else { 1 });
-            let ((offset_rows, offset_cols), (rows, cols)) =
-                (covered(gather.offset_shape), covered(gather.parameter.shape));
-            let per_element = if gather.takes_rows() { costs.copying } else { costs.gathering };
-            stage(offsets, offset_rows, offset_cols) + rows * (costs.starting_row + per_element * cols as f64)
+            let offsets = terms.iter().map(|(own, _, shape)| stage(own, covered(*shape).0, covered(*shape).1));
+            let takes_rows = gather.access.col_stride == 1 && terms.iter().all(|(.., shape)| !shape.by_col);
+            let ((rows, cols), per_element) =
+                (covered(gather.parameter.shape), if takes_rows { costs.copying } else { costs.gathering });
+            offsets.sum::<f64>() + rows * (costs.starting_row + per_element * cols as f64)
         };
-        let per_tile = stage(&code.points, rows, cols)
+        let per_tile = code.points.as_ref().map_or(0.0, |points| stage(points, rows, cols))
             + code.gathers.iter().map(gather).sum::<f64>()
             + code.turned_ports.len() as f64 * costs.transposing * rows * cols as f64
             + code.columns.as_ref().map_or(0.0, |columns| stage(columns, 1.0, cols))

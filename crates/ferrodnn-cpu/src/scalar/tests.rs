@@ -137,6 +137,7 @@ impl Case {
             Step::Binary(function) => {
                 let own = match function {
                     Binary::And | Binary::Or => Type::Bool,
+                    Binary::Rem => real,
                     _ if function.is_bitwise() => Type::I64,
                     _ => number,
                 };
@@ -207,7 +208,8 @@ fn shapes() -> impl Strategy<Value = Shape> {
 fn cases(exact: bool, most_steps: usize) -> impl Strategy<Value = Case> {
     use Binary::*;
     // The sign of the lesser of two zeros is open, and a division would show it. A division of integers is interpreted.
-    let binaries = [&[Add, Sub, Mul, Eq, Ne, Lt, Le, And, Or][..], if exact { &[Div] } else { &[Min, Max] }].concat();
+    let binaries =
+        [&[Add, Sub, Mul, Eq, Ne, Lt, Le, And, Or][..], if exact { &[Div, Rem] } else { &[Min, Max] }].concat();
     let unaries = ELEMENTARY[..if exact { 6 } else { 18 }].iter();
     let steps = prop_oneof![
         2 => scalars().prop_map(Step::Constant),

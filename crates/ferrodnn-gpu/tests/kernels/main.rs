@@ -103,4 +103,7 @@ random_tests! {
     random_experts: cases::experts,
     random_convolutions: cases::convolution,
     random_attention: cases::attention,
+    random_scatters: cases::scatter,
+    random_sorts: cases::sort,
+    random_scans: cases::scan,
 }

@@ -1,4 +1,4 @@
-use ferrodnn_ir::{Expr, Kind, Space};
+use ferrodnn_ir::{Kind, Space};
 
 use super::Operation;
 use super::shared::groups::{self, Groups};
@@ -49,34 +49,41 @@ impl Operation for GroupNormBackward {
     /// All the sums follow from two for each channel of each image, so the tensors are read only twice.
     fn lower(&self, node: &mut Lowering) -> Result<()> {
         let groups = Groups::new(node, self.x, self.groups);
-        let per_channel = ["sum of dy", "sum of dy · x"].map(|name| node.temporary(name, &groups.dims[..3]));
-        let per_group = ["mean of dy", "mean of dy · x"].map(|name| node.temporary(name, &groups.dims[..2]));
-        let [per_channel, per_group] = [per_channel, per_group].map(|views| views.map(|view| groups.leading(&view)));
+        let [dy, x, dx] = [self.dy, self.x, self.dx].map(|id| groups.image(node, id));
+        let [mean, inv_variance] = [self.mean, self.inv_variance].map(|id| groups.leading(&node.view(id)));
+        let real = node.program.precision([&dy, &x, &dx]).data_type();
+        let [centres, sums, moments, factors, slopes, shifts] =
+            ["centres", "sums", "moments", "factors", "slopes", "shifts"]
+                .map(|name| groups.per_channel(node, name, real));
+        node.program.push_copy(&mean, &centres);
 
         let space = groups.reducing_from(3);
-        let [dy, normalized, _] = self.terms(node, &groups, &space);
-        space.store(&per_channel[0], dy.sum());
-        space.store(&per_channel[1], (dy * normalized).sum());
+        let gradient = space.load(&dy).cast(Kind::Float);
+        space.store(&sums, gradient.sum());
+        space.store(&moments, (gradient * (space.load(&x) - space.load(&centres))).sum());
         node.program.push_loop(space);
 
-        let (space, count) = (Space::reducing(&per_channel[0].dims, [2]), groups.dims[2..].iter().product::<usize>());
-        for (sums, mean) in per_channel.iter().zip(&per_group) {
-            space.store(mean, self.scaled(node, &groups, &space, space.load(sums)).sum() / count as f64);
-        }
+        let (space, count) = (groups.channels_along(2), groups.dims[2..].iter().product::<usize>() as f64);
+        let inverse = space.load(&inv_variance);
+        let factor = self.scale.map_or(inverse, |scale| inverse * space.load(&groups.parameter(node, scale)));
+        let [shift, slope] = [&sums, &moments].map(|view| (space.load(view) * factor).sum() / count);
+        space.store(&factors, factor);
+        space.store(&slopes, slope * inverse * inverse);
+        space.store(&shifts, shift);
         node.program.push_loop(space);
 
         let space = Space::new(&groups.dims);
-        let [dy, normalized, inv_variance] = self.terms(node, &groups, &space);
-        let projected =
-            self.scaled(node, &groups, &space, dy) - space.load(&per_group[0]) - normalized * space.load(&per_group[1]);
-        space.store(&groups.image(node, self.dx), projected * inv_variance);
+        let [gradient, element, centre, factor, slope, shift] =
+            [&dy, &x, &centres, &factors, &slopes, &shifts].map(|view| space.load(view));
+        space.store(&dx, gradient * factor - ((element - centre) * slope + shift));
         node.program.push_loop(space);
 
+        let space = groups.channels_along(0);
+        let terms = [(self.dbias, space.load(&sums)), (self.dscale, space.load(&moments) * space.load(&inv_variance))];
+        for (id, term) in terms.into_iter().filter_map(|(id, term)| Some((id?, term))) {
+            space.store(&groups.parameter(node, id), term.sum());
+        }
         if self.dbias.or(self.dscale).is_some() {
-            let space = Space::reducing(&per_channel[0].dims, [0]);
-            for (sums, id) in per_channel.iter().zip([self.dbias, self.dscale]) {
-                id.into_iter().for_each(|id| space.store(&groups.parameter(node, id), space.load(sums).sum()));
-            }
             node.program.push_loop(space);
         }
         Ok(())
@@ -92,18 +99,5 @@ impl Operation for GroupNormBackward {
 
     fn domains(&self, _: &Graph) -> Vec<(TensorId, Domain)> {
         positive([Some(self.inv_variance)])
-    }
-}
-
-impl GroupNormBackward {
-    /// `dy`, the normalized `x`, and the inverse deviation.
-    fn terms<'s>(&self, node: &Lowering, groups: &Groups, space: &'s Space) -> [Expr<'s>; 3] {
-        let [dy, x] = [self.dy, self.x].map(|id| space.load(&groups.image(node, id)).cast(Kind::Float));
-        let [mean, inv_variance] = [self.mean, self.inv_variance].map(|id| space.load(&groups.leading(&node.view(id))));
-        [dy, (x - mean) * inv_variance, inv_variance]
-    }
-
-    fn scaled<'s>(&self, node: &Lowering, groups: &Groups, space: &'s Space, value: Expr<'s>) -> Expr<'s> {
-        self.scale.map_or(value, |scale| value * space.load(&groups.parameter(node, scale)))
     }
 }

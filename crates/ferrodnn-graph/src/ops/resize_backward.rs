@@ -6,7 +6,7 @@ use super::{Operation, ResizeMode};
 use crate::lower::Lowering;
 use crate::shape::{Shapes, Strides};
 use crate::widening::Promotion;
-use crate::{Domain, Graph, Result, Sampler, TensorId};
+use crate::{Domain, Graph, Result, Sampler, TensorId, ensure, limits};
 
 operation! {
     /// The gradient of `resize`. Its sums have the same bits on every run.
@@ -49,6 +49,8 @@ impl Operation for ResizeBackward {
             let dims = [&dx.dims[..=axis], &gradient.dims[axis + 1..]].concat();
             let next = if axis + 1 == rank { dx.clone() } else { node.temporary_like("gradient", real, &dims, &dx) };
             let (source, window) = (Indexed::new(&gradient, &[axis]), self.window(node, axis));
+            let fits = window.saturating_mul(dims.iter().product()) as u64 <= limits::ELEMENTS.cast_unsigned();
+            ensure!(fits, Unsupported, "the sums along axis {axis} have more than 2^48 terms");
             let (offsets, weights) = self.tables(node, &gradient, axis, window, real);
             let (unrolled, reduced) = if window <= MOST_UNROLLED { (window, 1) } else { (1, window) };
             let space = Space::reducing(&[&[reduced], &dims[..]].concat(), [0]);

@@ -117,7 +117,7 @@ fn needed_precision(formula: &Body) -> Precision {
     let counts = |view: &&View| mixes || view.data_type.is_float();
     let decides = |op: &&Op| {
         let is_lone = |view: &View| view.distinct() == 1 && !matches!(op, Op::Gather { .. });
-        op.view().filter(counts).is_some_and(|view| !is_lone(view) || Type::of(view.data_type) == Type::F32)
+        op.view().is_some_and(|view| !is_lone(view) || Type::of(view.data_type) == Type::F32)
     };
     let has_decider = formula.ops.iter().any(|op| decides(&op));
     let loads = formula.ops.iter().filter(|op| decides(op) || !has_decider).filter_map(Op::view);

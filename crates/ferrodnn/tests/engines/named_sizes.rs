@@ -142,3 +142,32 @@ fn constants_serve_every_size() {
         }
     }
 }
+
+#[test]
+fn indexed_access_follows_its_sizes() {
+    let mut graph = Named::new();
+    let (table, past) = (graph.input(&["50", "8"]), graph.input(&["batch", "length + 5", "8"]));
+    let tokens = graph.with_dims(Tensor::default().data_type(DataType::Int64), &["batch", "length"]);
+    let rows = graph.0.add(gather(table, tokens, 0)).y;
+    let joined = graph.0.add(concat([past, rows], 1)).y;
+    let padded = graph.0.add(pad(joined, [0, 2, 0], [0, 1, 0]).mode(PadMode::Reflect)).y;
+    let rolled = graph.0.add(roll(padded, [0, 30, 0])).y;
+    let sums = graph.0.add(cumsum(rolled, 1)).y;
+    let (places, updates) = (graph.0.add(argmax(past, 1)).indices, graph.input(&["batch", "1", "8"]));
+    let y = graph.0.add(scatter(sums, updates, [places], [1]).mode(ScatterMode::Add)).y;
+    graph.0.output(y);
+    assert!(relowered_sizes(&graph.0).iter().all(|sizes| !sizes.contains(&[9, 70]) && !sizes.contains(&[5, 33])));
+}
+
+#[test]
+fn a_resize_and_its_gradient_follow_their_sizes() {
+    for (resized, follows) in [("2 * length", true), ("21", false)] {
+        let mut graph = Named::new();
+        let x = graph.input(&["batch", "3", "length"]);
+        let [y, dx] = [resized, "length"].map(|size| graph.with_dims(Tensor::intermediate(), &["batch", "3", size]));
+        graph.0.add(resize(x).y(y).mode(ResizeMode::Linear));
+        graph.0.add(resize_backward(y).dx(dx).mode(ResizeMode::Linear));
+        graph.0.output(dx);
+        assert!(relowered_sizes(&graph.0).iter().all(|sizes| !follows || !sizes.contains(&[9, 70])));
+    }
+}

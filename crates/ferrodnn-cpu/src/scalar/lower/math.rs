@@ -89,9 +89,22 @@ pub(super) fn apply(function: Function, x: Value) -> Value {
     }
 }
 
-/// C's `fmod`. The remainder of two `f32` is one, so the way through doubles is exact.
+/// C's `fmod`. In `f32` it is a long division in doubles, with digits so short that every step is exact.
 pub(super) fn remainder<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
-    x.convert(Lane::F64).call(Call::OfFloats(ferrodnn_ir::Binary::Rem), y.convert(Lane::F64)).convert(x.lane)
+    /// A digit times the divisor's 24 bits fits a double, and ten digits span the 277 binades of `f32`.
+    const DIGIT_BITS: i32 = 28;
+    if x.lane == Lane::F64 {
+        return x.call(Call::OfFloats(ferrodnn_ir::Binary::Rem), y);
+    }
+    let divisor = y.abs().convert(Lane::F64);
+    let inverse = 1.0 / divisor;
+    // A digit is rounded to the nearest, so what is left may be negative.
+    let rest = (0..10).rev().fold(x.abs().convert(Lane::F64), |rest, place| {
+        let weight = 2_f64.powi(DIGIT_BITS * place);
+        (rest * (inverse * weight.recip())).unary(Unary::Round).mul_add(divisor * -weight, rest)
+    });
+    let result = rest.lt(0.0).select(rest + divisor, rest).convert(Lane::F32).abs().flip_sign(x);
+    x.abs().lt(y.abs()).select(x, result)
 }
 
 /// C's `pow`. In `f32` it is `2^(y log₂ |x|)` in doubles, since the power magnifies the logarithm's error.

@@ -2,6 +2,7 @@
 
 mod attention;
 mod contractions;
+mod ordered;
 
 use std::collections::HashMap;
 
@@ -11,11 +12,12 @@ use fastrand::Rng;
 use ferrodnn_graph::{Domain, NoCustomOps, Sampler, ops::SCHEMAS};
 use ferrodnn_ir::DataType::{BFloat16, Double, Float, Half};
 use ferrodnn_ir::{DataType, Program, Reduction, Space, View, dense_strides};
+pub use ordered::{scan, scatter, sort};
 
 use crate::check::tolerance;
 
-pub const FAMILIES: [fn(u64) -> Case; 8] =
-    [graph, loops, matmul, quantized_matmul, experts, convolution, attention, siblings];
+pub const FAMILIES: [fn(u64) -> Case; 11] =
+    [graph, loops, matmul, quantized_matmul, experts, convolution, attention, siblings, scatter, sort, scan];
 
 pub struct Case {
     pub name: String,

@@ -1,6 +1,9 @@
 //! The groups of channels that a group normalization works within.
+//!
+//! In a channels-last image a group is a few neighbours in each pixel, which is too short a run to work on. So loops over
+//! whole images read and write only values that are spread out to one for each channel.
 
-use ferrodnn_ir::{Space, View};
+use ferrodnn_ir::{DataType, Space, View, packed_strides};
 
 use super::indexing::surrounded;
 use crate::lower::Lowering;
@@ -39,6 +42,16 @@ impl Groups {
     /// The space, reduced along the axes from this one on.
     pub fn reducing_from(&self, axis: usize) -> Space {
         Space::reducing(&self.dims, axis..self.dims.len())
+    }
+
+    /// An intermediate with a value for each channel of each image.
+    pub fn per_channel(&self, node: &mut Lowering, name: &str, data_type: DataType) -> View {
+        self.leading(&node.program.temporary(name, data_type, &self.dims[..3], &packed_strides(&self.dims[..3])))
+    }
+
+    /// The space of such values, reduced along an axis.
+    pub fn channels_along(&self, axis: usize) -> Space {
+        Space::reducing(&[&self.dims[..3], &vec![1; self.dims.len() - 3]].concat(), [axis])
     }
 
     /// A tensor with the dims of `x`.

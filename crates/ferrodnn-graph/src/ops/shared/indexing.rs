@@ -4,7 +4,8 @@ use ferrodnn_ir::{Binary, Expr, NegativeIndex, Primitive, Scatter, Space, View, 
 
 use crate::lower::Lowering;
 use crate::shape::{Shapes, axes_among};
-use crate::{Domain, Graph, Result, Sampler, TensorId, ensure};
+use crate::validate::check_dims;
+use crate::{Context, Domain, Graph, Result, Sampler, TensorId, ensure};
 
 /// A tensor, with the axes set apart along which its coordinates are computed.
 pub struct Indexed {
@@ -88,6 +89,7 @@ impl Selection<'_> {
             node.require(index, fits, format_args!("has dims {own:?}, which do not broadcast against {dims:?}"))?;
             dims.iter_mut().zip(own).for_each(|(dim, own)| *dim = own.max(*dim));
         }
+        check_dims(&dims).at(|| "the selection")?;
         Ok(dims)
     }
 

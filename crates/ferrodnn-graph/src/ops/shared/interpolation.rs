@@ -7,7 +7,8 @@ use ferrodnn_ir::{DataType, Expr, Kind, Space};
 use crate::lower::Lowering;
 use crate::schema::Mode;
 use crate::shape::Shapes;
-use crate::{Domain, Result, Sampler, TensorId, ensure, limits};
+use crate::validate::check_dims;
+use crate::{Context, Domain, Result, Sampler, TensorId, ensure, limits};
 
 mode! {
     /// How an output is made from the inputs around its place.
@@ -56,6 +57,8 @@ impl Interpolation<'_> {
             fits,
             format_args!("has dims {to:?}, but needs the rank, batch and channels of {from:?}"),
         )?;
+        let largest = Vec::from_iter(from.iter().zip(&to).map(|(&from, &to)| from.max(to)));
+        check_dims(&largest).at(|| "an image on the way")?;
         ensure!(!self.align_corners || self.mode.taps() > 1, "align_corners needs the mode Linear or Cubic");
         let scales = self.scales.len();
         ensure!(scales == 0 || scales == axes, "there are {scales} scales for {axes} spatial axes");
