@@ -1,5 +1,6 @@
 """A seeded slice of PyTorch's own operator samples. `FERRODNN_TEST_SEEDS=START..END` takes another."""
 
+import contextlib
 import random
 
 import pytest
@@ -41,7 +42,8 @@ def operations():
         patch.setattr(torch.backends, "disable_global_flags", lambda: None)
         from torch.testing._internal.common_methods_invocations import op_db
     named = (op for op in op_db if op.name.removeprefix("nn.functional.") in NAMES)
-    return [op for op in named if op.supported_dtypes("cpu") & set(TYPES)]
+    # Those views reach outside their tensor, and so outside the copy that each run gets.
+    return [op for op in named if op.variant_test_name != "partial_views" and op.supported_dtypes("cpu") & set(TYPES)]
 
 
 def run(function, sample, trains):
@@ -57,6 +59,17 @@ def run(function, sample, trains):
         leaves, weights = [it for it in tensors if it.requires_grad], torch.rand(results[0].shape).to(results[0])
         tensors += torch.autograd.grad(results[0], leaves, weights, materialize_grads=True)
     return results + tensors
+
+
+def without_overflow(op, sample, trains, expected):
+    """Eager's intermediates may overflow in float16, where ours stay unrounded. There the result in float64 counts."""
+
+    def widened(x):
+        is_half = isinstance(x, torch.Tensor) and x.dtype == torch.float16
+        return x.double().requires_grad_(x.requires_grad) if is_half else x
+
+    exact = run(op.op, sample.transform(widened), trains)
+    return [eager.where(eager.isfinite(), it.to(eager.dtype)) for eager, it in zip(expected, exact, strict=True)]
 
 
 def assert_agrees(op, sample, trains, backend, expected, tolerance):
@@ -82,6 +95,11 @@ def test_a_sample_gives_eagers_results(seed, operations):
     try:
         assert_agrees(op, sample, trains, "ferrodnn", expected, tolerance)
     except Exception:
+        if dtype == torch.float16 and not all(it.isfinite().all() for it in expected):
+            with contextlib.suppress(AssertionError):
+                return assert_agrees(
+                    op, sample, trains, "ferrodnn", without_overflow(op, sample, trains, expected), tolerance
+                )
         try:
             assert_agrees(op, sample, trains, "aot_eager", expected, tolerance)
         except (AssertionError, RuntimeError):
