@@ -1,7 +1,7 @@
 //! Packed constants. A process has one copy of each, whichever plans use it.
 
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use ferrodnn_ir::{BufferId, Digest};
 
@@ -16,7 +16,7 @@ pub(crate) struct Packing {
     pub bytes: usize,
 }
 
-type Arrays = HashMap<(Vec<Digest>, Arc<str>), Weak<Aligned>>;
+type Arrays = BTreeMap<(Vec<Digest>, Arc<str>), Weak<Aligned>>;
 
 /// Every array that some plan holds.
 pub(crate) struct Store(MutexGuard<'static, Arrays>);
@@ -24,7 +24,7 @@ pub(crate) struct Store(MutexGuard<'static, Arrays>);
 impl Store {
     /// Others wait until it is dropped, and so never see an array before it is filled.
     pub fn open() -> Self {
-        static ARRAYS: LazyLock<Mutex<Arrays>> = LazyLock::new(Mutex::default);
+        static ARRAYS: Mutex<Arrays> = Mutex::new(Arrays::new());
         Self(ARRAYS.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
@@ -34,7 +34,7 @@ impl Store {
         if let Some(known) = self.0.get(&key).and_then(Weak::upgrade) {
             return (known, false);
         }
-        if self.0.len() == self.0.capacity() {
+        if self.0.len().is_power_of_two() {
             self.0.retain(|_, array| array.strong_count() > 0);
         }
         let new = Arc::new(Aligned::new(packing.bytes));

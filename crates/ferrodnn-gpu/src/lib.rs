@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `kernels/` | Templates in CUDA C++ |
 //! | `plan` | Picks templates and tiles: a pure function from a program and a [`Target`] to a [`Plan`] |
+//! | `precedents` | Has the plans for new sizes follow earlier ones, whose kernels are compiled |
 //! | `body` | Turns fused scalar code into C++ |
 //! | `buffers` | Knows where each tensor lies and how it is aligned, scratch included |
 //! | `kernel` | Joins a template, its constants and that code into a [`Source`], and lays out its parameter |
@@ -15,6 +16,7 @@ mod buffers;
 mod error;
 mod kernel;
 mod plan;
+mod precedents;
 mod runtime;
 mod target;
 

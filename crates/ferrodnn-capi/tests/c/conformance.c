@@ -318,7 +318,7 @@ static void knobs(void) {
     BAD(GET(finalized(choice), KNOB_CHOICE_KNOB_VALUE, CHAR, 9, text));
     OK(SET(config, ENGINECFG_KNOB_CHOICES, BACKEND_DESCRIPTOR, 1, &choice));
     BAD(FINALIZE(config));
-    ASSERT(last_error_says("ferrodnn.tf32 goes from 0 to 1"));
+    ASSERT(last_error_says("ferrodnn.tf32 goes from 0 to 3"));
 #define SETTINGS(pointer, size) \
     SET(config, KNOB_CHOICE_SERIALIZED_VALUE, FLATBUFFER_DATA_STRUCT_EXT, 1, (&(hipdnnBackendFlatbufferData_t){pointer, size}))
     config = open_config(engine);

@@ -4,7 +4,6 @@ mod attention;
 mod contraction;
 mod cost;
 mod depthwise;
-mod family;
 mod gemm;
 mod hopper;
 mod loops;
@@ -17,14 +16,13 @@ mod window;
 
 use std::sync::Arc;
 
-pub(crate) use family::Precedents;
 use ferrodnn_ir::{CompileOptions, CostModel, Declined, Form, Outline, Passes, Primitive, Procedure, Program};
-pub(crate) use planner::KernelPlan;
+pub(crate) use planner::{Choices, KernelPlan};
 pub use planner::Preferences;
 
 use crate::kernel::{KernelLaunch, Parameters, Source};
 use crate::target::Target;
-use planner::{Choices, Planner};
+use planner::Planner;
 
 /// A fused program, and the launches for each of its primitives.
 #[derive(Debug)]
@@ -88,7 +86,7 @@ pub(crate) fn costs(program: &Program, target: Target, preferences: &Preferences
     move |primitive: &Primitive| cost::microseconds(&planner, primitive)
 }
 
-fn plan_kernel(
+pub(crate) fn plan_kernel(
     procedure: &Procedure,
     target: Target,
     preferences: &Preferences,

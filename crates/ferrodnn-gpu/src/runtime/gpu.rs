@@ -16,7 +16,8 @@ use super::executable::LoadedPlan;
 use super::launches::Loaded;
 use crate::error::{Error, Result};
 use crate::kernel::{KernelLaunch, Source};
-use crate::plan::{self, KernelPlan, Plan, Precedents, Preferences};
+use crate::plan::{self, KernelPlan, Plan, Preferences};
+use crate::precedents::Precedents;
 use crate::target::Target;
 
 type Kernels = HashMap<Source, Arc<Loaded>>;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use ferrodnn_ir::Stream;
 
-use super::driver::{Context, Current, Graph};
+use super::driver::graph::Graph;
+use super::driver::{Context, Current};
 use super::launches::{Bound, ParameterBytes};
 use crate::error::Result;
 

@@ -97,7 +97,7 @@ fn tf32_needs_both_permission_and_ampere() {
     for (capability, allow_tf32, wanted) in [(90, true, true), (80, true, true), (90, false, false), (75, true, false)]
     {
         let preferences =
-            Preferences { tf32: Tf32 { matmuls: allow_tf32, convolutions: !allow_tf32 }, ..Preferences::default() };
+            Preferences { tf32: Tf32 { matmuls: !allow_tf32, convolutions: allow_tf32 }, ..Preferences::default() };
         let plan = Plan::new(&program, Target { capability, ..Target::H100 }, preferences).unwrap();
         assert_eq!(plan.rounds_to_tf32(), wanted, "{capability}: {:?}", plan.methods());
     }

@@ -38,7 +38,7 @@ fn knobs_are_checked() {
         build(BuildOptions::default().knob("ferrodnn.turbo", 1)),
         "the known ones are global.workspace_size_limit",
     );
-    assert_says(build(BuildOptions::default().knob("ferrodnn.tf32", 2)), "from 0 to 1");
+    assert_says(build(BuildOptions::default().knob("ferrodnn.tf32", 4)), "from 0 to 3");
     assert_says(build(BuildOptions::default().knob("ferrodnn.tf32", "yes")), "takes an integer");
     let each = |list| BuildOptions::default().knob("ferrodnn.kernel_variants", list);
     for list in ["3", "0:1", "1:256", "1:1,", "a:b", "1:-1", "99999999999:1"] {

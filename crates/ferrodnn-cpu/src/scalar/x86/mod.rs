@@ -10,8 +10,9 @@ mod machine;
 mod opcodes;
 mod select;
 
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use memmap2::{Mmap, MmapMut};
 
@@ -35,18 +36,20 @@ const MOST_CACHED: usize = 1024;
 impl MachineCode {
     /// `None` if the instruction set is too old, or the host refuses executable memory. The program may have no calls.
     pub fn of(program: &Program, isa: Isa, usual_cols: usize) -> Option<Arc<Self>> {
-        type Cache = HashMap<(Program, Isa, usize), Arc<MachineCode>>;
-        static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+        // Valgrind would report a static hash map, which points into the middle of its memory, as a leak of the user's.
+        type Cache = BTreeMap<u64, ((Program, Isa, usize), Arc<MachineCode>)>;
+        static CACHE: Mutex<Cache> = Mutex::new(Cache::new());
         let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (program.clone(), isa, usual_cols % (emit::MOST_UNROLLED * MOST_LANES));
-        if let Some(known) = cache().get(&key) {
-            return Some(known.clone());
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&key);
+        if let Some((_, code)) = cache().get(&hash).filter(|(known, _)| *known == key) {
+            return Some(code.clone());
         }
         let (code, mut cache) = (Arc::new(Self::new(program, isa, usual_cols)?), cache());
         if cache.len() == MOST_CACHED {
             cache.clear();
         }
-        cache.insert(key, code.clone());
+        cache.insert(hash, (key, code.clone()));
         Some(code)
     }
 

@@ -10,7 +10,7 @@ use crate::kernel::Grid;
 
 /// `CUDA_KERNEL_NODE_PARAMS_v2`.
 #[repr(C)]
-pub(super) struct KernelNode {
+struct KernelNode {
     function: Handle,
     grid: [c_uint; 3],
     block: [c_uint; 3],
@@ -96,8 +96,9 @@ impl Graph {
             parameters: &parameters,
             unused: [null_mut(); 3],
         };
+        let kernel = (&raw const kernel).cast();
         // SAFETY: passed on to the caller. The driver copies the parameters before it returns.
-        unsafe { call!(current.driver, cuGraphExecKernelNodeSetParams_v2(self.executable, self.nodes[node], &kernel)) }
+        unsafe { call!(current.driver, cuGraphExecKernelNodeSetParams_v2(self.executable, self.nodes[node], kernel)) }
     }
 
     /// # Safety

@@ -40,7 +40,7 @@ library! {
         fn cuStreamBeginCapture_v2(Handle, c_int);
         fn cuStreamEndCapture(Handle, *mut Handle);
         fn cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);
-        fn cuGraphExecKernelNodeSetParams_v2(Handle, Handle, *const graph::KernelNode);
+        fn cuGraphExecKernelNodeSetParams_v2(Handle, Handle, *const c_void);
         fn cuGraphLaunch(Handle, Handle);
         fn cuGraphExecDestroy(Handle);
         fn cuGraphDestroy(Handle);
@@ -86,9 +86,7 @@ macro_rules! call {
     };
 }
 
-mod graph;
-
-pub(crate) use graph::Graph;
+pub(super) mod graph;
 
 impl Driver {
     fn get() -> Result<&'static Self> {

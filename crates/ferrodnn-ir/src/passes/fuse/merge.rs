@@ -29,6 +29,21 @@ pub(super) fn merge(first: &Primitive, second: &Primitive, wanted: Wanted) -> Op
     merged.map(Primitive::Contraction)
 }
 
+/// [`merge`], but for an epilogue that would store all that it did and more. The map may do better with its reader, as the
+/// square of a residual sum does with its norm.
+pub(super) fn sparing_stores(first: &Primitive, second: &Primitive, wanted: Wanted) -> Option<Primitive> {
+    (!only_adds_stores(first, wanted)).then(|| merge(first, second, wanted))?
+}
+
+/// What [`sparing_stores`] leaves out.
+pub(super) fn adding_stores(first: &Primitive, second: &Primitive, wanted: Wanted) -> Option<Primitive> {
+    only_adds_stores(first, wanted).then(|| merge(first, second, wanted))?
+}
+
+fn only_adds_stores(first: &Primitive, wanted: Wanted) -> bool {
+    matches!(first, Primitive::Contraction(_)) && first.writes().iter().all(|view| wanted(view.buffer))
+}
+
 /// One kernel for two GEMMs of the same `a`, such as those of queries, keys and values.
 pub(super) fn siblings(first: &Primitive, second: &Primitive, wanted: Wanted) -> Option<Primitive> {
     let (Primitive::Contraction(first), Primitive::Contraction(second)) = (first, second) else { return None };

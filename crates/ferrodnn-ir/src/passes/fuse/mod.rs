@@ -30,7 +30,8 @@ pub(super) fn fuse(program: &mut Program, costs: &dyn CostModel) {
     let mut fuser = Fuser::new(program, costs);
     // The first sweep could take one of its maps into an epilogue.
     (0..fuser.writers.len()).for_each(|buffer| _ = fuser.distribute_over_parts(BufferId(buffer)));
-    fuser.sweep(merge::merge);
+    fuser.sweep(merge::sparing_stores);
+    fuser.sweep(merge::adding_stores);
     // Either of these could take a kernel away from a better merge of the first kind.
     (0..fuser.kernels.len()).for_each(|at| _ = fuser.move_reductions_to_epilogue(at));
     fuser.sweep(merge::siblings);

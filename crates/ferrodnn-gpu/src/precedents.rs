@@ -8,8 +8,7 @@ use std::sync::Arc;
 
 use ferrodnn_ir::{CostModel, Declined, Outline, Procedure};
 
-use super::planner::Choices;
-use super::{KernelPlan, Plan, Preferences, costs, plan_kernel};
+use crate::plan::{Choices, KernelPlan, Plan, Preferences, costs, plan_kernel};
 use crate::target::Target;
 
 pub(crate) struct Precedents {
