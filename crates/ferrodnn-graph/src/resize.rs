@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::validate::check_layout;
-use crate::{Context, Graph, Node, Result, TensorId, ValidGraph, ensure, error};
+use crate::{Context, Graph, Node, Place, Result, Tensor, TensorId, ValidGraph, ensure, error};
 
 /// The dims and strides that a tensor has in one execution.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +53,29 @@ impl ValidGraph {
         graph.validate()
     }
 
+    /// The same, with named sizes for the numbers that changed, so that one plan serves all overrides of this kind.
+    #[doc(hidden)]
+    pub fn generalized(&self, overrides: &[ShapeOverride]) -> Result<Graph> {
+        let resized = self.resized(overrides)?;
+        let mut naming = Naming { graph: Graph::clone(&resized), changes: Vec::new() };
+        let named: HashSet<_> = overrides.iter().map(|shape| shape.uid).collect();
+        let (mut original, mut open) = (Graph::clone(self), HashSet::new());
+        for node in &self.nodes {
+            for id in node.op.outputs().into_iter().filter(|&id| self[id].is_virtual && !named.contains(&self.uid(id)))
+            {
+                naming.graph[id].strides.clear();
+                if original.infers(node, id) {
+                    naming.graph[id].dims.clear();
+                    open.insert(id);
+                }
+            }
+        }
+        for id in self.tensors().into_iter().filter(|id| !open.contains(id)) {
+            naming.vary(id, &self[id])?;
+        }
+        Ok(naming.graph)
+    }
+
     /// The new dims of an output that its node cannot infer, such as a reduction's: an axis that had the size of the
     /// first input's keeps having it.
     fn following(&self, node: &Node, output: TensorId, resized: &Graph) -> Vec<i64> {
@@ -65,6 +88,48 @@ impl ValidGraph {
                 .for_each(|(size, (_, new))| *size = *new);
         }
         dims
+    }
+}
+
+/// Gives one name to all the numbers that changed alike.
+struct Naming {
+    graph: Graph,
+    /// For each size, its declared value and its new one.
+    changes: Vec<(i64, i64)>,
+}
+
+impl Naming {
+    /// An axis of size 1 is planned differently from any other, so that number stays as it is.
+    fn formula(&mut self, declared: i64, given: i64) -> Result<String> {
+        if given == declared || given <= 1 {
+            return Ok(given.to_string());
+        }
+        let known = self.changes.iter().position(|&change| change == (declared, given));
+        let name = format!("size{}", known.unwrap_or(self.changes.len()));
+        if known.is_none() {
+            self.changes.push((declared, given));
+            self.graph.name_size(&name, given)?;
+        }
+        Ok(name)
+    }
+
+    /// A stride that spans another axis is the product of that one's size and stride.
+    fn vary(&mut self, id: TensorId, declared: &Tensor) -> Result<()> {
+        let Tensor { dims, strides, .. } = self.graph[id].clone();
+        let sizes = declared.dims.iter().zip(&dims).map(|(&declared, &given)| self.formula(declared, given));
+        let (sizes, mut steps) = (sizes.collect::<Result<Vec<_>>>()?, vec![String::new(); strides.len()]);
+        let mut order = Vec::from_iter(0..strides.len());
+        order.sort_by_key(|&axis| strides[axis]);
+        for axis in order {
+            let spans =
+                |&inner: &usize| strides[inner] < strides[axis] && strides[inner] * dims[inner] == strides[axis];
+            steps[axis] = match (0..strides.len()).find(spans) {
+                Some(inner) => format!("{} * {}", steps[inner], sizes[inner]),
+                None => self.formula(declared.strides[axis], strides[axis])?,
+            };
+        }
+        sizes.iter().enumerate().try_for_each(|(axis, size)| self.graph.vary(Place::Dim(id, axis), size))?;
+        steps.iter().enumerate().try_for_each(|(axis, step)| self.graph.vary(Place::Stride(id, axis), step))
     }
 }
 

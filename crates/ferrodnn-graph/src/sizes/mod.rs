@@ -62,6 +62,12 @@ impl Graph {
         self.sizes.formulas.remove(&place);
     }
 
+    /// Whether the same numbers follow the same formulas in both.
+    #[doc(hidden)]
+    pub fn varies_like(&self, other: &Self) -> bool {
+        self.sizes.formulas == other.sizes.formulas
+    }
+
     /// For each size, whether every formula is a polynomial of it.
     #[doc(hidden)]
     pub fn polynomial_sizes(&self) -> Vec<bool> {

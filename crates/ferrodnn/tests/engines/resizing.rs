@@ -30,7 +30,7 @@ fn assert_follows(sizes: &[i64], describe: impl Fn(&mut Graph, i64)) {
 
 #[test]
 fn a_smaller_batch_and_image() {
-    assert_follows(&[12, 5, 3, 5], |graph, size| {
+    assert_follows(&[12, 5, 3, 5, 7, 9, 6, 11], |graph, size| {
         let (x, w) =
             (graph.tensor(Tensor::new([size / 3, 8, size, size]).channels_last()), graph.input("w", [16, 8, 3, 3]));
         let product = graph.add(conv_fprop(x, w, Convolution::default().padding([1, 1]))).y;
@@ -41,7 +41,7 @@ fn a_smaller_batch_and_image() {
 
 #[test]
 fn a_shorter_sequence() {
-    assert_follows(&[70, 33, 1], |graph, length| {
+    assert_follows(&[70, 33, 1, 32, 2, 69, 16], |graph, length| {
         let [q, k, v] = [(); 3].map(|()| graph.input("", [1, 2, length, 16]));
         let o = graph.add(sdpa(q, k, v).causal_mask(true)).o;
         let total = graph.tensor(Tensor::intermediate().dims([1, 2, length, 1]));
@@ -49,4 +49,22 @@ fn a_shorter_sequence() {
         let y = graph.pointwise(PointwiseMode::Div, [o, total]);
         graph.output(y);
     });
+}
+
+#[test]
+fn overrides_of_one_kind_are_values_of_the_same_named_sizes() {
+    let mut graph = Graph::new(DataType::Float);
+    let x = graph.input("x", [8, 100, 8]);
+    let y = graph.pointwise(PointwiseMode::ReluFwd, [x]);
+    graph.output(y);
+    let graph = graph.validate().unwrap();
+    let generalized = |batch, length, pitch| {
+        let shape = |id| ShapeOverride::new(graph.uid(id), [batch, length, 8], [pitch, 8, 1]);
+        graph.generalized(&[x, y].map(shape)).unwrap()
+    };
+    let packed = generalized(3, 20, 160);
+    assert_eq!(Vec::from_iter(packed.sizes().iter().map(|size| size.1)), [3, 20]);
+    assert!(packed.varies_like(&generalized(7, 7, 56)));
+    assert!(generalized(3, 20, 800).varies_like(&generalized(5, 9, 800)));
+    assert!(!packed.varies_like(&generalized(3, 20, 800)) && !packed.varies_like(&generalized(1, 20, 160)));
 }

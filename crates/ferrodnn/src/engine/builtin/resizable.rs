@@ -5,22 +5,31 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use ferrodnn_graph::ensure;
 
+use super::sized::AllSizes;
 use super::{Compiled, Compiler};
 use crate::engine::{Addresses, Alternatives, Runner};
-use crate::{Kernel, Launch, Result, ShapeOverride, TensorId};
+use crate::{Graph, Kernel, Launch, Result, ShapeOverride, TensorId};
 
-/// Compiles the graph again for each new set of shapes, and keeps those that were used last.
+/// Turns each new set of shapes into named sizes, and keeps the plans that were used last.
 pub(super) struct Resizable {
     /// With the plan's workspace as its limit.
     compiler: Compiler,
     largest: Compiled,
     workspace_size: usize,
-    /// The latest first.
-    recent: Mutex<VecDeque<(Vec<ShapeOverride>, Arc<Compiled>)>>,
+    recent: Mutex<Recent>,
+}
+
+/// Each with the latest first.
+#[derive(Default)]
+struct Recent {
+    shapes: VecDeque<(Vec<ShapeOverride>, Arc<Compiled>)>,
+    /// One for each way in which shapes have differed from the graph's.
+    families: VecDeque<(Graph, AllSizes)>,
 }
 
 impl Resizable {
-    const MOST_RECENT: usize = 64;
+    const MOST_SHAPES: usize = 64;
+    const MOST_FAMILIES: usize = 16;
     /// A smaller problem may be split or packed where the largest was not, so the plan asks for room to spare.
     const SPARE_WORKSPACE: usize = 16 << 20;
 
@@ -33,20 +42,35 @@ impl Resizable {
     }
 
     fn for_shapes(&self, overrides: &[ShapeOverride]) -> Result<Arc<Compiled>> {
-        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = recent.iter().position(|(shapes, _)| shapes == overrides).and_then(|at| recent.remove(at));
-        let (shapes, compiled) = match known {
+        let Recent { shapes, families } = &mut *self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = shapes.iter().position(|(shapes, _)| shapes == overrides).and_then(|at| shapes.remove(at));
+        let entry = match known {
             Some(entry) => entry,
-            None => (overrides.to_vec(), Arc::new(self.compile(overrides)?)),
+            None => (overrides.to_vec(), self.compile(overrides, families)?),
         };
-        recent.truncate(Self::MOST_RECENT - 1);
-        recent.push_front((shapes, compiled.clone()));
-        Ok(compiled)
+        shapes.truncate(Self::MOST_SHAPES - 1);
+        shapes.push_front(entry);
+        Ok(shapes[0].1.clone())
     }
 
-    fn compile(&self, overrides: &[ShapeOverride]) -> Result<Compiled> {
-        let (compiled, limit) =
-            (self.compiler.compile(&self.largest.graph.resized(overrides)?, &[])?, self.workspace_size);
+    fn compile(
+        &self,
+        overrides: &[ShapeOverride],
+        families: &mut VecDeque<(Graph, AllSizes)>,
+    ) -> Result<Arc<Compiled>> {
+        let graph = self.largest.graph.generalized(overrides)?;
+        let known = families.iter().position(|(source, _)| source.varies_like(&graph));
+        let sizes = Vec::from_iter(graph.sizes().into_iter().map(|(_, size)| size));
+        let family = match known.and_then(|at| families.remove(at)) {
+            Some(family) => family,
+            None => {
+                let first = self.compiler.compile(&graph.validate()?, &[])?;
+                (graph, AllSizes::new(self.compiler.clone(), first))
+            }
+        };
+        families.truncate(Self::MOST_FAMILIES - 1);
+        families.push_front(family);
+        let (compiled, limit) = (families[0].1.compile(&sizes)?, self.workspace_size);
         let needed = compiled.workspace_size();
         ensure!(
             needed <= limit,

@@ -16,11 +16,11 @@ const MOST_FITS: usize = 6;
 /// The graph at one value of each size.
 pub(super) struct WithSizes {
     compiled: Arc<Compiled>,
-    shared: Arc<Shared>,
+    shared: Arc<AllSizes>,
 }
 
 /// What the plans for all sizes have in common.
-struct Shared {
+pub(super) struct AllSizes {
     compiler: Compiler,
     /// At the typical sizes. It also keeps the packed weights alive.
     first: Arc<Compiled>,
@@ -38,25 +38,25 @@ struct Fitting {
 
 impl WithSizes {
     pub fn new(compiler: Compiler, compiled: Compiled) -> Self {
-        let compiled = Arc::new(compiled);
-        let fitting =
-            Mutex::new(Fitting { history: vec![compiled.graph.typical_sizes()], fit: None, fits_left: MOST_FITS });
-        Self {
-            shared: Arc::new(Shared { compiler, first: compiled.clone(), buffers: compiled.buffers(), fitting }),
-            compiled,
-        }
+        let shared = Arc::new(AllSizes::new(compiler, compiled));
+        Self { compiled: shared.first.clone(), shared }
     }
 }
 
-impl Shared {
-    fn compile(&self, sizes: &[i64]) -> Result<Arc<Compiled>> {
-        let graph: &ValidGraph = &self.first.graph;
-        let (compiler, source) = (&self.compiler, graph.source().expect("the graph has named sizes"));
+impl AllSizes {
+    pub fn new(compiler: Compiler, first: Compiled) -> Self {
+        let fitting = Fitting { history: vec![first.graph.typical_sizes()], fit: None, fits_left: MOST_FITS };
+        Self { compiler, buffers: first.buffers(), first: Arc::new(first), fitting: Mutex::new(fitting) }
+    }
+
+    pub fn compile(&self, sizes: &[i64]) -> Result<Arc<Compiled>> {
         let mut fitting = self.fitting.lock().unwrap_or_else(PoisonError::into_inner);
         let Fitting { history, fit, fits_left } = &mut *fitting;
         if history[0] == sizes {
             return Ok(self.first.clone());
         }
+        let graph: &ValidGraph = &self.first.graph;
+        let (compiler, source) = (&self.compiler, graph.source().expect("the graph has named sizes"));
         if let Some(backend) = compiler.device.backend() {
             let options = &compiler.device_options(graph, &self.buffers)?;
             let subject = Subject { compiler, backend, graph, source, options };
