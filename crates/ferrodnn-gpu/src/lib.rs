@@ -15,6 +15,7 @@ mod body;
 mod buffers;
 mod error;
 mod kernel;
+mod parallel;
 mod plan;
 mod precedents;
 mod runtime;

@@ -10,7 +10,9 @@ from ._aten import TRANSLATIONS, check
 from ._builder import Declined
 from ._shapes import Spec
 
-COPIES = {torch.ops.prims.convert_element_type.default, torch.ops.aten._to_copy.default}
+aten = torch.ops.aten
+
+CONVERSIONS = {torch.ops.prims.convert_element_type.default, aten._to_copy.default, aten.scalar_tensor.default}
 
 
 def move_scalars(graph: fx.Graph, device: torch.device) -> None:
@@ -36,5 +38,5 @@ def _is_ours(node: fx.Node, device: torch.device) -> bool:
 
 
 def _is_elementwise(node: fx.Node) -> bool:
-    is_pointwise = node.target in COPIES or torch.Tag.pointwise in getattr(node.target, "tags", ())
+    is_pointwise = node.target in CONVERSIONS or torch.Tag.pointwise in getattr(node.target, "tags", ())
     return is_pointwise and str(node.target) in TRANSLATIONS and isinstance(node.meta["spec"], Spec)

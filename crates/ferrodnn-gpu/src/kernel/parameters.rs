@@ -148,32 +148,39 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn declare(&self, text: &mut String, name: &str, value: &FieldValue) {
-        match value {
-            FieldValue::Array(items) => self.declare(text, &format!("{name}[{}]", items.len()), &items[0]),
-            FieldValue::Absent => append!(*text, "  static const Absent {name};\n"),
-            _ => append!(*text, "  {} {name};\n", self.type_name(value)),
+    fn declare(&self, text: &mut String, name: &str, mut value: &FieldValue) {
+        *text += if matches!(value, FieldValue::Absent) { "  static const " } else { "  " };
+        self.name_type(text, value);
+        text.extend([" ", name]);
+        while let FieldValue::Array(items) = value {
+            append!(*text, "[{}]", items.len());
+            value = &items[0];
         }
+        *text += ";\n";
     }
 
-    fn type_name(&self, value: &FieldValue) -> String {
+    fn name_type(&self, text: &mut String, value: &FieldValue) {
         match value {
-            FieldValue::Absent => "Absent".into(),
-            FieldValue::Int(_) => "int".into(),
-            FieldValue::Long(_) => "i64".into(),
-            FieldValue::Index(_) => "Index".into(),
-            FieldValue::Float(_) => "float".into(),
-            FieldValue::Double(_) => "double".into(),
-            FieldValue::TensorMap(_) => "TensorMap".into(),
-            FieldValue::Array(items) => self.type_name(&items[0]),
+            FieldValue::Absent => *text += "Absent",
+            FieldValue::Int(_) => *text += "int",
+            FieldValue::Long(_) => *text += "i64",
+            FieldValue::Index(_) => *text += "Index",
+            FieldValue::Float(_) => *text += "float",
+            FieldValue::Double(_) => *text += "double",
+            FieldValue::TensorMap(_) => *text += "TensorMap",
+            FieldValue::Array(items) => self.name_type(text, &items[0]),
             FieldValue::View(view) => {
                 let name = if let Address::Host(..) = (self.address)(view.buffer) { "HostScalar" } else { "View" };
-                format!("{name}<{}, {}>", codec(view.data_type), view.dims.len())
+                append!(*text, "{name}<{}, {}>", codec(view.data_type), view.dims.len());
             }
             FieldValue::Struct(name, parts) => {
-                let views = parts.iter().filter(|part| matches!(part, FieldValue::View(_)));
-                let arguments: Vec<_> = views.map(|view| self.type_name(view)).collect();
-                if arguments.is_empty() { (*name).into() } else { format!("{name}<{}>", arguments.join(", ")) }
+                *text += name;
+                let views = Vec::from_iter(parts.iter().filter(|part| matches!(part, FieldValue::View(_))));
+                for (at, view) in views.iter().enumerate() {
+                    *text += if at == 0 { "<" } else { ", " };
+                    self.name_type(text, view);
+                }
+                *text += if views.is_empty() { "" } else { ">" };
             }
         }
     }

@@ -17,8 +17,8 @@ mod window;
 use std::sync::Arc;
 
 use ferrodnn_ir::{CompileOptions, CostModel, Declined, Form, Outline, Passes, Primitive, Procedure, Program};
-pub(crate) use planner::{Choices, KernelPlan};
 pub use planner::Preferences;
+pub(crate) use planner::{Choices, KernelPlan};
 
 use crate::kernel::{KernelLaunch, Parameters, Source};
 use crate::target::Target;

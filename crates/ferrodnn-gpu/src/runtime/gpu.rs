@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use ferrodnn_ir::{Backend, CompileOptions, CostModel, Declined, Device, Executable, Family, Outline, Program, Stream};
@@ -16,6 +15,7 @@ use super::executable::LoadedPlan;
 use super::launches::Loaded;
 use crate::error::{Error, Result};
 use crate::kernel::{KernelLaunch, Source};
+use crate::parallel;
 use crate::plan::{self, KernelPlan, Plan, Preferences};
 use crate::precedents::Precedents;
 use crate::target::Target;
@@ -114,22 +114,12 @@ impl Gpu {
             return Ok(());
         }
         let saved = &Cubin::restore(options.saved);
-        let (next, results) = (AtomicUsize::new(0), Mutex::new(kernels));
-        let work = || {
-            while let Some(&(source, launch)) = distinct.get(next.fetch_add(1, Ordering::Relaxed)) {
-                let kernel = self.load(Key::new(source, &self.card), launch, saved)?;
-                results.lock().unwrap_or_else(PoisonError::into_inner).insert(source.clone(), kernel);
-            }
-            Ok(())
+        let load = |(source, launch): (&Source, _)| {
+            self.load(Key::new(source, &self.card), launch, saved).map(|kernel| (source.clone(), kernel))
         };
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(distinct.len());
-        std::thread::scope(|scope| {
-            let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
-            helpers.into_iter().fold(work(), |result: Result<()>, helper| {
-                result.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            })
-        })
-        .map_err(|error| Declined(error.to_string()))
+        let loaded: Result<Vec<_>> = parallel::map(distinct, usize::MAX, load).into_iter().collect();
+        kernels.extend(loaded.map_err(|error| Declined(error.to_string()))?);
+        Ok(())
     }
 
     fn load(&self, key: Key, launch: &KernelLaunch, saved: &[Cubin]) -> Result<Arc<Loaded>> {

@@ -119,7 +119,7 @@ impl Fit {
         };
         fit.fused.promise_only_lasting_alignment(&fused);
         let (least, greatest) = (fit.least.clone(), fit.greatest.clone());
-        fit.least = fit.furthest(subject, &least, |_| 2).unwrap_or(least);
+        fit.least = fit.furthest(subject, &least, reach_back).unwrap_or(least);
         fit.greatest = fit.furthest(subject, &greatest, reach).unwrap_or(greatest);
         fit.family = Some(subject.backend.family(&fit.examples(), subject.options).ok()?);
         Some(fit)
@@ -139,7 +139,7 @@ impl Fit {
             |own: &[i64], pick: fn(i64, i64) -> i64| Vec::from_iter(own.iter().zip(&point).map(|(&a, &b)| pick(a, b)));
         let (least, greatest) = (corner(&self.least, i64::min), corner(&self.greatest, i64::max));
         if least != self.least {
-            self.least = self.furthest(subject, &least, |size| size.min(2))?;
+            self.least = self.furthest(subject, &least, reach_back)?;
         }
         if greatest != self.greatest {
             self.greatest = self.furthest(subject, &greatest, reach)?;
@@ -176,4 +176,9 @@ impl Fit {
 
 fn reach(size: i64) -> i64 {
     (REACH * size).max(LEAST_REACH)
+}
+
+/// Not 2 for all sizes: equal ones let lowering do what it cannot elsewhere.
+fn reach_back(size: i64) -> i64 {
+    size.min(2 + size / (4 * REACH))
 }
