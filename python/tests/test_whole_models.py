@@ -67,8 +67,8 @@ FAMILIES = {
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_training_step(name, device):
-    if name == "mixtral" and torch.__version__ < "2.14":
-        pytest.skip("this PyTorch cannot trace the gradient of transformers' grouped product in float32")
+    if name == "mixtral":
+        pytest.importorskip("transformers", minversion="5.27")  # 5.17's gradient of the experts cannot be traced
     model, loss = FAMILIES[name]()
     model.to(device).eval()  # without dropout
     ids, mask = torch.randint(WORDS, [2, 7]), torch.arange(7) < torch.tensor([[7], [4]])
