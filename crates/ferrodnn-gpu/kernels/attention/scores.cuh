@@ -67,17 +67,12 @@ struct Rows {
 
   // What dropout multiplies a probability by.
   template <class P> DEVICE Real kept(const P& p, int sum, Index start) const {
+    const auto [at] = cell(sum, start);
     if constexpr (HAS(keep_mask)) {
-      const auto [at] = cell(sum, start);
       return sees(sum, start) ? p.keep_mask(at) * value_of(p.keep_scale) : 0;
     } else if constexpr (HAS(seed)) {
-      // All of a row's draws are reckoned from its first, and compared as integers.
-      const auto [at] = cell(sum & 2, start);
       const i64 counter = ((i64(at[0]) * p.heads + at[1]) * p.queries + at[2]) * p.keys + at[3];
-      const Draw first = stream_of(p.seed({0}), p.seed_offset({0})) + counter;
-      const u64 pitch = (Draw{} + (OWNS_KEYS ? i64(p.keys) : 1)).state;
-      const Draw own{first.state + pitch * unsigned(sum / 4 * 8 + sum % 2)};
-      return own.numerator() >= int(ceil(p.drop_probability * (1 << 24))) ? p.keep_scale : 0;
+      return uniform(p.seed({0}), p.seed_offset({0}), counter) >= p.drop_probability ? p.keep_scale : 0;
     } else {
       return 1;
     }

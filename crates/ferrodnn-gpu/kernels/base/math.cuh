@@ -46,27 +46,13 @@ DEVICE float approximate_erf(float x) {
   return a < 0.01f ? 1.12837917f * x : copysign(1 - tail, x);
 }
 
-// A place in a random stream: SplitMix64, keyed by a hash of seed and offset. Moving it by a constant is one addition.
-struct Draw {
-  static constexpr u64 GAMMA = 0x9e3779b97f4a7c15;
-  u64 state;
-
-  DEVICE Draw operator+(i64 places) const { return {state + u64(places) * GAMMA}; }
-
-  DEVICE u64 bits() const {
-    u64 z = state + GAMMA;
+// Number `counter` of a random stream, in [0, 1): SplitMix64, keyed by a hash of seed and offset.
+DEVICE float uniform(i64 seed, i64 offset, i64 counter) {
+  auto split_mix = [](u64 state, u64 counter) {
+    u64 z = state + (counter + 1) * 0x9e3779b97f4a7c15;
     z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
     z = (z ^ z >> 27) * 0x94d049bb133111eb;
     return z ^ z >> 31;
-  }
-
-  // Its number in [0, 1), times 2^24.
-  DEVICE int numerator() const { return int(bits() >> 40); }
-};
-
-DEVICE Draw stream_of(i64 seed, i64 offset) { return {(Draw{u64(seed)} + offset).bits()}; }
-
-// Number `counter` of a random stream, in [0, 1).
-DEVICE float uniform(i64 seed, i64 offset, i64 counter) {
-  return float((stream_of(seed, offset) + counter).numerator()) / (1 << 24);
+  };
+  return float(int(split_mix(split_mix(seed, offset), counter) >> 40)) / (1 << 24);
 }
