@@ -88,7 +88,7 @@ def _arithmetic(function: Callable[[Any, Any], Any], on_formulas: Any = None, is
     def method(self: Dim, other: Any) -> Any:
         order = slice(None, None, -1 if is_reflected else 1)
         if isinstance(other, float):
-            return function(*(int(self), other)[order])
+            return function(*[int(self), other][order])
         if not isinstance(other, Dim | int):
             return NotImplemented
         return self._assumptions.number((on_formulas or function)(*(self._expression, _expression(other))[order]))

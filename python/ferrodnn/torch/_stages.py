@@ -127,10 +127,11 @@ class Stages:
         arguments: Any = node.args
         target, value = arguments[:2]
         stage = self.homes.get(self.root(value)) if isinstance(value, fx.Node) else None
-        specs = target.meta["spec"], stage and value.meta["spec"]
-        if stage is None or target.op != "placeholder" or None in specs:
+        if stage is None or target.op != "placeholder":
             return False
-        old, new = specs
+        old, new = target.meta["spec"], value.meta["spec"]
+        if old is None or new is None:
+            return False
         number = self._numbers[self.root(value)]
         is_done_with = all(self._numbers[it] <= number and not _may_alias(it) for it in self._readers[target])
         is_alike = (old.shape, old.dtype, old.device) == (new.shape, new.dtype, new.device)
