@@ -24,6 +24,9 @@ template <class T> T shuffle_xor(T value, int mask) { return exchange(value)[thr
 template <class T> T shuffle(T value, int lane) { return exchange(value)[lane]; }
 inline int warp_uniform(int value) { return exchange(value)[0]; }
 
+constexpr bool REDUCES_IN_WARP = false;
+int reduce_max(int value);
+
 inline float half_to_float(u16 bits) { return bit_cast<_Float16>(bits); }
 constexpr bool CONVERTS_E4M3 = false;
 float e4m3_to_float(u16 code);

@@ -37,7 +37,8 @@ DEVICE u32 pack_bfloat16s(float low, float high) {
   return round(low) | round(high) << 16;
 }
 
-constexpr bool CONVERTS_E4M3 = false;
+constexpr bool REDUCES_IN_WARP = false, CONVERTS_E4M3 = false;
+__device__ int reduce_max(int value);
 __device__ float e4m3_to_float(u16 code);
 
 DEVICE float approximate_exp2(float x) { return __builtin_amdgcn_exp2f(x); }

@@ -31,6 +31,6 @@ KERNEL(attention_delta) {
     UNROLL for (int i = 0; i < RUN; i++) delta += Real(o[i]) * d_o[i];
   }
   UNROLL for (int mask = 1; mask < GROUP_THREADS; mask *= 2) delta += shuffle_xor(delta, mask);
-  const Real pair[] = {counts && statistic != -infinity() ? statistic * p.inverse_unit : infinity(), delta};
+  const Real pair[] = {counts && statistic != -infinity() ? statistic : infinity(), delta};
   if (threadIdx.x % GROUP_THREADS == 0) p.pairs.write<2, 0, true>(2 * number, pair);
 }

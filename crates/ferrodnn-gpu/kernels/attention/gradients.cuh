@@ -31,7 +31,7 @@ struct Pairs {
 // Turns the first GEMM into probabilities.
 template <int N> DEVICE void recover(const Params& p, const Rows& rows, const Pairs& pairs, Real (&sums)[N], Index start) {
   rows.score(p, sums, start);
-  UNROLL for (int i = 0; i < N; i++) sums[i] = power(p, sums[i], pairs[i].shift);
+  rows.exponentiate(p, sums, [&](int sum) { return pairs[sum].shift; });
 }
 
 // Turns the second GEMM into the gradients of the scores, and applies dropout to the probabilities.

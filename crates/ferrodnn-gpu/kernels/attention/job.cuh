@@ -1,8 +1,8 @@
 // How the scores are shared out.
 //
 // A job owns ROWS queries, or keys if OWNS_KEYS, and streams the other kind past them, STEP at a time. It skips the
-// steps that the band hides from all its rows. With PACK above 1, its rows are that many heads of each of fewer
-// queries.
+// steps that the band or the mask hides from all its rows. With PACK above 1, its rows are that many heads of each of
+// fewer queries.
 #pragma once
 #include "gemm/fragment.cuh"
 
@@ -13,7 +13,13 @@ struct Range {
   Index begin, end;
 
   DEVICE bool holds(Index position) const { return (position >= begin) & (position < end); }
+  DEVICE Range operator&(Range other) const { return {greater(begin, other.begin), lesser(end, other.end)}; }
 };
+
+// The streamed positions outside which the mask hides everything from an owned one.
+template <class P> DEVICE Range span_of(const P& p, Index batch, Index head, Index position) {
+  return {Index(p.span_begins({batch, head, position})), Index(p.span_ends({batch, head, position}))};
+}
 
 // The queries and keys of a batch that count.
 struct Extent {
@@ -43,8 +49,11 @@ struct Job {
   Index block, split, first_column, first_head, batch;
   Extent extent;
   Index first_step, steps;
+  // Whether the mask does more to its rows than end their spans.
+  bool reads_mask = HAS(mask);
 
   // Under a causal band, a unit's two members are a long block and its short mirror image, the long one first.
+  // Whole warps make a job together.
   DEVICE Job(const Params& p, Index unit, int member = 0)
       : block(p.blocks_per_head.take_remainder(unit)),
         split(p.splits.take_remainder(unit)),
@@ -53,10 +62,27 @@ struct Job {
         batch(unit),
         extent(p, batch) {
     if ((member == 0) != OWNS_KEYS) block = p.blocks - 1 - block;
-    const Range band = extent.band(p, first(), first() + OWNED - 1);
+    Range band = extent.band(p, first(), first() + OWNED - 1);
+    if constexpr (HAS(span_ends)) band = band & join_spans(p);
     const Index all = band.end > band.begin ? ceil_div<Index>(band.end, STEP) - band.begin / STEP : 0;
     const Index share = p.splits.divide(all + Index(p.splits.value) - 1);
     first_step = band.begin / STEP + split * share, steps = greater<Index>(lesser(share, all - split * share), 0);
+  }
+
+  // The least range that holds the spans of all its rows. This also finds whether it `reads_mask`.
+  template <class P> DEVICE Range join_spans(const P& p) {
+    Range all = {extent.streamed(), 0};
+    int has_holes = 0;
+    NO_UNROLL for (Index head = first_head; head < first_head + p.span_heads; head++) {
+      UNROLL for (int row = 0; row < OWNED; row += WARP) {
+        const Index position = lesser<Index>(first() + lesser<int>(row + threadIdx.x % WARP, OWNED - 1), (OWNS_KEYS ? p.keys : p.queries) - 1);
+        const Range span = span_of(p, batch, head, position);
+        has_holes |= Index(p.span_zeros({batch, head, position})) < span.end - span.begin;
+        all = {lesser(all.begin, span.begin), greater(all.end, span.end)};
+      }
+    }
+    reads_mask = warp_max(has_holes);
+    return {-warp_max(-all.begin), warp_max(all.end)};
   }
 
   DEVICE Index first() const { return block * OWNED; }

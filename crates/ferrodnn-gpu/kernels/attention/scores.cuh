@@ -1,7 +1,7 @@
 // What is done to a fragment of scores between the GEMMs, on any card.
 //
-// If the scores are PLAIN, nothing is added to them and their scale is positive. They then stay unscaled, and the scale
-// joins the multiplication that each exponential needs anyway.
+// If the scores are plain, nothing is added to them and their scale is positive. They then stay unscaled, and the scale
+// joins the multiplication that each exponential needs anyway. The host says whether they are PLAIN but for the mask.
 #pragma once
 #include "attention/job.cuh"
 
@@ -12,28 +12,35 @@ template <class T, int N, class Base> DEVICE Real value_of(const View<T, N, Base
   return load_value(number.base, number.offset);
 }
 
-// The factor from a score as it is kept to its true value.
-DEVICE Real unit(const Params& p) { return PLAIN ? value_of(p.scale) : 1; }
-
-// exp(score - shift), for two scores as they are kept.
-DEVICE Real power(const Params& p, Real score, Real shift) {
-  if constexpr (!IS_NARROW) return exp((score - shift) * unit(p));
-  const float factor = unit(p) * LOG2_E;
-  return approximate_exp2(PLAIN ? score * factor - shift * factor : (score - shift) * factor);
+DEVICE Real power(Real exponent) {
+  if constexpr (IS_NARROW) return approximate_exp(exponent); else return exp(exponent);
 }
 
 // The two rows of a fragment that a lane has sums of.
 struct Rows {
   Index batch, heads[2], positions[2];
   Range bands[2];
+  bool reads_mask;
 
-  DEVICE Rows(const Params& p, const Job& job, Index head, int first_row) : batch(job.batch) {
+  template <class P>
+  DEVICE Rows(const P& p, const Job& job, Index head, int first_row) : batch(job.batch), reads_mask(job.reads_mask) {
     UNROLL for (int half = 0; half < 2; half++) {
       const int row = first_row + fragment_row(2 * half);
       heads[half] = head + row % PACK, positions[half] = job.position(p, row);
       bands[half] = job.extent.band(p, positions[half], positions[half]);
+      if constexpr (HAS(span_ends)) bands[half] = bands[half] & span_of(p, batch, heads[half], real_position(p, half));
     }
   }
+
+  // A row's position, or the last one in place of a row past the end.
+  DEVICE Index real_position(const Params& p, int half) const {
+    return lesser(positions[half], (OWNS_KEYS ? p.keys : p.queries) - 1);
+  }
+
+  DEVICE bool are_plain() const { return PLAIN && !reads_mask; }
+
+  // The factor from a score as it is kept to its true value.
+  DEVICE Real unit(const Params& p) const { return are_plain() ? value_of(p.scale) : 1; }
 
   // The batch, head, query and key of a sum, in the step that starts at `start`.
   DEVICE Values<Index, 4> cell(int sum, Index start) const {
@@ -43,15 +50,32 @@ struct Rows {
 
   DEVICE bool sees(int sum, Index start) const { return bands[sum / 2 % 2].holds(start + fragment_column(sum)); }
 
+  // Columns past the end repeat the last ones, so that no load needs a branch.
+  template <class P, int N> DEVICE void add_mask(const P& p, Real (&sums)[N], Index start) const {
+    constexpr int AXIS = OWNS_KEYS ? 2 : 3;
+    const Index last = (OWNS_KEYS ? p.queries : p.keys) - MASK_RUN, stride = MASK_RUN > 1 ? 1 : p.mask.strides[AXIS];
+    Index rows[2];
+    UNROLL for (int half = 0; half < 2; half++) {
+      const Index own = real_position(p, half);
+      rows[half] = p.mask.position({batch, heads[half], OWNS_KEYS ? 0 : own, OWNS_KEYS ? own : 0});
+    }
+    UNROLL for (int i = 0; i < N; i += MASK_RUN) {
+      const auto run = load<MASK_RUN>(p.mask.base, rows[i / 2 % 2] + lesser(start + fragment_column(i), last) * stride);
+      UNROLL for (int j = 0; j < MASK_RUN; j++) sums[i + j] += Real(run[j]);
+    }
+  }
+
   // Turns dot products into scores, which are -inf outside the band.
   template <class P, int N> DEVICE void score(const P& p, Real (&sums)[N], Index start) const {
-    if constexpr (!PLAIN) {
+    if (!are_plain()) {
       const Real scale = value_of(p.scale);
       UNROLL for (int i = 0; i < N; i++) {
         const auto [at] = cell(i, start);
-        sums[i] *= scale;
-        if constexpr (HAS(mask)) sums[i] += sees(i, start) ? Real(p.mask(at)) : 0;
+        sums[i] = rounded_product(sums[i], scale);
         if constexpr (HAS(slopes)) sums[i] += p.slopes({at[1]}) * Real(at[3] - at[2]);
+      }
+      if constexpr (HAS(mask)) {
+        if (reads_mask) add_mask(p, sums, start);
       }
     }
     if (start >= greater(bands[0].begin, bands[1].begin) && start + 2 * N <= lesser(bands[0].end, bands[1].end)) return;
@@ -65,14 +89,29 @@ struct Rows {
     }
   }
 
+  // Turns each score into exp(score - shift), where `shift_of(sum)` is a true value.
+  template <int N, class ShiftOf> DEVICE void exponentiate(const Params& p, Real (&sums)[N], ShiftOf shift_of) const {
+    if (are_plain()) {
+      const float factor = value_of(p.scale) * LOG2_E;
+      UNROLL for (int i = 0; i < N; i++) sums[i] = approximate_exp2(sums[i] * factor - shift_of(i) * LOG2_E);
+    } else {
+      UNROLL for (int i = 0; i < N; i++) sums[i] = power(sums[i] - shift_of(i));
+    }
+  }
+
   // What dropout multiplies a probability by.
   template <class P> DEVICE Real kept(const P& p, int sum, Index start) const {
-    const auto [at] = cell(sum, start);
     if constexpr (HAS(keep_mask)) {
+      const auto [at] = cell(sum, start);
       return sees(sum, start) ? p.keep_mask(at) * value_of(p.keep_scale) : 0;
     } else if constexpr (HAS(seed)) {
+      // All of a row's draws are reckoned from its first, and compared as integers.
+      const auto [at] = cell(sum & 2, start);
       const i64 counter = ((i64(at[0]) * p.heads + at[1]) * p.queries + at[2]) * p.keys + at[3];
-      return uniform(p.seed({0}), p.seed_offset({0}), counter) >= p.drop_probability ? p.keep_scale : 0;
+      const Draw first = stream_of(p.seed({0}), p.seed_offset({0})) + counter;
+      const u64 pitch = (Draw{} + (OWNS_KEYS ? i64(p.keys) : 1)).state;
+      const Draw own{first.state + pitch * unsigned(sum / 4 * 8 + sum % 2)};
+      return own.numerator() >= int(ceil(p.drop_probability * (1 << 24))) ? p.keep_scale : 0;
     } else {
       return 1;
     }

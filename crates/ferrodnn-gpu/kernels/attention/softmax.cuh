@@ -23,16 +23,17 @@ class Softmax {
   // Turns a step's dot products into probabilities, up to the final division.
   template <int N> DEVICE void absorb(const Params& p, const Rows& rows, Real (&sums)[N], Index start) {
     rows.score(p, sums, start);
-    Real most[2] = {greatest[0], greatest[1]}, shifts[2];
+    Real most[2] = {sums[0], sums[2]}, shifts[2];
     UNROLL for (int i = 0; i < N; i++) most[i / 2 % 2] = maximum(most[i / 2 % 2], sums[i]);
     UNROLL for (int half = 0; half < 2; half++) {
       UNROLL for (int mask = 1; mask < 4; mask *= 2) most[half] = maximum(most[half], shuffle_xor(most[half], mask));
+      most[half] = maximum(greatest[half], most[half] * rows.unit(p));
       shifts[half] = most[half] == -infinity() ? 0 : most[half];
-      corrections[half] = power(p, greatest[half] - shifts[half], 0);
+      corrections[half] = power(greatest[half] - shifts[half]);
       greatest[half] = most[half], totals[half] *= corrections[half];
     }
+    rows.exponentiate(p, sums, [&](int sum) { return shifts[sum / 2 % 2]; });
     UNROLL for (int i = 0; i < N; i++) {
-      sums[i] = power(p, sums[i], shifts[i / 2 % 2]);
       totals[i / 2 % 2] += sums[i];
       sums[i] *= rows.kept(p, i, start);
     }
@@ -53,7 +54,7 @@ class Softmax {
       const Index head = rows.heads[half], query = rows.positions[half];
       places[half] = output_row(p.o, batch, head, query, job.extent.queries, p.queries);
       if (threadIdx.x % 4 == 0 && job.first_column == 0) {
-        write_statistics(p, batch, head, query, job.extent.queries, greatest[half] * unit(p), totals[half]);
+        write_statistics(p, batch, head, query, job.extent.queries, greatest[half], totals[half]);
       }
     }
     rows.write<O_CONTIGUOUS>(p.o, places, output, factors, job.first_column, p.width);

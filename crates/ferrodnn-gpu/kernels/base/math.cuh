@@ -6,6 +6,13 @@ DEVICE float minimum(float a, float b) { return min_or_nan(a, b); }
 template <class T> DEVICE T maximum(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> DEVICE T minimum(T a, T b) { return a < b || a != a ? a : b; }
 
+// The greatest of the integers that a warp's lanes hold.
+template <class T> DEVICE T warp_max(T value) {
+  if constexpr (REDUCES_IN_WARP && SAME<T, int>) return reduce_max(value);
+  UNROLL for (int mask = 1; mask < WARP; mask *= 2) value = greater(value, shuffle_xor(value, mask));
+  return value;
+}
+
 template <class Real> DEVICE Real sigmoid(Real x) { return 1 / (1 + exp(-x)); }
 
 // The compiler would contract a plain product with a sum in one kernel and not in the next.
@@ -46,13 +53,27 @@ DEVICE float approximate_erf(float x) {
   return a < 0.01f ? 1.12837917f * x : copysign(1 - tail, x);
 }
 
-// Number `counter` of a random stream, in [0, 1): SplitMix64, keyed by a hash of seed and offset.
-DEVICE float uniform(i64 seed, i64 offset, i64 counter) {
-  auto split_mix = [](u64 state, u64 counter) {
-    u64 z = state + (counter + 1) * 0x9e3779b97f4a7c15;
+// A place in a random stream: SplitMix64, keyed by a hash of seed and offset. Moving it by a constant is one addition.
+struct Draw {
+  static constexpr u64 GAMMA = 0x9e3779b97f4a7c15;
+  u64 state;
+
+  DEVICE Draw operator+(i64 places) const { return {state + u64(places) * GAMMA}; }
+
+  DEVICE u64 bits() const {
+    u64 z = state + GAMMA;
     z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
     z = (z ^ z >> 27) * 0x94d049bb133111eb;
     return z ^ z >> 31;
-  };
-  return float(int(split_mix(split_mix(seed, offset), counter) >> 40)) / (1 << 24);
+  }
+
+  // Its number in [0, 1), times 2^24.
+  DEVICE int numerator() const { return int(bits() >> 40); }
+};
+
+DEVICE Draw stream_of(i64 seed, i64 offset) { return {(Draw{u64(seed)} + offset).bits()}; }
+
+// Number `counter` of a random stream, in [0, 1).
+DEVICE float uniform(i64 seed, i64 offset, i64 counter) {
+  return float((stream_of(seed, offset) + counter).numerator()) / (1 << 24);
 }

@@ -36,6 +36,15 @@ template <class T> DEVICE T shuffle(T value, int lane) { return __shfl_sync(~0u,
 // A value that is the same in all lanes, marked so that the compiler keeps it in a uniform register.
 DEVICE int warp_uniform(int value) { return __shfl_sync(~0u, value, 0); }
 
+constexpr bool REDUCES_IN_WARP = __CUDA_ARCH__ >= 800;
+
+DEVICE int reduce_max(int value) {
+#if __CUDA_ARCH__ >= 800
+  value = __reduce_max_sync(~0u, value);
+#endif
+  return value;
+}
+
 DEVICE float half_to_float(u16 bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

@@ -129,9 +129,9 @@ template <class Produce, class Consume> DEVICE void run_attention(const Params& 
   await_previous_kernel();
   if (threadIdx.x < WARPGROUP) {
     if constexpr (CONSUMERS > 1) shrink_registers<PRODUCER_REGISTERS>();
-    if (threadIdx.x >= PRODUCERS) return;
+    if (threadIdx.x >= greater(PRODUCERS, HAS(span_ends) ? WARP : 1)) return;
     for_each_job(p, [&](const Job& job) {
-      if (job.steps > 0) fetch_owned(p, job, owned), produce(job, streamed);
+      if (job.steps > 0 && threadIdx.x < PRODUCERS) fetch_owned(p, job, owned), produce(job, streamed);
     });
     if constexpr (GATHERED) commit_copies(), await_copies<0>();
   } else {

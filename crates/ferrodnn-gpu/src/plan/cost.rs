@@ -1,7 +1,7 @@
 //! What fusion and layout assignment are told a kernel will take: a launch, and the longer of its traffic and its
 //! arithmetic, in microseconds.
 
-use ferrodnn_ir::{Binary, Body, Contraction, Form, Loop, Op, Primitive, Type, Unary, View};
+use ferrodnn_ir::{Binary, Body, Contraction, CostModel, Form, Loop, Op, Primitive, Type, Unary, View};
 
 use super::gemm::matmul::Gemm;
 use super::planner::Planner;
@@ -18,8 +18,20 @@ const TILE: usize = 128;
 /// The factor by which a tensor's traffic grows when it is transposed on the way.
 const TRANSPOSING: f64 = 3.0;
 
+pub(super) struct Costs(pub Planner);
+
+impl CostModel for Costs {
+    fn cost(&self, primitive: &Primitive) -> Option<f64> {
+        microseconds(&self.0, primitive)
+    }
+
+    fn skips_by_mask(&self) -> bool {
+        self.0.preferences.scratch_limit.is_none()
+    }
+}
+
 /// `None` if no kernel can run it.
-pub(super) fn microseconds(planner: &Planner, primitive: &Primitive) -> Option<f64> {
+fn microseconds(planner: &Planner, primitive: &Primitive) -> Option<f64> {
     let (traffic, arithmetic) = match primitive {
         Primitive::Loop(kernel) => loops::accepts(planner, kernel).then(|| of_loop(&kernel.simplified()))?,
         Primitive::Contraction(own) => contraction::accepts(planner, own).then(|| of_contraction(planner, own))?,

@@ -82,8 +82,7 @@ impl Plan {
 
 /// What the passes over a program are told.
 pub(crate) fn costs(program: &Program, target: Target, preferences: &Preferences) -> impl CostModel + use<> {
-    let planner = Planner::new(program, target, preferences.clone());
-    move |primitive: &Primitive| cost::microseconds(&planner, primitive)
+    cost::Costs(Planner::new(program, target, preferences.clone()))
 }
 
 pub(crate) fn plan_kernel(

@@ -4,6 +4,7 @@ mod batch;
 mod fuse;
 pub(crate) mod in_place;
 mod layout;
+mod mask_spans;
 
 use std::fmt;
 
@@ -14,6 +15,11 @@ pub trait CostModel {
     /// The time that it takes, in any one unit, or `None` if the device cannot run it. That may only be said of what
     /// fusion alone makes. A loop may not be [simplified](crate::Loop::simplified) yet.
     fn cost(&self, primitive: &Primitive) -> Option<f64>;
+
+    /// Whether its attention skips what a mask hides, given the mask's [spans](crate::Spans).
+    fn skips_by_mask(&self) -> bool {
+        false
+    }
 }
 
 impl<F: Fn(&Primitive) -> Option<f64>> CostModel for F {
@@ -45,6 +51,9 @@ impl Passes<'_> {
         };
         pass("lowering", &|_| {});
         pass("dead code elimination", &eliminate_dead_code);
+        if costs.skips_by_mask() {
+            pass("mask summaries", &mask_spans::add);
+        }
         pass("layout assignment", &|program| layout::assign(program, costs));
         if !self.forbid_fusion {
             pass("fusion", &|program| fuse::fuse(program, costs));

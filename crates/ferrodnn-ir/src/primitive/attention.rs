@@ -23,6 +23,10 @@ pub struct Attention {
     pub scale: Number,
     /// Added to the scores; broadcast to `[B, H, Sq, Skv]`.
     pub mask: Option<View>,
+    /// What the mask leaves of each query's keys. A pass adds it for the devices that [ask](crate::CostModel::skips_by_mask).
+    pub keys_seen: Option<Spans>,
+    /// The same of each key's queries, in the backward pass.
+    pub queries_seeing: Option<Spans>,
     /// The keys that each query sees.
     pub band: Band,
     /// `[B]` integers each: how many queries and how many keys of a batch count, clamped to `Sq` and `Skv`.
@@ -93,6 +97,17 @@ impl Number {
     fn view_mut(&mut self) -> Option<&mut View> {
         if let Self::Stored(view) = self { Some(view) } else { None }
     }
+}
+
+/// A summary of each row of a mask, or of each column: `[B, H, rows]` integers each.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Spans {
+    /// The first position where the mask is not −∞, or the length if there is none.
+    pub begin: View,
+    /// One past the last such position, or 0.
+    pub end: View,
+    /// How many of its elements are zero. If they fill the span, the mask need not be read.
+    pub zeros: View,
 }
 
 /// The keys around the diagonal that a query sees.
@@ -229,6 +244,8 @@ impl Attention {
         let mut views: Vec<_> = inputs.iter().map(|sequence| &sequence.view).collect();
         views.extend(inputs.iter().chain(&outputs).filter_map(|sequence| sequence.placer()));
         views.extend(self.scale.view().into_iter().chain(&self.mask).chain(&self.slopes).chain(&self.sink));
+        let spans = self.keys_seen.iter().chain(&self.queries_seeing);
+        views.extend(spans.flat_map(|Spans { begin, end, zeros }| [begin, end, zeros]));
         views.extend(self.lengths.iter().flat_map(|(queries, keys)| [queries, keys]));
         match &self.dropout {
             Some(Dropout::Given { mask, scale }) => views.extend([mask].into_iter().chain(scale.view())),
@@ -247,9 +264,11 @@ impl Attention {
     }
 
     pub(crate) fn views_mut(&mut self) -> Vec<&mut View> {
-        let Self { q, k, v, scale, mask, lengths, slopes, sink, dropout, pass, .. } = self;
+        let Self { q, k, v, scale, mask, keys_seen, queries_seeing, lengths, slopes, sink, dropout, pass, .. } = self;
         let (mut sequences, mut views) = (vec![q, k, v], Vec::from_iter(scale.view_mut()));
         views.extend([mask, slopes, sink].into_iter().flatten());
+        let spans = keys_seen.iter_mut().chain(queries_seeing);
+        views.extend(spans.flat_map(|Spans { begin, end, zeros }| [begin, end, zeros]));
         views.extend(lengths.iter_mut().flat_map(|(queries, keys)| [queries, keys]));
         match dropout {
             Some(Dropout::Given { mask, scale }) => views.extend([mask].into_iter().chain(scale.view_mut())),

@@ -9,7 +9,7 @@ mod scatter;
 mod sort;
 mod window;
 
-pub use attention::{Attention, AttentionPass, Band, Dropout, Number, Placement, Sequence};
+pub use attention::{Attention, AttentionPass, Band, Dropout, Number, Placement, Sequence, Spans};
 pub use contraction::{Contraction, Convolution, Direction, Form, Operand, OperandPair, Routing};
 pub use loops::{Loop, Pass};
 pub use opaque::{Opaque, OpaqueCall};

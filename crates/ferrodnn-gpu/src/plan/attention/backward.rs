@@ -5,7 +5,6 @@ use ferrodnn_ir::{Attention, AttentionPass, Sequence, View, packed_strides};
 
 use super::goal::Goal;
 use super::operands::AttentionOperands;
-use super::scores::plain_scale;
 use super::sequence::{COLUMN, HEAD, ROW, add_sequence, new_kernel};
 use super::sweep::ScoreSweep;
 use super::{dispatch, hopper};
@@ -78,7 +77,6 @@ fn plan_pairs(
     add_sequence(planner, &mut kernel, "d_o", d_o);
     kernel.field("forward_stats", stats).field("pairs", &pairs).field("heads", Divisor(pairs.dims[HEAD]));
     kernel.field("padded_queries", Divisor(pairs.dims[ROW]));
-    kernel.field("inverse_unit", FieldValue::real(plain_scale(attention).map_or(1.0, f64::recip), attention.precision));
     planner.launch(kernel, Grid::covering(pairs.volume() / 2 * THREADS_PER_ROW, 256), "the rows' dot products");
     pairs
 }

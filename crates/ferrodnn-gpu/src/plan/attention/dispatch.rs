@@ -66,7 +66,7 @@ pub(super) fn describe(
     for (name, side) in ["own_groups", "stream_groups"].into_iter().zip(operands.sides(*goal)) {
         kernel.field(name, FieldValue::array(side.iter().map(|sequence| Divisor(operands.group(sequence)))));
     }
-    define_scores(&mut kernel, attention);
+    define_scores(planner, &mut kernel, sweep);
     let units = sweep.define_jobs(&mut kernel, planner.target.multiprocessors);
 
     let (grid, unit) = match operands.is_for_hopper {

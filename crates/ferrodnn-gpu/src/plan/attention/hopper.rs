@@ -87,7 +87,7 @@ pub(super) fn tiles(operands: &AttentionOperands, goal: Goal) -> Vec<ScoreTile> 
 /// Relative only: the padded scores of the busiest multiprocessor, each dearer in a smaller tile.
 pub(super) fn cost(sweep: &ScoreSweep, multiprocessors: usize) -> f64 {
     let ScoreTile { rows, step, .. } = sweep.tile;
-    let diagonal = if sweep.attention.band.right.is_some() { rows.max(step) } else { 0 };
+    let diagonal = if sweep.attention.band.right.is_some() || sweep.is_triangular() { rows.max(step) } else { 0 };
     let streamed = sweep.lengths()[1].next_multiple_of(step) + diagonal + overhead::JOB_KEYS;
     (sweep.jobs().div_ceil(multiprocessors) * (rows.max(overhead::LEAST_ROWS) + overhead::ROWS) * streamed) as f64
         * (1.0 + overhead::STEP_KEYS / step as f64)
@@ -120,7 +120,7 @@ pub(super) fn define(planner: &Planner, kernel: &mut KernelBuilder, sweep: &Scor
     };
     let owned_stages = if stages(2) >= 4 { 2 } else { 1 };
     let (stages, consumers) = (stages(owned_stages).min(MOST_STAGES), tile.rows / MMA_ROWS);
-    let [producer, consumer] = match (consumers, is_gathered) {
+    let [producer, consumer] = match (consumers, is_gathered || sweep.spans().is_some()) {
         (3, _) => [32, 160],
         (_, true) => [40, 232],
         (_, false) => [24, 240],

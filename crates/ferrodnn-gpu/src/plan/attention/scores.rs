@@ -1,11 +1,14 @@
 //! What `attention/scores.cuh` needs: the band, the scale, masks and dropout.
 
-use ferrodnn_ir::{Attention, Dropout, Number};
+use ferrodnn_ir::{Attention, Dropout, Number, View};
 
-use super::sequence::ROW;
+use super::sequence::{COLUMN, ROW};
+use super::sweep::ScoreSweep;
 use crate::kernel::{FieldValue, Int, KernelBuilder};
+use crate::plan::planner::Planner;
 
-pub(super) fn define_scores(kernel: &mut KernelBuilder, attention: &Attention) {
+pub(super) fn define_scores(planner: &Planner, kernel: &mut KernelBuilder, sweep: &ScoreSweep) {
+    let attention = sweep.attention;
     let Attention { band, scale, mask, slopes, sink, lengths, dropout, precision, .. } = attention;
     let number = |number: &Number| match number {
         Number::Constant(value) => FieldValue::real(*value, *precision),
@@ -14,7 +17,9 @@ pub(super) fn define_scores(kernel: &mut KernelBuilder, attention: &Attention) {
     let everything = attention.q.view.dims[ROW] + attention.keys;
     let [left, right] = [band.left, band.right].map(|reach| reach.map_or(everything, |reach| reach.min(everything)));
     kernel.field("left", left).field("right", right).field("bottom_right", Int(band.bottom_right.into()));
-    kernel.constant("PLAIN", plain_scale(attention).is_some()).field("scale", number(scale));
+    kernel.constant("PLAIN", may_be_plain(sweep)).field("scale", number(scale));
+    let is_paired = |mask: &View| attention.keys.is_multiple_of(2) && planner.buffers.is_aligned(mask, COLUMN, 2);
+    kernel.constant("MASK_RUN", if !sweep.goal.owns_keys() && mask.as_ref().is_some_and(is_paired) { 2 } else { 1 });
     kernel.optional("mask", mask.as_ref()).optional("slopes", slopes.as_ref()).optional("sinks", sink.as_ref());
     kernel.optional("key_counts", lengths.as_ref().map(|(_, keys)| keys));
     let (keep_mask, seed) = match dropout {
@@ -34,11 +39,11 @@ pub(super) fn define_scores(kernel: &mut KernelBuilder, attention: &Attention) {
     };
 }
 
-/// The scale, if the scores are what `attention/scores.cuh` calls plain.
-pub(super) fn plain_scale(attention: &Attention) -> Option<f64> {
-    let adds_nothing = attention.mask.is_none() && attention.slopes.is_none() && attention.sink.is_none();
-    match attention.scale {
-        Number::Constant(scale) if adds_nothing && (1e-10..1e10).contains(&scale) => Some(scale),
-        _ => None,
-    }
+/// Whether the scores are what `attention/scores.cuh` calls plain, in jobs that need not read the mask.
+fn may_be_plain(sweep: &ScoreSweep) -> bool {
+    let Attention { mask, slopes, scale, .. } = sweep.attention;
+    sweep.operands.element.bits() == 16
+        && (mask.is_none() || sweep.spans().is_some())
+        && slopes.is_none()
+        && matches!(scale, Number::Constant(scale) if (1e-10..1e10).contains(scale))
 }

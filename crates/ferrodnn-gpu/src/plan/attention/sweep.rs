@@ -1,6 +1,6 @@
 //! How a sweep shares the scores out into jobs, on any card.
 
-use ferrodnn_ir::Attention;
+use ferrodnn_ir::{Attention, Spans};
 
 use super::goal::Goal;
 use super::operands::AttentionOperands;
@@ -31,6 +31,18 @@ impl<'a> ScoreSweep<'a> {
     pub fn lengths(&self) -> [usize; 2] {
         let (queries, keys) = (self.attention.q.view.dims[ROW], self.attention.keys);
         if self.goal.owns_keys() { [keys, queries] } else { [queries, keys] }
+    }
+
+    /// What the mask leaves of the streamed positions, for each owned one.
+    pub fn spans(&self) -> Option<&'a Spans> {
+        if self.goal.owns_keys() { &self.attention.queries_seeing } else { &self.attention.keys_seen }.as_ref()
+    }
+
+    /// Whether jobs are likely to get longer or shorter along the owned positions.
+    pub fn is_triangular(&self) -> bool {
+        let Attention { band, mask, .. } = self.attention;
+        let may_be_causal = mask.as_ref().is_some_and(|mask| mask.strides[ROW] != 0) && self.spans().is_some();
+        band.left.is_some() != band.right.is_some() || may_be_causal
     }
 
     pub fn blocks(&self) -> usize {
@@ -65,14 +77,19 @@ impl<'a> ScoreSweep<'a> {
     /// Defines what `attention/job.cuh` needs, and gives the number of units that blocks take.
     pub fn define_jobs(&self, kernel: &mut KernelBuilder, multiprocessors: usize) -> usize {
         // Resident blocks get equal work if each long job is paired with a short one.
-        let is_triangular = self.attention.band.left.is_some() != self.attention.band.right.is_some();
-        let members = if self.operands.is_for_hopper && is_triangular && self.jobs() > multiprocessors { 2 } else { 1 };
+        let is_paired = self.operands.is_for_hopper && self.is_triangular() && self.jobs() > multiprocessors;
+        let members = if is_paired { 2 } else { 1 };
         let per_head = self.blocks().div_ceil(members);
         let units = self.jobs() / self.blocks() * per_head;
         kernel.field("units", units).field("members", Int(members)).field("blocks", self.blocks());
         kernel.field("blocks_per_head", Divisor(per_head)).field("splits", Divisor(self.tile.splits));
         kernel.field("column_parts", Divisor(self.column_parts())).field("heads_per_job", self.heads_per_job());
         kernel.field("head_units", Divisor(self.attention.q.view.dims[HEAD] / self.heads_per_job()));
+        let spans = self.spans();
+        kernel.optional("span_begins", spans.map(|own| &own.begin)).optional("span_ends", spans.map(|own| &own.end));
+        kernel.optional("span_zeros", spans.map(|own| &own.zeros));
+        kernel
+            .optional("span_heads", spans.map(|own| if own.end.strides[HEAD] == 0 { 1 } else { self.heads_per_job() }));
         units
     }
 }

@@ -2,7 +2,7 @@
 
 use ferrodnn_graph::Domain;
 use ferrodnn_ir::{
-    Attention, AttentionPass, Band, DataType, Dropout, Number, Placement, Precision, Primitive, Sequence, View,
+    Attention, AttentionPass, Band, DataType, Dropout, Number, Placement, Precision, Primitive, Sequence, Space, View,
     packed_strides,
 };
 
@@ -68,7 +68,9 @@ pub fn attention(seed: u64) -> Case {
             true => Number::Stored(draw.filled(DataType::Float, &[1], &[1], Domain::Between(-0.1, 0.1))),
             false => Number::Constant((d as f64).sqrt().recip()),
         },
-        mask: draw.chance(0.25).then(|| draw.input(&mask_dims, 3).broadcast(&scores)),
+        mask: draw.chance(0.4).then(|| mask(&mut draw, mask_dims).broadcast(&scores)),
+        keys_seen: None,
+        queries_seeing: None,
         band: Band {
             left: draw.pick(&[None, None, None, Some(20), Some(150)]),
             right: draw.pick(&[None, None, Some(0), Some(0), Some(70)]),
@@ -122,4 +124,27 @@ pub fn attention(seed: u64) -> Case {
     ];
     let flags: Vec<_> = flags.iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name).collect();
     draw.finish(format!("attention of {scores:?}, widths {d} and {dv}, {band:?}, {flags:?}"))
+}
+
+/// A bias, or what hides the keys outside a span for each row: causal, padded, in a window, or with holes.
+fn mask(draw: &mut Draw, dims @ [.., rows, keys]: [usize; 4]) -> View {
+    if draw.chance(0.3) {
+        return draw.input(&dims, 3);
+    }
+    let (window, hole, mut values) = (draw.pick(&[40, keys]), draw.pick(&[None, None, Some(keys / 3)]), Vec::new());
+    let is_causal = draw.chance(0.5);
+    for _ in 0..dims[0] * dims[1] {
+        let kept = draw.rng.usize(..keys / 2)..draw.rng.usize(keys / 3..=keys);
+        for row in 0..rows {
+            let end = if is_causal { (row + 1 + keys).saturating_sub(rows) } else { keys };
+            let is_seen = |key| kept.contains(&key) && key < end && key + window >= end && hole != Some(key);
+            values.extend((0..keys).map(|key| i64::from(is_seen(key))));
+        }
+    }
+    let strides = packed_strides(&dims);
+    let is_seen = draw.filled(DataType::Int32, &dims, &strides, Domain::Exactly(values));
+    let (mask, space) = (draw.program.temporary("mask", draw.data_type, &dims, &strides), Space::new(&dims));
+    space.store(&mask, space.load(&is_seen).select(0.0, f64::NEG_INFINITY));
+    draw.program.push_loop(space);
+    mask
 }

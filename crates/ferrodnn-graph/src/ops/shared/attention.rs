@@ -181,6 +181,8 @@ impl Scores {
             keys,
             scale: product(node, if self.scale.is_some() { 1.0 } else { value }, &factors),
             mask: self.attn_mask.map(|mask| node.view(mask).broadcast(&scores)),
+            keys_seen: None,
+            queries_seeing: None,
             band: self.band(),
             lengths: self
                 .seq_len_q
