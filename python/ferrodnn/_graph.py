@@ -203,7 +203,7 @@ class Graph(Operations):
             (self._number_of(key if isinstance(key, Tensor) else self[key]), array)
             for key, array in (constants or {}).items()
         ]
-        return Plan(handle_for(device)._native.build(self._native, choices, bound), self, pairs)
+        return Plan(handle_for(device)._native.build(self._native, choices, bound), self)
 
     def autotune(self, device: Any = "cpu", *, progress: Callable[[int, int], object] | None = None) -> Plan:
         """Times the ways to run the graph, stores the fastest for later builds, and returns its plan.

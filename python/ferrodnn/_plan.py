@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -57,9 +57,7 @@ class Outputs(dict[int, Any]):
 class Plan:
     """A graph compiled by one engine, from `Graph.build`. Threads may share it. Printing it shows its kernels."""
 
-    def __init__(
-        self, native: _native.Plan, graph: Graph | None = None, in_place: Sequence[tuple[int, int]] = ()
-    ) -> None:
+    def __init__(self, native: _native.Plan, graph: Graph | None = None) -> None:
         from ._graph import Graph
 
         self._native, resolved = native, Graph._of(native.graph())
@@ -71,8 +69,7 @@ class Plan:
         self._uids = [tensor.uid for tensor in self._resolved]
         self._allocators: dict[tuple[type, int], Callable[[], Any]] = {}
         graph = graph or resolved
-        self._in_place = in_place
-        self._heirs = [(numbers.index(source), numbers.index(result)) for source, result in in_place]
+        self._heirs = [(numbers.index(source), numbers.index(result)) for source, result in native.heirs()]
         self._named_dims = [
             (numbers.index(at), axis, name) for (at, axis), name in graph._named_dims.items() if at in numbers
         ]
@@ -125,7 +122,7 @@ class Plan:
         """The plan for other values of the graph's named sizes, with the same constants. The last 64 are kept."""
 
         def make() -> Plan:
-            plan = Plan(self._native.resized(wanted), self._graph, self._in_place)
+            plan = Plan(self._native.resized(wanted), self._graph)
             plan._sizes = wanted
             return plan
 

@@ -47,11 +47,14 @@ def test_mistakes_with_sizes_are_named():
         graph.tensor([ferrodnn.Size("a + b", 5)])
 
 
-def test_a_cache_is_updated_where_it_lies():
+@pytest.mark.parametrize("is_pickled", [False, True])
+def test_a_cache_is_updated_where_it_lies(is_pickled):
     cache, graph = numpy.zeros((5, 2), "float32"), ferrodnn.Graph()
     old, rows, at = graph.tensor_like(cache), graph.tensor([1, 2]), graph.tensor([1, 1], data_type="int64")
     new = graph.output(graph.scatter(old, rows, [at], [0]))
     plan = graph.build(in_place={old: new})
+    if is_pickled:
+        plan, old, new, rows, at = pickle.loads(pickle.dumps((plan, old, new, rows, at)))
     for position in (3, 1):
         given = {old: cache, rows: numpy.full((1, 2), position, "float32"), at: numpy.array([[position]])}
         assert plan.execute(given)[new] is cache

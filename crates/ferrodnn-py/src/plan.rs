@@ -56,6 +56,11 @@ impl Plan {
         Ok(self.described_ports()?.iter().map(|port| (port.id.index(), role(port))).collect())
     }
 
+    /// The number of each input that is run in place, and of its output.
+    fn heirs(&self) -> Vec<(usize, usize)> {
+        self.inner.heirs().iter().map(|(input, output)| (input.index(), output.index())).collect()
+    }
+
     fn resized(&self, py: Python<'_>, sizes: HashMap<String, i64>) -> PyResult<Self> {
         let inner = py.detach(|| self.inner.resized(&borrowed(&sizes))).or_raise()?;
         Ok(Self { inner, uids: self.uids.clone(), ports: OnceLock::new() })

@@ -33,9 +33,14 @@ impl<'a> Trial<'a> {
                 trial.scalars.push((id, converted()?));
                 continue;
             }
-            let (mut buffer, is_as_declared) = (buffer(id)?, *array.layout() == graph.layout(id));
+            let heir = plan.heirs().iter().find(|(input, _)| *input == id).map(|&(_, output)| output);
+            if heir.is_none() {
+                trial.inputs.push((id, buffer(id)?));
+            }
+            let shared = trial.outputs.iter_mut().find(|(output, _)| Some(*output) == heir);
+            let (_, buffer) = shared.or(trial.inputs.last_mut()).expect("the input or its heir has a buffer");
+            let is_as_declared = *array.layout() == graph.layout(id);
             if is_as_declared { buffer.write(array.bytes()) } else { buffer.write(converted()?.bytes()) }?;
-            trial.inputs.push((id, buffer));
         }
         Ok(trial)
     }

@@ -168,8 +168,16 @@ pub(crate) trait Provider: Send + Sync {
 
     fn compile(&self, handle: &Handle, graph: &ValidGraph, options: &BuildOptions) -> Result<Box<dyn Runner>>;
 
-    /// The inverse of [`Runner::save`], with the graph if the bytes hold it.
-    fn restore(&self, handle: &Handle, saved: &[u8]) -> Result<(Box<dyn Runner>, Option<ValidGraph>)>;
+    /// The inverse of [`Runner::save`].
+    fn restore(&self, handle: &Handle, saved: &[u8]) -> Result<Restored>;
+}
+
+pub(crate) struct Restored {
+    pub runner: Box<dyn Runner>,
+    /// If the bytes hold it.
+    pub graph: Option<ValidGraph>,
+    /// Those that it was built with again.
+    pub options: BuildOptions<'static>,
 }
 
 /// The address of each tensor, by uid.

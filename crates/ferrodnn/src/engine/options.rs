@@ -78,6 +78,11 @@ impl<'a> BuildOptions<'a> {
         self
     }
 
+    /// Each input that is run [in place](Self::in_place), and its output.
+    pub(crate) fn heirs(&self) -> impl Iterator<Item = (TensorId, TensorId)> {
+        self.in_place.iter().map(|(&output, &input)| (input, output))
+    }
+
     /// The same options with a digest in the place of each constant's bytes.
     pub(crate) fn digested(&self) -> BuildOptions<'static> {
         let Self { engine, deselected, knobs, constants, mut unchanging, in_place, workspace_limit, records_ir } =

@@ -26,6 +26,7 @@ pub struct Plan {
     tensor_uids: Arc<[i64]>,
     is_override_shape_enabled: bool,
     constants: Arc<Constants>,
+    heirs: Arc<[(TensorId, TensorId)]>,
     declined: Vec<(Engine, Error)>,
 }
 
@@ -106,6 +107,7 @@ impl Plan {
             tensor_uids: graph.tensors().into_iter().map(|id| graph.uid(id)).collect(),
             is_override_shape_enabled: graph.is_override_shape_enabled,
             constants: constants.into(),
+            heirs: options.heirs().collect(),
             declined: Vec::new(),
         })
     }
@@ -153,6 +155,7 @@ impl Plan {
             tensor_uids: self.tensor_uids.clone(),
             is_override_shape_enabled: false,
             constants: self.constants.clone(),
+            heirs: self.heirs.clone(),
             declined: Vec::new(),
         })
     }
@@ -188,6 +191,12 @@ impl Plan {
     /// The pairs of an input and an output that [`execute_raw`](Self::execute_raw) may be given at one address.
     pub fn in_place_pairs(&self) -> Vec<(TensorId, TensorId)> {
         self.runner.in_place_pairs()
+    }
+
+    /// Those of the pairs that it was [built](BuildOptions::in_place) to run at one address.
+    #[doc(hidden)]
+    pub fn heirs(&self) -> &[(TensorId, TensorId)] {
+        &self.heirs
     }
 
     /// The bytes of scratch memory that an execution needs, at any alignment.

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use ferrodnn_graph::{Container, Context as _, SavedPlan, ensure, error};
 
 use super::Plan;
-use crate::engine::is_ours;
+use crate::engine::{Restored, is_ours};
 use crate::{Engine, Graph, Handle, Result};
 
 impl Plan {
     /// hipDNN's container of a graph and its plan, for [`Handle::restore`] and [`Graph::from_binary`].
     ///
-    /// The elements of constants are not saved: a restored plan takes them as inputs.
+    /// It keeps the knobs, the workspace limit and the pairs that run in place. The elements of constants are not saved:
+    /// a restored plan takes them as inputs.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         Ok(Container { graph: &self.graph()?.to_binary()?, plan: &self.to_bare_bytes()? }.write())
     }
@@ -42,7 +43,7 @@ impl Handle {
     pub unsafe fn restore(&self, bytes: &[u8]) -> Result<Plan> {
         let saved = SavedPlan::read(bytes)?;
         let engine = self.heir_of(saved.engine_id)?;
-        let (runner, graph) =
+        let Restored { runner, graph, options } =
             engine.provider.restore(self, saved.payload).at(|| format!("engine {}", engine.name()))?;
         let graph = match (graph, Container::read(bytes)?) {
             (None, Some(container)) => Some(Graph::from_binary(container.graph)?.validate()?),
@@ -63,6 +64,7 @@ impl Handle {
             tensor_uids: tensor_uids.into(),
             is_override_shape_enabled,
             constants,
+            heirs: options.heirs().collect(),
             declined,
         })
     }

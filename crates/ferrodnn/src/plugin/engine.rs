@@ -10,7 +10,7 @@ use ferrodnn_graph::{Context as _, ensure, error};
 use super::abi::{Data, DeviceBuffer, ENGINE, NOT_APPLICABLE, Raw, Status, text};
 use super::library::{Library, are_distinct};
 use crate::dynamic::symbols;
-use crate::engine::{Addresses, Identity, Provider, Runner, id_of, wire};
+use crate::engine::{Addresses, Identity, Provider, Restored, Runner, id_of, wire};
 use crate::{BuildOptions, EngineDetails, Handle, Launch, Result, ShapeOverride, Stream, ValidGraph};
 
 type Lists = *const *const i64;
@@ -242,12 +242,12 @@ impl Provider for PluginEngine {
         Context::adopt(&self.instance, context)
     }
 
-    fn restore(&self, _: &Handle, saved: &[u8]) -> Result<(Box<dyn Runner>, Option<ValidGraph>)> {
+    fn restore(&self, _: &Handle, saved: &[u8]) -> Result<Restored> {
         // A copy, which is aligned for any FlatBuffer in it.
         let (saving, saved, mut context) = (self.instance.saving()?, saved.to_vec(), ptr::null_mut());
         // SAFETY: the handle is live, and the call writes one pointer.
         self.instance.call(|_, raw| unsafe { (saving.restore)(raw, &Data::of(&saved), &mut context) })?;
-        Ok((Context::adopt(&self.instance, context)?, None))
+        Ok(Restored { runner: Context::adopt(&self.instance, context)?, graph: None, options: BuildOptions::default() })
     }
 }
 

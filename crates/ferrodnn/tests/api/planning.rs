@@ -67,7 +67,9 @@ fn a_reduction_is_not_fused_past_the_workspace_limit() {
     graph.add(ops::reduction(ops::ReductionMode::Add, y).y(total));
     [y, total].into_iter().for_each(|id| _ = graph.output(id));
     let plan = cpu().build_with(&graph, &BuildOptions::default().max_workspace(4 << 20)).unwrap();
-    assert!(plan.workspace_size() <= 4 << 20);
+    // SAFETY: the bytes were saved just now.
+    let restored = unsafe { cpu().restore(&plan.to_bytes().unwrap()) }.unwrap();
+    assert!(plan.workspace_size() <= 4 << 20 && restored.workspace_size() <= 4 << 20);
 }
 
 #[test]

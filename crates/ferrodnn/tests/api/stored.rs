@@ -1,6 +1,6 @@
 //! Saved plans, and files of this release that every later one must open.
 
-use ferrodnn::{Array, Binding, Graph, Plan, Result, Scalar};
+use ferrodnn::{Array, Binding, BuildOptions, DataType, Graph, Plan, Result, Scalar, ops};
 
 use crate::{assert_says, cpu, difference};
 
@@ -28,6 +28,22 @@ fn a_plan_is_restored_bare_or_from_its_container() {
         assert_eq!((restored.kernels(), result_of(&restored)), (plan.kernels(), vec![2.0; 4]));
     }
     assert_eq!(Graph::from_binary(&plan.to_bytes().unwrap()), difference().0.resolved());
+}
+
+#[test]
+fn a_restored_plan_still_runs_in_place() {
+    let mut graph = Graph::new(DataType::Float);
+    let x = graph.input("x", [2, 2]);
+    let square = graph.add(ops::matmul(x, x)).c;
+    graph.output(square);
+    let plan = cpu().build_with(&graph, &BuildOptions::default().in_place(x, square)).unwrap();
+    let (plan, mut matrix) = (restore(&plan.to_bytes().unwrap()).unwrap(), [1.0_f32, 2.0, 3.0, 4.0]);
+    let [x, square] = [plan.graph().unwrap().inputs()[0], plan.graph().unwrap().outputs()[0]];
+    assert_eq!(plan.in_place_pairs(), [(x, square)]);
+    plan.execute(&[Binding::output(square, &mut matrix)], &mut plan.workspace().unwrap()).unwrap();
+    assert_eq!(matrix, [7.0, 10.0, 15.0, 22.0]);
+    let threes = Array::from_values(plan.graph().unwrap().layout(x), [Scalar::Float(3.0); 4]).unwrap();
+    assert!(plan.run(&[(x, threes)].into()).unwrap()[&square].values().all(|value| value.as_f64() == 18.0));
 }
 
 #[test]

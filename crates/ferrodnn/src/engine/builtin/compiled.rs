@@ -19,7 +19,7 @@ pub(super) struct Compiler {
     pub handle: Handle,
     pub device: Arc<dyn ferrodnn_ir::Device>,
     /// [Digested](BuildOptions::digested).
-    pub options: BuildOptions<'static>,
+    pub options: Arc<BuildOptions<'static>>,
 }
 
 impl Compiler {
@@ -53,8 +53,8 @@ impl Compiler {
     }
 
     pub fn assemble(&self, graph: &ValidGraph, executable: Box<dyn Executable>, ports: Ports) -> Compiled {
-        let (graph, knobs, handle) = (graph.clone(), self.options.knobs.clone(), self.handle.clone());
-        Compiled { graph, knobs, handle, executable, ports, ir: String::new() }
+        let (graph, options, handle) = (graph.clone(), self.options.clone(), self.handle.clone());
+        Compiled { graph, options, handle, executable, ports, ir: String::new() }
     }
 }
 
@@ -71,7 +71,7 @@ fn buffer_of(graph: &ValidGraph, buffers: &[BufferId], id: TensorId) -> BufferId
 pub(super) struct Compiled {
     /// With named sizes, it may be at others than the executable.
     pub graph: ValidGraph,
-    knobs: Knobs,
+    options: Arc<BuildOptions<'static>>,
     handle: Handle,
     executable: Box<dyn Executable>,
     ports: Ports,
@@ -116,7 +116,7 @@ impl Runner for Compiled {
     }
 
     fn save(&self) -> Result<Vec<u8>> {
-        Saved::write(&self.graph, &self.knobs, self.handle.model(), &self.executable.save())
+        Saved::write(&self.graph, &self.options, self.handle.model(), &self.executable.save())
     }
 
     fn kernels(&self) -> Vec<Kernel> {

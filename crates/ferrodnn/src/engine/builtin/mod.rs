@@ -19,7 +19,7 @@ use resizable::Resizable;
 use saved::Saved;
 use sized::WithSizes;
 
-use super::{BehaviorNote, BuildOptions, EngineDetails, Identity, Provider, Runner, id_of};
+use super::{BehaviorNote, BuildOptions, EngineDetails, Identity, Provider, Restored, Runner, id_of};
 use crate::{Device, Handle, Result, VERSION, ValidGraph};
 
 pub(crate) struct Builtin {
@@ -58,7 +58,8 @@ impl Builtin {
         options: &BuildOptions,
         saved: &[u8],
     ) -> Result<Box<dyn Runner>> {
-        let compiler = Compiler { handle: handle.clone(), device: self.compiler.clone(), options: options.digested() };
+        let compiler =
+            Compiler { handle: handle.clone(), device: self.compiler.clone(), options: options.digested().into() };
         let compiled = compiler.compile(graph, saved)?;
         compiled.pack(graph, options);
         Ok(match (graph.source(), graph.is_override_shape_enabled) {
@@ -91,11 +92,11 @@ impl Provider for Builtin {
         self.runner(handle, graph, options, &[])
     }
 
-    fn restore(&self, handle: &Handle, saved: &[u8]) -> Result<(Box<dyn Runner>, Option<ValidGraph>)> {
+    fn restore(&self, handle: &Handle, saved: &[u8]) -> Result<Restored> {
         let saved = Saved::read(saved)?;
         let graph = saved.graph()?;
-        let (options, kernels) = saved.for_device(&handle.model());
-        Ok((self.runner(handle, &graph, &options, kernels)?, Some(graph)))
+        let (options, kernels) = saved.for_device(&graph, &handle.model())?;
+        Ok(Restored { runner: self.runner(handle, &graph, &options, kernels)?, graph: Some(graph), options })
     }
 }
 

@@ -37,7 +37,7 @@ impl Resizable {
         let needed = largest.workspace_size();
         let wanted = needed.saturating_add(needed / 2).saturating_add(Self::SPARE_WORKSPACE);
         let workspace_size = wanted.min(compiler.options.workspace_limit().unwrap_or(wanted)).max(needed);
-        compiler.options.workspace_limit = Some(workspace_size);
+        Arc::make_mut(&mut compiler.options).workspace_limit = Some(workspace_size);
         Self { compiler, largest, workspace_size, recent: Mutex::default() }
     }
 

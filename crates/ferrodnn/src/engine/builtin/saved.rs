@@ -4,12 +4,14 @@
 //! header, the binary graph, and the device's kernels. Numbers are little-endian. Readers ignore further sections and
 //! header keys, so a later release may add them.
 
+use std::collections::HashMap;
+
 use ferrodnn_graph::{ensure, error};
 use serde::{Deserialize, Serialize};
 
 use super::knobs;
 use crate::engine::{Knobs, fnv1a};
-use crate::{BuildOptions, Graph, Result, VERSION, ValidGraph};
+use crate::{BuildOptions, Error, Graph, Result, VERSION, ValidGraph};
 
 pub(super) struct Saved<'a> {
     header: Header,
@@ -22,11 +24,23 @@ struct Header {
     version: String,
     model: String,
     knobs: Knobs,
+    /// The uids of each input, and of the output that takes its memory.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    in_place: Vec<[i64; 2]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    workspace_limit: Option<usize>,
 }
 
 impl<'a> Saved<'a> {
-    pub fn write(graph: &Graph, knobs: &Knobs, model: String, kernels: &[u8]) -> Result<Vec<u8>> {
-        let header = serde_json::json!(Header { version: VERSION.into(), model, knobs: knobs.clone() }).to_string();
+    pub fn write(graph: &ValidGraph, options: &BuildOptions, model: String, kernels: &[u8]) -> Result<Vec<u8>> {
+        let header = Header {
+            version: VERSION.into(),
+            model,
+            knobs: options.knobs.clone(),
+            in_place: options.heirs().map(|(input, output)| [graph.uid(input), graph.uid(output)]).collect(),
+            workspace_limit: options.workspace_limit,
+        };
+        let header = serde_json::json!(header).to_string();
         let mut sections = Vec::new();
         for section in [header.as_bytes(), &graph.to_binary()?, kernels] {
             sections.extend((section.len() as u64).to_le_bytes());
@@ -36,7 +50,6 @@ impl<'a> Saved<'a> {
     }
 
     pub fn read(bytes: &'a [u8]) -> Result<Self> {
-        let damaged = || error!(Invalid, "the saved plan is damaged");
         let (checksum, mut rest) = split_number(bytes).ok_or_else(damaged)?;
         ensure!(checksum == fnv1a(rest), "the saved plan is damaged: its checksum does not match");
         let mut section = || {
@@ -53,15 +66,23 @@ impl<'a> Saved<'a> {
     }
 
     /// The options and kernels to build with. On another device or release, only what the user may rely on carries over.
-    pub fn for_device(&self, model: &str) -> (BuildOptions<'static>, &'a [u8]) {
-        let Header { version, model: saved_model, knobs } = &self.header;
-        let options = |knobs| BuildOptions { knobs, ..BuildOptions::default() };
+    pub fn for_device(&self, graph: &ValidGraph, model: &str) -> Result<(BuildOptions<'static>, &'a [u8])> {
+        let Header { version, model: saved_model, knobs, in_place, workspace_limit } = &self.header;
+        let ids: HashMap<_, _> = graph.operands().map(|id| (graph.uid(id), id)).collect();
+        let in_place = in_place.iter().map(|[input, output]| Some((*ids.get(output)?, *ids.get(input)?)));
+        let in_place = in_place.collect::<Option<_>>().ok_or_else(damaged)?;
+        let options =
+            |knobs| BuildOptions { knobs, in_place, workspace_limit: *workspace_limit, ..BuildOptions::default() };
         if version == VERSION && saved_model == model {
-            return (options(knobs.clone()), self.kernels);
+            return Ok((options(knobs.clone()), self.kernels));
         }
         tracing::info!("a plan saved by ferrodnn {version} on {saved_model} is built again for {model}");
-        (options(knobs::lasting(knobs.clone())), &[])
+        Ok((options(knobs::lasting(knobs.clone())), &[]))
     }
+}
+
+fn damaged() -> Error {
+    error!(Invalid, "the saved plan is damaged")
 }
 
 fn split_number(bytes: &[u8]) -> Option<(u64, &[u8])> {
