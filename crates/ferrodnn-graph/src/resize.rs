@@ -24,10 +24,42 @@ impl ShapeOverride {
     }
 }
 
+/// How a virtual tensor that no override names gets its dims.
+enum Follower {
+    /// From its node's shape rule.
+    Inferred,
+    /// From [`ValidGraph::following`].
+    Sized,
+}
+
 impl ValidGraph {
     /// The graph with these shapes. Virtual tensors that are not named follow their node's inputs.
     #[doc(hidden)]
     pub fn resized(&self, overrides: &[ShapeOverride]) -> Result<Self> {
+        Ok(self.reshaped(overrides)?.0)
+    }
+
+    /// The same, with named sizes for the numbers that changed, so that one plan serves all overrides of this kind.
+    #[doc(hidden)]
+    pub fn generalized(&self, overrides: &[ShapeOverride]) -> Result<Graph> {
+        let (resized, followers) = self.reshaped(overrides)?;
+        let mut naming = Naming { graph: Graph::clone(&resized), changes: Vec::new() };
+        for id in self.tensors() {
+            match followers.get(&id) {
+                Some(Follower::Inferred) => {
+                    (naming.graph[id].dims, naming.graph[id].strides) = (Vec::new(), Vec::new())
+                }
+                Some(Follower::Sized) => {
+                    naming.graph[id].strides.clear();
+                    naming.vary(id, &self[id])?;
+                }
+                None => naming.vary(id, &self[id])?,
+            }
+        }
+        Ok(naming.graph)
+    }
+
+    fn reshaped(&self, overrides: &[ShapeOverride]) -> Result<(Self, HashMap<TensorId, Follower>)> {
         let ids: HashMap<_, _> = self.tensors().into_iter().map(|id| (self.uid(id), id)).collect();
         let (mut graph, mut named) = (Graph::clone(self), HashSet::new());
         for ShapeOverride { uid, dims, strides } in overrides {
@@ -40,40 +72,21 @@ impl ValidGraph {
             (graph[id].dims, graph[id].strides) = (dims.clone(), strides.clone());
             check_layout(&graph[id]).at(|| label)?;
         }
-        let mut original = Graph::clone(self);
+        let (mut original, mut followers) = (Graph::clone(self), HashMap::new());
         for node in &self.nodes {
             let mut free = node.op.outputs();
             free.retain(|id| self[*id].is_virtual && !named.contains(id));
             for id in free {
-                let dims = if original.infers(node, id) { Vec::new() } else { self.following(node, id, &graph) };
+                let (follower, dims) = match original.infers(node, id) {
+                    true => (Follower::Inferred, Vec::new()),
+                    false => (Follower::Sized, self.following(node, id, &graph)),
+                };
+                followers.insert(id, follower);
                 (graph[id].dims, graph[id].strides) = (dims, Vec::new());
             }
             graph.infer_outputs(node)?;
         }
-        graph.validate()
-    }
-
-    /// The same, with named sizes for the numbers that changed, so that one plan serves all overrides of this kind.
-    #[doc(hidden)]
-    pub fn generalized(&self, overrides: &[ShapeOverride]) -> Result<Graph> {
-        let resized = self.resized(overrides)?;
-        let mut naming = Naming { graph: Graph::clone(&resized), changes: Vec::new() };
-        let named: HashSet<_> = overrides.iter().map(|shape| shape.uid).collect();
-        let (mut original, mut open) = (Graph::clone(self), HashSet::new());
-        for node in &self.nodes {
-            for id in node.op.outputs().into_iter().filter(|&id| self[id].is_virtual && !named.contains(&self.uid(id)))
-            {
-                naming.graph[id].strides.clear();
-                if original.infers(node, id) {
-                    naming.graph[id].dims.clear();
-                    open.insert(id);
-                }
-            }
-        }
-        for id in self.tensors().into_iter().filter(|id| !open.contains(id)) {
-            naming.vary(id, &self[id])?;
-        }
-        Ok(naming.graph)
+        Ok((graph.validate()?, followers))
     }
 
     /// The new dims of an output that its node cannot infer, such as a reduction's: an axis that had the size of the

@@ -16,20 +16,38 @@ pub(super) struct Resizable {
     compiler: Compiler,
     largest: Compiled,
     workspace_size: usize,
-    recent: Mutex<Recent>,
+    known: Mutex<Known>,
 }
 
-/// Each with the latest first.
 #[derive(Default)]
-struct Recent {
-    shapes: VecDeque<(Vec<ShapeOverride>, Arc<Compiled>)>,
-    /// One for each way in which shapes have differed from the graph's.
-    families: VecDeque<(Graph, AllSizes)>,
+struct Known {
+    shapes: Recent<(Vec<ShapeOverride>, Arc<Compiled>), 64>,
+    families: Families,
+}
+
+/// One for each way in which shapes have differed from the graph's.
+type Families = Recent<(Graph, AllSizes), 16>;
+
+/// The entries that were used last, with the latest first.
+struct Recent<T, const MOST: usize>(VecDeque<T>);
+
+impl<T, const MOST: usize> Default for Recent<T, MOST> {
+    fn default() -> Self {
+        Self(VecDeque::new())
+    }
+}
+
+impl<T, const MOST: usize> Recent<T, MOST> {
+    fn find_or_make(&mut self, is_wanted: impl Fn(&T) -> bool, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+        let known = self.0.iter().position(is_wanted).and_then(|at| self.0.remove(at));
+        let entry = known.map_or_else(make, Ok)?;
+        self.0.truncate(MOST - 1);
+        self.0.push_front(entry);
+        Ok(&self.0[0])
+    }
 }
 
 impl Resizable {
-    const MOST_SHAPES: usize = 64;
-    const MOST_FAMILIES: usize = 16;
     /// A smaller problem may be split or packed where the largest was not, so the plan asks for room to spare.
     const SPARE_WORKSPACE: usize = 16 << 20;
 
@@ -38,39 +56,24 @@ impl Resizable {
         let wanted = needed.saturating_add(needed / 2).saturating_add(Self::SPARE_WORKSPACE);
         let workspace_size = wanted.min(compiler.options.workspace_limit().unwrap_or(wanted)).max(needed);
         Arc::make_mut(&mut compiler.options).workspace_limit = Some(workspace_size);
-        Self { compiler, largest, workspace_size, recent: Mutex::default() }
+        Self { compiler, largest, workspace_size, known: Mutex::default() }
     }
 
     fn for_shapes(&self, overrides: &[ShapeOverride]) -> Result<Arc<Compiled>> {
-        let Recent { shapes, families } = &mut *self.recent.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = shapes.iter().position(|(shapes, _)| shapes == overrides).and_then(|at| shapes.remove(at));
-        let entry = match known {
-            Some(entry) => entry,
-            None => (overrides.to_vec(), self.compile(overrides, families)?),
-        };
-        shapes.truncate(Self::MOST_SHAPES - 1);
-        shapes.push_front(entry);
-        Ok(shapes[0].1.clone())
+        let Known { shapes, families } = &mut *self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let make = || Ok((overrides.to_vec(), self.compile(overrides, families)?));
+        Ok(shapes.find_or_make(|(shapes, _)| shapes == overrides, make)?.1.clone())
     }
 
-    fn compile(
-        &self,
-        overrides: &[ShapeOverride],
-        families: &mut VecDeque<(Graph, AllSizes)>,
-    ) -> Result<Arc<Compiled>> {
+    fn compile(&self, overrides: &[ShapeOverride], families: &mut Families) -> Result<Arc<Compiled>> {
         let graph = self.largest.graph.generalized(overrides)?;
-        let known = families.iter().position(|(source, _)| source.varies_like(&graph));
         let sizes = Vec::from_iter(graph.sizes().into_iter().map(|(_, size)| size));
-        let family = match known.and_then(|at| families.remove(at)) {
-            Some(family) => family,
-            None => {
-                let first = self.compiler.compile(&graph.validate()?, &[])?;
-                (graph, AllSizes::new(self.compiler.clone(), first))
-            }
+        let make = || {
+            let first = self.compiler.compile(&graph.validate()?, &[])?;
+            Ok((graph.clone(), AllSizes::new(self.compiler.clone(), first)))
         };
-        families.truncate(Self::MOST_FAMILIES - 1);
-        families.push_front(family);
-        let (compiled, limit) = (families[0].1.compile(&sizes)?, self.workspace_size);
+        let (_, family) = families.find_or_make(|(source, _)| source.varies_like(&graph), make)?;
+        let (compiled, limit) = (family.compile(&sizes)?, self.workspace_size);
         let needed = compiled.workspace_size();
         ensure!(
             needed <= limit,
