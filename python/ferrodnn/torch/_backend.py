@@ -9,15 +9,17 @@ from typing import Any
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.compile_utils import fx_graph_cse
+from torch._guards import TracingContext
 
+from ._caching import cached_on_disk
 from ._decompositions import DECOMPOSITIONS
 from ._flex_attention import inline_flex_attention
 from ._options import Options
-from ._precision import following_tf32_flags
 from ._program import Role
 from ._recomputation import split_joint
 from ._rewrites import rewrite
 from ._rewrites.editing import device_of
+from ._traced import Traced
 from ._upsampling import whole_upsampling
 
 
@@ -41,7 +43,7 @@ def backend(
         return split_joint(joint, *arguments, **keywords)
 
     def program(graph: fx.GraphModule, kind: str, **particulars: Any) -> Any:
-        return following_tf32_flags(graph, role._replace(kind=kind, **particulars))
+        return Traced(graph, role._replace(kind=kind, **particulars))
 
     def for_inference(graph: fx.GraphModule, _: Any) -> Any:
         rewrite(graph)
@@ -49,16 +51,22 @@ def backend(
         graph.graph = fx_graph_cse(graph.graph)
         return program(graph, "inference", options=chosen)
 
+    def for_backward(graph: fx.GraphModule, _: Any) -> Any:
+        # No saved tensor is overwritten. Unless it knows that, PyTorch refuses `retain_graph`.
+        if (context := TracingContext.try_get()) and context.fw_metadata:
+            context.fw_metadata.bw_donated_idxs = []
+        return program(graph, "backward")
+
     compile_all = aot_autograd(
         inference_compiler=for_inference,
         fw_compiler=lambda graph, _: program(graph, "forward", visible_outputs=visible_outputs),
-        bw_compiler=lambda graph, _: program(graph, "backward"),
+        bw_compiler=for_backward,
         partition_fn=partition,
         decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,
     )
     inline_flex_attention(module, device_of(example_inputs))
-    with whole_upsampling():
+    with whole_upsampling(), cached_on_disk(module, example_inputs, role._replace(options=chosen)):
         compiled: Callable[..., Any] = compile_all(module, example_inputs)
     return compiled
 

@@ -10,6 +10,7 @@ import torch
 from torch import fx
 
 from ._program import Program, Role
+from ._shapes import Spec
 
 KNOB = "ferrodnn.tf32"
 SETTINGS = {(False, False): 0, (True, True): 1, (True, False): 2, (False, True): 3}
@@ -25,8 +26,10 @@ def following_tf32_flags(module: fx.GraphModule, role: Role) -> Callable[[list[A
 
 def _may_round(node: fx.Node) -> bool:
     is_product = node.op == "call_function" and any(part in str(node.target) for part in PRODUCTS)
-    operands = (operand.meta.get("val") for operand in node.all_input_nodes)
-    return is_product and any(isinstance(x, torch.Tensor) and x.is_cuda and x.dtype == torch.float32 for x in operands)
+    operands = (operand.meta["traced"] for operand in node.all_input_nodes)
+    return is_product and any(
+        isinstance(x, Spec) and (x.device.type, x.dtype) == ("cuda", torch.float32) for x in operands
+    )
 
 
 class _ForEachSetting:

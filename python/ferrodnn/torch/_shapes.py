@@ -12,7 +12,7 @@ from torch import fx
 
 from ._dims import Assumptions, Dim
 
-__all__ = ["Dim", "Spec", "Symbols"]
+__all__ = ["Dim", "Spec", "Symbols", "describe"]
 
 
 class Spec(NamedTuple):
@@ -24,19 +24,36 @@ class Spec(NamedTuple):
     device: torch.device
 
 
+def describe(graph: fx.Graph) -> None:
+    """Adds `meta["traced"]`, which unlike a fake tensor can be saved: a formula, a `Spec` of such, a list, or `None`."""
+
+    def number(size: Any) -> Any:
+        return size.node.expr if isinstance(size, torch.SymInt) else size
+
+    def spec(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [spec(each) for each in value]
+        if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
+            return None
+        return Spec(tuple(map(number, value.shape)), tuple(map(number, value.stride())), value.dtype, value.device)
+
+    for node in graph.nodes:
+        value = node.meta.get("val")
+        node.meta["traced"] = number(value) if isinstance(value, torch.SymInt) else spec(value)
+
+
 class Symbols:
-    """The sizes that a graph leaves open, and where in its inputs each can be read."""
+    """The sizes that a described graph leaves open, and where in its inputs each can be read."""
 
     def __init__(self, graph: fx.Graph) -> None:
         self._graph = graph
         places: dict[Any, tuple[int, str, int]] = {}
         for position, node in enumerate(graph.find_nodes(op="placeholder")):
-            value = node.meta.get("val")
-            is_strided = isinstance(value, torch.Tensor) and value.layout == torch.strided
-            numbers = {"size": value.shape, "stride": value.stride()} if is_strided else {"": [value]}
+            value = node.meta["traced"]
+            numbers = {"size": value.shape, "stride": value.strides} if isinstance(value, Spec) else {"": (value,)}
             for method, axis, size in ((key, *it) for key, each in numbers.items() for it in enumerate(each)):
-                if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
-                    places.setdefault(size.node.expr, (position, method, axis))
+                if isinstance(size, sympy.Expr) and size.free_symbols:
+                    places.setdefault(size, (position, method, axis))
         # A backward graph may be given a sum of sizes, and not its terms.
         needed = [it for it in places if it.is_Symbol or not it.free_symbols <= places.keys()]
         self._symbols = {it: sympy.Symbol(f"size{number}", integer=True) for number, it in enumerate(needed)}
@@ -60,21 +77,21 @@ class Symbols:
             return assumptions.number(own) if own.free_symbols <= set(self._symbols.values()) else None
 
         def number(size: Any) -> Any:
-            return translated(size.node.expr) if isinstance(size, torch.SymInt) else size
+            return translated(size) if isinstance(size, sympy.Expr) else size
 
         def spec(value: Any) -> Any:
-            if isinstance(value, list | tuple):
+            if isinstance(value, list):
                 return [spec(each) for each in value]
-            if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
+            if not isinstance(value, Spec):
                 return None
-            shape, strides = (tuple(number(size) for size in sizes) for sizes in (value.shape, value.stride()))
+            shape, strides = (tuple(number(size) for size in sizes) for sizes in (value.shape, value.strides))
             return None if None in shape + strides else Spec(shape, strides, value.dtype, value.device)
 
         graph = fx.Graph()
         copies: dict[fx.Node, Any] = {}
         for node in self._graph.nodes:
-            value = node.meta.get("val")
-            size, result = number(value) if isinstance(value, torch.SymInt) else None, spec(value)
+            value = node.meta["traced"]
+            size, result = number(value) if isinstance(value, sympy.Expr) else None, spec(value)
             if node.op == "call_function" and size is not None:
                 copies[node] = size
                 continue
