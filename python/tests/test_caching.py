@@ -93,6 +93,29 @@ def test_dropout_and_checkpoints_repeat_their_results(device):
         return torch.autograd.grad(anew(function)(x), layer[0].weight)
 
     assert_close(gradient(), gradient(), atol=0, rtol=0)
+    assert hits() == 1
+
+
+def test_the_code_inside_a_checkpoint_is_part_of_the_key():
+    def checkpointed(inner):
+        return lambda x: torch.utils.checkpoint.checkpoint(lambda x: inner(x) * 2, x, use_reentrant=False)
+
+    x = torch.ones(3, requires_grad=True)
+    for inner in (torch.sin, torch.tanh, torch.sin):
+        assert_close(anew(checkpointed(inner))(x), inner(x) * 2)
+    assert hits() == 1
+
+
+def test_a_custom_gradient_may_change():
+    x = torch.ones(3, requires_grad=True)
+    for factor in (2, 3):
+
+        class Scaled(torch.autograd.Function):
+            forward = staticmethod(lambda _, x: x.sin())
+            backward = staticmethod(lambda _, dy, factor=factor: dy * factor)
+
+        y = anew(lambda x, function=Scaled: function.apply(x).sum(), fullgraph=True)(x)
+        assert torch.autograd.grad(y, x)[0].tolist() == [factor] * 3
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

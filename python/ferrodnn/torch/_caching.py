@@ -25,6 +25,8 @@ from ._trace_store import entries_of, store_directory
 
 OWNERS = ("torch", "builtins", "_operator", "math")
 NAMESPACES = ("aten", "prims")
+HIGHER_ORDER = ("autograd_function_apply", "tag_activation_checkpoint")
+"""Others, such as the call of a Triton kernel, may name something that only this process has."""
 SETTINGS = {
     "force_autograd_cache": True,
     "bundled_autograd_cache": True,
@@ -44,7 +46,7 @@ def cached_on_disk(module: fx.GraphModule, inputs: Sequence[Any], role: Role) ->
     tensors = [(it.storage_offset(), it.is_leaf) for it in inputs if isinstance(it, Tensor)]
     tag = repr((torch.compiler.config.cache_key_tag, VERSION, _our_code(), role, tensors, _state(), _devices()))
     with (
-        torch._functorch.config.patch(SETTINGS),  # type: ignore[attr-defined]
+        torch._functorch.config.patch(SETTINGS),
         torch.compiler.config.patch(cache_key_tag=tag),  # type: ignore[attr-defined]
         patch.object(AOTAutogradCache, "_get_tmp_dir_for_key", partial(entries_of, directory)),
         # It takes seconds to hash Triton, which we do not use.
@@ -83,6 +85,8 @@ def _is_built_in(function: Any) -> bool:
     """The gradient or the decomposition of a custom operation may change under the same name."""
     if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return str(function).partition(".")[0] in NAMESPACES
+    if isinstance(function, torch._ops.HigherOrderOperator):
+        return function.name() in HIGHER_ORDER
     return str(getattr(function, "__module__", None)).partition(".")[0] in OWNERS
 
 
