@@ -207,7 +207,7 @@ fn shapes() -> impl Strategy<Value = Shape> {
 /// With `exact`, only operations that have one right result.
 fn cases(exact: bool, most_steps: usize) -> impl Strategy<Value = Case> {
     use Binary::*;
-    // The sign of the lesser of two zeros is open, and a division would show it. A division of integers is interpreted.
+    // The sign of the lesser of two zeros is open, and a division would show it.
     let binaries =
         [&[Add, Sub, Mul, Eq, Ne, Lt, Le, And, Or][..], if exact { &[Div, Rem] } else { &[Min, Max] }].concat();
     let unaries = ELEMENTARY[..if exact { 6 } else { 18 }].iter();
@@ -288,6 +288,25 @@ proptest! {
         for (isa, may_emit) in backends() {
             prop_assert_eq!(difference(&case.run(isa, may_emit), &expected, false), None, "with {}, {}", isa, may_emit);
         }
+    }
+}
+
+#[test]
+fn quotients_of_wide_integers_are_exact() {
+    let near = |x: i64| [x.wrapping_sub(1), x, x.wrapping_add(1)].into_iter().flat_map(|x| [x, x.wrapping_neg()]);
+    let numbers = Vec::from_iter((0..64).map(|bit| 1 << bit).chain((0..40).map(|n| 3_i64.pow(n))).flat_map(near));
+    // An estimate is most easily wrong beside a multiple of the divisor.
+    let pairs = numbers.iter().flat_map(|&x| numbers.iter().map(move |&y| (x, y)));
+    let pairs = pairs.flat_map(|(x, y)| [0, 1].map(|less| (x - x.checked_rem(y).unwrap_or(0), less, y)));
+    let pairs = Vec::from_iter(pairs.map(|(multiple, less, y)| (multiple.wrapping_sub(less), y)));
+    let mut case = Case::new(1, pairs.len());
+    let (xs, ys): (Vec<_>, Vec<_>) = pairs.iter().map(|&(x, y)| (Scalar::Int(x), Scalar::Int(y))).unzip();
+    let [x, y] = [xs, ys].map(|values| case.input(DataType::Int64, Shape::FULL, &values));
+    let quotient = case.body.push(Op::Binary(Binary::Div, x, y));
+    case.store(quotient, DataType::Int64, false);
+    let expected = case.expected();
+    for (isa, may_emit) in backends() {
+        assert_eq!(difference(&case.run(isa, may_emit), &expected, false), None, "with {isa}, {may_emit}");
     }
 }
 

@@ -9,7 +9,7 @@ use crate::scalar::program::{Call, Lane, Unary};
 
 const TWO_TO_32: f64 = (1_u64 << 32) as f64;
 /// A double that has this added holds a whole number in its low bits.
-const TWO_TO_52: f64 = (1_u64 << 52) as f64;
+pub(super) const TWO_TO_52: f64 = (1_u64 << 52) as f64;
 const LOW_HALF: i64 = u32::MAX as i64;
 
 /// The nearest float.
@@ -23,6 +23,13 @@ pub(super) fn to_float(Integer { value: x, .. }: Integer, to: Lane) -> Value {
     let high = (x >> 32).convert(Lane::I32).convert(Lane::F64);
     let low = ((x & LOW_HALF).seen_as(Lane::F64) | TWO_TO_52) - TWO_TO_52;
     (high * TWO_TO_32 + low).convert(to)
+}
+
+/// The nearest double to 64 bits without a sign.
+pub(super) fn unsigned_to_double(x: Value) -> Value {
+    const TWO_TO_84: f64 = TWO_TO_52 * TWO_TO_32;
+    let high = ((x >> 32).seen_as(Lane::F64) | TWO_TO_84) - (TWO_TO_84 + TWO_TO_52);
+    high + ((x & LOW_HALF).seen_as(Lane::F64) | TWO_TO_52)
 }
 
 /// The nearest value of an integer type, or 0 for NaN.

@@ -3,6 +3,7 @@
 use ferrodnn_ir::{Binary as Function, DataType};
 
 use super::builder::Value;
+use super::convert::{TWO_TO_52, to_integer, unsigned_to_double};
 use crate::scalar::program::{Binary, Call, Lane, Unary};
 
 /// An integer, with the least and greatest values that it can have.
@@ -86,9 +87,10 @@ impl<'a> Integer<'a> {
                 let size = a.abs().max(b.abs());
                 match lane_for((-size, size)) {
                     Lane::I32 => Self::new(whole.convert(Lane::I32), (-size, size)),
-                    _ => Self::new(super::convert::to_integer(whole, DataType::Int64).value, (-size, size)),
+                    _ => Self::new(to_integer(whole, DataType::Int64).value, (-size, size)),
                 }
             }
+            Function::Div => Self::any(quotient(x, y)),
             _ => Self::any(self.wide().call(Call::OfIntegers(function), other.wide())),
         }
     }
@@ -137,6 +139,25 @@ impl<'a> Integer<'a> {
         };
         Self::of_type(value, data_type)
     }
+}
+
+/// The truncated quotient of 64-bit integers, or 0 for a divisor of 0. Vectors cannot divide those, so it is estimated
+/// in doubles, and so is what that leaves over.
+fn quotient<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
+    let (x_sign, y_sign) = (x.lt(0), y.lt(0));
+    // Without signs, so 2⁶³ is among them.
+    let (dividend, divisor) = ((x ^ x_sign) - x_sign, (y ^ y_sign) - y_sign);
+    // Four roundings add up to less than 2⁻⁵⁰, so an estimate is too small, by less than 2⁻⁴⁹ of it.
+    let reciprocal = (1.0 - 2_f64.powi(-50)) / unsigned_to_double(divisor);
+    // The whole part is in the low 52 bits, below the exponent.
+    let estimate = |of: Value<'a>, factor: Value<'a>| (unsigned_to_double(of) * factor).unary(Unary::Floor) + TWO_TO_52;
+    let coarse = estimate(dividend, reciprocal * 2_f64.powi(-12)) << 12;
+    let rest = dividend - coarse * divisor;
+    // This is under 2¹⁵, and so at most 1 short.
+    let fine = estimate(rest, reciprocal).bits() & 0xffff;
+    let is_exact = (rest - fine * divisor - divisor).lt(0);
+    let (size, sign) = (coarse + fine + 1 + is_exact, x_sign ^ y_sign);
+    ((size ^ sign) - sign) & !y.eq(0)
 }
 
 /// Shifts by each bit of the count in turn, since instructions take a literal. A count past the width leaves 0.
