@@ -9,12 +9,15 @@ use ferrodnn_ir::{Binary, DataType, OutOfRange, Scatter};
 
 use crate::planner::Planner;
 use crate::scratch::Frame;
+use crate::simd::prefetch;
 use crate::step::{Run, Step};
 use crate::tile::Strided;
 use crate::tiling::distance;
 
 /// The least elements of a slice that pay for each thread's reading every index.
 const SHARED_SLICE: usize = 16;
+/// How many updates ahead the target is fetched.
+const LEAD: usize = 64;
 
 pub(crate) fn plan(planner: &mut Planner, scatter: &Scatter) {
     let Scatter { source, target, .. } = scatter;
@@ -74,17 +77,21 @@ impl Updates {
         let last = target.dims.len() - 1;
         let (row_dims, cols) = (&target.dims[1..last], target.dims[last]);
         let indices = Strided { row_stride: index.strides[0], ..frame.strided(index, index.offset) };
+        let count = index.dims[0];
+        let named = move |at| match indices.data_type {
+            DataType::Int32 => indices.address::<i32>(at, 0).get().into(),
+            _ => indices.address::<i64>(at, 0).get(),
+        };
         for row in 0..row_dims.iter().product() {
             let [from, to] = [source, target].map(|view| {
                 let first = frame.strided(view, view.offset + distance(row, row_dims, &view.strides[1..last]));
                 Strided { row_stride: view.strides[0], col_stride: view.strides[last], ..first }
             });
-            for at in 0..index.dims[0] {
-                let named = match indices.data_type {
-                    DataType::Int32 => indices.address::<i32>(at, 0).get().into(),
-                    _ => indices.address(at, 0).get(),
-                };
-                let slice = match self.scatter.slice_at(named) {
+            for at in 0..count {
+                // The index is not checked yet, but any address will do.
+                let later = named((at + LEAD).min(count - 1)) as usize;
+                prefetch(to.at::<T>(0, 0).wrapping_add(later.wrapping_mul(to.row_stride)));
+                let slice = match self.scatter.slice_at(named(at)) {
                     Ok(Some(slice)) if self.jobs == 1 || slice % self.jobs == job => slice,
                     Ok(_) => continue,
                     Err(OutOfRange) => return frame.report_bad_index(),

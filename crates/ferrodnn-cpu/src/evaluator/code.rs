@@ -28,6 +28,8 @@ pub(super) enum Binding {
     Tensor(Access),
     Port(usize),
     Buffer(usize),
+    /// A buffer with one element for each row.
+    Column(usize),
     /// The index with these weights, in place of an address.
     Index(Vec<usize>),
 }
@@ -135,17 +137,22 @@ impl Code {
     pub fn limits(&self) -> TileLimits {
         let fills_buffers = !self.turned_ports.is_empty()
             || self.loads.iter().chain(&self.stores).any(|staging| staging.parameter.shape.by_row)
-            || self.gathers.iter().any(|Gathering { gather, .. }| gather.parameter.shape.by_row);
+            || self.gathers.iter().any(|Gathering { terms, gather, to }| {
+                let is_buffered = matches!(to, Binding::Buffer(_)) && gather.parameter.shape.by_row;
+                is_buffered || terms.iter().any(|(.., shape)| *shape == Shape::FULL)
+            });
         TileLimits {
+            rows: if self.gathers.is_empty() { usize::MAX } else { BUFFER_LEN },
             cols: if self.buffers > 0 { BUFFER_LEN } else { WIDEST },
             points: if fills_buffers { BUFFER_LEN } else { usize::MAX },
         }
     }
 }
 
-/// The most columns and points of a tile.
+/// The most rows, columns and points of a tile.
 #[derive(Clone, Copy)]
 pub(super) struct TileLimits {
+    rows: usize,
     cols: usize,
     points: usize,
 }
@@ -157,7 +164,7 @@ impl TileLimits {
         let cols = cols.min(self.cols);
         // Tiles are transposed in squares.
         let whole_squares = |rows: usize| if rows > MOST_LANES { rows - rows % MOST_LANES } else { rows };
-        Extent { rows: if self.points == usize::MAX { usize::MAX } else { whole_squares(self.points / cols) }, cols }
+        Extent { rows: if self.points == usize::MAX { self.rows } else { whole_squares(self.points / cols) }, cols }
     }
 }
 
@@ -283,7 +290,8 @@ impl Binder<'_> {
         };
         let terms = Vec::from_iter(terms.into_iter().map(|term| {
             let (buffer, shape) = (self.buffer(), self.shapes[term]);
-            let parameter = self.bind(Binding::Buffer(buffer), DataType::Int64, shape.or(Shape::BY_COL));
+            let binding = if shape.by_col { Binding::Buffer(buffer) } else { Binding::Column(buffer) };
+            let parameter = self.bind(binding, DataType::Int64, shape.or(Shape::BY_COL));
             (self.stage(&mut vec![scalar::Output::Store { parameter, value: term, is_streamed: false }]), buffer, shape)
         }));
         let data_type = if Parameter::can_hold(own_type) { own_type } else { staged_type(own_type) };

@@ -108,13 +108,16 @@ impl Compiled {
         for (call, buffer, shape) in terms {
             self.call(call, frame, spot, covered(*shape, spot.extent), ports);
             let tile = self.buffer(frame, *buffer, DataType::Int64, spot).typed();
-            let term = if shape.by_col { &mut offsets.of_points } else { &mut offsets.of_rows };
-            *term = Some(tile.with_pitch(tile.pitch * usize::from(shape.by_row)));
+            let (term, pitch) =
+                if shape.by_col { (&mut offsets.of_points, tile.pitch) } else { (&mut offsets.of_rows, 1) };
+            *term = Some(tile.with_pitch(pitch * usize::from(shape.by_row)));
         }
         let to = match to {
             Binding::Tensor(access) => access.strided(frame, spot.index).bytes(),
             Binding::Buffer(buffer) => self.buffer(frame, *buffer, gather.parameter.data_type, spot),
-            Binding::Port(_) | Binding::Index(_) => unreachable!("a gather fills a tensor or a buffer"),
+            Binding::Column(_) | Binding::Port(_) | Binding::Index(_) => {
+                unreachable!("a gather fills a tensor or a buffer")
+            }
         };
         gather.run(frame, spot.index, offsets, to, covered(gather.parameter.shape, spot.extent));
     }
@@ -134,6 +137,9 @@ impl Compiled {
             let tile = match binding {
                 Binding::Tensor(access) => access.strided(frame, spot.index).bytes(),
                 Binding::Buffer(buffer) => self.buffer(frame, *buffer, parameter.data_type, spot),
+                Binding::Column(buffer) => {
+                    ByteTile { pitch: size, ..self.buffer(frame, *buffer, parameter.data_type, spot) }
+                }
                 Binding::Port(port) => {
                     let tile = if by_col { ports(*port) } else { ByteTile { pitch: size, ..ports(*port) } };
                     tile.from(spot.row * usize::from(by_row), spot.col * size * usize::from(by_col))

@@ -1,7 +1,7 @@
 //! Gathers, scatters and sorts, on the data that random samples leave out: bad and repeated indices, ties and NaN.
 
 use ferrodnn::internal::random_inputs;
-use ferrodnn::ops::{self, ElementwiseMode, SCHEMAS, ScatterMode};
+use ferrodnn::ops::{self, ElementwiseMode, PadMode, ResizeMode, SCHEMAS, ScatterMode};
 use ferrodnn::{Array, DataType, Device, ErrorKind, Graph, Scalar, Tensor, TensorId};
 
 use crate::harness::{all_engines, arrays, assert_engines_agree, build, expect, run};
@@ -143,6 +143,30 @@ fn an_embedding_of_the_best_token_needs_the_whole_reduction_first() {
     let y = graph.add(ops::take(table, [token], [0])).y;
     graph.output(y);
     assert_engines_agree(&graph);
+}
+
+/// Wide rows have runs of neighbours, in either order, and narrow ones are more than a tile takes.
+#[test]
+fn rows_are_flipped_mirrored_and_repeated() {
+    let operations: [fn(&mut Graph, TensorId, [i64; 2]) -> TensorId; 4] = [
+        |graph, x, _| graph.add(ops::flip(x, [3])).y,
+        |graph, x, _| graph.add(ops::flip(x, [2, 3])).y,
+        |graph, x, [_, cols]| graph.add(ops::pad(x, [0, 0, 2, cols - 1], [0, 0, 3, 1]).mode(PadMode::Reflect)).y,
+        |graph, x, [rows, cols]| {
+            let y = graph.tensor(Tensor::intermediate().dims([1, 2, 3 * rows, 2 * cols]));
+            graph.add(ops::resize(x).y(y).mode(ResizeMode::Nearest)).y
+        },
+    ];
+    for (operation, [rows, cols]) in operations.into_iter().flat_map(|own| [[70, 45], [4500, 2]].map(|it| (own, it))) {
+        for is_fused in [false, true] {
+            let mut graph = Graph::new(DataType::Float);
+            let x = graph.input("x", [1, 2, rows, cols]);
+            let y = operation(&mut graph, x, [rows, cols]);
+            let y = if is_fused { graph.pointwise(ops::PointwiseMode::Neg, [y]) } else { y };
+            graph.output(y);
+            assert_engines_agree(&graph);
+        }
+    }
 }
 
 #[test]
