@@ -2,7 +2,8 @@
 
 use ferrodnn_ir::{
     CompileOptions, Control, Convolution, DataType, Device, Direction, Expr, Form, Interpreter, NegativeIndex, Passes,
-    Primitive, Program, Reduction, Role, Scalar, Scatter, Slide, Space, View, in_place_pairs, packed_strides,
+    Pooling, Primitive, Program, Reduction, Role, Scalar, Scatter, Slide, Space, View, Window, in_place_pairs,
+    packed_strides,
 };
 
 #[derive(Default)]
@@ -52,6 +53,22 @@ impl Builder {
         let convolution = Convolution { direction: Direction::Fprop, slides, groups: 1, flipped: false };
         self.0.push_contraction(Form::Convolution(convolution), x, &w, &y);
         y
+    }
+
+    /// The means of pairs, in NCW.
+    fn pool(&mut self, x: &View) -> View {
+        let output = self.temporary(&[x.dims[0], x.dims[1], x.dims[2] / 2]);
+        self.0.push(Primitive::Window(Window {
+            pooling: Pooling::Average { counts_padding: false },
+            backward: false,
+            size: vec![2],
+            slides: vec![Slide { stride: 2, dilation: 1, padding: 0 }],
+            input: x.clone(),
+            output: output.clone(),
+            index: None,
+            precision: self.0.precision([x]),
+        }));
+        output
     }
 
     /// Along the last of two axes.
@@ -339,6 +356,19 @@ fn producers_write_straight_into_a_concatenation() {
     let joined = b.concat(&[&product, &activated]);
     let y = b.matmul(&joined, &head);
     b.keep(&y);
+    insta::assert_snapshot!(b.printed());
+}
+
+#[test]
+fn pooling_writes_straight_into_a_concatenation_unless_it_is_read_apart() {
+    let mut b = Builder::default();
+    let x = b.input(&[2, 3, 8]);
+    let [private, shared] = [(); 2].map(|()| b.pool(&x).reshaped(&[2, 12]).unwrap());
+    let joined = b.concat(&[&shared, &private]);
+    let (head, other_head) = (b.input(&[24, 2]), b.input(&[12, 2]));
+    for y in [b.matmul(&joined, &head), b.matmul(&shared, &other_head)] {
+        b.keep(&y);
+    }
     insta::assert_snapshot!(b.printed());
 }
 

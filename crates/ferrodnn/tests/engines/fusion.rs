@@ -2,7 +2,7 @@
 
 use PointwiseMode::*;
 use ferrodnn::ops::*;
-use ferrodnn::{DataType, Graph, Tensor};
+use ferrodnn::{DataType, Graph, Tensor, TensorId};
 
 use crate::harness::{TUNED, assert_engines_agree, build};
 
@@ -121,6 +121,57 @@ fn an_embedding_with_its_positions_and_its_norm() {
         let (sum, epsilon) = (graph.pointwise(Add, [rows, positions]), graph.tensor(Tensor::constant(1e-6)));
         let y = graph.add(rmsnorm(sum, scale, epsilon)).y;
         graph.output(y);
+    });
+}
+
+/// `describe` gives the parts. With odd sizes, the later ones start at no multiple of a vector.
+#[track_caller]
+fn assert_joined_without_copies(axis: i64, describe: impl Fn(&mut Graph) -> Vec<TensorId>) {
+    for data_type in [DataType::Float, DataType::BFloat16] {
+        let mut graph = Graph::new(data_type);
+        let parts = describe(&mut graph);
+        parts.iter().for_each(|&part| graph[part].data_type = Some(data_type));
+        let y = graph.add(concat(parts, axis)).y;
+        graph.output(y);
+        for (name, engine) in TUNED.iter() {
+            let plan = build(engine, &graph.validate().unwrap());
+            assert!(plan.kernels().iter().all(|kernel| kernel.kind != "map"), "{name}, {data_type}: {plan}");
+        }
+        assert_engines_agree(&graph);
+    }
+}
+
+#[test]
+fn pooling_writes_straight_into_a_concatenation() {
+    for layout in [Tensor::channels_last, Tensor::row_major] {
+        assert_joined_without_copies(1, |graph| {
+            let images = [3, 16, 32].map(|channels| graph.tensor(layout(Tensor::new([2, channels, 9, 9]))));
+            images.map(|x| graph.add(resample_fwd(x, Resampling::default().window([3, 3]))).y).into()
+        });
+    }
+}
+
+#[test]
+fn attention_writes_straight_into_a_concatenation() {
+    for axis in 0..4 {
+        assert_joined_without_copies(axis, |graph| {
+            let [q, k, v] = [(); 3].map(|()| graph.input("", [2, 3, 21, 64]));
+            vec![graph.add(sdpa(q, k, v)).o, graph.add(sdpa(k, q, v)).o]
+        });
+    }
+    assert_joined_without_copies(3, |graph| {
+        let [q, k, narrow, wide] = [64, 64, 3, 64].map(|width| graph.input("", [1, 2, 21, width]));
+        vec![graph.add(sdpa(q, k, narrow)).o, graph.add(sdpa(q, k, wide)).o]
+    });
+}
+
+#[test]
+fn the_gradients_of_attention_are_written_side_by_side() {
+    assert_joined_without_copies(1, |graph| {
+        let [q, k, v, d_o] = [(); 4].map(|()| graph.input("", [2, 3, 21, 64]));
+        let forward = graph.add(sdpa(q, k, v).generate_stats(true));
+        let backward = graph.add(sdpa_backward(q, k, v, forward.o, d_o, forward.stats.unwrap()));
+        vec![backward.dq, backward.dk, backward.dv]
     });
 }
 

@@ -1,12 +1,13 @@
 //! Fusion: merges kernels that meet on a tensor, wherever the device expects the result to cost no more than its parts.
 //!
 //! Kernels are taken in order, and each is merged with earlier ones for as long as that pays. [`align`] finds the space that
-//! two kernels share, and [`merge`] joins their code in it. [`refine`] reshapes a GEMM to fit the loop that reads it, and
-//! [`distribute`] cuts a map to fit the parts of a concatenation.
+//! two kernels share, and [`merge`] joins their code in it. [`refine`] reshapes a GEMM to fit the loop that reads it,
+//! [`distribute`] cuts a map to fit the parts of a concatenation, and [`redirect`] spares the copies that are left.
 
 mod align;
 mod distribute;
 mod merge;
+mod redirect;
 mod refine;
 mod statistics;
 
@@ -35,6 +36,7 @@ pub(super) fn fuse(program: &mut Program, costs: &dyn CostModel) {
     // Either of these could take a kernel away from a better merge of the first kind.
     (0..fuser.kernels.len()).for_each(|at| _ = fuser.move_reductions_to_epilogue(at));
     fuser.sweep(merge::siblings);
+    (0..fuser.kernels.len()).for_each(|at| _ = fuser.redirect_past_copy(at));
     let kernels = fuser.kernels.into_iter().flatten().map(|(kernel, _)| kernel).collect();
     program.kernels = kernels;
 }
