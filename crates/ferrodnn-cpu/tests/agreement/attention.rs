@@ -84,6 +84,8 @@ fn attend(case: &mut Case, backward: bool) {
         keys,
         scale: Number::Constant((d as f64).sqrt().recip()),
         mask: case.one_in(3).then(|| repeating(case, scores, hiding)),
+        keys_seen: None,
+        queries_seeing: None,
         band: Band { left, right, bottom_right: case.one_in(2) },
         lengths: case
             .one_in(3)
