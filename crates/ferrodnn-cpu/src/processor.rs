@@ -67,6 +67,8 @@ pub(crate) struct Costs {
     pub straggling: f64,
     /// Per cell of B, multiplying it by a few rows.
     pub thin_gemm: f64,
+    /// Per vector, turning quantized weights into cells.
+    pub decoding: f64,
     /// Per multiply-add of cells, a GEMM whose rows are gathered.
     pub routed_gemm: f64,
 
@@ -117,6 +119,7 @@ impl Costs {
         starting: 300.0,
         straggling: 0.05,
         thin_gemm: 0.2,
+        decoding: 1.5,
         routed_gemm: 1.0 / 32.0,
         patch_halo: 1.5,
         depthwise_output: 4.0,

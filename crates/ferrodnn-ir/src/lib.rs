@@ -53,8 +53,8 @@ pub use interpret::Interpreter;
 pub use passes::{CostModel, Passes};
 pub use primitive::{
     Attention, AttentionPass, Band, Contraction, Convolution, Direction, Dropout, Form, Loop, NegativeIndex, Number,
-    Opaque, OpaqueCall, Operand, OperandPair, OutOfRange, Pass, Placement, Pooling, Primitive, Routing, Scan, Scatter,
-    Sequence, Slide, Sort, Spans, Window,
+    Opaque, OpaqueCall, Operand, OperandPair, OutOfRange, Pass, Placement, Pooling, Primitive, Quantization, Routing,
+    Scan, Scatter, Sequence, Slide, Sort, Spans, Window,
 };
 pub use program::{Buffer, BufferId, Kernel, Program, Role};
 pub use sizes::{Grid, Polynomials, Stencil};

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use ferrodnn_ir::{Body, DataType, Op, Operand, Type, ValueId, View};
+use ferrodnn_ir::{Body, DataType, Op, Operand, Quantization, Type, ValueId, View};
 
 use super::{Axes, Output, Pace, Port, Task};
 use crate::planner::Planner;
@@ -20,6 +20,7 @@ pub(crate) struct Formula {
     value: ValueId,
     /// The value that shares a cell with it.
     neighbour: Option<ValueId>,
+    quantization: Option<Quantization>,
 }
 
 impl Formula {
@@ -28,10 +29,20 @@ impl Formula {
     }
 
     pub fn of_operand(operand: &Operand) -> Self {
-        match &operand.prologue {
+        let formula = match &operand.prologue {
             Some(body) => Self::computing(&operand.view.dims, body.clone(), body.stores[0].value),
             None => Self::of(&operand.view),
-        }
+        };
+        Self { quantization: operand.quantization(), ..formula }
+    }
+
+    pub fn quantization(&self) -> Option<&Quantization> {
+        self.quantization.as_ref()
+    }
+
+    /// One of the values that its [quantization](Self::quantization) names.
+    pub fn part(&self, value: ValueId) -> Self {
+        Self::computing(&self.dims, self.body.clone(), value)
     }
 
     fn computing(dims: &[usize], body: Body, value: ValueId) -> Self {
@@ -41,7 +52,7 @@ impl Formula {
             .filter_map(|op| if let Op::Load(view) = op { Some(view) } else { None })
             .max_by_key(|view| view.distinct());
         let strides = largest.map_or_else(|| vec![0; dims.len()], |view| view.strides.clone());
-        Self { dims: dims.to_vec(), strides, is_variable: false, body, value, neighbour: None }
+        Self { dims: dims.to_vec(), strides, is_variable: false, body, value, neighbour: None, quantization: None }
     }
 
     /// Lends out the task that gives its cells in port 0.
@@ -107,7 +118,7 @@ impl Formula {
         let [even, odd] = [0, 1].map(|start| view.sliced(axis, start, view.dims[axis] / 2, 2));
         let (dims, strides) = (even.dims.clone(), even.strides.clone());
         let body = Body { ops: vec![Op::Load(even), Op::Load(odd)], ..Body::default() };
-        Some(Self { dims, strides, is_variable: false, body, value: 0, neighbour: Some(1) })
+        Some(Self { dims, strides, is_variable: false, body, value: 0, neighbour: Some(1), quantization: None })
     }
 }
 

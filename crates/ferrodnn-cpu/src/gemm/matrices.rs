@@ -3,6 +3,7 @@
 use ferrodnn_ir::View;
 
 use super::operand_a::MatrixA;
+use super::quantized_thin::QuantizedThin;
 use super::thin::Thin;
 use super::{Blocking, Dimension, Epilogue, Nest, OperandB, Operands, Problem};
 use crate::evaluator::{Axes, Formula};
@@ -57,6 +58,7 @@ impl Side {
 /// How the GEMMs are multiplied.
 enum Method<E: 'static> {
     Thin,
+    QuantizedThin,
     Nest(Microkernel<E>, Box<Blocking>),
 }
 
@@ -64,6 +66,7 @@ impl Matrices<'_> {
     pub fn plan<E: Cell>(self, planner: &mut Planner) {
         match self.choose::<E>(planner) {
             (way, Method::Thin) => Thin::<E>::plan(planner, &way),
+            (way, Method::QuantizedThin) => QuantizedThin::<E>::plan(planner, &way),
             (way, Method::Nest(microkernel, blocking)) => way.add(planner, microkernel, *blocking, None),
         }
     }
@@ -77,6 +80,7 @@ impl Matrices<'_> {
         let (way, method) = self.choose::<E>(planner);
         let (multiplying, piece) = match method {
             Method::Thin => Thin::<E>::cycles(planner, &way),
+            Method::QuantizedThin => QuantizedThin::<E>::cycles(planner, &way),
             Method::Nest(_, blocking) => (blocking.cycles, [blocking.rows.size, blocking.cols.size]),
         };
         Some(multiplying + way.epilogue.cycles(planner, piece)? / planner.thread_count() as f64)
@@ -89,8 +93,11 @@ impl Matrices<'_> {
     }
 
     fn choose<E: Cell>(mut self, planner: &mut Planner) -> (Self, Method<E>) {
-        let mut ways = [self.clone(), self.clone().transposed()].map(Self::folded).into_iter();
-        if let Some(way) = ways.find(|way| Thin::<E>::suits(planner, way)) {
+        let ways = [self.clone(), self.clone().transposed()].map(Self::folded);
+        if let Some(way) = ways.iter().find(|way| QuantizedThin::<E>::suits(planner, way)) {
+            return (way.clone(), Method::QuantizedThin);
+        }
+        if let Some(way) = ways.into_iter().find(|way| Thin::<E>::suits(planner, way)) {
             return (way, Method::Thin);
         }
         let mut microkernel = Microkernel::<E>::new(planner.isa);

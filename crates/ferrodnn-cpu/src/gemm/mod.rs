@@ -10,6 +10,8 @@ mod matrices;
 mod nest;
 mod operand_a;
 mod operand_b;
+mod quantized_b;
+mod quantized_thin;
 mod results;
 mod routed;
 mod thin;

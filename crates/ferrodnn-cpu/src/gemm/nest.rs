@@ -218,8 +218,9 @@ impl<E: Cell, L: OperandA<E>> Step for Nest<E, L> {
         let cells = if self.microkernel.k_pack == 2 { "pairs of bfloat16".into() } else { E::TYPE.to_string() };
         let split = if splits.count() > 1 { format!(", each sum split in {}", splits.count()) } else { String::new() };
         let (height, tall) = (self.microkernel.mr(panel), chunks.size * rows.most());
+        let weights = if self.operands.b.iter().any(OperandB::is_quantized) { " of quantized weights" } else { "" };
         format!(
-            "{} in {cells}, tiles {height}×{panel}, blocks {tall}×{}×{}{split}{}",
+            "{}{weights} in {cells}, tiles {height}×{panel}, blocks {tall}×{}×{}{split}{}",
             self.title,
             cols.size,
             k.most(),

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Blocking;
+use super::quantized_b::QuantizedB;
 use crate::evaluator::{Axes, Evaluator, Formula};
 use crate::planner::Planner;
 use crate::prefetch::PrefetchQueue;
@@ -47,17 +48,22 @@ pub(crate) struct OperandB<E: 'static> {
     packing: Packing<E>,
 }
 
-enum Packing<E> {
+enum Packing<E: 'static> {
     /// Each thread packs the block that it needs, unless it may use the tensor and can.
     Scratch { block: Region<E>, may_stay: bool },
     /// It is packed ahead, in panels that each hold all of K, so that every blocking finds its blocks in one copy.
     Constant(Packed<E>),
+    /// Its codes are packed ahead, and each thread decodes the block that it needs.
+    Quantized { codes: Box<QuantizedB<E>>, block: Region<E> },
 }
 
 impl<E: Cell> OperandB<E> {
     /// What it costs per cell, and the longest that a piece of K should be. The rows of `axes` go along K.
     pub fn cost_and_max_kc(planner: &Planner, formula: &Formula, axes: &Axes, a_rows: usize) -> (f64, Option<usize>) {
         match Self::pitch_in_place(planner, formula, axes, a_rows) {
+            _ if QuantizedB::<E>::block(planner, formula, axes).is_some() => {
+                (planner.costs().decoding / planner.kernels::<E>().lanes() as f64, None)
+            }
             _ if formula.is_constant(planner) => (planner.costs().b_prepacked, None),
             Some(pitch) => (planner.costs().b_in_place, (pitch > COMPACT_PITCH).then_some(STREAMS)),
             None => (super::moving_cost(planner, formula, &axes.cols, &axes.rows), None),
@@ -79,13 +85,14 @@ impl<E: Cell> OperandB<E> {
     pub fn new(planner: &mut Planner, formula: &Formula, axes: &Axes, blocking: &Blocking) -> Self {
         let Blocking { batch, cols, k, panel, .. } = *blocking;
         let block = k.most() * cols.size.next_multiple_of(panel);
-        let packing = match formula.is_constant(planner) {
-            true => {
+        let packing = match QuantizedB::new(planner, formula, axes) {
+            Some(codes) => Packing::Quantized { codes: Box::new(codes), block: planner.scratch.local(block) },
+            None if formula.is_constant(planner) => {
                 // A piece of K holds its part of each repeat together.
                 let layout = (axes, panel, (k.repeats > 1).then_some(k));
                 Packing::Constant(formula.pack(planner, layout, batch * k.total() * cols.len.next_multiple_of(panel)))
             }
-            false => Packing::Scratch {
+            None => Packing::Scratch {
                 block: planner.scratch.local(block),
                 may_stay: Self::pitch_in_place(planner, formula, axes, blocking.rows.total()).is_some(),
             },
@@ -106,8 +113,16 @@ impl<E: Cell> OperandB<E> {
         }
     }
 
+    pub(super) fn is_quantized(&self) -> bool {
+        matches!(self.packing, Packing::Quantized { .. })
+    }
+
     pub(super) fn pack_constants(&self, run: &Run, are_new: &[bool]) {
-        let Packing::Constant(panels) = &self.packing else { return };
+        let panels = match &self.packing {
+            Packing::Scratch { .. } => return,
+            Packing::Constant(panels) => panels,
+            Packing::Quantized { codes, .. } => return codes.pack_constants(run, are_new),
+        };
         let counts = [self.batch, self.cols.count(), self.k.count()];
         run.for_each(if are_new[panels.number] { counts.iter().product() } else { 0 }, |frame, job| {
             let [batch, cols, k] = unflatten(job, counts);
@@ -130,6 +145,13 @@ impl<E: Cell> OperandB<E> {
     pub(super) fn block(&self, frame: Frame, batch: usize, cols: usize, k: Range<usize>) -> BlockB<E> {
         match &self.packing {
             Packing::Constant(panels) => self.prepacked(frame, panels, batch, self.cols.piece(cols).start, k.start),
+            Packing::Quantized { codes, block } => {
+                let block = BlockB { first: frame.tile(block, self.panel), spacing: k.len() * self.panel };
+                for (number, cols) in chunks(self.cols.piece(cols), self.panel).enumerate() {
+                    codes.decode(frame, batch, k.clone(), cols, block.panel(number));
+                }
+                block
+            }
             Packing::Scratch { block, may_stay } => {
                 let cols = self.cols.piece(cols);
                 let whole = if k.len() == self.k.len { 0..self.k.total() } else { k.clone() };
@@ -148,7 +170,7 @@ impl<E: Cell> OperandB<E> {
 
     /// Queues the memory that getting a [`block`](Self::block) will read.
     pub(super) fn prefetch(&self, frame: Frame, batch: usize, cols: usize, k: Range<usize>, queue: &mut PrefetchQueue) {
-        if !self.is_prefetched {
+        if !self.is_prefetched || self.is_quantized() {
             return;
         }
         let rows = k.len() * self.k.repeats;

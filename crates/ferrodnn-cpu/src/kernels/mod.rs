@@ -11,6 +11,7 @@ mod magnitudes;
 mod microkernel;
 mod narrow;
 mod pool;
+mod quantized;
 mod softmax;
 mod transfer;
 mod winograd;
@@ -22,11 +23,13 @@ pub(crate) use gemm::Panels;
 pub(crate) use lanewise::{Lanewise, RUN_LENS};
 pub(crate) use microkernel::Microkernel;
 pub(crate) use pool::{Combine, Member, PooledPixel};
+pub(crate) use quantized::{CodedPanel, CodedProduct, PANEL_VECTORS};
 pub(crate) use softmax::{Exponentials, ScoreGradients};
 
 pub(crate) use winograd::{Grid, Transform};
 
 use std::any::Any;
+use std::ops::Range;
 
 use crate::isa::Isa;
 use crate::simd::{Cell, Portable, Simd};
@@ -55,6 +58,10 @@ pub(crate) trait Kernels<E>: Send + Sync {
 
     /// A GEMM of a few rows, whose B is transposed.
     fn add_dots(&self, job: &Dots<E>, extent: Extent);
+    /// A GEMM of a few rows, whose B is quantized.
+    fn multiply_coded(&self, job: &CodedProduct<E>);
+    /// Writes out some rows of quantized weights, and whole vectors of their columns.
+    fn decode(&self, panel: &CodedPanel<E>, k: Range<usize>, cols: Range<usize>, to: Tile<E>);
     /// A convolution in which every lane is a channel of its own.
     fn convolve_lanes(&self, job: &Lanewise<E>);
     /// The gradient of its filter.
@@ -134,6 +141,8 @@ impl<S: Simd> Kernels<S::Cell> for S {
         add_sums(terms: Tile<S::Cell>, extent: Extent, along: Along, sums: Address<S::Cell>) => elementwise::add_sums;
         raise_to_magnitudes(x: Tile<S::Cell>, extent: Extent, along: Along, greatest: Address<S::Cell>) => magnitudes::run;
         add_dots(job: &Dots<S::Cell>, extent: Extent) => dots::run;
+        multiply_coded(job: &CodedProduct<S::Cell>) => quantized::multiply;
+        decode(panel: &CodedPanel<S::Cell>, k: Range<usize>, cols: Range<usize>, to: Tile<S::Cell>) => quantized::decode;
         convolve_lanes(job: &Lanewise<S::Cell>) => lanewise::convolve;
         correlate_lanes(job: &Lanewise<S::Cell>) => lanewise::correlate;
         convolve_depthwise(job: &Depthwise<S::Cell>, extent: Extent) => depthwise::run;

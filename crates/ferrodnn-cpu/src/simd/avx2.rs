@@ -102,6 +102,22 @@ impl Simd for Avx2 {
         }
     }
 
+    #[inline(always)]
+    unsafe fn load_bytes(self, from: *const i8) -> F32x8 {
+        // SAFETY: the caller vouches for the bytes.
+        F32x8(unsafe { _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast()))) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_nibbles(self, from: *const i8) -> [F32x8; 2] {
+        // SAFETY: the caller vouches for the bytes.
+        unsafe {
+            let bytes = _mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast()));
+            let low = _mm256_srai_epi32::<28>(_mm256_slli_epi32::<28>(bytes));
+            [F32x8(_mm256_cvtepi32_ps(low)), F32x8(_mm256_cvtepi32_ps(_mm256_srai_epi32::<4>(bytes)))]
+        }
+    }
+
     // Shuffles within halves are the cheaper ones, so they come first.
     intrinsics! {
         fn greatest_of_each(self, rows: [F32x8; MOST_LANES]) -> F32x8 {{

@@ -95,6 +95,23 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn load_bytes(self, from: *const i8) -> F32x16 {
+        // SAFETY: the caller vouches for the bytes.
+        F32x16(unsafe { _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast()))) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_nibbles(self, from: *const i8) -> [F32x16; 2] {
+        // SAFETY: the caller vouches for the bytes.
+        unsafe {
+            let bytes = _mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast()));
+            // A permutation looks at the low four bits alone.
+            let values = _mm512_setr_ps(0., 1., 2., 3., 4., 5., 6., 7., -8., -7., -6., -5., -4., -3., -2., -1.);
+            [F32x16(_mm512_permutexvar_ps(bytes, values)), F32x16(_mm512_cvtepi32_ps(_mm512_srai_epi32::<4>(bytes)))]
+        }
+    }
+
+    #[inline(always)]
     unsafe fn stream(self, to: *mut f32, value: F32x16) {
         // SAFETY: the caller vouches for the place, its alignment and the fence.
         unsafe { _mm512_stream_ps(to, value.0) }

@@ -48,6 +48,10 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     unsafe fn store_half(self, to: *mut u16, count: usize, value: Self::Vector);
     unsafe fn load_bfloat(self, from: *const u16, count: usize) -> Self::Vector;
     unsafe fn store_bfloat(self, to: *mut u16, count: usize, value: Self::Vector);
+    /// A whole vector of integers.
+    unsafe fn load_bytes(self, from: *const i8) -> Self::Vector;
+    /// The signed integers in the low halves of as many bytes as there are lanes, and those in the high halves.
+    unsafe fn load_nibbles(self, from: *const i8) -> [Self::Vector; 2];
 
     #[inline(always)]
     unsafe fn load(self, from: *const Self::Cell) -> Self::Vector {

@@ -82,6 +82,18 @@ impl<E: Cell> Simd for Portable<E> {
     }
 
     #[inline(always)]
+    unsafe fn load_bytes(self, from: *const i8) -> Array<E> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { Array::load(from, LANES, |byte| E::from_f64(byte.into())) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_nibbles(self, from: *const i8) -> [Array<E>; 2] {
+        // SAFETY: the caller's promise is passed on.
+        [4, 0].map(|shift| unsafe { Array::load(from, LANES, |byte| E::from_f64((byte << shift >> 4).into())) })
+    }
+
+    #[inline(always)]
     unsafe fn load_half(self, from: *const u16, count: usize) -> Array<E> {
         // SAFETY: the caller's promise is passed on.
         unsafe { Array::load(from, count, |bits| E::from_f64(f16::from_bits(bits).to_f64())) }

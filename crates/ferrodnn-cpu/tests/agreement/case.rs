@@ -22,6 +22,8 @@ pub struct Case {
     pub program: Program,
     /// The type of most tensors.
     pub data_type: DataType,
+    /// How rarely its inputs are constants.
+    pub constants_one_in: usize,
     inputs: HashMap<BufferId, Vec<u8>>,
     outputs: Vec<View>,
 }
@@ -34,6 +36,7 @@ impl Case {
             values: Rng::with_seed(seed),
             program: Program::default(),
             data_type: DataType::Float,
+            constants_one_in: 4,
             inputs: HashMap::new(),
             outputs: Vec::new(),
         };
@@ -174,7 +177,8 @@ impl Case {
             let (threads, cache) = (self.pick(&[1, 2, 3, 7]), self.pick(&[1 << 20, 64 << 10, 16 << 10]));
             let variants = ferrodnn_ir::Variants::All(self.pick(&[0, 0, 3, 3, 1, 2]));
             let is_interpreted = self.one_in(6);
-            let (has_constants, workspace_limit) = (self.one_in(4), self.one_in(8).then_some(100_000));
+            let (has_constants, workspace_limit) =
+                (self.one_in(self.constants_one_in), self.one_in(8).then_some(100_000));
             let constants = self
                 .inputs
                 .iter()

@@ -8,3 +8,4 @@ mod epilogues;
 mod gemm;
 mod loops;
 mod pooling;
+mod quantized;

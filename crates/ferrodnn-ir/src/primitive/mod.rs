@@ -4,6 +4,7 @@ mod attention;
 mod contraction;
 mod loops;
 mod opaque;
+mod quantization;
 mod scan;
 mod scatter;
 mod sort;
@@ -13,6 +14,7 @@ pub use attention::{Attention, AttentionPass, Band, Dropout, Number, Placement, 
 pub use contraction::{Contraction, Convolution, Direction, Form, Operand, OperandPair, Routing};
 pub use loops::{Loop, Pass};
 pub use opaque::{Opaque, OpaqueCall};
+pub use quantization::Quantization;
 pub use scan::Scan;
 pub use scatter::{NegativeIndex, OutOfRange, Scatter};
 pub use sort::Sort;

@@ -3,7 +3,7 @@
 //! Kernels may see a tensor through different reshapes and permutations, so the shared space cuts their axes into the
 //! parts that both agree on.
 
-use crate::{Body, View};
+use crate::{Body, Op, View};
 
 /// A space that refines the spaces of two kernels.
 pub(super) struct Alignment {
@@ -142,5 +142,39 @@ impl Side {
             parts.iter().zip(shared).all(fits).then(|| gather(shared, 1))
         };
         body.reindexed(&self.dims, strides, blocks)
+    }
+
+    /// [`reclaim`](Self::reclaim), where a load may also stand still along the inner parts of an axis. It then takes one
+    /// element for each block, as that of a group's scale does.
+    pub fn reclaim_in_blocks(&self, body: &Body) -> Option<Body> {
+        let (mut rest, mut blocked) = (body.clone(), Vec::new());
+        for (value, op) in rest.ops.iter_mut().enumerate() {
+            if let Op::Load(view) = op
+                && let Some(load) = self.load_in_blocks(view)
+            {
+                // This leaves a load that any space can take, to keep its place.
+                view.strides.fill(0);
+                blocked.push((value, load));
+            }
+        }
+        let mut own = self.reclaim(&rest)?;
+        blocked.into_iter().for_each(|(value, load)| own.ops[value] = load);
+        Some(own)
+    }
+
+    fn load_in_blocks(&self, shared: &View) -> Option<Op> {
+        let parts: Vec<Part> = self.parts.iter().copied().collect::<Option<_>>()?;
+        let (mut strides, mut block) = (vec![0; self.dims.len()], vec![1; self.dims.len()]);
+        for axis in 0..self.dims.len() {
+            let own = || parts.iter().zip(&shared.strides).filter(|(part, _)| part.axis == axis);
+            let innermost = own().filter(|(_, stride)| **stride != 0).min_by_key(|(part, _)| part.weight);
+            let Some((&Part { weight, .. }, &step)) = innermost else { continue };
+            if own().any(|(part, &stride)| stride != part.weight / weight * step) {
+                return None;
+            }
+            (strides[axis], block[axis]) = (step, weight);
+        }
+        let view = View { dims: self.dims.clone(), strides, ..*shared };
+        block.iter().any(|&size| size > 1).then_some(Op::LoadBlock(view, block))
     }
 }

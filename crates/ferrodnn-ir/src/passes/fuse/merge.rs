@@ -194,7 +194,7 @@ fn summed_across_rows(mut body: Body) -> Option<Body> {
 }
 
 /// The contraction with a map as the prologue of the operand that is its only reader.
-fn with_prologue(map: &Loop, contraction: &Contraction, wanted: Wanted) -> Option<Contraction> {
+pub(super) fn with_prologue(map: &Loop, contraction: &Contraction, wanted: Wanted) -> Option<Contraction> {
     let [store] = &map.body.stores[..] else { return None };
     let buffer = store.view.buffer;
     let readers =
@@ -206,7 +206,7 @@ fn with_prologue(map: &Loop, contraction: &Contraction, wanted: Wanted) -> Optio
     let operand =
         contraction.operands_mut().find(|operand| operand.prologue.is_none() && operand.view.buffer == buffer)?;
     let Alignment { dims, sides: [map_side, operand_side] } = Alignment::new(&store.view, &operand.view)?;
-    let mut prologue = operand_side.reclaim(&map_side.share(&map.body, &dims)?)?;
+    let mut prologue = operand_side.reclaim_in_blocks(&map_side.share(&map.body, &dims)?)?;
     prologue.stores[0].value = prologue.forward(store);
     operand.prologue = Some(prologue);
     Some(contraction)

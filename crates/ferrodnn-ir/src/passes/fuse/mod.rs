@@ -3,8 +3,10 @@
 //! Kernels are taken in order, and each is merged with earlier ones for as long as that pays. [`align`] finds the space that
 //! two kernels share, and [`merge`] joins their code in it. [`refine`] reshapes a GEMM to fit the loop that reads it,
 //! [`distribute`] cuts a map to fit the parts of a concatenation, and [`redirect`] spares the copies that are left.
+//! [`dequantize`] goes first, and takes several maps into a GEMM at once.
 
 mod align;
+mod dequantize;
 mod distribute;
 mod merge;
 mod redirect;
@@ -29,6 +31,9 @@ type Rule = fn(&Primitive, &Primitive, &dyn Fn(BufferId) -> bool) -> Option<Prim
 
 pub(super) fn fuse(program: &mut Program, costs: &dyn CostModel) {
     let mut fuser = Fuser::new(program, costs);
+    for side in [0, 1] {
+        (0..fuser.kernels.len()).for_each(|at| _ = fuser.take_in_dequantization(at, side));
+    }
     // The first sweep could take one of its maps into an epilogue.
     (0..fuser.writers.len()).for_each(|buffer| _ = fuser.distribute_over_parts(BufferId(buffer)));
     fuser.sweep(merge::sparing_stores);

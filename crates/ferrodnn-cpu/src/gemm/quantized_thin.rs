@@ -1,0 +1,121 @@
+//! A few rows times constant quantized weights, which go from memory to registers and are never written out.
+
+use super::quantized_b::QuantizedB;
+use super::{Matrices, Results};
+use crate::evaluator::Evaluator;
+use crate::kernels::{CodedProduct, Kernels, PANEL_VECTORS};
+use crate::planner::Planner;
+use crate::scratch::{Frame, Region, staggered};
+use crate::simd::Cell;
+use crate::step::{Run, Step};
+use crate::tile::Extent;
+use crate::tiling::{Tiling, chunks, unflatten};
+
+/// The length of K that is summed in registers. Its codes stay in the cache from one register tile to the next.
+const KC: usize = 512;
+/// More rows pay for writing the weights out.
+const MOST_TILES: usize = 2;
+const MOST_COLUMNS_PER_JOB: usize = 256;
+
+pub(super) struct QuantizedThin<E: 'static> {
+    kernels: &'static dyn Kernels<E>,
+    /// One for each GEMM, or one that all share.
+    a: Vec<Evaluator>,
+    b: Vec<QuantizedB<E>>,
+    gemms: usize,
+    /// The numbers of matrices and rows, and K.
+    sizes: [usize; 3],
+    /// In whole panels.
+    cols: Tiling,
+    panel: usize,
+    spare: Vec<Region<E>>,
+    sums: Region<E>,
+    results: Results<E>,
+}
+
+impl<E: Cell> QuantizedThin<E> {
+    pub fn suits(planner: &Planner, Matrices { a, b, .. }: &Matrices) -> bool {
+        let tallest = planner.kernels::<E>().registers() / 4;
+        a.sizes()[1] <= MOST_TILES * tallest
+            && b.formulas.iter().all(|formula| QuantizedB::<E>::block(planner, formula, &b.axes.transposed()).is_some())
+    }
+
+    /// Chooses the thread count, and gives the pieces of the columns with the cycles of all the work.
+    fn tiling(planner: &mut Planner, Matrices { gemms, a, b, .. }: &Matrices) -> (Tiling, f64) {
+        let ([batch, rows, k], [_, cols, _], lanes) = (a.sizes(), b.sizes(), planner.kernels::<E>().lanes());
+        let per_vector = planner.costs().decoding + rows as f64 * planner.costs().fma;
+        let work = per_vector * (gemms * batch) as f64 * (cols.div_ceil(lanes) * k) as f64;
+        let (threads, panel) = (planner.choose_thread_count(work), PANEL_VECTORS * lanes);
+        (Tiling::even(cols, (batch * cols / (8 * threads)).clamp(panel, MOST_COLUMNS_PER_JOB), panel), work)
+    }
+
+    /// The cycles of the slowest thread, and the rows and columns of a job.
+    pub fn cycles(planner: &mut Planner, matrices @ Matrices { a, .. }: &Matrices) -> (f64, [usize; 2]) {
+        let ((cols, work), [batch, rows, k]) = (Self::tiling(planner, matrices), a.sizes());
+        let staging: f64 = a.formulas.iter().map(|it| it.computing_cost(planner, &a.axes.cols, &a.axes.rows)).sum();
+        (work / planner.thread_count() as f64 + staging * (batch * rows * k) as f64, [rows, cols.size])
+    }
+
+    pub fn plan(planner: &mut Planner, matrices @ &Matrices { gemms, ref a, ref b, ref epilogue }: &Matrices) {
+        let (sizes @ [batch, rows, k], (cols, _)) = (a.sizes(), Self::tiling(planner, matrices));
+        let (kernels, axes) = (planner.kernels::<E>(), b.axes.transposed());
+        let panel = PANEL_VECTORS * kernels.lanes();
+        planner.limit_thread_count(batch * cols.count());
+        let step = Self {
+            kernels,
+            a: a.formulas.iter().map(|formula| Evaluator::reader::<E>(planner, formula, &a.axes)).collect(),
+            b: b.formulas.iter().map(|formula| QuantizedB::new(planner, formula, &axes).expect("it suits")).collect(),
+            gemms,
+            sizes,
+            cols,
+            panel,
+            spare: a.formulas.iter().map(|_| planner.scratch.local(rows * staggered::<E>(k))).collect(),
+            sums: planner.scratch.local(gemms * rows * cols.size.next_multiple_of(panel)),
+            results: Results::in_pieces(planner, epilogue, gemms, 1, [Tiling::new(rows, rows), cols]),
+        };
+        planner.add(step);
+    }
+
+    /// Does a thread's jobs. Its rows of A last from one to the next.
+    fn work(&self, frame: Frame, jobs: &mut dyn Iterator<Item = usize>) {
+        let ([batch, rows, k], pitch) = (self.sizes, self.cols.size.next_multiple_of(self.panel));
+        let sums = |gemm: usize| frame.tile(&self.sums, pitch).from(gemm * rows, 0);
+        let (mut fetched, mut a) = (None, [None; super::MOST_GEMMS]);
+        for job in jobs {
+            let [batch, piece] = unflatten(job, [batch, self.cols.count()]);
+            if fetched.replace(batch) != Some(batch) {
+                for ((reader, spare), slot) in self.a.iter().zip(&self.spare).zip(&mut a) {
+                    *slot = Some(reader.fetch(frame, batch, 0..rows, 0..k, frame.tile(spare, staggered::<E>(k))));
+                }
+            }
+            let cols = self.cols.piece(piece);
+            for (gemm, (a, b)) in a.iter().flatten().cycle().zip(self.b.iter().cycle()).take(self.gemms).enumerate() {
+                sums(gemm).fill(Extent { rows, cols: pitch }, E::default());
+                for col in cols.clone().step_by(self.panel) {
+                    let (b, c) = (b.panel(frame, batch, col / self.panel), sums(gemm).from(0, col - cols.start));
+                    for k in chunks(0..k, KC) {
+                        self.kernels.multiply_coded(&CodedProduct { a: a.from(0, k.start), rows, b, k, c });
+                    }
+                }
+            }
+            self.results.deliver(frame, 0, batch, 0..rows, cols, &sums);
+        }
+    }
+}
+
+impl<E: Cell> Step for QuantizedThin<E> {
+    fn method(&self) -> String {
+        let (rows, cols) = (self.sizes[1], self.cols.size);
+        format!("quantized weights decoded in registers to {}, blocks {rows}×{cols}{}", E::TYPE, self.results.method())
+    }
+
+    fn pack_constants(&self, run: &Run, are_new: &[bool]) {
+        self.b.iter().for_each(|b| b.pack_constants(run, are_new));
+    }
+
+    fn run(&self, run: &Run) {
+        // The jobs divide the results among them.
+        run.share(self.sizes[0] * self.cols.count(), |frame, jobs| self.work(frame, jobs));
+        self.results.finish(run);
+    }
+}
