@@ -4,16 +4,19 @@ use ferrodnn_ir::{Contraction, Form, Precision, Primitive};
 
 use crate::planner::Planner;
 use crate::simd::Cell;
-use crate::{convolution, gemm, image, loops};
+use crate::{convolution, gemm, image, integer, loops};
 
 /// `None` if the kernel cannot run. The planner is a fresh one, and is good for nothing afterwards.
 pub(crate) fn cycles(planner: &mut Planner, primitive: &Primitive) -> Option<f64> {
     let own = match primitive {
         Primitive::Loop(kernel) => loops::cycles(planner, kernel)?,
-        Primitive::Contraction(contraction) => match contraction.accumulator() {
-            Precision::Single => of_contraction::<f32>(planner, contraction)?,
-            Precision::Double => of_contraction::<f64>(planner, contraction)?,
-        },
+        Primitive::Contraction(contraction) => {
+            match (integer::narrowed(planner.isa, contraction), contraction.accumulator()) {
+                (Some(narrowed), _) => of_contraction::<f32>(planner, &narrowed)?,
+                (_, Precision::Single) => of_contraction::<f32>(planner, contraction)?,
+                (_, Precision::Double) => of_contraction::<f64>(planner, contraction)?,
+            }
+        }
         // There is no launch to save.
         Primitive::Maps(_) => return None,
         Primitive::Window(window) => {

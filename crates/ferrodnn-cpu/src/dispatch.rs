@@ -4,9 +4,14 @@ use ferrodnn_ir::{Form, Precision, Primitive};
 
 use crate::planner::Planner;
 use crate::simd::Cell;
-use crate::{attention, convolution, gemm, loops, pooling, scan, scatter, sort};
+use crate::{attention, convolution, gemm, integer, loops, pooling, scan, scatter, sort};
 
 pub(crate) fn plan(planner: &mut Planner, primitive: &Primitive) {
+    if let Primitive::Contraction(contraction) = primitive
+        && let Some(narrowed) = integer::narrowed(planner.isa, contraction)
+    {
+        return plan_in::<f32>(planner, &Primitive::Contraction(narrowed));
+    }
     let takes_doubles = match primitive {
         Primitive::Contraction(contraction) => contraction.accumulator() == Precision::Double,
         Primitive::Window(window) => pooling::needs_doubles(window),

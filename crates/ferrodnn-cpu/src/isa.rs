@@ -15,7 +15,9 @@ pub enum Isa {
     Avx2,
     /// AVX-512 F, BW, DQ and VL.
     Avx512,
-    /// AVX-512 with its bfloat16 products.
+    /// AVX-512 with its dot products of bytes.
+    Avx512Vnni,
+    /// The same, with its bfloat16 products too.
     Avx512Bf16,
 }
 
@@ -28,6 +30,7 @@ impl Features {
     pub const AVX2: Self = Self(1);
     pub const AVX512: Self = Self(1 << 1);
     pub const AVX512_BF16: Self = Self(1 << 2);
+    pub const AVX512_VNNI: Self = Self(1 << 3);
 
     pub fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)
@@ -40,7 +43,7 @@ impl Features {
 
 impl Isa {
     pub(crate) const BEST: Self = Self::Avx512Bf16;
-    const ALL: [Self; 4] = [Self::Portable, Self::Avx2, Self::Avx512, Self::Avx512Bf16];
+    const ALL: [Self; 5] = [Self::Portable, Self::Avx2, Self::Avx512, Self::Avx512Vnni, Self::Avx512Bf16];
 
     /// Those that this processor has, the best last.
     pub fn available() -> impl Iterator<Item = Self> {
@@ -52,7 +55,8 @@ impl Isa {
             Self::Portable => Features::NONE,
             Self::Avx2 => Features::AVX2,
             Self::Avx512 => Self::Avx2.features().with(Features::AVX512),
-            Self::Avx512Bf16 => Self::Avx512.features().with(Features::AVX512_BF16),
+            Self::Avx512Vnni => Self::Avx512.features().with(Features::AVX512_VNNI),
+            Self::Avx512Bf16 => Self::Avx512Vnni.features().with(Features::AVX512_BF16),
         }
     }
 
@@ -64,7 +68,9 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Self::Avx512 => crate::simd::Avx512::detect().is_some(),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512Bf16 => crate::simd::Bfloat16Products::detect().is_some() && Self::Avx512.is_available(),
+            Self::Avx512Vnni => crate::simd::Vnni::detect().is_some(),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Bf16 => crate::simd::Bfloat16Products::detect().is_some() && Self::Avx512Vnni.is_available(),
             #[cfg(not(target_arch = "x86_64"))]
             _ => false,
         }
@@ -75,6 +81,7 @@ impl Isa {
             Self::Portable => "portable",
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
+            Self::Avx512Vnni => "avx512vnni",
             Self::Avx512Bf16 => "avx512bf16",
         }
     }

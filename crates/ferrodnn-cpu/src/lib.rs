@@ -24,6 +24,7 @@ mod evaluator;
 mod executable;
 mod gemm;
 mod image;
+mod integer;
 mod isa;
 mod kernels;
 #[cfg(test)]

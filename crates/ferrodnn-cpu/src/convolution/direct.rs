@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::geometry::{Geometry, split_channels};
 use super::patch::{Patch, lines, offsets};
 use super::{FilterGradient, Forward};
-use crate::evaluator::{Axes, Formula, as_pairs};
+use crate::evaluator::{Axes, Formula, as_cells};
 use crate::gemm::{
     Dimension, Epilogue, Matrices, Nest, OperandA, OperandB, Operands, Problem, Side, Staged, moving_cost,
 };
@@ -17,7 +17,7 @@ use crate::simd::Cell;
 use crate::tile::Address;
 use crate::tiling::shifted;
 
-use ferrodnn_ir::View;
+use ferrodnn_ir::{DataType, View};
 
 /// Of an image with its channels split: a matrix for each group, with a row for each pixel.
 pub(super) fn image_axes() -> Axes {
@@ -47,7 +47,16 @@ pub(super) fn paired<E: Cell>(
     planner: &Planner,
     Forward { x, filter, .. }: &Forward,
 ) -> Option<(Microkernel<E>, View, Formula)> {
-    Some((Microkernel::packing(planner.isa, 2)?, as_pairs(x, 4)?, Formula::of(filter).paired(4)?))
+    Some((Microkernel::packing(planner.isa, 2)?, as_cells(x, 4, 2)?, Formula::of(filter).grouped(4, 2)?))
+}
+
+/// The same, with the channels of bytes in fours.
+fn in_quads<E: Cell>(
+    planner: &Planner,
+    Forward { x, filter, .. }: &Forward,
+) -> Option<(Microkernel<E>, View, Formula)> {
+    let microkernel = Microkernel::of_bytes(planner.isa, x.data_type == DataType::Int8)?;
+    Some((microkernel, as_cells(x, 4, 4)?, Formula::of(filter).grouped(4, 4)?))
 }
 
 /// The convolution as plain GEMMs, if each output meets just one input.
@@ -68,8 +77,11 @@ pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, forward: &Forward) {
         return matrices.plan::<E>(planner);
     }
 
-    let (microkernel, x, filter) = paired::<E>(planner, forward)
-        .unwrap_or_else(|| (Microkernel::new(planner.isa), x.clone(), Formula::of(filter)));
+    let (microkernel, x, filter) = match epilogue.sums_integers() {
+        true => in_quads(planner, forward).expect("only what can run is narrowed"),
+        false => paired::<E>(planner, forward)
+            .unwrap_or_else(|| (Microkernel::new(planner.isa), x.clone(), Formula::of(filter))),
+    };
     let (channels, rows) = (filter.dims[4], Dimension::Pixels(geometry.pixels()));
     let (packing, _) = OperandB::<E>::cost_and_max_kc(planner, &filter, &filter_axes(), usize::MAX);
     let problem = Problem {
@@ -84,7 +96,7 @@ pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, forward: &Forward) {
         staging: moving_cost(planner, &Formula::of(&x), &[4], &[3]),
         packing,
         storing: planner.costs().copying,
-        can_split: true,
+        can_split: !epilogue.sums_integers(),
     };
     let blocking = problem.block(planner, microkernel);
     let patch = Patch::new(planner, &x, &geometry.sweeps, blocking.rows, blocking.k.size);

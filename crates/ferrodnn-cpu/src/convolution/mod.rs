@@ -16,6 +16,7 @@ use self::geometry::{Geometry, split_channels};
 use crate::evaluator::Axes;
 use crate::gemm::Epilogue;
 use crate::image::{as_image, staging_cycles};
+use crate::integer::takes_integers;
 use crate::planner::Planner;
 use crate::simd::Cell;
 
@@ -84,7 +85,9 @@ impl Reformulated {
 pub(crate) fn plan<E: Cell>(planner: &mut Planner, contraction: &Contraction, convolution: &Convolution) {
     match Reformulated::of(contraction, convolution) {
         Reformulated::FilterGradient(gradient) => gradient.plan::<E>(planner),
-        Reformulated::Forward(phases, _) if contraction.reduces() => direct::plan_forward::<E>(planner, &phases[0]),
+        Reformulated::Forward(phases, _) if contraction.reduces() || takes_integers(&contraction.epilogue) => {
+            direct::plan_forward::<E>(planner, &phases[0])
+        }
         Reformulated::Forward(phases, unreached) => {
             unreached.into_iter().for_each(|epilogue| crate::loops::plan(planner, &of_zeros(epilogue)));
             plan_phases::<E>(planner, &phases);

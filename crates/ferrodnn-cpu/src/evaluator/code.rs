@@ -8,7 +8,7 @@ use ferrodnn_ir::{Binary, Body, DataType, Kind, Op, Store, Type, ValueId};
 
 use super::access::Access;
 use super::gather::Gather;
-use super::task::{JoinedSpace, Output, Pace, Port, Task, element_type};
+use super::task::{JoinedSpace, Output, Pace, Port, Task, element_type, given_type};
 use super::transfer::staged_type;
 use crate::prefetch::PREFETCHED_BYTES;
 use crate::scalar::{self, Input, Parameter, Program, Shape};
@@ -95,10 +95,10 @@ impl Code {
         };
         let ports = task.given.iter().enumerate();
         let known = Vec::from_iter(ports.clone().map(|(buffer, &(value, port))| {
-            let parameter = Parameter { data_type: element_type(body.type_of(value)), shape: port.shape };
+            let parameter = Parameter { data_type: given_type(&body, value), shape: port.shape };
             (value, if space.is_turned { Binding::Buffer(buffer) } else { Binding::Port(port.number) }, parameter)
         }));
-        let turned = ports.map(|(buffer, &(value, port))| (port.number, buffer, element_type(body.type_of(value))));
+        let turned = ports.map(|(buffer, &(value, port))| (port.number, buffer, given_type(&body, value)));
         let turned_ports = Vec::from_iter(turned.filter(|_| space.is_turned));
         let width = space.width(task.widest);
         let (loads, stores, traffic) = Default::default();
@@ -234,6 +234,10 @@ impl Binder<'_> {
                     scalar::Output::Store { parameter: port(to, value), value, is_streamed: false }
                 }
                 Output::Pair([low, high], to) => scalar::Output::Pair { parameter: port(to, low), low, high },
+                Output::Word(value, Port { number, shape }) => {
+                    let parameter = self.bind(Binding::Port(number), DataType::Int32, shape);
+                    scalar::Output::Store { parameter, value, is_streamed: false }
+                }
                 Output::Reduce(value, reduction, to) => {
                     scalar::Output::Reduce { parameter: port(to, value), value, reduction }
                 }

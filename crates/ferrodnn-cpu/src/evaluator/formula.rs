@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use ferrodnn_ir::{Body, DataType, Op, Operand, Quantization, Type, ValueId, View};
+use ferrodnn_ir::{Binary, Body, DataType, Op, Operand, Quantization, Scalar, Type, ValueId, View};
 
 use super::{Axes, Output, Pace, Port, Task};
 use crate::planner::Planner;
@@ -20,6 +20,8 @@ pub(crate) struct Formula {
     value: ValueId,
     /// The value that shares a cell with it.
     neighbour: Option<ValueId>,
+    /// Whether a cell is the bits of an integer value.
+    is_word: bool,
     quantization: Option<Quantization>,
 }
 
@@ -52,7 +54,16 @@ impl Formula {
             .filter_map(|op| if let Op::Load(view) = op { Some(view) } else { None })
             .max_by_key(|view| view.distinct());
         let strides = largest.map_or_else(|| vec![0; dims.len()], |view| view.strides.clone());
-        Self { dims: dims.to_vec(), strides, is_variable: false, body, value, neighbour: None, quantization: None }
+        Self {
+            dims: dims.to_vec(),
+            strides,
+            is_variable: false,
+            body,
+            value,
+            neighbour: None,
+            is_word: false,
+            quantization: None,
+        }
     }
 
     /// Lends out the task that gives its cells in port 0.
@@ -60,6 +71,7 @@ impl Formula {
         let mut body = self.body.clone();
         let output = match self.neighbour {
             Some(neighbour) => Output::Pair([self.value, neighbour], Port::full(0)),
+            None if self.is_word => Output::Word(self.value, Port::full(0)),
             None => Output::Copy(body.cast(self.value, Type::of(E::TYPE)), Port::full(0)),
         };
         action(&Task { outputs: vec![output], ..Task::new(&self.dims, axes, &body, Pace::Arithmetic) })
@@ -109,26 +121,41 @@ impl Formula {
         self.body.ops.iter().filter_map(Op::strides).all(|strides| strides[axis] == 0)
     }
 
-    /// A stored bfloat16 tensor with each two neighbours along an axis in one cell, if their number is even.
-    pub fn paired(&self, axis: usize) -> Option<Self> {
-        let view = self.as_view().filter(|view| view.data_type == DataType::BFloat16 && view.dims[axis] % 2 == 0)?;
-        if let Some(pairs) = as_pairs(view, axis) {
-            return Some(Self::of(&pairs));
+    /// A stored tensor with each `count` neighbours along an axis in one cell, if they fill it and none is left over.
+    pub fn grouped(&self, axis: usize, count: usize) -> Option<Self> {
+        let view = self.as_view().filter(|view| fills_cell(view, count) && view.dims[axis] % count == 0)?;
+        if let Some(cells) = as_cells(view, axis, count) {
+            return Some(Self::of(&cells));
         }
-        let [even, odd] = [0, 1].map(|start| view.sliced(axis, start, view.dims[axis] / 2, 2));
-        let (dims, strides) = (even.dims.clone(), even.strides.clone());
-        let body = Body { ops: vec![Op::Load(even), Op::Load(odd)], ..Body::default() };
-        Some(Self { dims, strides, is_variable: false, body, value: 0, neighbour: Some(1), quantization: None })
+        let members = (0..count).map(|start| Op::Load(view.sliced(axis, start, view.dims[axis] / count, count)));
+        let mut body = Body { ops: members.collect(), ..Body::default() };
+        let dims = body.loads().next()?.dims.clone();
+        if count == 2 {
+            return Some(Self { neighbour: Some(1), ..Self::computing(&dims, body, 0) });
+        }
+        let word = (0..count).fold(body.constant(Type::I64, Scalar::Int(0)), |word, member| {
+            let weight = body.constant(Type::I64, Scalar::Int(1 << (8 * member)));
+            // The last byte gives the word its sign.
+            let byte = body.push(Op::Wrap(if member + 1 < count { DataType::Uint8 } else { DataType::Int8 }, member));
+            let placed = body.push(Op::Binary(Binary::Mul, byte, weight));
+            body.push(Op::Binary(Binary::Add, word, placed))
+        });
+        Some(Self { is_word: true, ..Self::computing(&dims, body, word) })
     }
 }
 
-/// A bfloat16 tensor as one of `f32` bit patterns that each hold two neighbours along an axis, if that is how they lie.
-pub(crate) fn as_pairs(view: &View, axis: usize) -> Option<View> {
-    let halve = |(at, (size, stride)): (usize, (usize, usize))| match at == axis {
-        true => (stride == 1 && size % 2 == 0).then_some((size / 2, 1)),
-        false => (size == 1 || stride % 2 == 0).then_some((size, stride / 2)),
+fn fills_cell(view: &View, count: usize) -> bool {
+    matches!((view.data_type, count), (DataType::BFloat16, 2) | (DataType::Int8 | DataType::Uint8, 4))
+}
+
+/// A tensor of bfloat16 or of bytes as one of `f32` bit patterns that each hold `count` neighbours along an axis, if that is
+/// how they lie.
+pub(crate) fn as_cells(view: &View, axis: usize, count: usize) -> Option<View> {
+    let shrink = |(at, (size, stride)): (usize, (usize, usize))| match at == axis {
+        true => (stride == 1 && size % count == 0).then_some((size / count, 1)),
+        false => (size == 1 || stride % count == 0).then_some((size, stride / count)),
     };
-    let axes: Vec<_> = view.axes().enumerate().map(halve).collect::<Option<_>>()?;
-    let pairs = View { data_type: DataType::Float, offset: view.offset / 2, ..view.with_axes(axes) };
-    (view.data_type == DataType::BFloat16 && view.offset.is_multiple_of(2)).then_some(pairs)
+    let axes: Vec<_> = view.axes().enumerate().map(shrink).collect::<Option<_>>()?;
+    let cells = View { data_type: DataType::Float, offset: view.offset / count, ..view.with_axes(axes) };
+    (fills_cell(view, count) && view.offset.is_multiple_of(count)).then_some(cells)
 }

@@ -17,7 +17,7 @@ use std::ops::Range;
 
 use ferrodnn_ir::{Body, DataType, Op};
 
-pub(crate) use formula::{Formula, as_pairs};
+pub(crate) use formula::{Formula, as_cells};
 pub(crate) use task::{Axes, Output, Pace, Port, Task, element_type};
 
 use self::access::{Access, Spot};

@@ -71,6 +71,14 @@ pub(crate) fn element_type(own: Type) -> DataType {
     }
 }
 
+/// The type of the elements in which the caller gives a value. A GEMM's sums of integers take 32 bits.
+pub(super) fn given_type(body: &Body, value: ValueId) -> DataType {
+    match body.ops[value] {
+        Op::Accumulator(Type::I64, _) => DataType::Int32,
+        _ => element_type(body.type_of(value)),
+    }
+}
+
 /// What becomes of a value.
 #[derive(Clone)]
 pub(crate) enum Output {
@@ -78,6 +86,8 @@ pub(crate) enum Output {
     Copy(ValueId, Port),
     /// Two bfloat16 values go to one `f32` element.
     Pair([ValueId; 2], Port),
+    /// An integer goes to one element of 32 bits, which hold it.
+    Word(ValueId, Port),
     /// It is combined with what the port holds for its row, or for its column.
     Reduce(ValueId, Reduction, Port),
 }

@@ -35,6 +35,11 @@ impl Epilogue<'_> {
         (0..self.dims.len()).any(|axis| self.is_reduced(store, axis))
     }
 
+    /// Whether it was [narrowed](crate::integer::narrowed), and takes the sums of bytes as `i32`.
+    pub fn sums_integers(&self) -> bool {
+        crate::integer::takes_integers(self.body)
+    }
+
     pub fn reduces(&self) -> bool {
         self.body.stores.iter().any(|store| self.stores_results(store))
     }

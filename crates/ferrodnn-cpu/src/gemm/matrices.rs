@@ -1,6 +1,6 @@
 //! Plans a GEMM of plain matrices, whichever way round suits their layouts.
 
-use ferrodnn_ir::View;
+use ferrodnn_ir::{DataType, View};
 
 use super::operand_a::MatrixA;
 use super::quantized_thin::QuantizedThin;
@@ -48,9 +48,13 @@ impl Side {
         self.formulas.iter().all(|formula| lies_along_k(formula) == lies_along_k(&self.formulas[0]))
     }
 
-    fn paired(&self) -> Option<Self> {
+    fn is_signed(&self) -> bool {
+        self.formulas[0].as_view().is_some_and(|view| view.data_type == DataType::Int8)
+    }
+
+    fn grouped(&self, count: usize) -> Option<Self> {
         let axis = *self.axes.cols.iter().rfind(|&&axis| self.formulas[0].dims[axis] > 1)?;
-        let formulas = self.formulas.iter().map(|formula| formula.paired(axis)).collect::<Option<_>>()?;
+        let formulas = self.formulas.iter().map(|formula| formula.grouped(axis, count)).collect::<Option<_>>()?;
         Some(Self { formulas, axes: self.axes.clone() })
     }
 }
@@ -94,6 +98,9 @@ impl Matrices<'_> {
 
     fn choose<E: Cell>(mut self, planner: &mut Planner) -> (Self, Method<E>) {
         let ways = [self.clone(), self.clone().transposed()].map(Self::folded);
+        if self.epilogue.sums_integers() {
+            return Self::choose_for_bytes(planner, ways);
+        }
         if let Some(way) = ways.iter().find(|way| QuantizedThin::<E>::suits(planner, way)) {
             return (way.clone(), Method::QuantizedThin);
         }
@@ -102,7 +109,7 @@ impl Matrices<'_> {
         }
         let mut microkernel = Microkernel::<E>::new(planner.isa);
         if let Some(paired) = Microkernel::packing(planner.isa, 2)
-            && let Some(sides) = self.a.paired().zip(self.b.paired())
+            && let Some(sides) = self.a.grouped(2).zip(self.b.grouped(2))
         {
             (microkernel, (self.a, self.b)) = (paired, sides);
         }
@@ -112,6 +119,21 @@ impl Matrices<'_> {
             (problem.block(planner, microkernel).cycles, problem, way)
         });
         let (_, problem, way) = if planner.prefers(turned.0 < straight.0) { turned } else { straight };
+        (way, Method::Nest(microkernel, Box::new(problem.block(planner, microkernel))))
+    }
+
+    /// B must be the signed side, if only one is.
+    fn choose_for_bytes<E: Cell>(planner: &mut Planner, ways: [Self; 2]) -> (Self, Method<E>) {
+        let [straight, turned] = ways.map(|way| {
+            let microkernel = Microkernel::of_bytes(planner.isa, way.a.is_signed()).filter(|_| way.b.is_signed())?;
+            let way = Self { a: way.a.grouped(4)?, b: way.b.grouped(4)?, ..way };
+            let problem = way.problem::<E>(planner);
+            Some((problem.block(planner, microkernel).cycles, problem, microkernel, way))
+        });
+        let (_, problem, microkernel, way) = match (straight, turned) {
+            (Some(straight), Some(turned)) if !planner.prefers(turned.0 < straight.0) => straight,
+            (straight, turned) => turned.or(straight).expect("only what can run is narrowed"),
+        };
         (way, Method::Nest(microkernel, Box::new(problem.block(planner, microkernel))))
     }
 
@@ -196,7 +218,7 @@ impl Matrices<'_> {
             staging: staging * share(a),
             packing: packing * share(b),
             storing: moving_cost(planner, &stored, &epilogue.axes.cols, &epilogue.axes.rows),
-            can_split: true,
+            can_split: !epilogue.sums_integers(),
         }
     }
 }

@@ -215,7 +215,11 @@ impl<E: Cell, L: OperandA<E>> Nest<E, L> {
 impl<E: Cell, L: OperandA<E>> Step for Nest<E, L> {
     fn method(&self) -> String {
         let Blocking { rows, chunks, cols, panel, k, splits, .. } = self.blocking;
-        let cells = if self.microkernel.k_pack == 2 { "pairs of bfloat16".into() } else { E::TYPE.to_string() };
+        let cells = match self.microkernel.k_pack {
+            2 => "pairs of bfloat16",
+            4 => "quads of bytes",
+            _ => E::TYPE.name(),
+        };
         let split = if splits.count() > 1 { format!(", each sum split in {}", splits.count()) } else { String::new() };
         let (height, tall) = (self.microkernel.mr(panel), chunks.size * rows.most());
         let weights = if self.operands.b.iter().any(OperandB::is_quantized) { " of quantized weights" } else { "" };

@@ -7,6 +7,8 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "x86_64")]
+mod bytes;
 mod cell;
 mod four;
 pub(crate) mod math;
@@ -18,6 +20,7 @@ use std::ops::{Add, Div, Mul, Sub};
 pub(crate) use {
     avx2::Avx2,
     avx512::{Avx512, Bfloat16Products},
+    bytes::{ByteProducts, Vnni},
 };
 pub(crate) use {
     cell::Cell,

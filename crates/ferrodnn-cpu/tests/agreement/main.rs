@@ -6,6 +6,7 @@ mod check;
 mod convolution;
 mod epilogues;
 mod gemm;
+mod integers;
 mod loops;
 mod pooling;
 mod quantized;

@@ -1,5 +1,11 @@
 //! GEMM, a register tile at a time.
 
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+#[cfg(target_arch = "x86_64")]
+pub(super) use x86::Quads;
+
 use super::vectorized;
 
 use crate::prefetch::{LineAddress, PrefetchQueue};
@@ -67,7 +73,7 @@ fn next_tiles(rows: usize, tallest: usize) -> (usize, usize) {
 
 /// Covers the rows with the tallest register tiles that fit.
 macro_rules! by_register_tiles {
-    ($S:ty, $token:expr, $s:expr, $panels:expr, $queue:ident, $mul_add:expr) => {{
+    ($S:ty, $token:expr, $s:expr, $panels:expr, $queue:ident, $arithmetic:expr) => {{
         let mut panels = *$panels;
         let vectors = panels.cols.div_ceil(<$S>::LANES);
         let tallest = most_rows::<<$S as Simd>::Cell>(<$S>::REGISTERS, vectors);
@@ -75,20 +81,46 @@ macro_rules! by_register_tiles {
             let (height, rows) = next_tiles(panels.rows.len(), tallest);
             let tiles = Panels { rows: &panels.rows[..rows], ..panels };
             let lines = $queue.pending();
-            let left = by_register_tiles!(@choose $S, $token, $s, tiles, lines, $mul_add, (height, vectors),
+            let left = by_register_tiles!(@choose $S, $token, $s, tiles, lines, $arithmetic, (height, vectors),
                 8 1, 8 2, 8 3, 6 1, 6 2, 6 3, 6 4, 5 1, 5 2, 5 3, 5 4, 4 1, 4 2, 4 3, 4 4, 3 1, 3 2, 3 3, 3 4, 2 1, 2 2, 2 3, 2 4, 1 1, 1 2, 1 3, 1 4);
             $queue.keep_last(left);
             (panels.rows, panels.c) = (&panels.rows[rows..], panels.c.from(rows, 0));
         }
     }};
-    (@choose $S:ty, $token:expr, $s:expr, $panels:ident, $lines:ident, $mul_add:expr, $shape:expr, $($rows:literal $vectors:literal),*) => {
+    (@choose $S:ty, $token:expr, $s:expr, $panels:ident, $lines:ident, $arithmetic:expr, $shape:expr, $($rows:literal $vectors:literal),*) => {
         $(if const { $vectors <= most_vectors::<<$S as Simd>::Cell>(<$S>::REGISTERS) } && $shape == ($rows, $vectors) {
             let panels = &$panels;
-            vectorized!($token, register_tiles::<$S, $rows, $vectors>($s, panels, $lines, #[inline(always)] |a, b, sum| $mul_add(a, b, sum)))
+            vectorized!($token, register_tiles::<$S, $rows, $vectors>($s, panels, $lines, $arithmetic))
         } else)* {
             unreachable!("a panel is at most NR wide")
         }
     };
+}
+
+#[cfg(target_arch = "x86_64")]
+use by_register_tiles;
+
+/// How the cells of a register tile are multiplied and summed.
+trait Arithmetic<S: Simd>: Copy {
+    fn mul_add(self, a: S::Vector, b: S::Vector, sum: S::Vector) -> S::Vector;
+
+    /// What the sums of one vector of columns start as.
+    #[inline(always)]
+    fn first(self, s: S, _vector: usize) -> S::Vector {
+        s.constant(0.0)
+    }
+
+    #[inline(always)]
+    fn add(self, x: S::Vector, y: S::Vector) -> S::Vector {
+        x + y
+    }
+}
+
+impl<S: Simd> Arithmetic<S> for S {
+    #[inline(always)]
+    fn mul_add(self, a: S::Vector, b: S::Vector, sum: S::Vector) -> S::Vector {
+        a.mul_add(b, sum)
+    }
 }
 
 /// The code of a [`Microkernel`](super::Microkernel). It is called through the token of its instructions.
@@ -101,22 +133,7 @@ impl<S: Simd> Multiply<S::Cell> for S {
         let s = *self;
         panels.check(S::LANES);
         // SAFETY: all that `Panels` describes is within the bounds.
-        unsafe { by_register_tiles!(S, s, s, panels, queue, S::Vector::mul_add) }
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-impl Multiply<f32> for crate::simd::Bfloat16Products {
-    fn multiply(&self, panels: &Panels<f32>, queue: &mut PrefetchQueue) {
-        use crate::simd::Avx512;
-        let token = *self;
-        let mul_add = std::convert::identity(
-            #[inline(always)]
-            move |a, b, sum| token.mul_add(a, b, sum),
-        );
-        panels.check(Avx512::LANES);
-        // SAFETY: all that `Panels` describes is within the bounds.
-        unsafe { by_register_tiles!(Avx512, token, token.simd(), panels, queue, mul_add) }
+        unsafe { by_register_tiles!(S, s, s, panels, queue, s) }
     }
 }
 
@@ -127,13 +144,17 @@ unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
     s: S,
     panels: &Panels<S::Cell>,
     mut lines: &[LineAddress],
-    mul_add: impl Fn(S::Vector, S::Vector, S::Vector) -> S::Vector,
+    arithmetic: impl Arithmetic<S>,
 ) -> usize {
     let Panels { rows, runs, run_len, step, b, c, cols, accumulate } = *panels;
     let tiles = rows.as_chunks::<ROWS>().0;
     for (tile, &rows) in tiles.iter().enumerate() {
         let c = c.from(tile * ROWS, 0);
-        let (mut sums, mut b_row) = ([[s.constant(0.0); VECTORS]; ROWS], b.start);
+        let mut first = [s.constant(0.0); VECTORS];
+        for v in 0..VECTORS {
+            first[v] = arithmetic.first(s, v);
+        }
+        let (mut sums, mut b_row) = ([first; ROWS], b.start);
         // SAFETY: these are the accesses that `Panels` describes, for which the caller vouches.
         unsafe {
             for &run in runs {
@@ -148,7 +169,7 @@ unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
                         for i in 0..ROWS {
                             let a = s.splat(rows[i].start.add(at).read_unaligned());
                             for v in 0..VECTORS {
-                                sums[i][v] = mul_add(a, b_vectors[v], sums[i][v]);
+                                sums[i][v] = arithmetic.mul_add(a, b_vectors[v], sums[i][v]);
                             }
                         }
                         (at, b_row) = (opaque(at + step), b_row.wrapping_add(b.pitch));
@@ -174,7 +195,7 @@ unsafe fn register_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
                     s.store_first(
                         to,
                         count,
-                        if accumulate { s.load_first(to, count) + sums[i][v] } else { sums[i][v] },
+                        if accumulate { arithmetic.add(s.load_first(to, count), sums[i][v]) } else { sums[i][v] },
                     );
                 }
             }

@@ -1,0 +1,70 @@
+use ferrodnn_cpu::Isa;
+use ferrodnn_ir::{Convolution, DataType, Direction, Form, Kind, Program, Slide, Space, View};
+
+use crate::case::Case;
+use crate::check::check;
+
+/// Some are at the ends of their range, where a sum of two products overflows 16 bits.
+fn bytes(case: &mut Case, dims: &[usize]) -> View {
+    let (data_type, is_extreme) = (case.pick(&[DataType::Int8, DataType::Int8, DataType::Uint8]), case.one_in(3));
+    let (least, greatest) = data_type.integer_range().unwrap();
+    case.input_of(data_type, dims, |random| match is_extreme {
+        true => [least, greatest, greatest][random.usize(..3)] as f64,
+        false => random.i64(least..=greatest) as f64,
+    })
+}
+
+/// The sums as they are, or with a bias along `axis` and requantized. A power of two as the scale leaves no rounding open.
+fn with_requantization(case: &mut Case, dims: &[usize], axis: usize, produce: impl FnOnce(&mut Program, &View)) {
+    if case.one_in(2) {
+        let output = case.output_of(DataType::Int32, dims);
+        return produce(&mut case.program, &output);
+    }
+    let sums = case.program.temporary("sums", DataType::Int32, dims, &ferrodnn_ir::packed_strides(dims));
+    produce(&mut case.program, &sums);
+    let along = Vec::from_iter((0..dims.len()).map(|at| if at == axis { dims[at] } else { 1 }));
+    let (bias, output, space) =
+        (case.integers(&along, -999..=999), case.output_of(DataType::Int8, dims), Space::new(dims));
+    space.store(&output, (space.load(&sums) + space.load(&bias)).cast(Kind::Float) * (1.0 / 4096.0));
+    case.program.push_loop(space);
+}
+
+/// Portable code sums in floats.
+fn where_vectorized(method: &str) -> Vec<&str> {
+    Vec::from_iter(Isa::available().nth(1).map(|_| method))
+}
+
+#[test]
+fn matrices() {
+    check(150, &where_vectorized("a GEMM in quads of bytes"), |case| {
+        let [m, n, k] = case.pick(&[[120, 150, 300], [20, 70, 12_000]]).map(|most| case.size(1..=most));
+        let (k, batch) = (k.next_multiple_of(case.pick(&[4, 4, 16, 1])), case.pick(&[1, 1, 2]));
+        let [a, b] = [[m, k], [k, n]].map(|[rows, cols]| {
+            let own = case.pick(&[1, batch]);
+            bytes(case, &[own, rows, cols])
+        });
+        let dims = [a.dims[0].max(b.dims[0]), m, n];
+        with_requantization(case, &dims, 2, |program, sums| program.push_matmul(&a, &b, sums));
+    });
+}
+
+#[test]
+fn convolutions() {
+    check(150, &where_vectorized("a direct convolution in quads of bytes"), |case| {
+        let (images, groups) = (case.size(1..=2), case.pick(&[1, 1, 2]));
+        let (channels, features) = (case.size(1..=70).next_multiple_of(case.pick(&[4, 4, 4, 1])), case.size(1..=80));
+        let [(h, r, p, down), (w, s, q, across)] = [(); 2].map(|()| {
+            let (taps, stride, outputs) = (case.pick(&[3, 1, 2]), case.pick(&[1, 1, 2]), case.size(1..=12));
+            let padding = case.among(0..=(taps - 1) / 2);
+            let slide = Slide { stride, dilation: 1, padding };
+            ((outputs - 1) * stride + taps - 2 * padding, taps, outputs, slide)
+        });
+        let x = bytes(case, &[images, h, w, groups * channels]).permuted(&[0, 3, 1, 2]);
+        let filter = bytes(case, &[groups * features, channels, r, s]);
+        let form =
+            Convolution { direction: Direction::Fprop, slides: vec![down, across], groups, flipped: case.one_in(4) };
+        with_requantization(case, &[images, groups * features, p, q], 1, |program, sums| {
+            program.push_contraction(Form::Convolution(form), &x, &filter, sums)
+        });
+    });
+}
