@@ -1,16 +1,16 @@
 //! A constant operand B that stays quantized: it is packed once, into [panels of codes](CodedPanel).
 //!
-//! Each panel is as compact as its contents allow. PyTorch has no type of four bits, so such codes come in bytes, and a
-//! symmetric quantization often comes with zero points that are all zero.
+//! Each panel is as compact as its contents allow. PyTorch has no type of four bits, so such codes come in bytes. Zero
+//! points are often all zero, and scales often have 16 bits whatever their type.
 
 use std::ops::Range;
 
 use crate::evaluator::{Axes, Evaluator, Formula};
-use crate::kernels::{CodedPanel, Kernels, PANEL_VECTORS};
+use crate::kernels::{CodedPanel, Kernels, LEAD_BYTES, PANEL_VECTORS, RowFormat};
 use crate::planner::Planner;
 use crate::processor::CACHE_LINE;
 use crate::scratch::{Frame, Packed, Region};
-use crate::simd::Cell;
+use crate::simd::{Cell, prefetch};
 use crate::step::Run;
 use crate::tile::{Address, Extent, Tile};
 use crate::tiling::{Tiling, chunks, shifted, unflatten};
@@ -24,9 +24,8 @@ pub(super) struct QuantizedB<E: 'static> {
     kernels: &'static dyn Kernels<E>,
     /// Their rows go along K.
     codes: Evaluator,
-    zero_points: Option<Evaluator>,
-    scales: Option<Evaluator>,
-    offsets: Option<Evaluator>,
+    /// The scales, the zero points and the offsets.
+    parameters: [Option<Evaluator>; 3],
     /// The least and the greatest that a code can be.
     range: (i64, i64),
     batch: usize,
@@ -35,8 +34,8 @@ pub(super) struct QuantizedB<E: 'static> {
     /// Into panels.
     cols: Tiling,
     width: usize,
-    /// The cells from one panel to the next. Each starts with a line that says whether its codes are narrow, and whether it
-    /// has zero points.
+    /// The cells from one panel to the next. Each starts with a line that says whether its codes are narrow, and how its
+    /// parameters are held.
     spacing: usize,
     panels: Packed<E>,
     staged: Region<E>,
@@ -64,9 +63,8 @@ impl<E: Cell> QuantizedB<E> {
         Some(Self {
             kernels,
             codes: reader(quantization.codes),
-            zero_points: quantization.zero_point.map(&mut reader),
-            scales: quantization.scale.map(&mut reader),
-            offsets: quantization.offset.map(&mut reader),
+            parameters: [quantization.scale, quantization.zero_point, quantization.offset]
+                .map(|it| it.map(&mut reader)),
             range,
             batch,
             k,
@@ -82,6 +80,11 @@ impl<E: Cell> QuantizedB<E> {
         greatest - least < 16 && k.len.is_multiple_of(2) && k.size.is_multiple_of(2)
     }
 
+    /// The blocks of K, if the weights have offsets.
+    pub fn blocks_of_offsets(&self) -> Option<Tiling> {
+        self.parameters[2].as_ref().map(|_| self.k)
+    }
+
     fn header(&self, frame: Frame, batch: usize, number: usize) -> Address<E> {
         frame.packed(&self.panels).offset((batch * self.cols.count() + number) * self.spacing).limited(self.spacing)
     }
@@ -89,15 +92,21 @@ impl<E: Cell> QuantizedB<E> {
     #[inline]
     pub fn panel(&self, frame: Frame, batch: usize, number: usize) -> CodedPanel<E> {
         let header = self.header(frame, batch, number);
-        let [is_narrow, has_zero_points] = [0, 1].map(|at| header.offset(at).get() != E::default());
+        let [is_narrow, formats @ ..] = [0, 1, 2, 3].map(|at| header.offset(at).get().to_f64() as usize);
         CodedPanel {
             start: header.offset(Self::HEADER),
             width: self.width,
             block: self.k.size,
-            is_narrow,
-            has_zero_points,
-            has_offsets: self.offsets.is_some(),
+            is_narrow: is_narrow != 0,
+            formats: formats.map(|number| RowFormat::ALL[number]),
         }
+    }
+
+    /// Fetches the start of the panel after this one, which a compact panel's own prefetches fall short of.
+    #[inline]
+    pub fn prefetch_next(&self, frame: Frame, batch: usize, number: usize) {
+        let next = self.header(frame, batch, number).offset(self.spacing).start;
+        (0..LEAD_BYTES).step_by(CACHE_LINE).for_each(|line| prefetch(next.wrapping_byte_add(line)));
     }
 
     /// Writes out a rectangle that starts on a vector, and zeros or other weights up to the end of its last one.
@@ -128,25 +137,27 @@ impl<E: Cell> QuantizedB<E> {
         // Codes that do not fit a signed number are moved, and their zero points with them.
         let half = if is_narrow { 8 } else { 128 };
         let bias = if range.0 >= -half && range.1 < half { 0 } else { range.0 + half };
-        let has_zero_points = bias != 0 || self.has_zero_points_in(frame, batch, &cols);
-        for (at, flag) in [is_narrow, has_zero_points].into_iter().enumerate() {
-            self.header(frame, batch, number).offset(at).set(E::from_f64(flag.into()));
+        // A row of a block's parameters, until the next is staged.
+        let parameters = |row: usize, k: usize| {
+            match &self.parameters[row] {
+                Some(reader) => reader.read(frame, batch, k..k + 1, cols.clone(), staged),
+                None => staged.fill(Extent { rows: 1, cols: cols.len() }, E::from_f64([1.0, 0.0, 0.0][row])),
+            }
+            (0..cols.len()).map(move |col| staged.get(0, col).to_f64() - [0.0, bias as f64, 0.0][row])
+        };
+        let header = self.header(frame, batch, number);
+        header.set(E::from_f64(is_narrow.into()));
+        for row in 0..self.parameters.len() {
+            let values = || self.k.pieces().flat_map(|rows| parameters(row, rows.start));
+            let format = RowFormat::ALL.iter().position(|format| values().all(|value| format.holds(value)));
+            header.offset(1 + row).set(E::from_f64(format.expect("cells hold any value") as f64));
         }
 
         let panel = self.panel(frame, batch, number);
         for (block, rows) in self.k.pieces().enumerate() {
-            let stored = [
-                Some((self.scales.as_ref(), 1.0, 0)),
-                has_zero_points.then_some((self.zero_points.as_ref(), 0.0, bias)),
-                self.offsets.as_ref().map(|offsets| (Some(offsets), 0.0, 0)),
-            ];
-            for (row, (reader, default, bias)) in stored.into_iter().flatten().enumerate() {
-                let to = panel.parameters(block).from(row, 0);
-                match reader {
-                    Some(reader) => reader.read(frame, batch, rows.start..rows.start + 1, cols.clone(), to),
-                    None => to.fill(Extent { rows: 1, cols: cols.len() }, E::from_f64(default)),
-                }
-                (0..cols.len()).for_each(|col| to.set(0, col, to.get(0, col) - E::from_f64(bias as f64)));
+            for (row, format) in panel.formats.into_iter().enumerate() {
+                let to = panel.parameters(block, row);
+                parameters(row, rows.start).enumerate().for_each(|(col, value)| format.set::<E>(to, col, value));
             }
             for part in chunks(0..rows.len(), STAGED_ROWS) {
                 self.codes.read(frame, batch, shifted(&part, rows.start), cols.clone(), staged);
@@ -175,13 +186,5 @@ impl<E: Cell> QuantizedB<E> {
             }
         }
         range
-    }
-
-    fn has_zero_points_in(&self, frame: Frame, batch: usize, cols: &Range<usize>) -> bool {
-        let (Some(reader), staged) = (&self.zero_points, frame.tile(&self.staged, self.width)) else { return false };
-        self.k.pieces().any(|rows| {
-            reader.read(frame, batch, rows.start..rows.start + 1, cols.clone(), staged);
-            (0..cols.len()).any(|col| staged.get(0, col) != E::default())
-        })
     }
 }

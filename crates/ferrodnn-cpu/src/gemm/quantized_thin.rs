@@ -3,12 +3,12 @@
 use super::quantized_b::QuantizedB;
 use super::{Matrices, Results};
 use crate::evaluator::Evaluator;
-use crate::kernels::{CodedProduct, Kernels, PANEL_VECTORS};
+use crate::kernels::{Along, CodedProduct, Kernels, PANEL_VECTORS};
 use crate::planner::Planner;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
-use crate::tile::Extent;
+use crate::tile::{Extent, Tile};
 use crate::tiling::{Tiling, chunks, unflatten};
 
 /// The length of K that is summed in registers. Its codes stay in the cache from one register tile to the next.
@@ -29,6 +29,8 @@ pub(super) struct QuantizedThin<E: 'static> {
     cols: Tiling,
     panel: usize,
     spare: Vec<Region<E>>,
+    /// By GEMM, the sums of its A that its offsets are multiplied by.
+    totals: Vec<Region<E>>,
     sums: Region<E>,
     results: Results<E>,
 }
@@ -61,10 +63,13 @@ impl<E: Cell> QuantizedThin<E> {
         let (kernels, axes) = (planner.kernels::<E>(), b.axes.transposed());
         let panel = PANEL_VECTORS * kernels.lanes();
         planner.limit_thread_count(batch * cols.count());
+        let b = Vec::from_iter(b.formulas.iter().map(|it| QuantizedB::new(planner, it, &axes).expect("it suits")));
+        let blocks = b.iter().cycle().take(gemms).map(|b| b.blocks_of_offsets().map_or(0, Tiling::count));
         let step = Self {
+            totals: blocks.map(|count| planner.scratch.local(rows * count)).collect(),
             kernels,
             a: a.formulas.iter().map(|formula| Evaluator::reader::<E>(planner, formula, &a.axes)).collect(),
-            b: b.formulas.iter().map(|formula| QuantizedB::new(planner, formula, &axes).expect("it suits")).collect(),
+            b,
             gemms,
             sizes,
             cols,
@@ -76,6 +81,24 @@ impl<E: Cell> QuantizedThin<E> {
         planner.add(step);
     }
 
+    fn sum_blocks(&self, a: Tile<E>, blocks: Tiling, totals: Tile<E>) {
+        let (rows, whole, rest) = (self.sizes[1], blocks.len / blocks.size, blocks.len % blocks.size);
+        totals.fill(Extent { rows, cols: blocks.count() }, E::default());
+        for row in 0..rows {
+            let terms = a.from(row, 0).with_pitch(blocks.size);
+            self.kernels.add_sums(
+                terms,
+                Extent { rows: whole, cols: blocks.size },
+                Along::Rows,
+                totals.address(row, 0),
+            );
+            if rest > 0 {
+                let last = Extent { rows: 1, cols: rest };
+                self.kernels.add_sums(terms.from(whole, 0), last, Along::Rows, totals.address(row, whole));
+            }
+        }
+    }
+
     /// Does a thread's jobs. Its rows of A last from one to the next.
     fn work(&self, frame: Frame, jobs: &mut dyn Iterator<Item = usize>) {
         let ([batch, rows, k], pitch) = (self.sizes, self.cols.size.next_multiple_of(self.panel));
@@ -83,18 +106,25 @@ impl<E: Cell> QuantizedThin<E> {
         let (mut fetched, mut a) = (None, [None; super::MOST_GEMMS]);
         for job in jobs {
             let [batch, piece] = unflatten(job, [batch, self.cols.count()]);
-            if fetched.replace(batch) != Some(batch) {
+            let is_new = fetched.replace(batch) != Some(batch);
+            if is_new {
                 for ((reader, spare), slot) in self.a.iter().zip(&self.spare).zip(&mut a) {
                     *slot = Some(reader.fetch(frame, batch, 0..rows, 0..k, frame.tile(spare, staggered::<E>(k))));
                 }
             }
             let cols = self.cols.piece(piece);
             for (gemm, (a, b)) in a.iter().flatten().cycle().zip(self.b.iter().cycle()).take(self.gemms).enumerate() {
+                let blocks = b.blocks_of_offsets();
+                let totals = frame.tile(&self.totals[gemm], blocks.map_or(0, Tiling::count));
+                if let Some(blocks) = blocks.filter(|_| is_new) {
+                    self.sum_blocks(*a, blocks, totals);
+                }
                 sums(gemm).fill(Extent { rows, cols: pitch }, E::default());
                 for col in cols.clone().step_by(self.panel) {
+                    b.prefetch_next(frame, batch, col / self.panel);
                     let (b, c) = (b.panel(frame, batch, col / self.panel), sums(gemm).from(0, col - cols.start));
                     for k in chunks(0..k, KC) {
-                        self.kernels.multiply_coded(&CodedProduct { a: a.from(0, k.start), rows, b, k, c });
+                        self.kernels.multiply_coded(&CodedProduct { a: a.from(0, k.start), totals, rows, b, k, c });
                     }
                 }
             }

@@ -23,7 +23,7 @@ pub(crate) use gemm::Panels;
 pub(crate) use lanewise::{Lanewise, RUN_LENS};
 pub(crate) use microkernel::Microkernel;
 pub(crate) use pool::{Combine, Member, PooledPixel};
-pub(crate) use quantized::{CodedPanel, CodedProduct, PANEL_VECTORS};
+pub(crate) use quantized::{CodedPanel, CodedProduct, LEAD_BYTES, PANEL_VECTORS, RowFormat};
 pub(crate) use softmax::{Exponentials, ScoreGradients};
 
 pub(crate) use winograd::{Grid, Transform};

@@ -1,19 +1,85 @@
 //! Panels of quantized weights, which are decoded in registers.
 //!
-//! A panel is [`PANEL_VECTORS`] wide. It holds K in blocks, each with a row of cells for each of its parameters and then its
+//! A panel is [`PANEL_VECTORS`] wide. It holds K in blocks, each with a row for each of its parameters and then its
 //! rows of signed codes. Narrow codes take four bits, and a byte has an even row in its low half and the next in its high one.
 
 use std::ops::Range;
 
+use half::{bf16, f16};
+
 use super::vectorized;
-use crate::simd::{Simd, Vector, prefetch};
-use crate::tile::{Address, Extent, Tile};
+use crate::processor::CACHE_LINE;
+use crate::simd::{Cell, Simd, Vector, prefetch};
+use crate::tile::{Address, ByteTile, Extent, Tile};
 
 pub(crate) const PANEL_VECTORS: usize = 4;
 /// How far ahead a panel is fetched. The processor's own prefetcher stops at the end of each page.
-const LEAD_BYTES: usize = 2048;
+pub(crate) const LEAD_BYTES: usize = 4096;
 
-/// Its weights are `(code − zero point) × scale + offset`. A block's scales come first, and its offsets last.
+/// How a row of parameters is held. A product of a few rows takes as long as reading its bytes does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum RowFormat {
+    /// It takes no room.
+    Zeros,
+    Bytes,
+    BFloats,
+    Halves,
+    Cells,
+}
+
+impl RowFormat {
+    /// The smallest first, each at its own number.
+    pub const ALL: [Self; 5] = [Self::Zeros, Self::Bytes, Self::BFloats, Self::Halves, Self::Cells];
+
+    #[inline(always)]
+    fn size<E>(self) -> usize {
+        [0, 1, 2, 2, size_of::<E>()][self as usize]
+    }
+
+    pub fn holds(self, value: f64) -> bool {
+        match self {
+            Self::Zeros => value == 0.0,
+            Self::Bytes => f64::from(value as i8) == value,
+            Self::BFloats => f64::from(bf16::from_f32(value as f32)) == value,
+            Self::Halves => f64::from(f16::from_f32(value as f32)) == value,
+            Self::Cells => true,
+        }
+    }
+
+    /// Sets an element of a row to a value that it [holds](Self::holds).
+    pub fn set<E: Cell>(self, row: ByteTile, col: usize, value: f64) {
+        match self {
+            Self::Zeros => {}
+            Self::Bytes => row.typed().set(0, col, value as i8),
+            Self::BFloats => row.typed().set(0, col, bf16::from_f32(value as f32)),
+            Self::Halves => row.typed().set(0, col, f16::from_f32(value as f32)),
+            Self::Cells => row.typed().set(0, col, E::from_f64(value)),
+        }
+    }
+
+    /// # Safety
+    /// The row must have `N` vectors from this column on.
+    #[inline(always)]
+    unsafe fn load<S: Simd, const N: usize>(self, s: S, row: ByteTile, col: usize) -> [S::Vector; N] {
+        let mut vectors = [s.constant(0.0); N];
+        for (v, vector) in vectors.iter_mut().enumerate() {
+            let col = col + v * S::LANES;
+            // SAFETY: the caller's promise is passed on.
+            *vector = unsafe {
+                match self {
+                    Self::Zeros => break,
+                    Self::Bytes => s.load_bytes(row.typed().at(0, col)),
+                    Self::BFloats => s.load_bfloat(row.typed().at(0, col), S::LANES),
+                    Self::Halves => s.load_half(row.typed().at(0, col), S::LANES),
+                    Self::Cells => s.load(row.typed().at(0, col)),
+                }
+            };
+        }
+        vectors
+    }
+}
+
+/// Its weights are `(code − zero point) × scale + offset`.
 #[derive(Clone, Copy)]
 pub(crate) struct CodedPanel<E> {
     pub start: Address<E>,
@@ -22,15 +88,15 @@ pub(crate) struct CodedPanel<E> {
     /// The rows of a block. If the codes are narrow, this and the ends of every range of rows are even.
     pub block: usize,
     pub is_narrow: bool,
-    pub has_zero_points: bool,
-    pub has_offsets: bool,
+    /// Of the scales, the zero points and the offsets.
+    pub formats: [RowFormat; 3],
 }
 
 impl<E> CodedPanel<E> {
-    /// The bytes of a block's parameters.
+    /// The bytes of a block's first few rows of parameters.
     #[inline(always)]
-    fn head(&self) -> usize {
-        (1 + usize::from(self.has_zero_points) + usize::from(self.has_offsets)) * self.width * size_of::<E>()
+    fn head(&self, rows: usize) -> usize {
+        self.width * self.formats[..rows].iter().map(|format| format.size::<E>()).sum::<usize>()
     }
 
     /// The bytes of this many rows of codes.
@@ -41,20 +107,20 @@ impl<E> CodedPanel<E> {
 
     /// The bytes from the start of one block to the next.
     #[inline(always)]
-    pub fn block_bytes(&self) -> usize {
-        self.head() + self.rows(self.block)
+    fn block_bytes(&self) -> usize {
+        self.head(3) + self.rows(self.block)
     }
 
-    /// The parameters of the block with this number.
+    /// A row of parameters of the block with this number.
     #[inline(always)]
-    pub fn parameters(&self, number: usize) -> Tile<E> {
-        Tile { start: self.start.start.wrapping_byte_add(number * self.block_bytes()), ..self.start.tile(self.width) }
+    pub fn parameters(&self, number: usize, row: usize) -> ByteTile {
+        self.start.tile(0).bytes().from(0, number * self.block_bytes() + self.head(row))
     }
 
     /// The codes of the block with this number, from one of its rows on.
     #[inline(always)]
     pub fn codes(&self, number: usize, row: usize) -> Tile<i8> {
-        self.parameters(number).bytes().from(0, self.head() + self.rows(row)).typed().with_pitch(self.width)
+        self.parameters(number, 3).from(0, self.rows(row)).typed().with_pitch(self.width)
     }
 
     fn check(&self, k: &Range<usize>) {
@@ -64,42 +130,16 @@ impl<E> CodedPanel<E> {
 }
 
 /// `C += A × B`, where `B` is some rows of a panel. `A` starts at the first of those, and `C` is as wide as the panel.
+///
+/// Scales and offsets are applied to the sums of each block. Its offset is added with its first row.
 pub(crate) struct CodedProduct<E> {
     pub a: Tile<E>,
+    /// If the panel has offsets, the sum of each row of `A` over each whole block.
+    pub totals: Tile<E>,
     pub rows: usize,
     pub b: CodedPanel<E>,
     pub k: Range<usize>,
     pub c: Tile<E>,
-}
-
-/// What decodes one vector of columns, within one block.
-#[derive(Clone, Copy)]
-struct Decoder<V> {
-    scale: V,
-    zero_point: V,
-    offset: V,
-}
-
-impl<V: Vector> Decoder<V> {
-    /// # Safety
-    /// The tile must start at a vector of the panel's parameters.
-    #[inline(always)]
-    unsafe fn load<S: Simd<Vector = V>>(s: S, panel: &CodedPanel<S::Cell>, from: Tile<S::Cell>) -> Self {
-        let (zero, last) = (s.constant(0.0), 1 + usize::from(panel.has_zero_points));
-        // SAFETY: only rows that the panel has are read.
-        unsafe {
-            Self {
-                scale: s.load(from.start),
-                zero_point: if panel.has_zero_points { s.load(from.at(1, 0)) } else { zero },
-                offset: if panel.has_offsets { s.load(from.at(last, 0)) } else { zero },
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn apply(self, codes: V, subtracts: bool) -> V {
-        if subtracts { codes - self.zero_point } else { codes }.mul_add(self.scale, self.offset)
-    }
 }
 
 /// Writes out whole vectors of a panel's columns, for some of its rows.
@@ -117,18 +157,20 @@ pub(super) fn decode<S: Simd>(s: S, b: &CodedPanel<S::Cell>, k: Range<usize>, co
             let (len, codes) = ((b.block - row).min(k.end - at).min(ROWS_AT_ONCE), b.codes(number, row));
             for vector in 0..cols.len() / S::LANES {
                 let (col, to) = (cols.start + vector * S::LANES, to.from(at - k.start, vector * S::LANES));
-                let decoder = Decoder::load(s, b, b.parameters(number).from(0, col));
+                let [scale] = b.formats[0].load(s, b.parameters(number, 0), col);
+                let [zero_point] = b.formats[1].load(s, b.parameters(number, 1), col);
+                let [offset] = b.formats[2].load(s, b.parameters(number, 2), col);
                 if b.is_narrow {
                     for pair in 0..len / 2 {
                         prefetch(codes.at(pair, col + LEAD_BYTES));
                         let [even, odd] = s.load_nibbles(codes.at(pair, col));
-                        s.store(to.at(2 * pair, 0), decoder.apply(even, true));
-                        s.store(to.at(2 * pair + 1, 0), decoder.apply(odd, true));
+                        s.store(to.at(2 * pair, 0), (even - zero_point).mul_add(scale, offset));
+                        s.store(to.at(2 * pair + 1, 0), (odd - zero_point).mul_add(scale, offset));
                     }
                 } else {
                     for row in 0..len {
                         prefetch(codes.at(row, col + LEAD_BYTES));
-                        s.store(to.at(row, 0), decoder.apply(s.load_bytes(codes.at(row, col)), true));
+                        s.store(to.at(row, 0), (s.load_bytes(codes.at(row, col)) - zero_point).mul_add(scale, offset));
                     }
                 }
             }
@@ -140,11 +182,14 @@ pub(super) fn decode<S: Simd>(s: S, b: &CodedPanel<S::Cell>, k: Range<usize>, co
 pub(super) fn multiply<S: Simd>(s: S, job: &CodedProduct<S::Cell>) {
     job.a.check(Extent { rows: job.rows, cols: job.k.len() });
     job.b.check(&job.k);
+    if job.b.formats[2] != RowFormat::Zeros {
+        job.totals.check(Extent { rows: job.rows, cols: job.k.end.div_ceil(job.b.block) });
+    }
     job.c.check(Extent { rows: job.rows, cols: job.b.width });
     assert_eq!(job.b.width, PANEL_VECTORS * S::LANES);
     // SAFETY: all that the job describes is within the bounds.
     unsafe {
-        match (job.b.is_narrow, job.b.has_zero_points) {
+        match (job.b.is_narrow, job.b.formats[1] != RowFormat::Zeros) {
             (false, false) => by_register_tiles::<S, false, false>(s, job),
             (false, true) => by_register_tiles::<S, false, true>(s, job),
             (true, false) => by_register_tiles::<S, true, false>(s, job),
@@ -180,25 +225,26 @@ unsafe fn by_register_tiles<S: Simd, const NARROW: bool, const SUBTRACTS: bool>(
 #[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
 unsafe fn add_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const NARROW: bool, const SUBTRACTS: bool>(
     s: S,
-    &CodedProduct { a, b, ref k, c, .. }: &CodedProduct<S::Cell>,
+    &CodedProduct { a, totals, ref b, ref k, c, .. }: &CodedProduct<S::Cell>,
     row: usize,
     col: usize,
 ) {
-    let (zero, step) = (s.constant(0.0), if NARROW { 2 } else { 1 });
-    let (mut a, c, mut sums) = (a.from(row, 0), c.from(row, col), [[zero; VECTORS]; ROWS]);
+    let (zero, step, [scales, zero_points, offsets]) = (s.constant(0.0), if NARROW { 2 } else { 1 }, b.formats);
+    let (mut a, c, head, block_bytes) = (a.from(row, 0), c.from(row, col), b.head(3), b.block_bytes());
     let (mut number, mut first, mut left) = (k.start / b.block, k.start % b.block, k.len());
-    // SAFETY: the caller vouches for `ROWS` rows of `A` and `C`, and for `VECTORS` of the panel and of `C`.
+    let mut parameters = [b.parameters(number, 0), b.parameters(number, 1), b.parameters(number, 2)];
+    // SAFETY: the caller vouches for `ROWS` rows of `A`, of its totals and of `C`, and for `VECTORS` of the panel and of `C`.
     unsafe {
         while left > 0 {
-            let mut decoders = [Decoder { scale: zero, zero_point: zero, offset: zero }; VECTORS];
-            for v in 0..VECTORS {
-                let parameters = b.parameters(number).from(0, col + v * S::LANES);
-                decoders[v] = Decoder::load(s, &b, parameters);
+            for line in (0..head).step_by(CACHE_LINE) {
+                prefetch(parameters[0].start.wrapping_add(line + LEAD_BYTES));
             }
-            for line in (0..b.head()).step_by(PANEL_VECTORS * S::LANES) {
-                prefetch(b.parameters(number).start.wrapping_byte_add(line + LEAD_BYTES));
-            }
-            let (len, mut codes) = ((b.block - first).min(left), b.codes(number, first).at(0, col));
+            let subtracted =
+                if SUBTRACTS { zero_points.load::<S, VECTORS>(s, parameters[1], col) } else { [zero; VECTORS] };
+            // One row has too few sums to hide the latency of adding to them, so its odd terms have their own.
+            let mut sums = [[[zero; VECTORS]; ROWS]; 2];
+            let len = (b.block - first).min(left);
+            let mut codes = parameters[0].start.add(head + b.rows(first) + col).cast::<i8>();
             for _ in 0..len / step {
                 prefetch(codes.wrapping_add(LEAD_BYTES));
                 let mut weights = [[zero; 2]; VECTORS];
@@ -207,25 +253,33 @@ unsafe fn add_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const NARRO
                     weights[v] = if NARROW { s.load_nibbles(from) } else { [s.load_bytes(from), zero] };
                 }
                 for half in 0..step {
-                    for v in 0..VECTORS {
-                        weights[v][half] = decoders[v].apply(weights[v][half], SUBTRACTS);
-                    }
+                    let sums = &mut sums[if ROWS == 1 { half } else { 0 }];
                     for i in 0..ROWS {
                         let factor = s.splat(a.at(i, half).read_unaligned());
                         for v in 0..VECTORS {
-                            sums[i][v] = factor.mul_add(weights[v][half], sums[i][v]);
+                            let weight = if SUBTRACTS { weights[v][half] - subtracted[v] } else { weights[v][half] };
+                            sums[i][v] = factor.mul_add(weight, sums[i][v]);
                         }
                     }
                 }
                 (a, codes) = (a.from(0, step), codes.wrapping_add(PANEL_VECTORS * S::LANES));
             }
-            (number, first, left) = (number + 1, 0, left - len);
-        }
-        for i in 0..ROWS {
-            for v in 0..VECTORS {
-                let to = c.at(i, v * S::LANES);
-                s.store(to, s.load(to) + sums[i][v]);
+
+            let factors = scales.load::<S, VECTORS>(s, parameters[0], col);
+            let terms = offsets.load::<S, VECTORS>(s, parameters[2], col);
+            for i in 0..ROWS {
+                let total =
+                    if offsets != RowFormat::Zeros && first == 0 { s.splat(*totals.at(row + i, number)) } else { zero };
+                for v in 0..VECTORS {
+                    let sum = if ROWS == 1 && NARROW { sums[0][i][v] + sums[1][i][v] } else { sums[0][i][v] };
+                    let to = c.at(i, v * S::LANES);
+                    s.store(to, sum.mul_add(factors[v], total.mul_add(terms[v], s.load(to))));
+                }
             }
+            for row in &mut parameters {
+                *row = row.from(0, block_bytes);
+            }
+            (number, first, left) = (number + 1, 0, left - len);
         }
     }
 }

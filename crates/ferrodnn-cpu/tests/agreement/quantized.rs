@@ -30,7 +30,8 @@ fn weights(case: &mut Case, [batch, k, n]: [usize; 3], group: usize) -> View {
         let range = case.pick(&[range, (0, 0)]);
         value = value - space.load_blocks(&codes(case, data_type, &counts, range), &block).cast(Kind::Float);
     }
-    value = value * space.load_blocks(&case.input_of(case.data_type, &counts, |random| step * random.f64()), &block);
+    let scale_type = case.pick(&[case.data_type, DataType::BFloat16, DataType::Half]);
+    value = value * space.load_blocks(&case.input_of(scale_type, &counts, |random| step * random.f64()), &block);
     if case.one_in(3) {
         value = value + space.load_blocks(&case.input(&counts), &block);
     }
