@@ -16,6 +16,7 @@ from ._decompositions import DECOMPOSITIONS
 from ._flex_attention import inline_flex_attention
 from ._options import Options
 from ._program import Role
+from ._quantized_weights import note_parts_of_parameters
 from ._recomputation import split_joint
 from ._rewrites import rewrite
 from ._rewrites.editing import device_of
@@ -65,6 +66,8 @@ def backend(
         decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,
     )
+    if chosen.freezes:
+        note_parts_of_parameters(example_inputs)
     inline_flex_attention(module, device_of(example_inputs))
     with whole_upsampling(), cached_on_disk(module, example_inputs, role._replace(options=chosen)):
         compiled: Callable[..., Any] = compile_all(module, example_inputs)

@@ -17,6 +17,7 @@ from ._shapes import Spec
 
 FLOATS = {torch.float64, torch.float32, torch.float16, torch.bfloat16}
 DTYPES = FLOATS | {torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool}
+FLOAT8 = {torch.float8_e4m3fn, torch.float8_e5m2}
 MOST_AXES = 8
 
 

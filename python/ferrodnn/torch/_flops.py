@@ -18,6 +18,8 @@ MATRIX_PRODUCTS = {
     "baddbmm": 1,
     "_int_mm": 0,
     "_scaled_mm": 0,
+    "_weight_int8pack_mm": 0,
+    "_weight_int4pack_mm_for_cpu": 0,
     "mv": 0,
     "addmv": 1,
     "dot": 0,

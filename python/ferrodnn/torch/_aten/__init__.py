@@ -10,7 +10,7 @@ import torch
 from torch import fx
 from torch.utils._pytree import tree_leaves
 
-from .._builder import DTYPES, Builder, Declined, Value, require
+from .._builder import DTYPES, FLOAT8, Builder, Declined, Value, require
 from .._shapes import Spec
 from . import (
     arrangement,
@@ -24,6 +24,7 @@ from . import (
     ordering,
     pooling,
     products,
+    quantized,
     reductions,
     resizing,
     views,
@@ -44,6 +45,7 @@ __all__ = [
     "ordering",
     "pooling",
     "products",
+    "quantized",
     "reductions",
     "resizing",
     "views",
@@ -92,7 +94,9 @@ def check(node: fx.Node, device: Any) -> None:
     for each in [*results, *(operand.meta["spec"] for operand in node.all_input_nodes)]:
         if not isinstance(each, Spec):
             raise Declined("a size or a number depends on data")
-        require(each.dtype in DTYPES, f"it has a tensor of {each.dtype}")
+        # These are read by one product, and nothing computes them.
+        may_be_float8 = is_view(node) or (node.target is torch.ops.aten._scaled_mm.default and each is not spec)
+        require(each.dtype in DTYPES or (each.dtype in FLOAT8 and may_be_float8), f"it has a tensor of {each.dtype}")
         # A GPU's kernel takes a lone number from the host as a parameter.
         is_parameter = each.device.type == "cpu" and not each.shape and all(each is not it for it in results)
         require(each.device == device or is_parameter, f"it has a tensor on {each.device}")

@@ -12,6 +12,7 @@ from .factors import rewrite_factors
 from .slices import join_slices
 from .strided import rewrite_strided
 from .templates import drop_templates
+from .unsigned import rewrite_unsigned_products
 
 
 def rewrite(module: fx.GraphModule) -> None:
@@ -20,6 +21,7 @@ def rewrite(module: fx.GraphModule) -> None:
     drop_templates(editor)
     rewrite_strided(editor)
     rewrite_factors(editor)
+    rewrite_unsigned_products(editor)
     rewrite_cross_entropy(editor)
     join_slices(editor)
     rewrite_dropout(editor, seeds)
