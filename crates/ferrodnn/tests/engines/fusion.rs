@@ -88,6 +88,22 @@ fn dequantize_into_a_matmul() {
     }
 }
 
+/// Whether weights that are not constants join the GEMM is up to the costs.
+#[test]
+fn groups_with_zero_points_into_a_matmul() {
+    let mut graph = Graph::new(DataType::Float);
+    let [codes, zero_point] =
+        [[48, 4, 32], [48, 4, 1]].map(|dims| graph.tensor(Tensor::new(dims).data_type(DataType::Int8)));
+    let (x, scale) = (graph.input("x", [3, 128]), graph.input("scale", [48, 4, 1]));
+    let centred = graph.pointwise(Sub, [codes, zero_point]);
+    let groups = graph.pointwise(Mul, [centred, scale]);
+    let rows = graph.add(view(groups).shape([48, 128])).y;
+    let weights = graph.add(view(rows).permutation([1, 0])).y;
+    let y = graph.add(matmul(x, weights)).c;
+    graph.output(y);
+    assert_engines_agree(&graph);
+}
+
 #[test]
 fn a_chain_of_maps() {
     assert_one_kernel(|graph| {
