@@ -1,7 +1,8 @@
 //! Panels of quantized weights, which are decoded in registers.
 //!
 //! A panel is [`PANEL_VECTORS`] wide. It holds K in blocks, each with a row for each of its parameters and then its
-//! rows of signed codes. Narrow codes take four bits, and a byte has an even row in its low half and the next in its high one.
+//! rows of signed codes. Narrow codes take four bits, and a byte has an even row in its low half and the next
+//! in its high one.
 
 use std::ops::Range;
 

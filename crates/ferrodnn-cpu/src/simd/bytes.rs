@@ -70,8 +70,8 @@ impl ByteProducts for Vnni {
 
 /// Without VNNI, the even and the odd bytes are widened in turn. `vpmaddubsw` would spare that, but it saturates.
 macro_rules! by_widening {
-    ($token:ident, $vector:ident, $bits:ident, $cells:ident, $add:ident, $sub:ident, $xor:ident, $and:ident, $splat:ident, $madd:ident,
-        $left:ident, $right:ident, $signed_right:ident) => {
+    ($token:ident, $vector:ident, $bits:ident, $cells:ident, $add:ident, $sub:ident, $xor:ident, $and:ident,
+        $splat:ident, $madd:ident, $left:ident, $right:ident, $signed_right:ident) => {
         impl ByteProducts for $token {
             type Simd = Self;
 

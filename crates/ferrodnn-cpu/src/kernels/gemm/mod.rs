@@ -87,7 +87,8 @@ macro_rules! by_register_tiles {
             (panels.rows, panels.c) = (&panels.rows[rows..], panels.c.from(rows, 0));
         }
     }};
-    (@choose $S:ty, $token:expr, $s:expr, $panels:ident, $lines:ident, $arithmetic:expr, $shape:expr, $($rows:literal $vectors:literal),*) => {
+    (@choose $S:ty, $token:expr, $s:expr, $panels:ident, $lines:ident, $arithmetic:expr, $shape:expr,
+        $($rows:literal $vectors:literal),*) => {
         $(if const { $vectors <= most_vectors::<<$S as Simd>::Cell>(<$S>::REGISTERS) } && $shape == ($rows, $vectors) {
             let panels = &$panels;
             vectorized!($token, register_tiles::<$S, $rows, $vectors>($s, panels, $lines, $arithmetic))
