@@ -148,7 +148,8 @@ fn an_embedding_of_the_best_token_needs_the_whole_reduction_first() {
 /// Wide rows have runs of neighbours, in either order, and narrow ones are more than a tile takes.
 #[test]
 fn rows_are_flipped_mirrored_and_repeated() {
-    let operations: [fn(&mut Graph, TensorId, [i64; 2]) -> TensorId; 4] = [
+    type Operation = fn(&mut Graph, TensorId, [i64; 2]) -> TensorId;
+    let operations: [Operation; 4] = [
         |graph, x, _| graph.add(ops::flip(x, [3])).y,
         |graph, x, _| graph.add(ops::flip(x, [2, 3])).y,
         |graph, x, [_, cols]| graph.add(ops::pad(x, [0, 0, 2, cols - 1], [0, 0, 3, 1]).mode(PadMode::Reflect)).y,
