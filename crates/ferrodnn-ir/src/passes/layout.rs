@@ -32,7 +32,7 @@ pub(super) fn assign(program: &mut Program, costs: &dyn CostModel) {
     }
 }
 
-fn views(primitive: &Primitive) -> impl Iterator<Item = &View> {
+pub(super) fn views(primitive: &Primitive) -> impl Iterator<Item = &View> {
     primitive.reads().into_iter().chain(primitive.writes())
 }
 
@@ -83,7 +83,7 @@ fn spread(
     group
 }
 
-fn takes_any_strides(primitive: &Primitive, buffer: BufferId) -> bool {
+pub(super) fn takes_any_strides(primitive: &Primitive, buffer: BufferId) -> bool {
     match primitive {
         Primitive::Loop(kernel) => kernel.body.ops.iter().all(|op| match op {
             Op::LoadBlock(..) => false,

@@ -5,6 +5,7 @@ mod fuse;
 pub(crate) mod in_place;
 mod layout;
 mod mask_spans;
+mod padding;
 
 use std::fmt;
 
@@ -57,6 +58,7 @@ impl Passes<'_> {
         pass("layout assignment", &|program| layout::assign(program, costs));
         if !self.forbid_fusion {
             pass("fusion", &|program| fuse::fuse(program, costs));
+            pass("row padding", &|program| padding::pad_rows(program, costs));
         }
         if !lowered.in_place.is_empty() {
             pass("in-place protection", &in_place::protect);

@@ -102,7 +102,7 @@ impl Number {
 /// A summary of each row of a mask, or of each column: `[B, H, rows]` integers each.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spans {
-    /// The first position where the mask is not −∞, or the length if there is none.
+    /// The first position that the mask does not hide, or the length if there is none.
     pub begin: View,
     /// One past the last such position, or 0.
     pub end: View,
