@@ -238,12 +238,14 @@ int cuFuncSetAttribute(Kernel*, int, int shared_bytes) {
 int cuTensorMapEncodeTiled(TensorMap* map, int type, unsigned rank, uint8_t* address, const uint64_t* sizes,
                            const uint64_t* stride_bytes, const unsigned* box, const unsigned* steps, int, int swizzle,
                            int, int) {
+  constexpr int TFLOAT32 = 11;
+  const unsigned bytes = type == TFLOAT32 ? 4 : 1 << type;
   bool valid =
-      rank == 5 && uintptr_t(map) % 64 == 0 && uintptr_t(address) % 16 == 0 && box[0] << type == 16u << swizzle;
+      rank == 5 && uintptr_t(map) % 64 == 0 && uintptr_t(address) % 16 == 0 && box[0] * bytes == 16u << swizzle;
   map->address = address;
   for (int axis = 0; axis < 5; axis++) {
     map->sizes[axis] = sizes[axis], map->box[axis] = box[axis], map->steps[axis] = steps[axis];
-    map->stride_bytes[axis] = axis == 0 ? 1 << type : stride_bytes[axis - 1];
+    map->stride_bytes[axis] = axis == 0 ? bytes : stride_bytes[axis - 1];
     valid &= sizes[axis] - 1 < 1ull << 32 && box[axis] - 1 < 256 && steps[axis] - 1 < 8;
     valid &= axis == 0 || (map->stride_bytes[axis] % 16 == 0 && map->stride_bytes[axis] < 1ull << 40);
   }

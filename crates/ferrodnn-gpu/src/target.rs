@@ -27,6 +27,17 @@ impl Target {
     /// An H100 SXM, which the cost models were fitted on.
     pub const H100: Self = Self { capability: 90, multiprocessors: 132, shared_bytes: 227 << 10 };
 
+    /// The same card with the instructions of an older one, and no more shared memory than that has.
+    pub(crate) fn limited_to(self, capability: usize) -> Self {
+        let most_kib = match capability {
+            90.. => return Self { capability: capability.min(self.capability), ..self },
+            80 | 87 => 163,
+            81.. => 99,
+            _ => 64,
+        };
+        Self { capability: capability.min(self.capability), shared_bytes: self.shared_bytes.min(most_kib << 10), ..self }
+    }
+
     /// The compiler's name for its instruction set.
     pub(crate) fn architecture(&self) -> String {
         format!("sm_{}{}", self.capability, if self.is_hopper() { "a" } else { "" })
@@ -35,6 +46,11 @@ impl Target {
     /// Whether it has wgmma and TMA. Later cards dropped wgmma.
     pub(crate) fn is_hopper(&self) -> bool {
         self.capability == 90
+    }
+
+    /// Whether it copies to shared memory without registers.
+    pub(crate) fn has_async_copies(&self) -> bool {
+        self.capability >= 80
     }
 
     /// Whether its tensor cores take floats that are rounded to TF32.

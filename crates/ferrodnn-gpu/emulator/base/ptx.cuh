@@ -7,6 +7,7 @@ inline u8* shared_memory() { return emulator::shared; }
 inline u32 shared_address(const void* pointer) { return static_cast<const u8*>(pointer) - emulator::shared; }
 inline void await_previous_kernel() {}
 inline void prefetch_line(const void*) {}
+inline void load_once(u32 (&to)[4], const void* from) { memcpy(to, from, 16); }
 inline void fail_on_bad_index() { __builtin_trap(); }
 inline void sync_warp() { emulator::arrive(emulator::WARP_BARRIERS + threadIdx.x / WARP, WARP, true); }
 

@@ -1,4 +1,5 @@
-// kernels/hopper/ptx.cuh on the host. Copies and GEMMs finish as they are issued.
+// kernels/hopper/ptx.cuh on the host. Copies and GEMMs finish as they are issued. Blocks run one at a time, so each
+// stands in for the other of its pair.
 #pragma once
 
 constexpr int WARPGROUP = 128;
@@ -13,6 +14,7 @@ struct Barrier {
 
   void initialize(int count) { *this = {0, u8(count), u8(count), 0, 0}; }
   void arrive() { arrive_expecting(0); }
+  void arrive_in(int) { arrive(); }
   void arrive_after_copies() { arrive(); }
   void arrive_expecting(int expected) { missing--, transfer(-expected); }
 
@@ -29,6 +31,8 @@ struct Barrier {
   }
 };
 
+#define KERNEL_IN_PAIRS KERNEL
+inline void sync_pair() { __syncthreads(); }
 inline void fence_async_proxy() {}
 inline void sync_threads(int barrier, int threads) { emulator::arrive(barrier, threads, true); }
 inline void signal_threads(int barrier, int threads) { emulator::arrive(barrier, threads, false); }
@@ -62,7 +66,13 @@ int for_each_element(const TensorMap& encoded, const void* box, const int (&corn
 inline void copy_box(void* to, const TensorMap& map, Barrier& done, int c0, int c1, int c2, int c3, int c4) {
   done.transfer(for_each_element(map, to, {c0, c1, c2, c3, c4}, [](u8* to, u8* from, int bytes) {
     from ? memcpy(to, from, bytes) : memset(to, 0, bytes);
+    if (bytes == 4) *reinterpret_cast<u32*>(to) = round_to_tf32(*reinterpret_cast<float*>(to));
   }));
+}
+
+inline void copy_boxes_in_pair(u8* to, int box_bytes, int box_rows, const TensorMap& map, Barrier& done, int c0, int c1,
+                               int c2, int c3, int c4) {
+  for (int block = 0; block < 2; block++) copy_box(to + block * box_bytes, map, done, c0, c1 + block * box_rows, c2, c3, c4);
 }
 
 inline void copy_bytes(void* to, const void* from, int bytes, Barrier& done) {
@@ -134,16 +144,25 @@ void warpgroup_mma(float (&sums)[N / 2], const u32* a, u64 b, bool accumulate) {
   multiply_rows<BFLOAT16, N, B_TRANSPOSED>(sums, rows, b, accumulate);
 }
 
-template <bool A_IS_E4M3, bool B_IS_E4M3, int N>
-void warpgroup_mma_fp8(float (&sums)[N / 2], u64 a, u64 b, bool accumulate) {
-  auto element = [](u64 descriptor, bool is_e4m3, int line, int k) {
-    u8 code = *swizzled_byte(((descriptor & 0x3fff) << 4) + line * 128 + k, 128);
-    return is_e4m3 ? Fp8E4M3::decode(code) : Fp8E5M2::decode(code);
+// sums (+)= a b for operands whose 32 bytes along K hold elements of type A and B.
+template <class A, class B, int SUMS> void multiply_plain(float (&sums)[SUMS], u64 a, u64 b, bool accumulate) {
+  auto element = []<class T>(T, u64 descriptor, int line, int k) {
+    const u32 row_bytes = 256 >> (descriptor >> 62), start = (descriptor & 0x3fff) << 4;
+    return T::decode(*reinterpret_cast<typename T::Code*>(swizzled_byte(start + line * row_bytes + k * T::BITS / 8, row_bytes)));
   };
-  for (int i = 0; i < N / 2; i++) {
+  for (int i = 0; i < SUMS; i++) {
     int row = threadIdx.x % WARPGROUP / WARP * 16 + threadIdx.x % WARP / 4 + i / 2 % 2 * 8,
         column = i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
     if (!accumulate) sums[i] = 0;
-    for (int k = 0; k < 32; k++) sums[i] += element(a, A_IS_E4M3, row, k) * element(b, B_IS_E4M3, column, k);
+    for (int k = 0; k < 256 / A::BITS; k++) sums[i] += element(A{}, a, row, k) * element(B{}, b, column, k);
   }
+}
+
+template <bool A_IS_E4M3, bool B_IS_E4M3, int N>
+void warpgroup_mma_fp8(float (&sums)[N / 2], u64 a, u64 b, bool accumulate) {
+  multiply_plain<Conditional<A_IS_E4M3, Fp8E4M3, Fp8E5M2>, Conditional<B_IS_E4M3, Fp8E4M3, Fp8E5M2>>(sums, a, b, accumulate);
+}
+
+template <int N> void warpgroup_mma_tf32(float (&sums)[N / 2], u64 a, u64 b, bool accumulate) {
+  multiply_plain<Float, Float>(sums, a, b, accumulate);
 }

@@ -46,6 +46,13 @@ DEVICE float approximate_divide(float a, float b) { return a * __builtin_amdgcn_
 DEVICE float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 DEVICE float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 
+DEVICE void copy_async(void* to, const void* from, bool valid) {
+  *static_cast<uint4*>(to) = valid ? *static_cast<const uint4*>(from) : uint4{};
+}
+
+DEVICE void commit_copies() {}
+template <int PENDING> DEVICE void await_copies() {}
+
 // Named by templates that such a plan never instantiates.
 template <bool TRANSPOSE> __device__ void load_matrices(u32 (&to)[4], const void* row);
 template <bool BFLOAT16> __device__ void warp_mma(float* sums, const u32 (&a)[4], u32 b_low, u32 b_high);

@@ -59,9 +59,20 @@ struct Rows {
       const Index own = real_position(p, half);
       rows[half] = p.mask.position({batch, heads[half], OWNS_KEYS ? 0 : own, OWNS_KEYS ? own : 0});
     }
-    UNROLL for (int i = 0; i < N; i += MASK_RUN) {
-      const auto run = load<MASK_RUN>(p.mask.base, rows[i / 2 % 2] + lesser(start + fragment_column(i), last) * stride);
-      UNROLL for (int j = 0; j < MASK_RUN; j++) sums[i + j] += Real(run[j]);
+    if constexpr (MASK_RUN == 8) {
+      // The lanes of a row load whole runs and then exchange their pairs, which takes a quarter of the cache's lookups.
+      UNROLL for (int first = 0; first < N; first += 16) {
+        UNROLL for (int half = 0; half < 2; half++) {
+          auto run = load<8>(p.mask.base, rows[half] + lesser<Index>(start + 2 * first + threadIdx.x % 4 * 8, last));
+          transpose_in_quad(run.words);
+          UNROLL for (int i = 0; i < 8; i++) sums[first + i / 2 * 4 + 2 * half + i % 2] += run[i];
+        }
+      }
+    } else {
+      UNROLL for (int i = 0; i < N; i += MASK_RUN) {
+        const auto run = load<MASK_RUN>(p.mask.base, rows[i / 2 % 2] + lesser(start + fragment_column(i), last) * stride);
+        UNROLL for (int j = 0; j < MASK_RUN; j++) sums[i + j] += Real(run[j]);
+      }
     }
   }
 

@@ -23,6 +23,12 @@ DEVICE void await_previous_kernel() {
 // Starts bringing a line of global memory into the second-level cache.
 DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" :: "l"(address)); }
 
+// Loads 16 bytes that no other thread wants, past the first-level cache.
+DEVICE void load_once(u32 (&to)[4], const void* from) {
+  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
+}
+
 // A device-side assertion: the stream's next synchronization fails, and so does all later work in its context.
 DEVICE void fail_on_bad_index() { __assertfail("an index is out of range", "ferrodnn", 0, "a kernel", 1); }
 

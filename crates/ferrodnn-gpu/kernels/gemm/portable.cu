@@ -65,14 +65,16 @@ template <int TENSOR> struct Place {
   }
 };
 
-// Brings one operand's tiles to shared memory by way of registers, so that a tile travels while the last is multiplied.
-// A thread takes several lines at one K, in runs of RUN elements that go along K or ACROSS the lines.
+// Brings one operand's tiles to shared memory while earlier ones are multiplied: by copies that are ASYNC, or else by
+// way of registers. A thread takes several lines at one K, in runs of RUN elements that go along K or ACROSS the lines.
 // If it has a Prologue, that computes the runs from other tensors.
-template <int TENSOR, class V, class Prologue, int LINES, int RUN, bool ACROSS> class Loader {
+template <int TENSOR, class V, class Prologue, int LINES, int RUN, bool ACROSS, bool ASYNC> class Loader {
   static constexpr int LINE_RUN = ACROSS ? RUN : 1, K_RUN = ACROSS ? 1 : RUN;
   static constexpr int K_THREADS = TILE_K / K_RUN, LINE_THREADS = THREADS / K_THREADS;
   static constexpr int COUNT = ceil_div(LINES / LINE_RUN, LINE_THREADS);
   static constexpr bool IS_STORED = SAME<typename Prologue::Operands, Packed<typename V::Type, RUN>>;
+  // Only the tensor cores' loads can transpose for free.
+  static constexpr bool TRANSPOSED = ACROSS && Element::BITS == 16;
 
   Place<TENSOR> places[COUNT];
   Place<B> partner;
@@ -81,9 +83,10 @@ template <int TENSOR, class V, class Prologue, int LINES, int RUN, bool ACROSS> 
   u32 fetched_lines;
   typename Prologue::Operands runs[COUNT];
 
-  static DEVICE int k() { return (ACROSS ? threadIdx.x / LINE_THREADS : threadIdx.x % K_THREADS) * K_RUN; }
+  // Neighbouring threads write neighbouring banks.
+  static DEVICE int k() { return (TRANSPOSED ? threadIdx.x / LINE_THREADS : threadIdx.x) % K_THREADS * K_RUN; }
   static DEVICE int line(int i) {
-    return ((ACROSS ? threadIdx.x % LINE_THREADS : threadIdx.x / K_THREADS) + i * LINE_THREADS) * LINE_RUN;
+    return ((TRANSPOSED ? threadIdx.x : threadIdx.x / K_THREADS) % LINE_THREADS + i * LINE_THREADS) * LINE_RUN;
   }
 
   DEVICE Packed<Element, RUN> elements(const Params& p, int i) const {
@@ -97,8 +100,7 @@ template <int TENSOR, class V, class Prologue, int LINES, int RUN, bool ACROSS> 
   }
 
  public:
-  // Only the tensor cores' loads can transpose for free.
-  using Tile = SharedTile<Element, LINES, TILE_K, ACROSS && Element::BITS == 16>;
+  using Tile = SharedTile<Element, LINES, TILE_K, TRANSPOSED>;
 
   // `number(line)` is the row or column that a line of the tile shows, or negative for none.
   template <class Number> DEVICE Loader(const Params& p, const V& view, Index batch, Number number) {
@@ -112,26 +114,34 @@ template <int TENSOR, class V, class Prologue, int LINES, int RUN, bool ACROSS> 
     }
   }
 
-  DEVICE void fetch(const Params& p, const V& view, Index first_k, Index end_k) {
+  DEVICE void fetch(const Params& p, const V& view, Tile& tile, Index first_k, Index end_k) {
     u32 wanted = first_k + k() < end_k ? real_lines : 0;
     if (SKIPS_TOGETHER && !partner.moved<K>(p, first_k + k()).is_inside(p)) wanted = 0;
     Place<TENSOR> step = Place<TENSOR>().template moved<K>(p, first_k + k());
     Index distance = step.distance(view);
     fetched_lines = wanted;
     UNROLL for (int i = 0; i < COUNT; i++) {
-      runs[i] = {};
-      if (!(wanted >> i & 1 && places[i].is_inside(p, step))) continue;
-      if constexpr (IS_STORED) runs[i] = load<RUN>(view_of<TENSOR>(p, view, line(i)).base, positions[i] + distance);
-      else runs[i] = Prologue::fetch(p, (places[i] + step).at);
+      const bool is_real = (wanted >> i & 1) && places[i].is_inside(p, step);
+      const auto& base = view_of<TENSOR>(p, view, line(i)).base;
+      if constexpr (ASYNC) {
+        const auto* from = reinterpret_cast<const typename Element::Code*>(base) + (positions[i] + distance);
+        if (line(i) < LINES) copy_async(&tile.at(line(i), k()), from, is_real);
+      } else if (!is_real) {
+        runs[i] = {};
+      } else if constexpr (IS_STORED) {
+        runs[i] = load<RUN>(base, positions[i] + distance);
+      } else {
+        runs[i] = Prologue::fetch(p, (places[i] + step).at);
+      }
     }
   }
 
   DEVICE void deliver(const Params& p, Tile& tile) const {
     UNROLL for (int i = 0; i < COUNT; i++) {
-      if (line(i) >= LINES) break;
+      if (ASYNC || line(i) >= LINES) break;
       Packed<Element, RUN> run = elements(p, i);
-      if constexpr (ACROSS == Tile::TRANSPOSED) {
-        tile.template run<RUN>(line(i), k()) = run;
+      if constexpr (ACROSS == TRANSPOSED) {
+        tile.put(TRANSPOSED ? k() : line(i), TRANSPOSED ? line(i) : k(), run);
       } else {
         UNROLL for (int j = 0; j < RUN; j++) tile.at(line(i) + j, k()) = run.code(j);
       }
@@ -139,14 +149,14 @@ template <int TENSOR, class V, class Prologue, int LINES, int RUN, bool ACROSS> 
   }
 };
 
-using LoaderA = Loader<A, decltype(Params::a), PrologueA, TILE_ROWS, A_RUN, A_ACROSS>;
-using LoaderB = Loader<B, decltype(Params::b), PrologueB, TILE_COLUMNS, B_RUN, B_ACROSS>;
+using LoaderA = Loader<A, decltype(Params::a), PrologueA, TILE_ROWS, A_RUN, A_ACROSS, A_ASYNC>;
+using LoaderB = Loader<B, decltype(Params::b), PrologueB, TILE_COLUMNS, B_RUN, B_ACROSS, B_ASYNC>;
 
 union Shared {
   struct {
     LoaderA::Tile a;
     LoaderB::Tile b;
-  } stages[2];
+  } stages[STAGES];
   Staging staging[THREADS / WARP];
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
@@ -166,15 +176,22 @@ KERNEL(gemm_portable) {
   const int warp = threadIdx.x / WARP, row = warp / WARPS_ACROSS * WARP_ROWS, column = warp % WARPS_ACROSS * WARP_COLUMNS;
   Real sums[FRAGMENTS][WARP_COLUMNS / 2] = {};
 
-  a.fetch(p, p.a, job.first_k, job.end_k), b.fetch(p, p.b, job.first_k, job.end_k);
-  int turn = 0;
-  for (Index k = job.first_k; k < job.end_k; k += TILE_K) {
-    auto& stage = shared.stages[turn ^= 1];
-    a.deliver(p, stage.a), b.deliver(p, stage.b);
-    __syncthreads();
-    a.fetch(p, p.a, k + TILE_K, job.end_k), b.fetch(p, p.b, k + TILE_K, job.end_k);
-    multiply_tiles<TILE_K, ROUNDS_TO_TF32>(sums, stage.a, row, stage.b, column);
+  auto fetch_stage = [&](auto& stage, Index k) {
+    a.fetch(p, p.a, stage.a, k, job.end_k), b.fetch(p, p.b, stage.b, k, job.end_k), commit_copies();
+  };
+  NO_UNROLL for (int turn = 0; turn < STAGES - 1; turn++) {
+    auto& stage = shared.stages[turn];
+    fetch_stage(stage, job.first_k + turn * TILE_K), a.deliver(p, stage.a), b.deliver(p, stage.b);
   }
+  int turn = STAGES - 1;
+  NO_UNROLL for (Index k = job.first_k; k < job.end_k; k += TILE_K) {
+    auto &drained = shared.stages[turn], &stage = shared.stages[turn = turn + 1 < STAGES ? turn + 1 : 0];
+    await_copies<STAGES - 2>();
+    __syncthreads();
+    multiply_tiles<TILE_K, ROUNDS_TO_TF32>(sums, stage.a, row, stage.b, column, [&] { fetch_stage(drained, k + (STAGES - 1) * TILE_K); });
+    a.deliver(p, drained.a), b.deliver(p, drained.b);
+  }
+  await_copies<0>();
   __syncthreads();
 
   const Place<OUTPUT> start = Place<OUTPUT>::origin(p).moved<BATCH>(p, job.batch);

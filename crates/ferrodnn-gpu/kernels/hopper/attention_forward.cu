@@ -5,22 +5,6 @@
 #include "attention/softmax.cuh"
 #include "hopper/attention.cuh"
 
-struct Turns {
-  int consumer;
-
-  DEVICE Turns(int consumer) : consumer(consumer) {
-    if (consumer == CONSUMERS - 1) pass();
-  }
-
-  DEVICE void await() const {
-    if constexpr (CONSUMERS > 1) sync_threads(1 + consumer, 2 * WARPGROUP);
-  }
-
-  DEVICE void pass() const {
-    if constexpr (CONSUMERS > 1) signal_threads(consumer == CONSUMERS - 1 ? 1 : 2 + consumer, 2 * WARPGROUP);
-  }
-};
-
 // Tiles stream in the order in which they are used: the keys of a step come before the values of the step before.
 DEVICE void produce(const Params& p, const Job& job, StreamRing& ring) {
   NO_UNROLL for (Index step = 0; step <= job.steps; step++) {
@@ -30,7 +14,7 @@ DEVICE void produce(const Params& p, const Job& job, StreamRing& ring) {
 }
 
 DEVICE void consume(const Params& p, OwnedRing& owned, StreamRing& streamed, int consumer, int first_row) {
-  const Turns turns(consumer);
+  const Turns<CONSUMERS, WARPGROUP> turns(consumer);
   for_each_job(p, [&](const Job& job) {
     const Rows rows(p, job, job.first_head, first_row);
     Softmax softmax(p, job, rows);

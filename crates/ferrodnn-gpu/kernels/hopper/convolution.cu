@@ -2,14 +2,15 @@
 // taps and input channels.
 //
 // A strided dgrad is one dense convolution per phase, which is an output position modulo the stride, using only the
-// taps that reach that phase. The filter's map has the axes (c, k, x, y, z), so a dgrad reads it transposed. The
-// epilogue's axes are (channel, x, y, z, image, split).
+// taps that reach that phase. The filter's map has the axes (c, k, x, y, z), so a dgrad reads it transposed,
+// unless it is in TF32: then it comes as (k, c, x, y, z). The epilogue's axes are (channel, x, y, z, image, split).
 #include "hopper/pixels.cuh"
 #include "hopper/gemm.cuh"
 
 constexpr int A_COPY_BYTES = (MMA_ROWS + (SHARED_TAPS - 1) * TAP_ROWS) * CHUNK * 2;
 constexpr int A_BLOCK_BYTES = (A_COPY_BYTES + 1023) / 1024 * 1024, A_BYTES = CONSUMERS * BLOCKS * A_BLOCK_BYTES;
-constexpr int B_COPY_COLUMNS = DGRAD ? lesser(TILE_COLUMNS, 64) : TILE_COLUMNS;
+constexpr bool B_TRANSPOSED = DGRAD && Element::BITS == 16;
+constexpr int CHANNELS = elements_in<Element>(CHUNK), B_COPY_COLUMNS = B_TRANSPOSED ? lesser(TILE_COLUMNS, 64) : TILE_COLUMNS;
 constexpr int B_TAP_BYTES = B_COPY_COLUMNS * CHUNK * 2, B_COPY_BYTES = SHARED_TAPS * B_TAP_BYTES;
 
 // The taps along one axis that reach a phase.
@@ -58,7 +59,7 @@ struct Job {
     NO_UNROLL for (int z = 0; z < counts[2]; z += SHARED_TAPS) {
       NO_UNROLL for (int y = 0; y < counts[1]; y++) {
         NO_UNROLL for (int x = 0; x < counts[0]; x++) {
-          NO_UNROLL for (int chunk = first_chunk; chunk < first_chunk + chunks; chunk++) action(chunk * CHUNK, x, y, z);
+          NO_UNROLL for (int chunk = first_chunk; chunk < first_chunk + chunks; chunk++) action(chunk * CHANNELS, x, y, z);
         }
       }
     }
@@ -82,7 +83,7 @@ struct Job {
       auto [stage, filled] = ring.produce(B_COPY_BYTES);
       int c = DGRAD ? column + part * B_COPY_COLUMNS : channel;
       int k = DGRAD ? group * p.group_k + channel : group * p.group_columns + column;
-      copy_box(stage + A_BYTES + part * B_COPY_BYTES, p.b[0], filled, c, k, along[0].element(x), along[1].element(y),
+      copy_box(stage + A_BYTES + part * B_COPY_BYTES, p.b[0], filled, DGRAD == B_TRANSPOSED ? c : k, DGRAD == B_TRANSPOSED ? k : c, along[0].element(x), along[1].element(y),
                along[2].element(FLIPPED ? z + SHARED_TAPS - 1 : z));
     });
   }
@@ -91,7 +92,7 @@ struct Job {
     UNROLL for (int tap = 0; tap < SHARED_TAPS; tap++) {
       int a_shift = (DGRAD ? SHARED_TAPS - 1 - tap : tap) * TAP_ROWS * CHUNK * 2;
       int b_shift = (FLIPPED ? SHARED_TAPS - 1 - tap : tap) * B_TAP_BYTES;
-      Tile<DGRAD ? B_COPY_COLUMNS : CHUNK, DGRAD> b(stage + A_BYTES + b_shift, B_COPY_BYTES);
+      Tile<B_TRANSPOSED ? B_COPY_COLUMNS : CHUNK, B_TRANSPOSED> b(stage + A_BYTES + b_shift, B_COPY_BYTES);
       UNROLL for (int block = 0; block < BLOCKS; block++) {
         Tile<CHUNK, false> a(stage + (consumer * BLOCKS + block) * A_BLOCK_BYTES + a_shift, 0);
         multiply<Element, CHUNK>(sums[block], a, b);
@@ -140,7 +141,7 @@ struct Job {
     template <class P> DEVICE float sum_directly(const P& p, const Index (&at)[RANK]) const {
       const int column = at[0] - job.group * p.group_columns, channels = p.group_k / BUNDLE;
       const int own = column / (p.group_columns / BUNDLE) * channels;
-      const int first = greater(own, job.first_chunk * CHUNK), end = lesser(own + channels, (job.first_chunk + job.chunks) * CHUNK);
+      const int first = greater(own, job.first_chunk * CHANNELS), end = lesser(own + channels, (job.first_chunk + job.chunks) * CHANNELS);
       const Taps along[] = {job.taps(0), job.taps(1), job.taps(2)};
       float sum = 0;
       NO_UNROLL for (int tap = 0; tap < along[0].count * along[1].count * along[2].count; tap++) {

@@ -22,7 +22,7 @@ struct ScaledJob : MatmulJob {
   DEVICE void accumulate(const Params& p, Sums& sums, Stages& ring, int warp) const {
     constexpr int SUMS = TILE_COLUMNS / 2, B_SCALES = B_SCALE_PER_COLUMN ? SUMS / 2 : 1;
     NO_UNROLL for (int step = 0; step < steps; step++) {
-      const int k = (first_k + step * CHUNK) * PER_UNIT;
+      const int k = elements_in<Element>(first_k + step * CHUNK);
       float of_rows[2], of_columns[B_SCALES], partial[SUMS];
       UNROLL for (int half = 0; half < 2; half++) {
         of_rows[half] = scale<ScaleA>(p, lesser<Index>(row + warp * FRAGMENT_ROWS + fragment_row(2 * half), p.rows - 1), k);

@@ -4,6 +4,9 @@
 // thread per copy, with two warps for each operand. Each of the other CONSUMERS warpgroups multiplies BLOCKS blocks of
 // 64 rows by all TILE_COLUMNS, then runs the epilogue while the ring fills for its next job.
 //
+// With two TEAMS of consumers, they take the jobs in turn, so that one's epilogue falls under the other's main loop.
+// If blocks are PAIRED, their jobs have the same right operand, of which each fetches half for both.
+//
 // A Job has: A_COPIES, B_COPIES, `copy_a` and `copy_b`, which fill `steps` stages; `multiply_stage`, or if it
 // ACCUMULATES its own `accumulate`; and `Fragment`, which places a warp's rows in the output, and has `repair` if the
 // job REPAIRS their sums.
@@ -12,12 +15,13 @@
 #include "hopper/tile.cuh"
 
 constexpr int CONSUMER_WARPS = CONSUMERS * WARPGROUP / WARP;
-using Stages = Ring<STAGES>;
+using Stages = Ring<STAGES, PAIRED>;
+using TeamTurns = Turns<TEAMS, CONSUMERS * WARPGROUP>;
 using Sums = float[BLOCKS][ACCUMULATORS * TILE_COLUMNS / 2];
 
 struct Shared {
   u8 stages[STAGES][STAGE_BYTES];
-  Staging staging[CONSUMER_WARPS];
+  Staging staging[TEAMS * CONSUMER_WARPS];
   Barrier barriers[Stages::BARRIERS];
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES && STAGE_BYTES % 1024 == 0);
@@ -31,7 +35,8 @@ template <class Job> DEVICE void produce(const Params& p, Stages ring) {
   }
 }
 
-template <class Job> DEVICE void accumulate(Sums& sums, Stages& ring, int consumer, int steps) {
+template <class Job> DEVICE void accumulate(Sums& sums, Stages& ring, const TeamTurns& turns, int consumer, int steps) {
+  turns.await();
   NO_UNROLL for (int step = 0; step < steps; step++) {
     const u8* stage = ring.consume();
     UNROLL for (auto& block : sums) pin(block);
@@ -41,6 +46,7 @@ template <class Job> DEVICE void accumulate(Sums& sums, Stages& ring, int consum
     await_wgmma<1>();
     if (step > 0) ring.release();
   }
+  turns.pass();
   await_wgmma<0>();
   UNROLL for (auto& block : sums) pin(block);
   if (steps > 0) ring.release();
@@ -63,21 +69,25 @@ template <class Job, class P> DEVICE void prefetch_epilogue(const P& p, int numb
 }
 
 template <class Job> DEVICE void consume(const Params& p, Stages ring, Shared& shared) {
-  const int warp = warp_uniform(threadIdx.x / WARP) - WARPGROUP / WARP, consumer = warp / 4;
-  for (int number = blockIdx.x; number < p.jobs; number += gridDim.x) {
+  static_assert(TEAMS == 1 || !Job::ACCUMULATES);
+  const int in_block = warp_uniform(threadIdx.x / WARP) - WARPGROUP / WARP, team = TEAMS > 1 ? in_block / CONSUMER_WARPS : 0;
+  const int warp = in_block - team * CONSUMER_WARPS, consumer = warp / 4;
+  const TeamTurns turns(team);
+  for (int number = blockIdx.x + team * gridDim.x; number < p.jobs; number += TEAMS * gridDim.x) {
+    if (TEAMS > 1 && number >= gridDim.x) ring.skip(Job(p, number - gridDim.x).steps);
     prefetch_epilogue<Job>(p, number, warp);
     Sums sums = {};
     if constexpr (Job::ACCUMULATES) Job(p, number).accumulate(p, sums, ring, warp);
-    else accumulate<Job>(sums, ring, consumer, Job(p, number).steps);
+    else accumulate<Job>(sums, ring, turns, consumer, Job(p, number).steps);
 
     const Job job(p, number);
     UNROLL for (int block = 0; block < BLOCKS; block++) {
       typename Job::Fragment fragment(p, job, consumer * BLOCKS + block, warp % 4 * FRAGMENT_ROWS);
       if constexpr (Job::REPAIRS) fragment.repair(sums[block]);
-      finish_fragment(p, shared.staging[warp], sums[block], fragment.real_columns(), fragment);
+      finish_fragment(p, shared.staging[in_block], sums[block], fragment.real_columns(), fragment);
     }
   }
-  shared.staging[warp].drain();
+  shared.staging[in_block].drain();
 }
 
 template <class Job> DEVICE void run_gemm(const Params& p) {
@@ -85,7 +95,7 @@ template <class Job> DEVICE void run_gemm(const Params& p) {
   Stages ring(shared.stages[0], STAGE_BYTES, shared.barriers);
   if (threadIdx.x == 0) ring.initialize(Job::A_COPIES + Job::B_COPIES, CONSUMER_WARPS);
   if (threadIdx.x == WARP) prefetch(p.a), prefetch(p.b[0]);
-  __syncthreads();
+  if constexpr (PAIRED) sync_pair(); else __syncthreads();
   await_previous_kernel();
   if (threadIdx.x < WARPGROUP) {
     if constexpr (THREADS * BLOCKS_PER_SM > 256) shrink_registers<PRODUCER_REGISTERS>();
@@ -94,4 +104,6 @@ template <class Job> DEVICE void run_gemm(const Params& p) {
     if constexpr (THREADS * BLOCKS_PER_SM > 256) grow_registers<CONSUMER_REGISTERS>();
     consume<Job>(p, ring, shared);
   }
+  // The other block may still arrive at this one's barriers.
+  if constexpr (PAIRED) sync_pair();
 }

@@ -8,7 +8,6 @@ constexpr int TILE_ROWS = CONSUMERS * BLOCKS * MMA_ROWS;
 constexpr int A_BLOCK_BYTES = MMA_ROWS * CHUNK * 2, A_BYTES = CONSUMERS * BLOCKS * A_BLOCK_BYTES;
 constexpr int B_COPY_COLUMNS = B_TRANSPOSED ? lesser(TILE_COLUMNS, 64) : TILE_COLUMNS,
               B_COPY_BYTES = B_COPY_COLUMNS * CHUNK * 2;
-constexpr int PER_UNIT = 16 / Element::BITS;  // K is counted in units of 16 bits
 constexpr int BAND =
     16;  // row tiles that are walked together, so that the blocks running at one time share operands in L2
 
@@ -29,22 +28,27 @@ struct MatmulJob {
   }
 
   // `moves` is 0 for a batch axis along which the operand repeats, and 1 for the others.
-  template <bool TRANSPOSED>
+  template <bool TRANSPOSED, bool IS_SHARED>
   DEVICE void copy(Stages& ring, const TensorMap& map, const int (&moves)[3], int line, int offset, int bytes) const {
+    const int at[] = {batch[0] * moves[0], batch[1] * moves[1], batch[2] * moves[2]};
     for (int k = first_k; k < first_k + steps * CHUNK; k += CHUNK) {
       auto [stage, filled] = ring.produce(bytes);
-      copy_box(stage + offset, map, filled, TRANSPOSED ? line : k * PER_UNIT, TRANSPOSED ? k : line,
-               batch[0] * moves[0], batch[1] * moves[1], batch[2] * moves[2]);
+      const int inner = TRANSPOSED ? line : elements_in<Element>(k), outer = TRANSPOSED ? k : line;
+      if constexpr (IS_SHARED) {
+        copy_boxes_in_pair(stage + offset, bytes / 2, (TRANSPOSED ? CHUNK : B_COPY_COLUMNS) / 2, map, filled, inner, outer, at[0], at[1], at[2]);
+      } else {
+        copy_box(stage + offset, map, filled, inner, outer, at[0], at[1], at[2]);
+      }
     }
   }
 
   DEVICE void copy_a(const Params& p, Stages& ring, int block) const {
-    copy<A_TRANSPOSED>(ring, p.a, p.a_moves, row + block * MMA_ROWS, block * A_BLOCK_BYTES, A_BLOCK_BYTES);
+    copy<A_TRANSPOSED, false>(ring, p.a, p.a_moves, row + block * MMA_ROWS, block * A_BLOCK_BYTES, A_BLOCK_BYTES);
   }
 
   DEVICE void copy_b(const Params& p, Stages& ring, int part) const {
     int accumulator = part * B_COPY_COLUMNS / TILE_COLUMNS, line = column + part * B_COPY_COLUMNS % TILE_COLUMNS;
-    copy<B_TRANSPOSED>(ring, p.b[accumulator], p.b_moves, line, A_BYTES + part * B_COPY_BYTES, B_COPY_BYTES);
+    copy<B_TRANSPOSED, PAIRED>(ring, p.b[accumulator], p.b_moves, line, A_BYTES + part * B_COPY_BYTES, B_COPY_BYTES);
   }
 
   template <class Sums> static DEVICE void multiply_stage(Sums& sums, const u8* stage, int consumer) {

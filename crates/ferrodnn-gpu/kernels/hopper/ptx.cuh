@@ -20,6 +20,12 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(shared_address(this)) : "memory");
   }
 
+  // Arrives at the same barrier in a block of this one's pair.
+  DEVICE void arrive_in(int block) {
+    asm volatile("{.reg .b32 at; mapa.shared::cluster.u32 at, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [at];}"
+                 :: "r"(shared_address(this)), "r"(block) : "memory");
+  }
+
   DEVICE void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                  :: "r"(shared_address(this)), "r"(bytes) : "memory");
@@ -37,6 +43,14 @@ struct Barrier {
                  :: "r"(shared_address(this)), "r"(parity) : "memory");
   }
 };
+
+// A pair is a cluster of two blocks, which reach each other's shared memory.
+#define KERNEL_IN_PAIRS(name) KERNEL(__cluster_dims__(2, 1, 1) name)
+
+DEVICE void sync_pair() {
+  __syncwarp();
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
 
 // Makes this thread's writes to shared memory visible to TMA and the tensor cores.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
@@ -58,6 +72,16 @@ DEVICE void copy_box(void* to, const TensorMap& map, Barrier& done, int c0, int 
                "[%0], [%1, {%3, %4, %5, %6, %7}], [%2];"
                :: "r"(shared_address(to)), "l"(&map), "r"(shared_address(&done)),
                   "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4) : "memory");
+}
+
+// Fills `to` in both blocks of a pair with two boxes that follow each other along axis 1. Each block starts one of them,
+// and each block's barrier counts both.
+DEVICE void copy_boxes_in_pair(u8* to, int box_bytes, int box_rows, const TensorMap& map, Barrier& done, int c0, int c1, int c2, int c3, int c4) {
+  const int block = blockIdx.x % 2;
+  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+               "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;"
+               :: "r"(shared_address(to + block * box_bytes)), "l"(&map), "r"(shared_address(&done)),
+                  "r"(c0), "r"(c1 + block * box_rows), "r"(c2), "r"(c3), "r"(c4), "h"(u16(3)) : "memory");
 }
 
 // Starts copying a multiple of 16 bytes.
@@ -187,4 +211,16 @@ template <bool A_IS_E4M3, bool B_IS_E4M3, int N> DEVICE void warpgroup_mma_fp8(f
   if constexpr (N == n && !A_IS_E4M3 && !B_IS_E4M3) FP8_OF("e5m2.e5m2", n, __VA_ARGS__);
   FP8(64, "%32", "%33, %34, keep, 1, 1")
   FP8(128, "%64", "%65, %66, keep, 1, 1")
+}
+
+// sums[64xN] = a[64x8] b[8xN] in TF32, plus sums if `accumulate`. Neither operand can be transposed.
+template <int N> DEVICE void warpgroup_mma_tf32(float (&sums)[N / 2], u64 a, u64 b, bool accumulate) {
+#define TF32(n, ...) if constexpr (N == n) WGMMA_OF("k8.f32.tf32.tf32", n, __VA_ARGS__, "l"(a), "l"(b));
+  TF32(16, "%8", "%9, %10, keep, 1, 1")
+  TF32(32, "%16", "%17, %18, keep, 1, 1")
+  TF32(64, "%32", "%33, %34, keep, 1, 1")
+  TF32(96, "%48", "%49, %50, keep, 1, 1")
+  TF32(128, "%64", "%65, %66, keep, 1, 1")
+  TF32(192, "%96", "%97, %98, keep, 1, 1")
+  TF32(256, "%128", "%129, %130, keep, 1, 1")
 }

@@ -2,8 +2,9 @@
 #pragma once
 #include "hopper/ptx.cuh"
 
-// Each thread has its own copy, which tracks its place in the ring.
-template <int STAGES> class Ring {
+// Each thread has its own copy, which tracks its place in the ring. The rings of a pair of blocks fill each other, so a
+// stage is free when both have drained it.
+template <int STAGES, bool IS_PAIRED = false> class Ring {
   u8* stages;
   int stage_bytes;
   Barrier *filled, *drained;
@@ -28,7 +29,7 @@ template <int STAGES> class Ring {
   DEVICE void initialize(int producer_threads, int consumer_warps) {
     for (int stage = 0; stage < STAGES; stage++) {
       filled[stage].initialize(producer_threads);
-      drained[stage].initialize(consumer_warps);
+      drained[stage].initialize(consumer_warps * (IS_PAIRED ? 2 : 1));
     }
     fence_async_proxy();
   }
@@ -58,7 +59,31 @@ template <int STAGES> class Ring {
 
   // A consumer warp gives up the oldest stage that it holds.
   DEVICE void release() {
-    if (threadIdx.x % WARP == 0) drained[tail].arrive();
+    if (IS_PAIRED && threadIdx.x % WARP < 2) drained[tail].arrive_in(threadIdx.x % WARP);
+    if (!IS_PAIRED && threadIdx.x % WARP == 0) drained[tail].arrive();
     if (++tail == STAGES) tail = 0;
+  }
+
+  // A consumer that holds no stage passes over some that are for others.
+  DEVICE void skip(int count) {
+    parity ^= (head + count) / STAGES % 2;
+    tail = head = (head + count) % STAGES;
+  }
+};
+
+// Lets COUNT groups of SIZE threads do something in turn, through the hardware barriers from number 1 on.
+template <int COUNT, int SIZE> struct Turns {
+  int own;
+
+  DEVICE Turns(int own) : own(own) {
+    if (own == COUNT - 1) pass();
+  }
+
+  DEVICE void await() const {
+    if constexpr (COUNT > 1) sync_threads(1 + own, 2 * SIZE);
+  }
+
+  DEVICE void pass() const {
+    if constexpr (COUNT > 1) signal_threads(own == COUNT - 1 ? 1 : 2 + own, 2 * SIZE);
   }
 };

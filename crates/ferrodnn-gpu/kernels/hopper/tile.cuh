@@ -31,12 +31,20 @@ template <int WIDTH, bool IS_TRANSPOSED> struct Tile {
   }
 };
 
-// Issues sums[64xN] (+)= a b over K summed elements.
+// Sizes along K are counted in units of 16 bits.
+template <class Element> DEVICE constexpr int elements_in(int units) { return Element::BITS > 16 ? units / 2 : units * (16 / Element::BITS); }
+
+// Issues sums[64xN] (+)= a b over K units.
 template <class Element, int K, int SUMS, class A, class B>
 DEVICE void multiply(float (&sums)[SUMS], A a, B b, bool accumulate = true) {
   UNROLL for (int k = 0; k < K; k += MMA_K) {
-    warpgroup_mma<SAME<Element, BFloat16>, 2 * SUMS, A::TRANSPOSED, B::TRANSPOSED>(
-        sums, a.descriptor(k), b.descriptor(k), accumulate || k > 0);
+    if constexpr (SAME<Element, Float>) {
+      static_assert(!A::TRANSPOSED && !B::TRANSPOSED);
+      warpgroup_mma_tf32<2 * SUMS>(sums, a.descriptor(k), b.descriptor(k), accumulate || k > 0);
+    } else {
+      warpgroup_mma<SAME<Element, BFloat16>, 2 * SUMS, A::TRANSPOSED, B::TRANSPOSED>(
+          sums, a.descriptor(k), b.descriptor(k), accumulate || k > 0);
+    }
   }
 }
 

@@ -37,7 +37,7 @@ template <class T> struct Max {
 
 // Sums distances from a pivot near the mean, so that a large mean costs no accuracy. A thread's pivot is its first
 // term, and every merge moves it to the mean of all the terms so far.
-template <class T> struct Variance {
+template <class T> struct alignas(16) Variance {
   T count = 0, pivot = 0, distances = 0, squares = 0;
 
   DEVICE void add(T term) {
@@ -47,10 +47,9 @@ template <class T> struct Variance {
   }
 
   DEVICE void merge(Variance other) {
-    T total = count + other.count;
-    if (total == 0) return;
-    T base = count > 0 ? pivot : other.pivot;
-    T mean = base + (distances + other.distances + other.count * (other.pivot - base)) * (1 / total);
+    T total = count + other.count, base = count > 0 ? pivot : other.pivot;
+    // Any pivot gives the same variance, so this one need not be exact.
+    T mean = base + (distances + other.distances + other.count * (other.pivot - base)) * approximate_divide(1, greater<float>(total, 1));
     move_pivot(mean), other.move_pivot(mean);
     count = total, distances += other.distances, squares += other.squares;
   }

@@ -37,25 +37,39 @@ template <class Reducer> DEVICE Reducer shuffle_words(Reducer reducer, int mask)
   return bit_cast<Reducer>(words);
 }
 
+// Within each warp by shuffles, and then between the warps.
+template <class Reducer> DEVICE void merge_along_row(Reducer& reducer) {
+  constexpr int WARPS = ceil_div(GROUP_THREADS, WARP);
+  UNROLL for (int distance = 1; distance < lesser(GROUP_THREADS, WARP); distance *= 2) reducer.merge(shuffle_words(reducer, distance));
+  if constexpr (WARPS > 1) {
+    Reducer* cells = reinterpret_cast<Reducer*>(shared_memory()) + thread_group() * WARPS;
+    __syncthreads();
+    if (member() % WARP == 0) cells[member() / WARP] = reducer;
+    __syncthreads();
+    reducer = cells[0];
+    for (int warp = 1; warp < WARPS; warp++) reducer.merge(cells[warp]);
+  }
+}
+
+// Halves the members again and again in shared memory, where each merge is made once, by whichever thread is free.
+template <class Reducer> DEVICE void merge_across_rows(Reducer (&slots)[SLOTS]) {
+  constexpr int PER_MEMBER = SLOTS * GROUPS;
+  Reducer* cells = reinterpret_cast<Reducer*>(shared_memory());
+  __syncthreads();
+  UNROLL for (int slot = 0; slot < SLOTS; slot++) cells[member() * PER_MEMBER + slot * GROUPS + thread_group()] = slots[slot];
+  __syncthreads();
+  NO_UNROLL for (int half = GROUP_THREADS / 2 * PER_MEMBER; half >= PER_MEMBER; half /= 2) {
+    NO_UNROLL for (int cell = threadIdx.x; cell < half; cell += THREADS) cells[cell].merge(cells[cell + half]);
+    __syncthreads();
+  }
+  UNROLL for (int slot = 0; slot < SLOTS; slot++) slots[slot] = cells[slot * GROUPS + thread_group()];
+}
+
 // Leaves every member with its thread group's results of a pass. The order of the merges is fixed.
 template <int PASS> DEVICE void merge_group(Reducers& reducers) {
-  constexpr int IN_WARP = lesser(GROUP_THREADS, ceil_div(WARP, MEMBER_STEP)), WARPS = GROUP_THREADS / IN_WARP;
   for_each_reducer<PASS>(reducers, [&]<class Reducer>(Reducer(&slots)[SLOTS], int) {
-    UNROLL for (int distance = 1; distance < IN_WARP; distance *= 2) {
-      UNROLL for (Reducer& reducer : slots) reducer.merge(shuffle_words(reducer, distance * MEMBER_STEP));
-    }
-    if constexpr (WARPS > 1) {
-      auto* cells = reinterpret_cast<Reducer(*)[SLOTS][GROUPS]>(shared_memory());
-      __syncthreads();
-      if (member() % IN_WARP == 0) {
-        UNROLL for (int slot = 0; slot < SLOTS; slot++) cells[member() / IN_WARP][slot][thread_group()] = slots[slot];
-      }
-      __syncthreads();
-      UNROLL for (int slot = 0; slot < SLOTS; slot++) slots[slot] = cells[0][slot][thread_group()];
-      for (int warp = 1; warp < WARPS; warp++) {
-        UNROLL for (int slot = 0; slot < SLOTS; slot++) slots[slot].merge(cells[warp][slot][thread_group()]);
-      }
-    }
+    if constexpr (ALONG_ROW) merge_along_row(slots[0]);
+    else if constexpr (GROUP_THREADS > 1) merge_across_rows(slots);
   });
 }
 

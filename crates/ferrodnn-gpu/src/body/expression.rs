@@ -105,3 +105,19 @@ pub(super) fn binary(function: Binary, operands: Kind, exact: bool, x: ValueId, 
         (Binary::Or, _) => infix("||"),
     }
 }
+
+/// Roughly, those that a thread issues for one point. It computes every value, even one that its neighbours have too.
+pub(crate) fn instructions(body: &Body) -> f64 {
+    let instructions = body.ops.iter().enumerate().map(|(value, op)| {
+        let own = match op {
+            Op::Constant(..) | Op::Accumulator(..) => 0.0,
+            Op::Unary(Unary::Not | Unary::Neg | Unary::Abs | Unary::Ceil | Unary::Floor | Unary::Round, _) => 1.0,
+            Op::Unary(..) | Op::Binary(Binary::Div, ..) => 8.0,
+            Op::Gather { .. } => 4.0,
+            Op::Uniform(..) | Op::Binary(Binary::Rem | Binary::Pow, ..) => 32.0,
+            _ => 1.0,
+        };
+        if matches!(body.type_of(value), Type::I64 | Type::F64) { 2.0 * own } else { own }
+    });
+    instructions.sum()
+}

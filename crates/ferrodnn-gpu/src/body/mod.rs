@@ -5,7 +5,7 @@ mod rows;
 mod space;
 mod vectorized;
 
-pub(crate) use expression::real_type;
+pub(crate) use expression::{instructions, real_type};
 pub(crate) use rows::define_passes;
 pub(crate) use space::{Elementwise, joined};
 pub(crate) use vectorized::{Vectorized, longest_run};

@@ -1,11 +1,13 @@
 //! What fusion and layout assignment are told a kernel will take: a launch, and the longer of its traffic and its
 //! arithmetic, in microseconds.
 
-use ferrodnn_ir::{Binary, Body, Contraction, CostModel, Form, Loop, Op, Primitive, Type, Unary, View};
+use ferrodnn_ir::{Body, Contraction, CostModel, Form, Loop, Primitive, View};
 
 use super::gemm::matmul::Gemm;
 use super::planner::Planner;
 use super::{contraction, loops};
+use crate::body::instructions;
+use crate::target::ACCESS_BYTES;
 
 /// The rates are those of one of an H100's multiprocessors. Other cards have about the same proportions.
 const LAUNCH: f64 = 2.0;
@@ -55,7 +57,8 @@ fn of_contraction(planner: &Planner, contraction: &Contraction) -> (f64, f64) {
     views.extend(epilogue.stores.iter().map(|store| &store.view));
     views.sort_by_key(|view| (view.buffer, view.offset));
     views.dedup();
-    let traffic = views.into_iter().map(if matches!(form, Form::Convolution(_)) { image_bytes } else { bytes }).sum();
+    let traffic: f64 =
+        views.into_iter().map(if matches!(form, Form::Convolution(_)) { image_bytes } else { bytes }).sum();
 
     let flops = match form {
         Form::Matmul => {
@@ -69,23 +72,18 @@ fn of_contraction(planner: &Planner, contraction: &Contraction) -> (f64, f64) {
     let types = contraction.operands().map(|operand| operand.view.data_type);
     let has_tensor_cores = planner.target.operand_type(types, contraction.accumulator()).bits() == 16;
     let rate = if has_tensor_cores { TENSOR_FLOPS_PER_MICROSECOND } else { PLAIN_FLOPS_PER_MICROSECOND };
-    (traffic, flops / rate + scalar_code(dims, epilogue))
+    // An operand whose rows are not aligned is copied first, or read in narrow accesses.
+    let is_ragged = |view: &&View| {
+        let unit = ACCESS_BYTES / view.data_type.bytes(1);
+        *form == Form::Matmul
+            && view.axes().any(|(size, stride)| size > 1 && stride > 1 && !stride.is_multiple_of(unit))
+    };
+    let copied = 2.0 * contraction.operand_reads().filter(is_ragged).map(bytes).sum::<f64>();
+    (traffic + copied, flops / rate + scalar_code(dims, epilogue) + copied / BYTES_PER_MICROSECOND)
 }
 
-/// A thread computes every value, even one that its neighbours have too.
 fn scalar_code(dims: &[usize], body: &Body) -> f64 {
-    let instructions = body.ops.iter().enumerate().map(|(value, op)| {
-        let own = match op {
-            Op::Constant(..) | Op::Accumulator(..) => 0.0,
-            Op::Unary(Unary::Not | Unary::Neg | Unary::Abs | Unary::Ceil | Unary::Floor | Unary::Round, _) => 1.0,
-            Op::Unary(..) | Op::Binary(Binary::Div, ..) => 8.0,
-            Op::Gather { .. } => 4.0,
-            Op::Uniform(..) | Op::Binary(Binary::Rem | Binary::Pow, ..) => 32.0,
-            _ => 1.0,
-        };
-        if matches!(body.type_of(value), Type::I64 | Type::F64) { 2.0 * own } else { own }
-    });
-    volume(dims) * instructions.sum::<f64>() / INSTRUCTIONS_PER_MICROSECOND
+    volume(dims) * instructions(body) / INSTRUCTIONS_PER_MICROSECOND
 }
 
 fn volume(dims: &[usize]) -> f64 {

@@ -57,7 +57,7 @@ impl Gpu {
 
     /// The same GPU with the kernels of an older one: 80 leaves out Hopper's, and 0 the tensor cores too.
     pub fn limited_to(&self, capability: usize) -> Self {
-        Self { target: Target { capability: capability.min(self.card.capability), ..self.card }, ..self.clone() }
+        Self { target: self.card.limited_to(capability), ..self.clone() }
     }
 
     /// The card's name.

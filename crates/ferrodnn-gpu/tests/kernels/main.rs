@@ -63,6 +63,14 @@ fn tf32_is_as_exact_as_half_whose_mantissa_it_shares() {
 }
 
 #[test]
+fn padded_rows_keep_their_elements() {
+    let Some(gpu) = gpu() else { return };
+    check::in_parallel((0..4).map(cases::long_rows), |case| {
+        check::against_interpreter(&gpu, &case, &CompileOptions::default())
+    });
+}
+
+#[test]
 fn unordered_sums_keep_the_gradients_of_attention() {
     let Some(gpu) = gpu() else { return };
     let cases = (0..200).map(cases::attention).filter(|case| has_unordered_sum(case, true));

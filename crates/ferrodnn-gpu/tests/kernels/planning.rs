@@ -2,7 +2,10 @@
 
 use ferrodnn_gpu::{Plan, Preferences, Target};
 use ferrodnn_ir::DataType::{self, BFloat16, Float};
-use ferrodnn_ir::{Convolution, Direction, Form, Program, Slide, Space, Tf32, Variants, dense_strides};
+use ferrodnn_ir::{
+    AttentionPass, Convolution, Direction, Form, Kernel, Primitive, Program, Sequence, Slide, Space, Tf32, Variants,
+    View, dense_strides, packed_strides,
+};
 
 use crate::cases;
 
@@ -63,7 +66,7 @@ fn each_kernel_takes_its_own_variant() {
     let x = program.input("x", Float, &[512, 512], &[512, 1]);
     program.push_matmul(&a, &b, &c);
     program.push_copy(&x, &copy);
-    assert_eq!(plan(&program).alternatives(), [11, 4, 0]);
+    assert_eq!(plan(&program).alternatives(), [11, 11, 0]);
 
     let methods = |variants| {
         Plan::new(&program, Target::H100, Preferences { variants, ..Preferences::default() }).unwrap().methods()
@@ -100,7 +103,52 @@ fn tf32_needs_both_permission_and_ampere() {
             Preferences { tf32: Tf32 { matmuls: !allow_tf32, convolutions: allow_tf32 }, ..Preferences::default() };
         let plan = Plan::new(&program, Target { capability, ..Target::H100 }, preferences).unwrap();
         assert_eq!(plan.rounds_to_tf32(), wanted, "{capability}: {:?}", plan.methods());
+        assert_eq!(plan.methods()[0].contains("wgmma"), wanted && capability == 90);
     }
+}
+
+#[test]
+fn a_few_rows_stream_their_weights_in_one_launch() {
+    for [m, k, n] in [[1, 2048, 512], [5, 11008, 4096], [32, 576, 576]] {
+        let mut program = Program::default();
+        let (x, y) = (program.input("x", BFloat16, &[m, k], &[k, 1]), program.output("y", BFloat16, &[m, n], &[n, 1]));
+        let weights = program.input("weights", BFloat16, &[k, n], &[1, k]);
+        program.push_matmul(&x, &weights, &y);
+        assert_eq!(Vec::from_iter(plan(&program).sources().map(|source| &*source.name)), ["gemm_skinny"]);
+    }
+}
+
+#[test]
+fn a_vocabulary_that_is_not_aligned_needs_no_copy() {
+    let (mut program, [m, words, n]) = (Program::default(), [4096, 50257, 768]);
+    let (logits, weights) = (
+        program.input("logits", BFloat16, &[m, words], &[words, 1]),
+        program.input("weights", BFloat16, &[words, n], &[n, 1]),
+    );
+    let (gradient, space) =
+        (program.temporary("gradient", BFloat16, &[m, words], &[words, 1]), Space::new(&[m, words]));
+    space.store(&gradient, space.load(&logits).exp());
+    program.push_loop(space);
+    let dx = program.output("dx", BFloat16, &[m, n], &[n, 1]);
+    program.push_matmul(&gradient, &weights, &dx);
+    assert!(plan(&program).sources().all(|source| source.name != "repack"), "{:?}", plan(&program).methods());
+}
+
+#[test]
+fn layers_that_share_a_mask_share_its_summary() {
+    let masked = (0..).map(cases::attention).find_map(|case| match case.program.kernels() {
+        [Kernel { primitive: Primitive::Attention(attention), .. }] if attention.mask.is_some() => {
+            Some((case.program.clone(), attention.clone()))
+        }
+        _ => None,
+    });
+    let (mut program, mut second) = masked.unwrap();
+    assert_eq!(plan(&program).methods().len(), 2);
+    let View { dims, data_type, .. } = second.sequences().1[0].view.clone();
+    let o = Sequence::dense(&program.output("another o", data_type, &dims, &packed_strides(&dims)));
+    second.pass = AttentionPass::Forward { o, stats: None, max: None, sum_exp: None };
+    program.push(Primitive::Attention(second));
+    assert_eq!(plan(&program).methods().len(), 3);
 }
 
 #[test]

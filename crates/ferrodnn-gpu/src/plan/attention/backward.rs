@@ -36,15 +36,15 @@ pub(super) fn plan(planner: &mut Planner, attention: &Attention) {
         // Hopper's kernels keep one head of both keys and values for a whole job.
         let operands = if goal.owns_keys() && !shares_heads { &portable } else { &operands };
         let sweep = dispatch::choose(planner, attention, operands, goal, 1);
-        let (mut kernel, grid, method) = dispatch::describe(planner, &sweep, "attention/backward");
+        let (mut kernel, grid, method) = dispatch::describe(planner, &sweep);
         add_gradients(planner, &mut kernel, &pairs, [first, second]);
         add_dq_sums(&mut kernel, dq_sums.as_ref());
         planner.launch(kernel, grid, method);
     }
     if dq_sums.is_some() {
         planner.step.has_unordered_sums = true;
-        let sweep = dispatch::choose(planner, attention, &portable, Goal::Dq, 1);
-        let (mut kernel, grid, _) = dispatch::describe(planner, &sweep, "attention/finish_dq");
+        let sweep = dispatch::choose(planner, attention, &portable, Goal::RoundedDq, 1);
+        let (mut kernel, grid, _) = dispatch::describe(planner, &sweep);
         add_gradients(planner, &mut kernel, &pairs, [Some(dq), None]);
         add_dq_sums(&mut kernel, dq_sums.as_ref());
         planner.launch(kernel, Grid { shared_bytes: 0, ..grid }, "rounding dq");
@@ -112,7 +112,7 @@ fn plan_mask_gradient(planner: &mut Planner, sweep: ScoreSweep, pairs: &View, dq
         false => total.clone(),
     };
 
-    let (mut kernel, grid, method) = dispatch::describe(planner, &sweep, "attention/mask_gradient");
+    let (mut kernel, grid, method) = dispatch::describe(planner, &sweep);
     add_gradients(planner, &mut kernel, pairs, [Some(dq), None]);
     kernel.field("d_mask", &written).field("d_mask_sizes", FieldValue::array([dims[2], dims[3]]));
     kernel

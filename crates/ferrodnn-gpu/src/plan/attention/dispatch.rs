@@ -6,7 +6,7 @@ use super::goal::Goal;
 use super::operands::AttentionOperands;
 use super::scores::define_scores;
 use super::sequence::{COLUMN, HEAD, new_kernel};
-use super::sweep::{ScoreSweep, ScoreTile};
+use super::sweep::{Family, ScoreSweep, ScoreTile};
 use super::{hopper, portable};
 use crate::kernel::{Divisor, FieldValue, Grid, KernelBuilder, codec};
 use crate::plan::planner::Planner;
@@ -26,30 +26,33 @@ pub(super) fn choose<'a>(
     goal: Goal,
     pack: usize,
 ) -> ScoreSweep<'a> {
-    let tiles =
-        if operands.is_for_hopper { hopper::tiles(operands, goal) } else { vec![portable::tile(operands, goal)] };
+    let tiles = if operands.is_for_hopper {
+        hopper::tiles(operands, goal)
+    } else {
+        portable::tiles(&planner.target, operands, goal)
+    };
     let sweeps = tiles.into_iter().filter(|tile| tile.rows >= pack).map(|tile| ScoreSweep {
         attention,
         operands,
         goal,
         tile: ScoreTile { pack, ..tile },
     });
-    // The portable kernels have one tile, so only Hopper's are ranked.
     let multiprocessors = planner.target.multiprocessors;
     planner.choose(sweeps, |sweep| hopper::cost(sweep, multiprocessors))
 }
 
 /// A kernel that needs only its results added, its grid, and its description.
-pub(super) fn describe(
-    planner: &Planner,
-    sweep: &ScoreSweep,
-    portable_template: &'static str,
-) -> (KernelBuilder, Grid, String) {
+pub(super) fn describe(planner: &Planner, sweep: &ScoreSweep) -> (KernelBuilder, Grid, String) {
     let (ScoreSweep { attention, operands, goal, tile }, dims) = (sweep, &sweep.attention.q.view.dims);
-    let template = match (operands.is_for_hopper, goal) {
-        (true, Goal::Output) => "hopper/attention_forward",
-        (true, _) => "hopper/attention_backward",
-        (false, _) => portable_template,
+    let template = match (tile.family, goal) {
+        (_, Goal::RoundedDq) => "attention/finish_dq",
+        (_, Goal::DMask) => "attention/mask_gradient",
+        (Family::Hopper, Goal::Output) => "hopper/attention_forward",
+        (Family::Hopper, _) => "hopper/attention_backward",
+        (Family::Pipelined, Goal::Output) => "attention/mma_forward",
+        (Family::Pipelined, _) => "attention/mma_backward",
+        (Family::General, Goal::Output) => "attention/forward",
+        (Family::General, _) => "attention/backward",
     };
     let mut kernel = new_kernel(template, attention);
     kernel.alias("Element", codec(operands.element)).constant("OWNS_KEYS", goal.owns_keys());

@@ -32,7 +32,7 @@ pub(super) fn plan(planner: &mut Planner, attention: &Attention) {
     let pack = planner.settle("pack", pack, |known| (known == 1).then_some(1));
     let mut sweep = dispatch::choose(planner, attention, &operands, Goal::Output, pack);
     sweep.tile.splits = planner.settle_splits(splits(planner, &sweep), true);
-    let (mut kernel, grid, method) = dispatch::describe(planner, &sweep, "attention/forward");
+    let (mut kernel, grid, method) = dispatch::describe(planner, &sweep);
     if sweep.tile.splits == 1 {
         add_results(planner, &mut kernel, o, statistics);
         return planner.launch(kernel, grid, method);
@@ -68,7 +68,7 @@ fn add_results(
 /// The count that leaves the busiest multiprocessor the fewest steps.
 fn splits(planner: &Planner, sweep: &ScoreSweep) -> usize {
     let slots = planner.target.multiprocessors
-        * if sweep.operands.is_for_hopper { hopper::BLOCKS_PER_SM } else { portable::FORWARD_BLOCKS_PER_SM };
+        * if sweep.operands.is_for_hopper { hopper::BLOCKS_PER_SM } else { portable::blocks_per_sm(sweep) };
     let (jobs, steps) = (sweep.jobs(), sweep.lengths()[1].div_ceil(sweep.tile.step));
     let is_decoding = sweep.lengths()[0] < FEW_QUERIES;
     let most = if planner.is_frugal {

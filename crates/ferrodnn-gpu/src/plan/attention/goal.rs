@@ -9,6 +9,8 @@ pub(super) enum Goal {
     DkAndDv,
     /// With dq too, which all jobs add to.
     AllGradients,
+    /// The dq that those have left in floats.
+    RoundedDq,
     DMask,
 }
 
@@ -17,7 +19,7 @@ impl Goal {
     pub fn result(self) -> &'static str {
         match self {
             Self::Output => "o",
-            Self::Dq => "dq",
+            Self::Dq | Self::RoundedDq => "dq",
             Self::Dk => "dk",
             Self::Dv => "dv",
             Self::DkAndDv => "dk and dv",

@@ -5,7 +5,7 @@ use ferrodnn_ir::{Placement, Sequence};
 use super::goal::Goal;
 use super::operands::AttentionOperands;
 use super::sequence::{COLUMN, HEAD, ROW, is_contiguous};
-use super::sweep::{ScoreSweep, ScoreTile};
+use super::sweep::{Family, ScoreSweep, ScoreTile};
 use crate::kernel::{BoxAxis, Grid, KernelBuilder, TensorMap};
 use crate::plan::hopper::{MMA_ROWS, MOST_SIZE, WARPGROUP, takes};
 use crate::plan::planner::Planner;
@@ -70,7 +70,7 @@ pub(super) fn tiles(operands: &AttentionOperands, goal: Goal) -> Vec<ScoreTile> 
     let [head_dim, width] = padded_widths(operands);
     let registers = |step: usize| match goal {
         Goal::Output | Goal::Dv => width / 2 + step * 3 / 4,
-        Goal::Dq | Goal::Dk | Goal::DMask => head_dim / 2 + step,
+        Goal::Dq | Goal::RoundedDq | Goal::Dk | Goal::DMask => head_dim / 2 + step,
         Goal::DkAndDv | Goal::AllGradients => (head_dim + width) / 2 + step * 5 / 4 - 16,
     };
     let fits = |&(consumers, step): &(usize, usize)| {
@@ -81,7 +81,7 @@ pub(super) fn tiles(operands: &AttentionOperands, goal: Goal) -> Vec<ScoreTile> 
     };
     let shapes = [(3, 128), (2, 128), (3, 64), (2, 64), (1, 128), (1, 64)].into_iter().filter(fits);
     let shapes = shapes.filter(|&(consumers, _)| goal == Goal::Output || consumers < 3);
-    shapes.map(|(consumers, step)| ScoreTile { rows: consumers * MMA_ROWS, step, width, pack: 1, splits: 1 }).collect()
+    shapes.map(|(consumers, step)| ScoreTile { family: Family::Hopper, rows: consumers * MMA_ROWS, step, width, pack: 1, splits: 1 }).collect()
 }
 
 /// Relative only: the padded scores of the busiest multiprocessor, each dearer in a smaller tile.

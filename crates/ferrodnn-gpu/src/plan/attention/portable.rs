@@ -1,32 +1,72 @@
-//! The tiles of `attention/tiles.cuh`, which fit 64 KiB of shared memory.
+//! The tiles of `attention/mma.cuh`, and for what that cannot take, the one of `attention/tiles.cuh`.
 
 use super::goal::Goal;
 use super::operands::AttentionOperands;
 use super::sequence::is_contiguous;
-use super::sweep::{ScoreSweep, ScoreTile};
+use super::sweep::{Family, ScoreSweep, ScoreTile};
 use crate::kernel::{Grid, KernelBuilder};
 use crate::plan::planner::Planner;
+use crate::target::{Target, WARP};
 
-pub(super) const FORWARD_BLOCKS_PER_SM: usize = 3;
-const BACKWARD_BLOCKS_PER_SM: usize = 2;
+const FRAGMENT_ROWS: usize = 16;
+const LEAST_WARPS: usize = 4;
+/// The general kernels' tile, which fits 64 KiB of shared memory.
 const ROWS: usize = 64;
 const MOST_ROW_BYTES: usize = 256;
+/// The sums that a thread can hold, and those that leave registers for a third block.
+const MOST_SUMS: usize = 192;
+const FEW_SUMS: usize = 96;
+const PAIR_BYTES: usize = 8;
 
-/// The columns that a tile holds of each row.
-fn chunk(operands: &AttentionOperands) -> usize {
-    let [head_dim, width] = operands.widths();
-    head_dim.max(width).next_multiple_of(32).min(MOST_ROW_BYTES / operands.element.bytes(1))
+pub(super) fn tiles(target: &Target, operands: &AttentionOperands, goal: Goal) -> Vec<ScoreTile> {
+    let ([head_dim, width], element) = (operands.widths(), operands.element);
+    let tile = |family, [rows, step]: [usize; 2], width| ScoreTile { family, rows, step, width, pack: 1, splits: 1 };
+    let shapes = [[128, 128], [128, 64], [64, 128], [64, 64], [64, 32]];
+    let pipelined = shapes.into_iter().map(|shape| tile(Family::Pipelined, shape, head_dim.max(width).next_multiple_of(16)));
+    let fits = |tile: &ScoreTile| sums(tile, goal) <= MOST_SUMS && shared_bytes(tile, operands, goal) <= target.shared_bytes;
+    let is_pipelined = element.bits() == 16 && matches!(goal, Goal::Output | Goal::Dq | Goal::DkAndDv);
+    let tiles = Vec::from_iter(pipelined.filter(|tile| is_pipelined && fits(tile)));
+    if !tiles.is_empty() {
+        return tiles;
+    }
+    let step = if goal == Goal::DkAndDv && element.bits() == 16 { 64 } else { 128 } / element.bytes(1);
+    let width = head_dim.max(width).next_multiple_of(32).min(MOST_ROW_BYTES / element.bytes(1));
+    vec![tile(Family::General, [ROWS, step], width)]
 }
 
-pub(super) fn tile(operands: &AttentionOperands, goal: Goal) -> ScoreTile {
-    let step =
-        if goal == Goal::DkAndDv && operands.element.bits() == 16 { 64 } else { 128 } / operands.element.bytes(1);
-    ScoreTile { rows: ROWS, step, width: chunk(operands), pack: 1, splits: 1 }
+/// The forward pass has the registers for two fragments in a warp, which halves what it reads of shared memory.
+fn warps(tile: &ScoreTile, goal: Goal) -> usize {
+    if goal == Goal::Output { LEAST_WARPS } else { tile.rows / FRAGMENT_ROWS }
+}
+
+/// Those of one thread.
+fn sums(tile: &ScoreTile, goal: Goal) -> usize {
+    let columns = match goal {
+        Goal::Output => tile.width + tile.step,
+        Goal::Dq => tile.width + 2 * tile.step,
+        _ => 2 * (tile.width + tile.step),
+    };
+    tile.rows * columns / (warps(tile, goal) * WARP)
+}
+
+fn shared_bytes(tile: &ScoreTile, operands: &AttentionOperands, goal: Goal) -> usize {
+    let (ScoreTile { rows, step, width, .. }, element) = (*tile, operands.element);
+    match (tile.family, goal) {
+        (Family::General, _) => element.bytes((operands.sides(goal)[0].len() * rows + step) * width + rows * step),
+        (_, Goal::Output) => element.bytes((rows + 2 * step) * width),
+        _ => element.bytes((2 * rows + 4 * step) * width) + 2 * step * PAIR_BYTES,
+    }
+}
+
+/// As many as the registers allow.
+pub(super) fn blocks_per_sm(&ScoreSweep { ref tile, goal, .. }: &ScoreSweep) -> usize {
+    let is_light = if tile.family == Family::General { goal == Goal::Output } else { sums(tile, goal) <= FEW_SUMS };
+    (2 + usize::from(is_light)) * LEAST_WARPS / warps(tile, goal)
 }
 
 pub(super) fn define(planner: &Planner, kernel: &mut KernelBuilder, sweep: &ScoreSweep) -> Grid {
-    let (sides, chunk, step) = (sweep.operands.sides(sweep.goal), chunk(sweep.operands), sweep.tile.step);
-    kernel.constant("CHUNK", chunk).constant("OWNED_TILES", sides[0].len());
+    let sides = sweep.operands.sides(sweep.goal);
+    kernel.constant("OWNED_TILES", sides[0].len());
     for (name, side) in ["own", "stream"].into_iter().zip(&sides) {
         let flags = side.iter().map(|sequence| is_contiguous(planner, sequence));
         kernel.constants(&format!("{}_CONTIGUOUS", name.to_uppercase()), flags);
@@ -34,12 +74,10 @@ pub(super) fn define(planner: &Planner, kernel: &mut KernelBuilder, sweep: &Scor
             kernel.field(&format!("{name}{number}"), sequence);
         }
     }
-    let row_bytes = |columns| sweep.operands.element.bytes(columns) + 16;
-    let shared_bytes = (sides[0].len() * ROWS + step) * row_bytes(chunk) + ROWS * row_bytes(step);
     Grid {
         blocks: sweep.jobs(),
-        threads: 2 * ROWS,
-        blocks_per_sm: if sweep.goal == Goal::Output { FORWARD_BLOCKS_PER_SM } else { BACKWARD_BLOCKS_PER_SM },
-        shared_bytes,
+        threads: warps(&sweep.tile, sweep.goal) * WARP,
+        blocks_per_sm: blocks_per_sm(sweep),
+        shared_bytes: shared_bytes(&sweep.tile, sweep.operands, sweep.goal),
     }
 }

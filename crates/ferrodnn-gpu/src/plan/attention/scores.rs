@@ -1,6 +1,6 @@
 //! What `attention/scores.cuh` needs: the band, the scale, masks and dropout.
 
-use ferrodnn_ir::{Attention, Dropout, Number, View};
+use ferrodnn_ir::{Attention, Dropout, Number};
 
 use super::sequence::{COLUMN, ROW};
 use super::sweep::ScoreSweep;
@@ -18,8 +18,13 @@ pub(super) fn define_scores(planner: &Planner, kernel: &mut KernelBuilder, sweep
     let [left, right] = [band.left, band.right].map(|reach| reach.map_or(everything, |reach| reach.min(everything)));
     kernel.field("left", left).field("right", right).field("bottom_right", Int(band.bottom_right.into()));
     kernel.constant("PLAIN", may_be_plain(sweep)).field("scale", number(scale));
-    let is_paired = |mask: &View| attention.keys.is_multiple_of(2) && planner.buffers.is_aligned(mask, COLUMN, 2);
-    kernel.constant("MASK_RUN", if !sweep.goal.owns_keys() && mask.as_ref().is_some_and(is_paired) { 2 } else { 1 });
+    let suits = |&run: &usize| {
+        let mask = mask.as_ref().filter(|mask| run == 2 || (mask.data_type.bits() == 16 && sweep.tile.step >= 32));
+        !sweep.goal.owns_keys()
+            && attention.keys.is_multiple_of(run)
+            && mask.is_some_and(|mask| planner.buffers.is_aligned(mask, COLUMN, run))
+    };
+    kernel.constant("MASK_RUN", [8, 2].into_iter().find(suits).unwrap_or(1));
     kernel.optional("mask", mask.as_ref()).optional("slopes", slopes.as_ref()).optional("sinks", sink.as_ref());
     kernel.optional("key_counts", lengths.as_ref().map(|(_, keys)| keys));
     let (keep_mask, seed) = match dropout {

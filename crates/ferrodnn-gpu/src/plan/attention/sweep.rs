@@ -7,9 +7,21 @@ use super::operands::AttentionOperands;
 use super::sequence::{HEAD, ROW};
 use crate::kernel::{Divisor, Int, KernelBuilder};
 
+/// The kernels that run a sweep.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Family {
+    /// `hopper/attention.cuh`.
+    Hopper,
+    /// `attention/mma.cuh`.
+    Pipelined,
+    /// `attention/tiles.cuh`.
+    General,
+}
+
 /// How a sweep cuts the scores.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ScoreTile {
+    pub family: Family,
     pub rows: usize,
     pub step: usize,
     /// The columns of the result that one job computes.
@@ -51,7 +63,7 @@ impl<'a> ScoreSweep<'a> {
 
     fn heads_per_job(&self) -> usize {
         match self.goal {
-            Goal::Output | Goal::Dq | Goal::DMask => self.tile.pack,
+            Goal::Output | Goal::Dq | Goal::RoundedDq | Goal::DMask => self.tile.pack,
             Goal::Dk | Goal::DkAndDv | Goal::AllGradients => self.operands.group(&self.operands.k),
             Goal::Dv => self.operands.group(&self.operands.v),
         }
@@ -63,7 +75,7 @@ impl<'a> ScoreSweep<'a> {
             _ if self.operands.is_for_hopper => 1,
             Goal::DMask => 1,
             Goal::Output | Goal::Dv => width,
-            Goal::Dq | Goal::Dk => head_dim,
+            Goal::Dq | Goal::RoundedDq | Goal::Dk => head_dim,
             Goal::DkAndDv | Goal::AllGradients => head_dim.max(width),
         };
         columns.div_ceil(self.tile.width)

@@ -6,11 +6,16 @@ use crate::body::joined;
 use crate::plan::gemm::convolution::{CHANNEL, ConvProblem, channels_last};
 use crate::plan::gemm::matmul::{Gemm, matmul_index_map};
 use crate::plan::gemm::portable::PortableGemm;
+use crate::plan::gemm::skinny;
 use crate::plan::hopper;
 use crate::plan::planner::Planner;
-use crate::plan::repack::Repack;
+use crate::plan::repack::{Boxed, Repack};
+use crate::target::ACCESS_BYTES;
 
 pub(super) fn plan_matmul(planner: &mut Planner, matmul: &Gemm) {
+    if skinny::applies(planner, matmul) {
+        return skinny::plan(planner, matmul);
+    }
     if hopper::matmul::applies(planner, matmul) {
         return hopper::matmul::plan(planner, matmul);
     }
@@ -27,8 +32,21 @@ pub(super) fn plan_convolution(planner: &mut Planner, convolution: &ConvProblem)
             _ => hopper::convolution::plan(planner, convolution),
         };
     }
+    let convolution = &with_adjacent_channels(planner, convolution);
     let (operands, index_map) = convolution.implicit_gemm();
     PortableGemm::new(operands.map(Operand::stored), index_map, &convolution.epilogue).plan(planner);
+}
+
+/// The tensor cores would wait for operands that are read an element at a time, once for each tap.
+fn with_adjacent_channels(planner: &mut Planner, convolution: &ConvProblem) -> ConvProblem {
+    let layout = Boxed { element: convolution.element(&planner.target), inner: CHANNEL, batch_rank: 0 };
+    let has_whole_runs =
+        convolution.group_channels().iter().all(|&count| layout.element.bytes(count).is_multiple_of(ACCESS_BYTES));
+    if layout.element.bits() != 16 || !has_whole_runs || planner.is_frugal {
+        return convolution.clone();
+    }
+    let [a, b] = [&convolution.a, &convolution.b].map(|view| layout.prepare(planner, view));
+    ConvProblem { a, b, ..convolution.clone() }
 }
 
 /// Whether the output's planes are so narrow that a tile would write them in parts of sectors.

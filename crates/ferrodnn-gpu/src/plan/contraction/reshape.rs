@@ -10,6 +10,7 @@ use crate::plan::gemm::matmul::Gemm;
 use crate::plan::hopper;
 use crate::plan::planner::Planner;
 use crate::plan::repack::Repack;
+use crate::target::ACCESS_BYTES;
 
 const UNIT_SLIDE: Slide = Slide { stride: 1, dilation: 1, padding: 0 };
 
@@ -91,13 +92,13 @@ pub(super) fn folded_channels(planner: &Planner, convolution: &ConvProblem) -> O
     let is_plain = convolution.groups == 1 && !convolution.flipped && slide.dilation == 1;
     let is_thin = x[CHANNEL] < hopper::MMA_K && w[w.len() - 1] > 1 && convolution.direction != Direction::Dgrad;
     // Each output's run of taps must start on 16 bytes.
-    let channels = x[CHANNEL].next_multiple_of(if slide.stride.is_multiple_of(2) { 4 } else { 8 });
-    (is_plain && is_thin && !planner.is_frugal && hopper::takes(planner, convolution.element(&planner.target)))
-        .then_some(channels)
+    let element = convolution.element(&planner.target);
+    let unit = if slide.stride.is_multiple_of(2) { 4 } else { ACCESS_BYTES / element.bytes(1) };
+    (is_plain && is_thin && !planner.is_frugal && element.bits() <= 32).then_some(x[CHANNEL].next_multiple_of(unit))
 }
 
 /// In a padded, channels-last copy of `x`, a row of the filter meets one unbroken run of elements. Those runs overlap,
-/// which TMA does not mind.
+/// which no kernel minds.
 pub(super) fn plan_folded(planner: &mut Planner, convolution: &ConvProblem, channels: usize) {
     let ([x, w, y], mut slides) = (convolution.dims(), convolution.slides.clone());
     let (last, element) = (x.len() - 1, convolution.element(&planner.target));

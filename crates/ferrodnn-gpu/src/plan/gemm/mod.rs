@@ -5,3 +5,5 @@ pub(super) mod epilogue;
 pub(super) mod index_map;
 pub(super) mod matmul;
 pub(super) mod portable;
+pub(super) mod skinny;
+mod tiling;

@@ -4,37 +4,11 @@ use ferrodnn_ir::{Body, DataType, Op, Operand, Routing, View};
 
 use super::epilogue::{Splits, StagedEpilogue, TileAxes};
 use super::index_map::{A, B, GemmAxis, IndexMap, OUTPUT};
+use super::tiling::{Reading, Tiling, Workload};
 use crate::body::{Elementwise, Vectorized, longest_run};
 use crate::kernel::{Divisor, Grid, KernelBuilder, codec};
 use crate::plan::planner::Planner;
 use crate::target::{ACCESS_BYTES, WARP};
-
-/// The rows and columns of a block's tile, and of each warp's.
-const TILES: [[usize; 4]; 6] =
-    [[128, 128, 64, 32], [128, 64, 32, 32], [64, 64, 32, 32], [128, 16, 32, 16], [32, 32, 16, 16], [16, 64, 16, 16]];
-/// The same for three accumulators, each of which takes 16 columns of a warp.
-const TRIPLE_TILES: [[usize; 4]; 2] = [[64, 96, 32, 48], [32, 96, 16, 48]];
-/// The steps that a split must keep, to be worth its partial sums.
-const LEAST_STEPS: usize = 8;
-/// The warps that fill a multiprocessor, unless their loads or sums take many registers.
-const RESIDENT_WARPS: usize = 16;
-
-/// The cost model's constants, in instructions that a multiprocessor issues.
-mod issue {
-    /// The multiply-adds of one instruction: on the tensor cores, and in plain arithmetic.
-    pub const MMA_WORK: usize = 256;
-    pub const FMA_WORK: usize = crate::target::WARP;
-    /// The bytes of shared memory that one instruction reads.
-    pub const SHARED_BYTES: usize = 32;
-    /// For one load from global memory, with its address and its way into shared memory.
-    pub const GLOBAL_LOAD: usize = 16;
-    /// The steps' worth that starting a block and its epilogue take.
-    pub const RAMP_STEPS: usize = 2;
-    /// With few warps, a step takes as long as its loads.
-    pub const LEAST_STEP: f64 = 3000.0;
-    /// For one more kernel that adds partial sums.
-    pub const JOIN: f64 = 20_000.0;
-}
 
 /// Which of the jobs in `gemm/jobs.cuh` a block runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,30 +29,6 @@ pub(in crate::plan) struct PortableGemm<'a> {
     pub kernel: KernelBuilder,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct PortableTiling {
-    rows: usize,
-    columns: usize,
-    warp_rows: usize,
-    warp_columns: usize,
-    k: usize,
-    splits: usize,
-}
-
-impl PortableTiling {
-    fn warps(self) -> usize {
-        self.rows / self.warp_rows * (self.columns / self.warp_columns)
-    }
-}
-
-/// How an operand is read: `run` elements at a time, along K or across the tile's lines.
-#[derive(Clone, Copy, Debug)]
-struct Reading {
-    axis: usize,
-    run: usize,
-    across: bool,
-}
-
 impl<'a> PortableGemm<'a> {
     pub fn new(operands: [Operand; 2], index_map: IndexMap, epilogue: &'a Elementwise) -> Self {
         let mut kernel = KernelBuilder::new("gemm/portable");
@@ -91,11 +41,13 @@ impl<'a> PortableGemm<'a> {
         let element = planner.target.operand_type(types, self.epilogue.body.precision());
         let is_tf32 = element == DataType::Float && planner.allows_tf32 && planner.target.has_tf32();
         planner.step.rounds_to_tf32 |= is_tf32;
-        let readings = [A, B].map(|tensor| self.reading(planner, tensor));
-        let (candidates, multiprocessors) = (self.candidates(planner, element), planner.target.multiprocessors);
-        let mut tiling = planner.choose(candidates, |&tiling| self.cost(tiling, element, readings, multiprocessors));
+        let readings = [A, B].map(|tensor| self.reading(planner, tensor, element));
         let [rows, columns, k] =
             [GemmAxis::Row, GemmAxis::Column, GemmAxis::K].map(|gemm_axis| self.index_map.size(gemm_axis));
+        let (target, may_split) = (planner.target, self.jobs == Jobs::Dense && !planner.is_frugal);
+        let workload = Workload { element, is_tf32, readings, accumulators: self.accumulators(), k, may_split };
+        let tilings = workload.tilings(&target, |tiling| self.tiles(tiling));
+        let mut tiling = planner.choose(tilings, |&tiling| workload.cost(&target, tiling, self.tiles(tiling)));
         tiling.splits = planner.settle_splits(tiling.splits, k > tiling.k);
 
         let lines =
@@ -109,7 +61,7 @@ impl<'a> PortableGemm<'a> {
             .constant("SEGMENTED", self.jobs == Jobs::Segmented);
         kernel.constant("TILE_ROWS", tiling.rows).constant("TILE_COLUMNS", tiling.columns).constant("TILE_K", tiling.k);
         kernel.constant("WARP_ROWS", tiling.warp_rows).constant("WARP_COLUMNS", tiling.warp_columns);
-        kernel.field("rows", rows).field("columns", columns).field("k", k);
+        kernel.constant("STAGES", tiling.stages).field("rows", rows).field("columns", columns).field("k", k);
         kernel
             .field("row_tiles", Divisor(self.row_tiles(tiling)))
             .field("column_tiles", Divisor(self.column_tiles(tiling)));
@@ -124,23 +76,23 @@ impl<'a> PortableGemm<'a> {
             define_operand(planner, &mut kernel, name, operand, reading);
         }
 
-        // Either of a tile's two sides may be the padded one.
-        let tile_bytes = |lines: usize| element.bytes(lines * tiling.k) + 16 * lines.max(tiling.k);
-        let stage_bytes = tile_bytes(tiling.rows) + tile_bytes(tiling.columns);
-        let threads = tiling.warps() * WARP;
-        let is_light = element != DataType::Double && readings.iter().all(|reading| reading.run >= 4);
+        let ring_bytes = tiling.stages * tiling.stage_bytes(element);
         let grid = Grid {
             blocks: self.tiles(tiling) * tiling.splits,
-            threads,
-            blocks_per_sm: RESIDENT_WARPS / if is_light { 1 } else { 2 } / tiling.warps(),
-            shared_bytes: (2 * stage_bytes).max(tiling.warps() * staged.bytes_per_warp(&splits.map)),
+            threads: tiling.warps() * WARP,
+            blocks_per_sm: tiling.blocks_per_sm,
+            shared_bytes: ring_bytes.max(tiling.warps() * staged.bytes_per_warp(&splits.map)),
         };
         let unit = match element.bits() {
             16 => format!("mma.sync in {element}"),
             _ if is_tf32 => "mma.sync in TF32".into(),
             _ => format!("multiply-adds in {element}"),
         };
-        let method = format!("{unit} on {}x{} tiles{}", tiling.rows, tiling.columns, Splits::note(tiling.splits));
+        let (Tiling { rows, columns, k, stages, .. }, warps) = (tiling, tiling.warps());
+        let method = format!(
+            "{unit} on {rows}x{columns}x{k} tiles, {warps} warps, {stages} stages{}",
+            Splits::note(tiling.splits)
+        );
         planner.launch(kernel, grid, method);
         splits.finish(planner);
     }
@@ -150,7 +102,7 @@ impl<'a> PortableGemm<'a> {
         self.index_map.run(GemmAxis::Row, OUTPUT).filter(|_| !matches!(self.jobs, Jobs::Routed { .. }))
     }
 
-    fn reading(&self, planner: &Planner, tensor: usize) -> Reading {
+    fn reading(&self, planner: &Planner, tensor: usize, element: DataType) -> Reading {
         let operand = &self.operands[tensor];
         let layout = operand.prologue.as_ref().and_then(narrow_elements).unwrap_or(&operand.view);
         let along = |gemm_axis: GemmAxis| {
@@ -167,17 +119,20 @@ impl<'a> PortableGemm<'a> {
                     length.is_multiple_of(run) && views.all(|view| planner.buffers.is_aligned(view, axis, run))
                 }),
             };
-            Some(Reading { axis, run, across: gemm_axis != GemmAxis::K })
+            let reading = Reading { axis, run, across: gemm_axis != GemmAxis::K, is_async: false };
+            let is_as_stored = operand.prologue.is_none() && operand.view.data_type == element;
+            Some(Reading { is_async: is_as_stored && reading.can_be_async(&planner.target, element), ..reading })
         };
         let options = [along(if tensor == A { GemmAxis::Row } else { GemmAxis::Column }), along(GemmAxis::K)];
         options.into_iter().flatten().max_by_key(|reading| reading.run).unwrap_or(Reading {
             axis: 0,
             run: 1,
             across: false,
+            is_async: false,
         })
     }
 
-    fn row_tiles(&self, tiling: PortableTiling) -> usize {
+    fn row_tiles(&self, tiling: Tiling) -> usize {
         let spare = if let Jobs::Routed { segments } = self.jobs { segments } else { 0 };
         self.index_map.size(GemmAxis::Row).div_ceil(tiling.rows) + spare
     }
@@ -186,41 +141,12 @@ impl<'a> PortableGemm<'a> {
         1 + self.more_b.len()
     }
 
-    fn column_tiles(&self, tiling: PortableTiling) -> usize {
+    fn column_tiles(&self, tiling: Tiling) -> usize {
         self.index_map.size(GemmAxis::Column).div_ceil(tiling.columns / self.accumulators())
     }
 
-    fn tiles(&self, tiling: PortableTiling) -> usize {
+    fn tiles(&self, tiling: Tiling) -> usize {
         self.index_map.size(GemmAxis::Batch) * self.row_tiles(tiling) * self.column_tiles(tiling)
-    }
-
-    fn candidates(&self, planner: &Planner, element: DataType) -> Vec<PortableTiling> {
-        // The largest tile pays only on the tensor cores.
-        let tiles =
-            if self.accumulators() == 3 { &TRIPLE_TILES[..] } else { &TILES[usize::from(element.bits() > 16)..] };
-        let tiles = tiles.iter().copied().filter(|[.., warp_columns]| *warp_columns >= 16 * self.accumulators());
-        let tilings = tiles.map(|[rows, columns, warp_rows, warp_columns]| {
-            let is_small = rows + columns <= 80 && element.bits() == 16;
-            let k = if is_small { 128 } else { 64 } / element.bytes(1);
-            let whole = PortableTiling { rows, columns, warp_rows, warp_columns, k, splits: 1 };
-            let filling = planner.target.multiprocessors * (RESIDENT_WARPS / whole.warps()) / self.tiles(whole);
-            let may_split = self.jobs == Jobs::Dense && !planner.is_frugal;
-            let most = if may_split { self.index_map.size(GemmAxis::K) / (k * LEAST_STEPS) } else { 1 };
-            PortableTiling { splits: filling.min(most).max(1), ..whole }
-        });
-        tilings.collect()
-    }
-
-    /// Roughly, the instructions that the busiest multiprocessor issues.
-    fn cost(&self, tiling: PortableTiling, element: DataType, readings: [Reading; 2], multiprocessors: usize) -> f64 {
-        let PortableTiling { rows, columns, warp_rows, warp_columns, k, splits } = tiling;
-        let arithmetic = rows * columns * k / if element.bits() == 16 { issue::MMA_WORK } else { issue::FMA_WORK };
-        let shared_loads = tiling.warps() * element.bytes((warp_rows + warp_columns) * k) / issue::SHARED_BYTES;
-        let global_loads = issue::GLOBAL_LOAD * k * (rows / readings[A].run + columns / readings[B].run) / WARP;
-        let steps = self.index_map.size(GemmAxis::K).div_ceil(splits * k) + issue::RAMP_STEPS;
-        let blocks = (self.tiles(tiling) * splits).div_ceil(multiprocessors);
-        let step = (blocks as f64 * (arithmetic + shared_loads + global_loads) as f64).max(issue::LEAST_STEP);
-        steps as f64 * step + if splits > 1 { issue::JOIN } else { 0.0 }
     }
 }
 
@@ -238,6 +164,7 @@ pub(in crate::plan) fn define_routing(kernel: &mut KernelBuilder, routing: Optio
 fn define_operand(planner: &Planner, kernel: &mut KernelBuilder, name: &str, operand: &Operand, reading: Reading) {
     let (field, prologue) = (name.to_lowercase(), format!("Prologue{name}"));
     kernel.constant(&format!("{name}_RUN"), reading.run).constant(&format!("{name}_ACROSS"), reading.across);
+    kernel.constant(&format!("{name}_ASYNC"), reading.is_async);
     match &operand.prologue {
         Some(body) => {
             Vectorized::new(body, reading.axis, reading.run, &planner.buffers)

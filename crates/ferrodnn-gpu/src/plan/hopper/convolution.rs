@@ -2,10 +2,11 @@
 
 use ferrodnn_ir::{Direction, View};
 
-use super::epilogue;
 use super::exit::{COLUMN, Exit};
+use super::output::TileOutput;
 use super::pixels::{BoxGeometry, Boxes};
 use super::tiling::{BlockTile, TileWork, chunks};
+use super::{elements_in, epilogue, note_precision, units_of};
 use crate::kernel::{BoxAxis, Divisor, FieldValue, Int, KernelBuilder, TensorMap};
 use crate::plan::gemm::convolution::{CHANNEL, ConvProblem};
 use crate::plan::gemm::epilogue::{Splits, TileAxes};
@@ -32,12 +33,14 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &ConvProblem) {
     let has_every_phase = phase_count <= MOST_OUTPUT_MAPS && (0..3).all(|axis| pixels[axis] >= phases[axis]);
     let exit = Exit::of(planner, &map, 1..5).unless_boxed(has_every_phase);
     let taps = geometry.filter.iter().product::<usize>().div_ceil(phase_count);
+    let element = geometry.a.data_type;
+    let (k_units, b_transposed) = (units_of(element, gemm_k), is_dgrad && element.bits() == 16);
 
     let mut candidates = Vec::new();
     for boxes in geometry.boxes(in_phase, steps, map.output().strides[1] == 1) {
-        let store_run_bytes = epilogue::store_run_bytes(&map, lines(boxes));
-        for tile in BlockTile::all(1).filter(|tile| !is_dgrad || tile.suits_transposed()) {
-            for chunk in chunks(gemm_k, groups > 1) {
+        let output = TileOutput::of(&map, lines(boxes));
+        for tile in BlockTile::all(1).filter(|tile| !b_transposed || tile.suits_transposed()) {
+            for chunk in chunks(k_units, groups > 1) {
                 let (a_bytes, b_bytes) = (2 * chunk * boxes.rows(), 2 * chunk * tile.columns * boxes.shared_taps);
                 let work = TileWork {
                     tile,
@@ -45,18 +48,18 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &ConvProblem) {
                         * columns.div_ceil(tile.columns)
                         * groups
                         * phase_count,
-                    steps: gemm_k.div_ceil(chunk) * taps.div_ceil(boxes.shared_taps),
+                    steps: k_units.div_ceil(chunk) * taps.div_ceil(boxes.shared_taps),
                     stage_bytes: (tile.row_blocks() * a_bytes.next_multiple_of(1024) + b_bytes).next_multiple_of(1024),
                     copied_bytes: tile.row_blocks() * a_bytes + b_bytes,
                     copied_rows: boxes.effort(tile.row_blocks() * boxes.rows())
-                        + tile.column_rows(chunk, is_dgrad) * boxes.shared_taps,
+                        + tile.column_rows(chunk, b_transposed) * boxes.shared_taps,
                     stage_k: chunk * boxes.shared_taps,
                     // A box would reach into the next group.
                     exit: exit.unless_boxed(groups == 1 || columns.is_multiple_of(tile.columns)),
-                    store_run_bytes,
+                    output,
                 };
                 candidates
-                    .extend(work.schedules(planner, gemm_k.div_ceil(chunk)).map(|schedule| (schedule, boxes, chunk)));
+                    .extend(work.schedules(planner, k_units.div_ceil(chunk)).map(|schedule| (schedule, boxes, chunk)));
             }
         }
     }
@@ -68,11 +71,16 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &ConvProblem) {
     let mut kernel = KernelBuilder::new("hopper/convolution");
     let grid = schedule.define(&mut kernel, &target);
     geometry.define(&mut kernel, boxes, chunk);
-    let [c_count, k_count] = if is_dgrad { [tile.columns.min(64), chunk] } else { [chunk, tile.columns] };
-    let filter_box = [(Some(CHANNEL), c_count), (Some(0), k_count), (x, 1), (y, 1), (z, boxes.shared_taps)];
+    let channels = elements_in(element, chunk);
+    let matrix = match (is_dgrad, b_transposed) {
+        (false, _) => [(Some(CHANNEL), channels), (Some(0), tile.columns)],
+        (true, false) => [(Some(0), channels), (Some(CHANNEL), tile.columns)],
+        (true, true) => [(Some(CHANNEL), tile.columns.min(64)), (Some(0), channels)],
+    };
+    let filter_box = [matrix[0], matrix[1], (x, 1), (y, 1), (z, boxes.shared_taps)];
     kernel
         .constant("DGRAD", is_dgrad)
-        .field("a", geometry.tensor_map(&geometry.a, chunk, boxes.copied_extents(), steps));
+        .field("a", geometry.tensor_map(&geometry.a, channels, boxes.copied_extents(), steps));
     kernel.field(
         "b",
         FieldValue::array([TensorMap::new(&geometry.b, &filter_box.map(|(axis, count)| BoxAxis::new(axis, count)))]),
@@ -90,13 +98,14 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &ConvProblem) {
     kernel.field("group_columns", Int(columns)).field("group_k", Int(gemm_k));
     kernel.field("column_tiles", Divisor(columns.div_ceil(tile.columns)));
     kernel.field("row_tiles", Divisor(boxes.count().div_ceil(tile.row_blocks())));
-    kernel.field("chunks", Int(gemm_k.div_ceil(chunk)));
-    kernel.field("chunks_per_split", Int(gemm_k.div_ceil(chunk).div_ceil(schedule.splits)));
+    kernel.field("chunks", Int(k_units.div_ceil(chunk)));
+    kernel.field("chunks_per_split", Int(k_units.div_ceil(chunk).div_ceil(schedule.splits)));
     epilogue::define(planner, &mut kernel, schedule, &splits.map, lines(boxes), |slab| {
         let outputs = (0..phase_count).map(|phase| phase_of(convolution.epilogue.output(), &geometry, phases, phase));
         outputs.map(|view| geometry.tensor_map(&view, slab, boxes.extents(16), [1; 3])).collect()
     });
-    planner.launch(kernel, grid, format!("{}, {}", schedule.method(), boxes.method()));
+    let prefix = note_precision(planner, element);
+    planner.launch(kernel, grid, format!("{prefix}{}, {}", schedule.method(), boxes.method()));
     splits.finish(planner);
 }
 

@@ -7,12 +7,6 @@ use crate::kernel::{FieldValue, KernelBuilder, TensorMap, codec};
 use crate::plan::gemm::epilogue::{StagedEpilogue, TileAxes, define_prefetch};
 use crate::plan::planner::Planner;
 
-/// The bytes of the output that lie side by side in a tile.
-pub(super) fn store_run_bytes(map: &Elementwise, lines: TileAxes) -> usize {
-    let (axis, run) = lines.rows.filter(|_| StagedEpilogue::runs_down_rows(map, lines)).unwrap_or(lines.columns);
-    map.output().data_type.bytes(if map.output().strides[axis] == 1 { run } else { 1 })
-}
-
 /// `outputs` gives the tensor maps for slabs of some width.
 pub(super) fn define(
     planner: &Planner,

@@ -3,6 +3,7 @@
 use ferrodnn_ir::{Contraction, DataType, View};
 
 use super::matmul::{WgmmaGemm, layouts};
+use super::tiling::BlockTile;
 use super::{MMA_ROWS, MOST_SIZE, takes};
 use crate::body::Elementwise;
 use crate::kernel::{Grid, KernelBuilder};
@@ -48,7 +49,7 @@ pub(in crate::plan) fn plan_routed(
     let mut gemm = WgmmaGemm::new(planner, &matmul, layouts(planner, &matmul));
     gemm.scatters_rows();
     let schedule =
-        gemm.choose(planner, |schedule| schedule.splits == 1 && schedule.work.tile.row_blocks() * MMA_ROWS == unit);
+        gemm.choose(planner, BlockTile::all(1), |schedule| schedule.splits == 1 && schedule.work.tile.row_blocks() * MMA_ROWS == unit);
     let mut kernel = KernelBuilder::new("hopper/routed");
     kernel.field("table", &table).field("tile_experts", &tile_experts);
     gemm.launch(planner, schedule, kernel, "");
@@ -67,7 +68,7 @@ pub(in crate::plan) fn plan_segmented(planner: &mut Planner, contraction: &Contr
     let matmul = Gemm { a: a.permuted(&[0, 2, 1]), b: vec![b], epilogue };
     let mut gemm = WgmmaGemm::new(planner, &matmul, layouts(planner, &matmul));
     gemm.sizes[2] = rows.div_ceil(segments);
-    let schedule = gemm.choose(planner, |schedule| schedule.splits == 1);
+    let schedule = gemm.choose(planner, BlockTile::all(1), |schedule| schedule.splits == 1);
     let mut kernel = KernelBuilder::new("hopper/segmented");
     kernel.field("table", &table);
     gemm.launch(planner, schedule, kernel, "");

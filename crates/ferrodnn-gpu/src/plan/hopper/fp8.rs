@@ -3,7 +3,8 @@
 use ferrodnn_ir::{Binary, Body, Contraction, DataType, Op, Operand, Scalar, Store, Type, View};
 
 use super::matmul::{WgmmaGemm, suits};
-use super::tiling::Schedule;
+use super::takes;
+use super::tiling::{BlockTile, Schedule};
 use crate::body::{Elementwise, Vectorized};
 use crate::kernel::{KernelBuilder, codec};
 use crate::plan::gemm::matmul::Gemm;
@@ -33,7 +34,7 @@ impl Fp8Gemm {
         };
         let is_narrow = |store: &Store| store.view.data_type.is_float() && store.view.data_type.bits() <= 16;
         let applies =
-            suits(planner, &matmul) && !planner.is_frugal && contraction.epilogue.stores.iter().all(is_narrow);
+            takes(planner, matmul.element(&planner.target)) && suits(&matmul) && !planner.is_frugal && contraction.epilogue.stores.iter().all(is_narrow);
         applies.then_some(Self { matmul, scales: [a_scale, b_scale] })
     }
 
@@ -46,7 +47,7 @@ impl Fp8Gemm {
         });
         let gemm = WgmmaGemm::new(planner, &self.matmul, layouts);
         // The partial sums take as many registers again.
-        let schedule = gemm.choose(planner, |&Schedule { work, .. }| {
+        let schedule = gemm.choose(planner, BlockTile::all(1), |&Schedule { work, .. }| {
             let tile = work.tile;
             work.stage_k == STAGE_K / 2
                 && tile.blocks == 1

@@ -3,8 +3,9 @@
 use ferrodnn_ir::View;
 
 use super::exit::{COLUMN, Exit};
+use super::output::TileOutput;
 use super::tiling::{BlockTile, Schedule, TileWork, chunks};
-use super::{MMA_ROWS, MOST_SIZE, epilogue, takes};
+use super::{MMA_ROWS, MOST_SIZE, elements_in, epilogue, takes_along_k, units_of};
 use crate::body::Elementwise;
 use crate::kernel::{BoxAxis, Divisor, FieldValue, Int, KernelBuilder, TensorMap, codec};
 use crate::plan::gemm::epilogue::{Splits, TileAxes};
@@ -17,7 +18,9 @@ const BATCH_AXES: usize = 3;
 const BAND: usize = 16;
 
 pub(in crate::plan) fn applies(planner: &Planner, matmul: &Gemm) -> bool {
-    suits(planner, matmul) && (!planner.is_frugal || reads_in_place(planner, matmul))
+    takes_along_k(planner, matmul.element(&planner.target))
+        && suits(matmul)
+        && (!planner.is_frugal || reads_in_place(planner, matmul))
 }
 
 /// Whether no operand needs a copy.
@@ -26,26 +29,27 @@ fn reads_in_place(planner: &Planner, matmul: &Gemm) -> bool {
     a.fits(planner, &matmul.a) && matmul.b.iter().all(|view| b.fits(planner, view))
 }
 
-pub(super) fn suits(planner: &Planner, matmul: &Gemm) -> bool {
-    takes(planner, matmul.element(&planner.target))
-        && matmul.batch_rank() <= BATCH_AXES
+pub(super) fn suits(matmul: &Gemm) -> bool {
+    matmul.batch_rank() <= BATCH_AXES
         && matmul.sizes().iter().all(|&size| size < MOST_SIZE)
         && matmul.epilogue.dims.iter().product::<usize>() / (MMA_ROWS * 16) < MOST_SIZE / 64
 }
 
-/// Each operand stays contiguous along the axis that it is, and otherwise becomes so along K.
+/// A 16-bit operand stays contiguous along the axis that it is. Any other becomes so along K.
 pub(super) fn layouts(planner: &Planner, matmul: &Gemm) -> [Boxed; 2] {
     let (element, batch_rank) = (matmul.element(&planner.target), matmul.batch_rank());
     [(&matmul.a, batch_rank, batch_rank + 1), (&matmul.b[0], batch_rank + 1, batch_rank)].map(|(view, lines, k)| {
-        let inner = if view.strides[lines] == 1 && view.dims[lines] > 1 { lines } else { k };
+        let inner = if element.bits() == 16 && view.strides[lines] == 1 && view.dims[lines] > 1 { lines } else { k };
         Boxed { element, inner, batch_rank }
     })
 }
 
 pub(in crate::plan) fn plan(planner: &mut Planner, matmul: &Gemm) {
     let gemm = WgmmaGemm::new(planner, matmul, layouts(planner, matmul));
-    let schedule = gemm.choose(planner, |_| true);
-    gemm.launch(planner, schedule, KernelBuilder::new("hopper/matmul"), "");
+    let schedule = gemm.choose(planner, BlockTile::all_for_matmuls(matmul.b.len()), |_| true);
+    let template = if schedule.work.tile.is_paired { "hopper/paired_matmul" } else { "hopper/matmul" };
+    let prefix = super::note_precision(planner, gemm.a.data_type);
+    gemm.launch(planner, schedule, KernelBuilder::new(template), prefix);
 }
 
 /// A GEMM for `hopper/matmul.cuh`, with operands that TMA can read.
@@ -89,23 +93,25 @@ impl WgmmaGemm {
         [0, 1].map(|side| self.layouts[side].inner == self.layouts[side].batch_rank + side)
     }
 
-    /// The elements in each 16 bits, by which the kernel counts K.
-    fn per_unit(&self) -> usize {
-        16 / self.a.data_type.bits()
-    }
-
     fn lines(&self) -> TileAxes {
         TileAxes { columns: (COLUMN, self.sizes[1]), rows: self.keeps_rows_together.then_some((1, self.sizes[0])) }
     }
 
     fn tile_counts(&self, tile: BlockTile) -> [usize; 2] {
-        [self.sizes[0].div_ceil(tile.row_blocks() * MMA_ROWS), self.sizes[1].div_ceil(tile.columns)]
+        let row_tiles = self.sizes[0].div_ceil(tile.row_blocks() * MMA_ROWS);
+        [row_tiles.next_multiple_of(tile.cluster()), self.sizes[1].div_ceil(tile.columns)]
     }
 
     /// The best of the schedules that the kernel `allows`.
-    pub fn choose(&self, planner: &mut Planner, allows: impl Fn(&Schedule) -> bool) -> Schedule {
-        let ([a_transposed, b_transposed], k) = (self.transposed(), self.sizes[2].div_ceil(self.per_unit()));
-        let tiles = BlockTile::all(self.b.len()).filter(|tile| !b_transposed || tile.suits_transposed());
+    pub fn choose(
+        &self,
+        planner: &mut Planner,
+        tiles: impl Iterator<Item = BlockTile>,
+        allows: impl Fn(&Schedule) -> bool,
+    ) -> Schedule {
+        let ([a_transposed, b_transposed], k) = (self.transposed(), units_of(self.a.data_type, self.sizes[2]));
+        let output = TileOutput::of(&self.map, self.lines());
+        let tiles = tiles.filter(|tile| !b_transposed || tile.suits_transposed());
         let works = tiles.flat_map(|tile| {
             let rows = tile.row_blocks() * MMA_ROWS;
             chunks(k, false).map(move |chunk| TileWork {
@@ -118,7 +124,7 @@ impl WgmmaGemm {
                     + tile.column_rows(chunk, b_transposed),
                 stage_k: chunk,
                 exit: self.exit,
-                store_run_bytes: epilogue::store_run_bytes(&self.map, self.lines()),
+                output,
             })
         });
         let schedules: Vec<_> = works.flat_map(|work| work.schedules(planner, work.steps)).filter(allows).collect();
@@ -132,8 +138,12 @@ impl WgmmaGemm {
         let ([a_transposed, b_transposed], [row_tiles, column_tiles]) = (self.transposed(), self.tile_counts(tile));
         let tensor_map = |view: &View, side: usize, lines: usize| {
             let inner = self.layouts[side].inner;
-            let counts =
-                if self.transposed()[side] { [lines.min(64), chunk] } else { [chunk * self.per_unit(), lines] };
+            let mut counts = if self.transposed()[side] {
+                [lines.min(64), chunk]
+            } else {
+                [elements_in(view.data_type, chunk), lines]
+            };
+            counts[1] /= [1, tile.cluster()][side];
             let matrix = [BoxAxis::new(inner, counts[0]), BoxAxis::new(2 * row + 1 - inner, counts[1])];
             TensorMap::new(view, &[&matrix[..], &batch_axes(row).map(|axis| BoxAxis::new(axis, 1))].concat())
         };

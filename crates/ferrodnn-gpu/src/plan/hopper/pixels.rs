@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use ferrodnn_ir::{Slide, View};
+use ferrodnn_ir::{Direction, Slide, View};
 
-use super::{MMA_K, MMA_ROWS, MOST_SIZE, takes};
+use super::{MMA_K, MMA_ROWS, MOST_SIZE, takes, takes_along_k};
 use crate::kernel::{BoxAxis, Divisor, FieldValue, Int, KernelBuilder, TensorMap, codec};
 use crate::plan::gemm::convolution::{CHANNEL, ConvProblem};
 use crate::plan::planner::Planner;
@@ -20,22 +20,26 @@ const JUMPS_PER_ROW: usize = 3;
 const NESTING: [usize; 4] = [0, 1, IMAGE, Z];
 
 pub(in crate::plan) fn applies(planner: &Planner, convolution: &ConvProblem) -> bool {
-    let layout = layout(planner, convolution);
+    let [a, b] = layouts(planner, convolution);
     suits_geometry(planner, convolution)
         && (convolution.groups == 1 || convolution.group_channels().iter().all(|count| count.is_multiple_of(MMA_K)))
-        && (!planner.is_frugal || (layout.fits(planner, &convolution.a) && layout.fits(planner, &convolution.b)))
+        && (!planner.is_frugal || (a.fits(planner, &convolution.a) && b.fits(planner, &convolution.b)))
 }
 
 pub(in crate::plan) fn suits_geometry(planner: &Planner, convolution: &ConvProblem) -> bool {
     let is_small = |slide: &Slide| slide.stride <= TensorMap::MOST_STEP && slide.dilation.max(slide.padding) < 1 << 16;
+    let takes = if convolution.direction == Direction::Wgrad { takes } else { takes_along_k };
     takes(planner, convolution.element(&planner.target))
         && (1..=3).contains(&convolution.slides.len())
         && convolution.slides.iter().all(is_small)
         && convolution.dims().iter().all(|dims| dims[0] * dims[2..].iter().product::<usize>() < MOST_SIZE)
 }
 
-fn layout(planner: &Planner, convolution: &ConvProblem) -> Boxed {
-    Boxed { element: convolution.element(&planner.target), inner: CHANNEL, batch_rank: 0 }
+/// Channels are contiguous. In TF32 they must be those that are summed, which for a dgrad's filter are its first axis.
+fn layouts(planner: &Planner, convolution: &ConvProblem) -> [Boxed; 2] {
+    let element = convolution.element(&planner.target);
+    let is_turned = convolution.direction == Direction::Dgrad && element.bits() > 16;
+    [CHANNEL, if is_turned { 0 } else { CHANNEL }].map(|inner| Boxed { element, inner, batch_rank: 0 })
 }
 
 /// A convolution along x, y and z, with operands that TMA can read.
@@ -56,15 +60,15 @@ impl BoxGeometry {
             2 => [Some(3), None, Some(2)],
             _ => [Some(4), Some(3), Some(2)],
         };
-        let layout = layout(planner, convolution);
+        let [a, b] = layouts(planner, convolution);
         Self {
             axes,
             slides: axes.map(|axis| {
                 axis.map_or(Slide { stride: 1, dilation: 1, padding: 0 }, |axis| convolution.slides[axis - 2])
             }),
             filter: axes.map(|axis| axis.map_or(1, |axis| convolution.dims()[1][axis])),
-            a: layout.prepare(planner, &convolution.a),
-            b: layout.prepare(planner, &convolution.b),
+            a: a.prepare(planner, &convolution.a),
+            b: b.prepare(planner, &convolution.b),
             flipped: convolution.flipped,
         }
     }

@@ -1,6 +1,7 @@
 //! The ways to run `hopper/gemm.cuh`, and what each costs.
 
 use super::exit::Exit;
+use super::output::TileOutput;
 use super::{MMA_K, MMA_ROWS, WARPGROUP};
 use crate::kernel::{Grid, Int, KernelBuilder};
 use crate::plan::gemm::epilogue::Splits;
@@ -18,30 +19,69 @@ pub(super) struct BlockTile {
     pub accumulators: usize,
     /// With two resident blocks, one's epilogue hides behind the other's main loop.
     pub blocks_per_sm: usize,
+    /// The same is true of two teams of consumers in one block, which share its ring.
+    pub teams: usize,
+    /// Whether two blocks, one above the other, share the fetching of their right operand.
+    pub is_paired: bool,
 }
 
 impl BlockTile {
-    /// Every tile whose sums fit the registers.
+    /// Every tile that any kernel takes.
     pub fn all(accumulators: usize) -> impl Iterator<Item = Self> {
-        let shapes =
-            [(2, 1, 1), (2, 2, 1), (2, 4, 1), (1, 1, 1), (1, 1, 2), (1, 2, 2), (1, 4, 2), (2, 1, 2), (2, 2, 2)];
-        let tiles = shapes.into_iter().flat_map(move |(consumers, blocks, blocks_per_sm)| {
+        const SHAPES: &[[usize; 4]] = &[
+            [2, 1, 1, 1],
+            [2, 2, 1, 1],
+            [2, 4, 1, 1],
+            [1, 1, 1, 1],
+            [1, 1, 2, 1],
+            [1, 2, 2, 1],
+            [1, 4, 2, 1],
+            [2, 1, 2, 1],
+            [2, 2, 2, 1],
+        ];
+        Self::of_shapes(SHAPES, accumulators)
+    }
+
+    /// Those, and the ones in teams and in pairs.
+    pub fn all_for_matmuls(accumulators: usize) -> impl Iterator<Item = Self> {
+        let tiles = Self::all(accumulators).chain(Self::of_shapes(&[[1, 1, 1, 2], [1, 2, 1, 2]], accumulators));
+        tiles.flat_map(|tile| {
+            let may_pair = tile.blocks_per_sm == 1 && tile.width() >= 128;
+            [tile].into_iter().chain(may_pair.then_some(Self { is_paired: true, ..tile }))
+        })
+    }
+
+    /// The tiles of these consumers, blocks, blocks per multiprocessor and teams, whose sums fit the registers.
+    fn of_shapes(shapes: &[[usize; 4]], accumulators: usize) -> impl Iterator<Item = Self> {
+        let tiles = shapes.iter().flat_map(move |&[consumers, blocks, blocks_per_sm, teams]| {
             [256, 192, 128, 96, 64, 32, 16].map(|width| Self {
                 consumers,
                 blocks,
                 columns: width / accumulators,
                 accumulators,
                 blocks_per_sm,
+                teams,
+                is_paired: false,
             })
         });
         let is_issued = |tile: &Self| tile.accumulators == 1 || tile.columns.is_multiple_of(32) && tile.columns != 96;
         // The assembler also wants one instruction to fit the registers that a thread starts with.
         let fits = |tile: &Self| {
-            let at_start = REGISTERS / (tile.blocks_per_sm * (1 + tile.consumers) * WARPGROUP);
-            tile.blocks * tile.width() / 2 <= (tile.registers()[1] - SPARE_REGISTERS).min(MOST_SUMS)
+            let at_start = REGISTERS / (tile.blocks_per_sm * tile.threads());
+            tile.blocks * tile.width() / 2
+                <= (tile.registers()[1] - SPARE_REGISTERS).min(if tile.teams > 1 { MOST_TEAM_SUMS } else { MOST_SUMS })
                 && tile.width() / 2 + ASSEMBLER_REGISTERS <= at_start
         };
         tiles.filter(is_issued).filter(fits)
+    }
+
+    fn threads(self) -> usize {
+        (1 + self.teams * self.consumers) * WARPGROUP
+    }
+
+    /// The blocks that work together.
+    pub fn cluster(self) -> usize {
+        1 + usize::from(self.is_paired)
     }
 
     pub fn row_blocks(self) -> usize {
@@ -65,7 +105,7 @@ impl BlockTile {
 
     /// A producer's registers, and a consumer's.
     fn registers(self) -> [usize; 2] {
-        match (self.consumers, self.blocks_per_sm) {
+        match (self.teams * self.consumers, self.blocks_per_sm) {
             (1, _) => [40, 216],
             (_, 1) => [40, 232],
             _ => [32, 104],
@@ -86,9 +126,9 @@ pub(super) struct TileWork {
     pub copied_rows: usize,
     /// The summed elements in a stage.
     pub stage_k: usize,
-    /// How whole sums can leave, and how many bytes of them are neighbours in a tile.
+    /// How whole sums can leave, and what that takes.
     pub exit: Exit,
-    pub store_run_bytes: usize,
+    pub output: TileOutput,
 }
 
 /// A way to do some [`TileWork`].
@@ -109,6 +149,8 @@ const PARTIAL_RUN_BYTES: usize = 64;
 /// The registers that a consumer needs beside its sums, and the most sums that it holds.
 const SPARE_REGISTERS: usize = 40;
 const MOST_SUMS: usize = 128;
+/// A team may hold more if its epilogue is light.
+const MOST_TEAM_SUMS: usize = 192;
 /// The registers that the assembler wants beside those of one instruction.
 const ASSEMBLER_REGISTERS: usize = 26;
 const MOST_STAGES: usize = 8;
@@ -141,7 +183,9 @@ impl TileWork {
         let slabs = (1..=per_job).rev().filter(|&slabs| per_job.is_multiple_of(slabs));
         let options: Vec<_> =
             if self.exit == Exit::Boxes && splits == 1 { slabs.map(with_slabs).collect() } else { vec![with_slabs(0)] };
-        let best = options.into_iter().filter(|schedule| schedule.stages >= 2);
+        let has_room = self.tile.blocks * self.tile.width() / 2 <= MOST_SUMS;
+        let best =
+            options.into_iter().filter(|own| own.stages >= 2 && (has_room || (splits == 1 && self.output.is_light)));
         best.min_by(|a, b| a.clocks(target).total_cmp(&b.clocks(target)))
     }
 
@@ -181,10 +225,14 @@ mod clocks {
     pub const EPILOGUE: f64 = 260.0;
     pub const BOXED: f64 = 0.04;
     pub const STAGED: f64 = 0.12;
+    /// What an instruction of a thread's epilogue takes longer, beside the other team's main loop.
+    pub const TEAM_INSTRUCTION: f64 = 0.02;
+    pub const STAGED_TEAM_INSTRUCTION: f64 = 0.04;
     /// The share of the stores that a warp waits for, among those that its slabs cannot hold.
     pub const OVERFLOW: f64 = 0.37;
-    /// The share of one resident block's time that the other fails to hide.
+    /// The share of one resident block's time that the other fails to hide, and the same for teams that store quickly.
     pub const UNHIDDEN: f64 = 0.27;
+    pub const TEAM_UNHIDDEN: f64 = 0.12;
     /// How many times a first stage's copies and a last tile's stores count, with nothing to hide behind.
     pub const RAMP: f64 = 3.7;
     /// For one more kernel that adds partial sums, and per byte of them.
@@ -209,7 +257,16 @@ impl Schedule {
     /// The staged epilogue's slab, which is narrower if two blocks share a multiprocessor.
     pub fn staged_slab(self) -> usize {
         let tile = self.work.tile;
-        self.work.slab().min(if tile.accumulators > 1 || tile.consumers * tile.blocks_per_sm > 2 { 32 } else { 64 })
+        self.work.slab().min(
+            if tile.accumulators > 1
+                || tile.consumers * tile.blocks_per_sm > 2
+                || tile.blocks * tile.width() / 2 > MOST_SUMS
+            {
+                32
+            } else {
+                64
+            },
+        )
     }
 
     fn staging_bytes(self) -> usize {
@@ -218,7 +275,7 @@ impl Schedule {
             Exit::Rows => 2 * self.work.tile.columns + 16,
             Exit::Staged => 4 * self.staged_slab() * self.work.tile.accumulators,
         };
-        self.work.tile.consumers * MMA_ROWS * row_bytes
+        self.work.tile.teams * self.work.tile.consumers * MMA_ROWS * row_bytes
     }
 
     /// The time of the busiest multiprocessor.
@@ -226,7 +283,8 @@ impl Schedule {
         let (Self { work, splits, stages, slabs }, tile) = (self, self.work.tile);
         let (width, instructions) = (tile.width() as f64, (tile.row_blocks() * work.stage_k / MMA_K) as f64);
         let shared = instructions * (clocks::READ_A + width * clocks::READ_B) + work.copied_bytes as f64 * clocks::FILL;
-        let copies = (work.copied_bytes as f64 * clocks::LOAD).max(work.copied_rows as f64 * clocks::ROW);
+        let fetched = work.copied_bytes - usize::from(tile.is_paired) * work.stage_k * tile.width();
+        let copies = (fetched as f64 * clocks::LOAD).max(work.copied_rows as f64 * clocks::ROW);
         let step = (instructions * width * clocks::MMA * clocks::SLOWDOWN).max(shared).max(copies)
             + clocks::STEP
             + clocks::CONTENTION * copies;
@@ -237,7 +295,7 @@ impl Schedule {
         let (bytes, run_bytes) = if splits > 1 {
             (SUM_BYTES * tile.accumulators, PARTIAL_RUN_BYTES)
         } else {
-            (RESULT_BYTES, work.store_run_bytes)
+            (RESULT_BYTES, work.output.run_bytes)
         };
         let stored = elements
             * bytes as f64
@@ -256,10 +314,23 @@ impl Schedule {
             Exit::Staged => own * clocks::STAGED / f64::from(vector) + stored,
         };
 
+        let slowed = match self.exit() {
+            _ if tile.teams == 1 || splits > 1 => 0.0,
+            Exit::Staged => clocks::STAGED_TEAM_INSTRUCTION,
+            Exit::Boxes | Exit::Rows => clocks::TEAM_INSTRUCTION,
+        };
+        let epilogue = epilogue + elements * work.output.instructions * slowed;
+
         let jobs = self.jobs().div_ceil(target.multiprocessors);
         let together = jobs as f64 * (steps * step).max(stored);
-        let apart = jobs.div_ceil(tile.blocks_per_sm) as f64 * (steps * (step + stall) + epilogue + clocks::EPILOGUE);
-        let unhidden = if tile.blocks_per_sm > 1 { clocks::UNHIDDEN * together.min(apart) } else { 0.0 };
+        let apart = jobs.div_ceil(tile.blocks_per_sm * tile.teams) as f64
+            * (steps * (step + stall) + epilogue + clocks::EPILOGUE);
+        let unhidden = together.min(apart)
+            * match (tile.blocks_per_sm, tile.teams, self.exit()) {
+                (1, 1, _) => 0.0,
+                (1, _, Exit::Boxes | Exit::Rows) => clocks::TEAM_UNHIDDEN,
+                _ => clocks::UNHIDDEN,
+            };
         let partial_bytes = self.jobs() as f64 * elements * bytes as f64 / target.multiprocessors as f64;
         let join = if splits > 1 { clocks::JOIN + partial_bytes * clocks::PARTIAL } else { 0.0 };
         together.max(apart) + unhidden + clocks::RAMP * (copies + stored) + join
@@ -273,11 +344,12 @@ impl Schedule {
             .constant("CONSUMERS", tile.consumers)
             .constant("BLOCKS", tile.blocks)
             .constant("TILE_COLUMNS", tile.columns);
+        kernel.constant("TEAMS", tile.teams).constant("PAIRED", tile.is_paired);
         kernel.constant("STAGES", self.stages).constant("STAGE_BYTES", self.work.stage_bytes);
         kernel.constant("PRODUCER_REGISTERS", producer).constant("CONSUMER_REGISTERS", consumer);
         Grid {
-            blocks: self.jobs().min(target.multiprocessors * tile.blocks_per_sm),
-            threads: (1 + tile.consumers) * WARPGROUP,
+            blocks: self.jobs().min(target.multiprocessors / tile.cluster() * tile.cluster() * tile.blocks_per_sm),
+            threads: tile.threads(),
             blocks_per_sm: tile.blocks_per_sm,
             shared_bytes: self.stages * self.work.stage_bytes + self.staging_bytes() + BARRIER_BYTES,
         }
@@ -287,7 +359,12 @@ impl Schedule {
         let Self { work: TileWork { tile, stage_k, .. }, stages, .. } = self;
         let (rows, splits) = (tile.row_blocks() * MMA_ROWS, Splits::note(self.splits));
         let warpgroups = format!("{}x{}", tile.blocks_per_sm, tile.consumers);
-        format!("wgmma on {rows}x{}x{stage_k} tiles, {warpgroups} warpgroups, {stages} stages{splits}", tile.width())
+        let teams = if tile.teams > 1 { " in each of two teams" } else { "" };
+        let pairs = if tile.is_paired { " in pairs" } else { "" };
+        format!(
+            "wgmma on {rows}x{}x{stage_k} tiles{pairs}, {warpgroups} warpgroups{teams}, {stages} stages{splits}",
+            tile.width()
+        )
     }
 }
 

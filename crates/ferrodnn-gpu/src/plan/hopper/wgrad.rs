@@ -1,6 +1,7 @@
 //! Convolution wgrad.
 
 use super::exit::{COLUMN, Exit};
+use super::output::TileOutput;
 use super::pixels::BoxGeometry;
 use super::tiling::{BlockTile, TileWork, chunks};
 use super::{MMA_ROWS, epilogue};
@@ -40,7 +41,7 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &ConvProblem) {
                 copied_rows: boxes.effort(tile.row_blocks() * MMA_ROWS + b_bytes / (2 * chunk)),
                 stage_k: MMA_ROWS,
                 exit: Exit::Staged,
-                store_run_bytes: epilogue::store_run_bytes(&map, lines),
+                output: TileOutput::of(&map, lines),
             };
             candidates.extend(work.schedules(planner, work.steps).map(|schedule| (schedule, boxes, chunk, slices)));
         }

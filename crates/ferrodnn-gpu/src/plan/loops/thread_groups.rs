@@ -18,6 +18,8 @@ const LEAST_BLOCK_THREADS: usize = 128;
 const MOST_ITEMS: usize = 8;
 /// Rows of more elements than this are read across in wider runs.
 const LONG_ROW: usize = 4096;
+/// The 16-bit elements that memory moves together.
+const SECTOR_ELEMENTS: usize = 16;
 /// The elements or parts that a thread must get to be worth its share of the merging.
 const LEAST_SHARE: usize = 4;
 
@@ -74,7 +76,10 @@ impl ThreadGroups {
             }
         } else {
             let (rows, row_vectors, threads) = (kernel.rows() / vector, kernel.row_len(), RESIDENT_THREADS / 2);
-            let side_by_side = rows.next_power_of_two().min(if row_vectors > LONG_ROW { WARP / 2 } else { 8 });
+            // Short rows are not split between blocks, so if they are few, each block takes little more than a sector.
+            let per_block =
+                (rows / planner.target.multiprocessors).next_power_of_two().clamp((SECTOR_ELEMENTS / vector).min(8), 8);
+            let side_by_side = rows.next_power_of_two().min(if row_vectors > LONG_ROW { WARP / 2 } else { per_block });
             let useful = machine_threads.div_ceil(rows).min(row_vectors.div_ceil(LEAST_SHARE));
             let group_threads = useful.next_power_of_two().min(threads / side_by_side);
             Self { vector, rows, row_vectors, threads, group_threads, items, is_resident: false, parts: 1 }

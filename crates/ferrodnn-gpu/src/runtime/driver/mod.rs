@@ -271,7 +271,9 @@ impl Current<'_> {
         const FETCH_128_BYTES: c_int = 2;
         const FETCH_256_BYTES: c_int = 3;
         const FILL_ZEROS: c_int = 0;
-        let unsigned_type = map.element_bytes.ilog2() as c_int;
+        const TFLOAT32: c_int = 11;
+        // Floats are only ever copied for the tensor cores, which would truncate what TMA rounds. Others are plain bits.
+        let element_type = if map.element_bytes == 4 { TFLOAT32 } else { map.element_bytes.ilog2() as c_int };
         // The widths 32, 64 and 128 are the swizzle modes 1, 2 and 3.
         let swizzle = map.row_bytes().ilog2() as c_int - 4;
         // SAFETY: each array has an entry for every axis, but for the strides, which leave out the innermost.
@@ -280,7 +282,7 @@ impl Current<'_> {
                 self.driver,
                 cuTensorMapEncodeTiled(
                     encoded.as_mut_ptr(),
-                    unsigned_type,
+                    element_type,
                     TensorMap::RANK as u32,
                     address,
                     map.sizes.as_ptr(),

@@ -144,7 +144,9 @@ fn mask(draw: &mut Draw, dims @ [.., rows, keys]: [usize; 4]) -> View {
     let strides = packed_strides(&dims);
     let is_seen = draw.filled(DataType::Int32, &dims, &strides, Domain::Exactly(values));
     let (mask, space) = (draw.program.temporary("mask", draw.data_type, &dims, &strides), Space::new(&dims));
-    space.store(&mask, space.load(&is_seen).select(0.0, f64::NEG_INFINITY));
+    // In a row that it fills, a finite stand-in leaves all keys in sight. In floats it would leave few bits of the scores.
+    let least = if draw.data_type.bits() == 16 { -65504.0 } else { f64::NEG_INFINITY };
+    space.store(&mask, space.load(&is_seen).select(0.0, draw.pick(&[f64::NEG_INFINITY, least])));
     draw.program.push_loop(space);
     mask
 }

@@ -205,3 +205,18 @@ pub fn convolution(seed: u64) -> Case {
     push_epilogue(&mut draw);
     draw.finish(name)
 }
+
+/// A computed matrix whose long rows are not aligned, which two GEMMs read as a vocabulary's gradient is.
+pub fn long_rows(seed: u64) -> Case {
+    let mut draw = Draw::new(seed);
+    let (m, words, n) = (draw.pick(&[3, 40]), draw.pick(&[8193, 8202]), 16);
+    let gradient = draw.program.temporary("gradient", draw.data_type, &[m, words], &[words, 1]);
+    let space = Space::new(&[m, words]);
+    space.store(&gradient, space.load(&draw.input(&[m, words], 1)).abs());
+    draw.program.push_loop(space);
+    for a in [gradient.clone(), gradient.permuted(&[1, 0])] {
+        let (b, product) = (draw.input(&[a.dims[1], n], 1), draw.output("a product", &[a.dims[0], n], 1));
+        draw.program.push_matmul(&a, &b, &product);
+    }
+    draw.finish(format!("rows of {words}"))
+}

@@ -1,0 +1,44 @@
+// An operand of the portable kernels in shared memory.
+#pragma once
+
+// LINES rows of a left operand, or columns of a right one, of K elements each. If TRANSPOSED, neighbours in memory
+// are neighbouring lines. Each row of memory has its pieces in another order, which spreads a column over the banks.
+template <class T, int LINES, int K, bool IS_TRANSPOSED> struct SharedTile {
+  using Type = T;
+  using Code = typename T::Code;
+  static constexpr bool TRANSPOSED = IS_TRANSPOSED;
+  static constexpr int ROWS = TRANSPOSED ? K : LINES, COLUMNS = TRANSPOSED ? LINES : K;
+  static constexpr int PIECE = greater(128 / T::BITS, 4), BANK_PIECES = 1024 / (PIECE * T::BITS);
+  // Plain arithmetic reads a transposed tile along its rows alone.
+  static constexpr int ORDERS = TRANSPOSED && T::BITS > 16 ? 1 : gcd(COLUMNS / PIECE, BANK_PIECES);
+
+  alignas(16) Code codes[ROWS][COLUMNS];
+
+  DEVICE Code& cell(u32 row, u32 column) { return codes[row][column ^ row / (BANK_PIECES / ORDERS) % ORDERS * PIECE]; }
+  DEVICE Code& at(int line, int k) { return TRANSPOSED ? cell(k, line) : cell(line, k); }
+
+  // The same memory as an operand whose lines are this one's K.
+  DEVICE auto& turned() { return reinterpret_cast<SharedTile<T, K, LINES, !TRANSPOSED>&>(*this); }
+
+  // Sets N neighbours in memory.
+  template <int N> DEVICE void put(int row, int column, const Packed<T, N>& run) {
+    using Part = Packed<T, lesser(N, PIECE)>;
+    UNROLL for (int i = 0; i < N; i += PIECE) reinterpret_cast<Part&>(cell(row, column + i)) = reinterpret_cast<const Part*>(&run)[i / PIECE];
+  }
+
+  // Four matrices of 8 lines and one piece of K, from (line, k) on. A left operand wants them by lines first, a right
+  // one by K.
+  template <bool LINES_FIRST> DEVICE void load_block(u32 (&matrices)[4], int line, int k) {
+    const u32 lane = threadIdx.x % WARP, low = lane / 8 % 2, high = lane / 16;
+    line += 8 * (LINES_FIRST ? low : high), k += PIECE * (LINES_FIRST ? high : low);
+    load_matrices<TRANSPOSED>(matrices, TRANSPOSED ? &at(line, k + lane % 8) : &at(line + lane % 8, k));
+  }
+
+  // Four elements of line `line + 8 * group`. The order of the pieces repeats every eight rows.
+  DEVICE Packed<T, 4> load_four(int line, int group, int k) {
+    if constexpr (!TRANSPOSED) return reinterpret_cast<Packed<T, 4>&>((&at(line, k))[8 * group * COLUMNS]);
+    Packed<T, 4> four;
+    UNROLL for (int i = 0; i < 4; i++) four.set_code(i, codes[k + i][line + 8 * group]);
+    return four;
+  }
+};

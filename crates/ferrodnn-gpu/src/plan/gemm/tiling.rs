@@ -1,0 +1,174 @@
+//! The ways to run `gemm/portable.cu`, and what each costs.
+
+use ferrodnn_ir::DataType;
+
+use crate::target::{ACCESS_BYTES, Target, WARP};
+
+/// The rows and columns of a block's tile, and of each warp's.
+const TILES: &[[usize; 4]] = &[
+    [128, 256, 64, 64],
+    [256, 128, 64, 64],
+    [128, 128, 64, 64],
+    [256, 64, 64, 64],
+    [128, 128, 64, 32],
+    [128, 64, 64, 32],
+    [128, 64, 32, 32],
+    [64, 64, 32, 32],
+    [256, 32, 64, 32],
+    [128, 16, 32, 16],
+    [32, 32, 16, 16],
+    [16, 64, 16, 16],
+];
+/// The same for three accumulators, each of which takes a third of a warp's columns.
+const TRIPLE_TILES: &[[usize; 4]] = &[[128, 192, 64, 48], [128, 96, 64, 48], [64, 96, 32, 48], [32, 96, 16, 48]];
+/// The bytes of a line that a stage holds.
+const DEPTHS: [usize; 2] = [64, 128];
+/// The steps that a split must keep, to be worth its partial sums.
+const LEAST_STEPS: usize = 8;
+const MOST_STAGES: usize = 4;
+const LINE_BYTES: usize = 128;
+/// The registers of a thread if 16 warps share a multiprocessor, and if 8 do.
+const REGISTERS: [(usize, usize); 2] = [(16, 128), (8, 255)];
+/// Those that a thread needs beside its sums and its loads.
+const SPARE_REGISTERS: usize = 56;
+/// What the driver keeps of a multiprocessor's shared memory for each block.
+const RESERVED_BYTES: usize = 1024;
+
+/// The cost model's constants, in instructions that a multiprocessor issues.
+mod issue {
+    /// The multiply-adds of one instruction: on the tensor cores in 16 bits, and in plain arithmetic.
+    pub const MMA_WORK: usize = 256;
+    pub const FMA_WORK: usize = crate::target::WARP;
+    /// The bytes of shared memory that one instruction's time reads: as matrices, and for plain arithmetic.
+    pub const MATRIX_BYTES: usize = 32;
+    pub const PLAIN_BYTES: usize = 16;
+    /// For one load from global memory, with its address and its way into shared memory.
+    pub const GLOBAL_LOAD: usize = 16;
+    /// For a step's barrier, and thrice that if the copies have had only one step to arrive.
+    pub const BARRIER: usize = 200;
+    /// The bytes of a line whose steps take as long as starting a block and its epilogue.
+    pub const RAMP_BYTES: usize = 128;
+    /// With few warps, a ring of stages takes as long as its loads.
+    pub const LATENCY: f64 = 3000.0;
+    /// For one more kernel that adds partial sums.
+    pub const JOIN: f64 = 20_000.0;
+}
+
+/// How an operand is read: `run` elements at a time, along K or across the tile's lines.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reading {
+    pub axis: usize,
+    pub run: usize,
+    pub across: bool,
+    /// Whether runs go to shared memory by themselves, and not through registers.
+    pub is_async: bool,
+}
+
+/// What a tiling depends on.
+pub(super) struct Workload {
+    pub element: DataType,
+    pub is_tf32: bool,
+    pub readings: [Reading; 2],
+    pub accumulators: usize,
+    pub k: usize,
+    pub may_split: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tiling {
+    pub rows: usize,
+    pub columns: usize,
+    pub warp_rows: usize,
+    pub warp_columns: usize,
+    pub k: usize,
+    pub stages: usize,
+    pub blocks_per_sm: usize,
+    pub splits: usize,
+}
+
+impl Tiling {
+    pub fn warps(self) -> usize {
+        self.rows / self.warp_rows * (self.columns / self.warp_columns)
+    }
+
+    pub fn stage_bytes(self, element: DataType) -> usize {
+        element.bytes((self.rows + self.columns) * self.k)
+    }
+}
+
+impl Workload {
+    /// Every tiling that fits, each with the splits that fill the GPU. `tiles` counts those of the result.
+    pub fn tilings(&self, target: &Target, tiles: impl Fn(Tiling) -> usize) -> Vec<Tiling> {
+        let shapes = if self.accumulators == 3 { TRIPLE_TILES } else { TILES };
+        let shapes = shapes.iter().filter(|[.., warp_columns]| *warp_columns >= 16 * self.accumulators);
+        // Plain arithmetic is slow enough to hide a barrier at any depth.
+        let depths = if self.element.bits() == 16 || self.is_tf32 { &DEPTHS[..] } else { &DEPTHS[..1] };
+        let tilings =
+            shapes.flat_map(|&shape| depths.iter().filter_map(move |&bytes| self.fitted(target, shape, bytes)));
+        let split = |whole: Tiling| {
+            let filling = target.multiprocessors * whole.blocks_per_sm / tiles(whole);
+            let most = if self.may_split { self.k / (whole.k * LEAST_STEPS) } else { 1 };
+            Tiling { splits: filling.min(most).max(1), ..whole }
+        };
+        tilings.map(split).collect()
+    }
+
+    /// With as many resident blocks as its registers allow, and as many stages as then fit.
+    fn fitted(
+        &self,
+        target: &Target,
+        [rows, columns, warp_rows, warp_columns]: [usize; 4],
+        depth: usize,
+    ) -> Option<Tiling> {
+        let k = depth / self.element.bytes(1);
+        let tiling = Tiling { rows, columns, warp_rows, warp_columns, k, stages: 2, blocks_per_sm: 1, splits: 1 };
+        let threads = tiling.warps() * WARP;
+        let loads = self.readings.iter().zip([rows, columns]).map(|(reading, lines)| {
+            let held = if reading.is_async { 0 } else { self.element.bytes(reading.run).div_ceil(4) };
+            (lines * k / reading.run).div_ceil(threads) * (1 + held)
+        });
+        let sums = warp_rows * warp_columns / WARP * self.element.bytes(1).div_ceil(4);
+        let needed = sums + loads.sum::<usize>() + SPARE_REGISTERS;
+        let (warps, _) = REGISTERS.into_iter().find(|&(_, registers)| needed <= registers)?;
+
+        let stages_of = |blocks: usize| {
+            ((target.shared_bytes + RESERVED_BYTES) / blocks - RESERVED_BYTES) / tiling.stage_bytes(self.element)
+        };
+        let blocks_per_sm = (1..=warps / tiling.warps()).rev().find(|&blocks| stages_of(blocks) >= 2)?;
+        let most = if self.readings.iter().any(|reading| reading.is_async) { MOST_STAGES } else { 2 };
+        Some(Tiling { stages: stages_of(blocks_per_sm).min(most), blocks_per_sm, ..tiling })
+    }
+
+    /// Roughly, the instructions that the busiest multiprocessor issues.
+    pub fn cost(&self, target: &Target, tiling: Tiling, tiles: usize) -> f64 {
+        let (Tiling { rows, columns, warp_rows, warp_columns, k, stages, splits, .. }, element) =
+            (tiling, self.element);
+        let (work, shared_bytes) = match element.bits() {
+            16 => (issue::MMA_WORK, issue::MATRIX_BYTES),
+            _ if self.is_tf32 => (issue::MMA_WORK / 2, issue::MATRIX_BYTES),
+            _ => (issue::FMA_WORK, issue::PLAIN_BYTES),
+        };
+        let shared_loads = tiling.warps() * element.bytes((warp_rows + warp_columns) * k) / shared_bytes;
+        let global_loads = self.readings.iter().zip([rows, columns]).map(|(reading, lines)| {
+            // A thread keeps to one K, so the deeper a tile, the fewer threads read a run of neighbours across it.
+            let together =
+                if reading.across && reading.is_async { ACCESS_BYTES * tiling.warps() * WARP / k } else { LINE_BYTES };
+            issue::GLOBAL_LOAD * k * lines / reading.run * (1 + LINE_BYTES.div_ceil(together)) / (2 * WARP)
+        });
+        // A second block fills the gaps at a barrier, and at the first one's start and end.
+        let exposure = if tiling.blocks_per_sm == 1 { 2 } else { 1 };
+        let waits = issue::BARRIER * exposure * if stages == 2 { 3 } else { 1 };
+        let step = rows * columns * k / work + shared_loads + global_loads.sum::<usize>() + waits;
+        let steps = self.k.div_ceil(splits * k) + exposure * issue::RAMP_BYTES / element.bytes(k);
+        let blocks = (tiles * splits).div_ceil(target.multiprocessors);
+        let step = ((blocks * step) as f64).max(issue::LATENCY / (stages - 1) as f64);
+        steps as f64 * step + if splits > 1 { issue::JOIN } else { 0.0 }
+    }
+}
+
+impl Reading {
+    /// Whether `cp.async` can bring its runs as they are. Only the tensor cores' loads of 16 bits transpose for free.
+    pub fn can_be_async(self, target: &Target, element: DataType) -> bool {
+        target.has_async_copies() && element.bytes(self.run) == ACCESS_BYTES && (!self.across || element.bits() == 16)
+    }
+}
