@@ -5,12 +5,14 @@ use std::str::FromStr;
 
 use ferrodnn_ir::Declined;
 
-/// An instruction set. Each includes those before it.
+/// An instruction set. Each includes those before it that belong to its architecture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Isa {
     /// Plain code, which the compiler vectorises for the build's target.
     Portable,
+    /// Arm's NEON.
+    Neon,
     /// AVX2 with FMA and F16C.
     Avx2,
     /// AVX-512 F, BW, DQ and VL.
@@ -31,6 +33,7 @@ impl Features {
     pub const AVX512: Self = Self(1 << 1);
     pub const AVX512_BF16: Self = Self(1 << 2);
     pub const AVX512_VNNI: Self = Self(1 << 3);
+    pub const NEON: Self = Self(1 << 4);
 
     pub fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)
@@ -43,7 +46,7 @@ impl Features {
 
 impl Isa {
     pub(crate) const BEST: Self = Self::Avx512Bf16;
-    const ALL: [Self; 5] = [Self::Portable, Self::Avx2, Self::Avx512, Self::Avx512Vnni, Self::Avx512Bf16];
+    const ALL: [Self; 6] = [Self::Portable, Self::Neon, Self::Avx2, Self::Avx512, Self::Avx512Vnni, Self::Avx512Bf16];
 
     /// Those that this processor has, the best last.
     pub fn available() -> impl Iterator<Item = Self> {
@@ -53,6 +56,7 @@ impl Isa {
     pub(crate) fn features(self) -> Features {
         match self {
             Self::Portable => Features::NONE,
+            Self::Neon => Features::NEON,
             Self::Avx2 => Features::AVX2,
             Self::Avx512 => Self::Avx2.features().with(Features::AVX512),
             Self::Avx512Vnni => Self::Avx512.features().with(Features::AVX512_VNNI),
@@ -71,7 +75,8 @@ impl Isa {
             Self::Avx512Vnni => crate::simd::Vnni::detect().is_some(),
             #[cfg(target_arch = "x86_64")]
             Self::Avx512Bf16 => crate::simd::Bfloat16Products::detect().is_some() && Self::Avx512Vnni.is_available(),
-            #[cfg(not(target_arch = "x86_64"))]
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => crate::simd::Neon::detect().is_some(),
             _ => false,
         }
     }
@@ -79,6 +84,7 @@ impl Isa {
     fn name(self) -> &'static str {
         match self {
             Self::Portable => "portable",
+            Self::Neon => "neon",
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
             Self::Avx512Vnni => "avx512vnni",

@@ -99,7 +99,13 @@ fn quads<T: crate::simd::ByteProducts>(needs: Features, token: T) -> [Microkerne
     })
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "aarch64")]
+fn native() -> impl Iterator<Item = Microkernel<f32>> {
+    use crate::simd::Neon;
+    Neon::detect().map(|token| Microkernel::on::<Neon>(Features::NEON, 1, token)).into_iter()
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 fn native() -> impl Iterator<Item = Microkernel<f32>> {
     std::iter::empty()
 }

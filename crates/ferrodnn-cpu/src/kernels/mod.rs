@@ -85,6 +85,8 @@ pub(crate) fn of<E: Cell>(isa: Isa) -> &'static dyn Kernels<E> {
         Isa::Avx2 => crate::simd::Avx2::detect().map(|token| token as _),
         #[cfg(target_arch = "x86_64")]
         Isa::Avx512 | Isa::Avx512Vnni | Isa::Avx512Bf16 => crate::simd::Avx512::detect().map(|token| token as _),
+        #[cfg(target_arch = "aarch64")]
+        Isa::Neon => crate::simd::Neon::detect().map(|token| token as _),
         _ => None,
     };
     singles.and_then(|kernels| (&kernels as &dyn Any).downcast_ref().copied()).unwrap_or(&Portable::<E>::TOKEN)

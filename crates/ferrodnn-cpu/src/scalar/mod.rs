@@ -50,7 +50,7 @@ impl Routine {
         {
             return Self { parameters, backend: Backend::Native(code) };
         }
-        let _ = may_emit;
+        let _ = (may_emit, usual_cols);
         Self { parameters, backend: Backend::Interpreted(Interpreter::new(program, isa)) }
     }
 

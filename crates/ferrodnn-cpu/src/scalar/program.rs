@@ -130,6 +130,7 @@ pub(super) enum Binary {
 }
 
 impl Binary {
+    #[cfg(target_arch = "x86_64")]
     pub fn commutes(self) -> bool {
         matches!(self, Self::Add | Self::Mul | Self::And | Self::Or | Self::Xor | Self::Eq | Self::Ne)
     }

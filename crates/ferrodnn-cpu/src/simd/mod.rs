@@ -12,10 +12,14 @@ mod bytes;
 mod cell;
 mod four;
 pub(crate) mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 use std::ops::{Add, Div, Mul, Sub};
 
+#[cfg(target_arch = "aarch64")]
+pub(crate) use neon::Neon;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use {
     avx2::Avx2,
@@ -159,7 +163,7 @@ pub(crate) trait Shuffle: Sized {
 }
 
 /// Defines methods that are one expression of intrinsics, on a type whose values prove that the processor has them.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($(fn $name:ident($($parameter:tt)*) -> $result:ty { $body:expr })*) => {$(
         #[inline(always)]
@@ -170,7 +174,7 @@ macro_rules! intrinsics {
     )*};
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! operators {
     ($vector:ident: $($operator:ident::$method:ident = $intrinsic:ident),*) => {$(
         impl std::ops::$operator for $vector {
@@ -180,7 +184,7 @@ macro_rules! operators {
     )*};
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use {intrinsics, operators};
 
 /// Starts to bring a line into the second-level cache. Any address will do.
@@ -191,6 +195,11 @@ pub(crate) fn prefetch<T>(address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast())
     };
+    // SAFETY: a prefetch never faults.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags))
+    };
     let _ = address;
 }
 
@@ -199,7 +208,7 @@ pub(crate) fn prefetch<T>(address: *const T) {
 #[inline(always)]
 pub(crate) fn opaque(mut number: usize) -> usize {
     // SAFETY: there is no instruction.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     unsafe {
         std::arch::asm!("/* {0} */", inout(reg) number, options(pure, nomem, nostack, preserves_flags))
     };

@@ -57,7 +57,7 @@ impl<E: Cell> Simd for Portable<E> {
     type Cell = E;
     type Vector = Array<E>;
     const LANES: usize = LANES;
-    const REGISTERS: usize = if cfg!(target_arch = "aarch64") && !E::IS_DOUBLE { 32 } else { 16 };
+    const REGISTERS: usize = 16;
 
     #[inline(never)]
     fn enabled<R>(self, code: impl FnOnce() -> R) -> R {
