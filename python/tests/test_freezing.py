@@ -55,6 +55,26 @@ def test_an_update_is_noticed_at_every_size(update, device):
         UPDATES[update](model)
 
 
+@pytest.mark.parametrize("update", UPDATES)
+def test_autocast_converts_a_weight_once_and_again_after_an_update(update, device, monkeypatch):
+    weights, run = [], _segment.Segment.run
+
+    def recording(self, sizes, tensors):
+        weights.append([it for it in tensors if isinstance(it, nn.Parameter) and it.dim() > 1])
+        return run(self, sizes, tensors)
+
+    monkeypatch.setattr(_segment.Segment, "run", recording)
+    model, x = network(device), torch.randn(2, 3, 4, 4, device=device)
+    ours = frozen(model)
+    for _ in range(3):
+        with torch.autocast(device, torch.bfloat16):
+            torch.testing.assert_close([ours(x), ours(x)], [copy.deepcopy(model)(x)] * 2, rtol=3e-2, atol=3e-2)
+        UPDATES[update](model)
+    assert [it.dtype for it in weights[0]] == [torch.bfloat16] * 2
+    assert list(map(id, weights[0])) == list(map(id, weights[1]))
+    assert {(report.subgraphs, len(report.left)) for report in reports()} == {(1, 0)}
+
+
 def test_memory_that_others_can_write_is_not_frozen():
     model, x = network(), torch.randn(2, 3, 4, 4)
     array, ours = model[4].weight.numpy(), frozen(model)

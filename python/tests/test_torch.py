@@ -152,6 +152,20 @@ def test_cross_entropy_saves_its_logits_and_not_their_logarithms(reduction, devi
     assert_is_whole()
 
 
+@pytest.mark.parametrize("ignored", [-100, 0, 1])
+def test_a_loss_that_is_wider_than_its_log_probabilities_saves_only_logits_too(ignored, device):
+    def loss(x, w):
+        return F.nll_loss((x @ w).log_softmax(1).double(), targets, ignore_index=ignored)
+
+    inputs = [torch.randn(shape, device=device, requires_grad=True) for shape in [(4, 2), (2, 300)]]
+    targets, saved = torch.tensor([5, ignored, 1, 0], device=device), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda it: saved.append(it.nbytes) or it, lambda it: it):
+        ours = with_gradients(compiled(loss), inputs)
+    torch.testing.assert_close(ours, with_gradients(loss, inputs), rtol=1e-5, atol=1e-5)
+    assert max(saved) == 4 * 300 * 4
+    assert_is_whole()
+
+
 @pytest.mark.parametrize("name", ["halves", "thirds"])
 def test_the_gradients_of_slices_that_tile_a_tensor_are_joined(name, device, monkeypatch):
     monkeypatch.delattr(ferrodnn._operations.Operations, "pad")

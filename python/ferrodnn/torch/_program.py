@@ -11,6 +11,7 @@ from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
 
 from ._dims import Assumptions
+from ._folding import fold_conversions
 from ._partition import Role, partition
 from ._shapes import Symbols
 
@@ -33,16 +34,18 @@ class Program:
         if isinstance(next((it for it in arguments if isinstance(it, torch.Tensor)), None), FakeTensor):
             return self._module(*arguments)
         sizes = self._symbols.values(arguments)
-        run = self._translation_for(sizes)
+        run = self._translation_for(sizes, arguments)
         arguments.append(sizes)
         return run(arguments)
 
-    def _translation_for(self, sizes: tuple[int, ...]) -> Callable[[list[Any]], Any]:
+    def _translation_for(self, sizes: tuple[int, ...], arguments: list[Any]) -> Callable[[list[Any]], Any]:
         with self._lock:
             for assumptions, run in self._translations:
                 if assumptions.hold_for(sizes):
                     return run
             graph, assumptions = self._symbols.substitute(sizes)
+            if self._role.options.freezes:
+                fold_conversions(graph, arguments)
             run = partition(self._module, graph, assumptions, self._role)
             self._translations = [(assumptions, run), *self._translations[: MOST_TRANSLATIONS - 1]]
             return run

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -28,8 +28,6 @@ def _note_parts(wrapper: Any) -> None:
             _parts[part] = None
 
 
-def with_parts_as_parameters(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor] | None:
-    """The same memory, with each part of a parameter as a parameter of its own. `None` if there are none."""
-    if not any(tensor in _parts for tensor in tensors):
-        return None
-    return [torch.nn.Parameter(tensor, requires_grad=False) if tensor in _parts else tensor for tensor in tensors]
+def is_parameter(tensor: torch.Tensor) -> bool:
+    """Or a part of one."""
+    return isinstance(tensor, torch.nn.Parameter) or tensor in _parts

@@ -17,7 +17,6 @@ from .._native import InvalidError
 from ._builder import nested
 from ._dims import Assumptions, Sizes, value_of
 from ._options import Options
-from ._quantized_weights import with_parts_as_parameters
 from ._report import Report
 from ._subgraph import Subgraph, strides_like
 from ._weights import Frozen, Weights
@@ -75,9 +74,6 @@ class Segment:
     def run(self, sizes: Sizes, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         if self._has_lazy_inputs is None:
             self._has_lazy_inputs = _are_lazy(tensors)
-            # The first inputs settle which positions hold weights.
-            if parameters := with_parts_as_parameters(tensors):
-                self._weights.frozen(parameters)
         unguarded = tensors if self._has_lazy_inputs else list(map(tensors.__getitem__, self._unguarded))
         if _are_lazy(unguarded):
             return self._run_materialized(sizes, tensors)

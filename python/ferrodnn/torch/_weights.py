@@ -8,54 +8,61 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from .._cache import Recent
 from .._native import digest
+from ._quantized_weights import is_parameter
+
+T = TypeVar("T")
 
 # Asking a tensor for its address in the usual way would remove the mark.
 _is_marked, _storage_address = torch._C._is_cow_tensor, torch._C._data_address  # type: ignore[attr-defined]
 
 
 class _Marks:
-    """The storages that were marked, with the digest of each weight in them."""
+    """The storages that were marked, with what has been derived from each weight in them."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._digests: weakref.WeakKeyDictionary[torch.UntypedStorage, dict[Any, int]] = weakref.WeakKeyDictionary()
+        self._derived: weakref.WeakKeyDictionary[torch.UntypedStorage, dict[Any, Any]] = weakref.WeakKeyDictionary()
         self.epoch = object()
         """As long as it stays the same, a marked storage at a known address has not changed."""
 
     def digest_of(self, weight: torch.Tensor) -> tuple[int, bool] | None:
-        """With whether it had to be computed again. `None` if the memory can be written behind PyTorch's back, as a
-        mapped file's or a NumPy array's can."""
+        span = 1 + sum((size - 1) * stride for size, stride in zip(weight.shape, weight.stride()))
+        start, length = weight.storage_offset() * weight.itemsize, span * weight.itemsize
+        return self.derived(weight, (start, length), lambda: digest(_address(weight), length))
+
+    def derived(self, weight: torch.Tensor, key: Hashable, make: Callable[[], T]) -> tuple[T, bool] | None:
+        """What `make` gives for the weight's present contents, with whether those were touched since it was last asked.
+        `None` if the memory can be written behind PyTorch's back, as a mapped file's or a NumPy array's can."""
         storage = weight.untyped_storage()
         with self._lock:
-            was_touched = storage in self._digests and not _is_marked(weight)
-            if was_touched or storage not in self._digests:
-                if not storage.resizable() or storage.is_shared():
+            was_touched = storage in self._derived and not _is_marked(weight)
+            if was_touched or storage not in self._derived:
+                if not storage.resizable() or (weight.is_cpu and storage.is_shared()):
                     return None
                 if not was_touched:
                     weakref.finalize(storage, self._advance)
                 storage.data_ptr()  # takes it away from any lazy clone of the user's, so that it will not move
                 torch._lazy_clone(weight.detach())
-                self._digests[storage] = {}
+                self._derived[storage] = {}
                 self._advance()
-            span = 1 + sum((size - 1) * stride for size, stride in zip(weight.shape, weight.stride()))
-            known, place = self._digests[storage], (_address(weight), span * weight.itemsize)
-            if place not in known:
-                known[place] = digest(*place)
-            return known[place], was_touched
+            known = self._derived[storage]
+            if key not in known:
+                known[key] = make()
+            return known[key], was_touched
 
     def _advance(self) -> None:
         self.epoch = object()
 
 
-_marks = _Marks()
+marks = _Marks()
 
 
 def _address(weight: torch.Tensor) -> int:
@@ -90,7 +97,7 @@ class Frozen:
         """What stays the same unless a weight may have changed."""
         weights = list(map(inputs.__getitem__, self.digests))
         places = list(map(_storage_address, weights)), list(map(torch.Tensor.storage_offset, weights))
-        return _marks.epoch, all(map(_is_marked, weights)), places
+        return marks.epoch, all(map(_is_marked, weights)), places
 
 
 class Weights:
@@ -107,7 +114,7 @@ class Weights:
 
     def frozen(self, inputs: Sequence[torch.Tensor]) -> Frozen:
         if self._positions and self._witness < 0:
-            self._positions = [at for at in self._positions if isinstance(inputs[at], torch.nn.Parameter)]
+            self._positions = [at for at in self._positions if is_parameter(inputs[at])]
             self._witness = max(self._positions, default=0)
         if not self._positions:
             return self._none
@@ -120,7 +127,7 @@ class Weights:
         return slot[0]
 
     def _examine(self, inputs: Sequence[torch.Tensor], old: Frozen) -> Frozen:
-        found = {at: _marks.digest_of(inputs[at]) for at in self._positions}
+        found = {at: marks.digest_of(inputs[at]) for at in self._positions}
         digests = {at: each[0] for at, each in found.items() if each}
         touched = [at for at, each in found.items() if each and each[1]]
         changed = [at for at in digests if old.digests.get(at, digests[at]) != digests[at]]

@@ -10,7 +10,18 @@ import torch
 from torch import fx
 
 from .dropout import Seeds
-from .editing import ALIASES, Editor, are_equal, arguments_of, behind_aliases, layout_of, present, results
+from .editing import (
+    ALIASES,
+    RESHAPES,
+    Editor,
+    are_equal,
+    arguments_of,
+    behind_aliases,
+    is_conversion,
+    layout_of,
+    present,
+    results,
+)
 from .operations import attention, attention_backward
 
 aten = torch.ops.aten
@@ -18,7 +29,6 @@ aten = torch.ops.aten
 KERNELS = ["flash_attention", "efficient_attention", "cudnn_attention", "flash_attention_for_cpu"]
 FORWARD = [getattr(aten, f"_scaled_dot_product_{kernel}").default for kernel in KERNELS]
 BACKWARD = [getattr(aten, f"_scaled_dot_product_{kernel}_backward").default for kernel in KERNELS]
-RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
 
 def rewrite_attention(editor: Editor, seeds: Seeds) -> None:
@@ -101,15 +111,9 @@ def _unexpanded(mask: Any) -> Any:
     return mask
 
 
-def _is_conversion(node: fx.Node) -> bool:
-    return (
-        node.target is aten._to_copy.default and node.meta["val"].device == node.all_input_nodes[0].meta["val"].device
-    )
-
-
 def _unrepeated(heads: Any) -> Any:
     """`x`, if `heads` is `x[:, :, None].expand(..).flatten(1, 2)`, which is what grouped heads mean."""
-    node = heads.args[0] if _is_conversion(heads) else heads
+    node = heads.args[0] if is_conversion(heads) else heads
     if node.target not in RESHAPES:
         return None
     node = node.args[0].args[0] if node.args[0].target is aten.clone.default else node.args[0]
@@ -134,7 +138,7 @@ def _sum_over_group(gradient: fx.Node) -> fx.Node | None:
         [user], summed = node.users, node.meta["val"].shape
         if user.target is aten.sum.dim_IntList and user.args[1:] == ([2], True) and len(summed) == 5:
             return user if list(map(present, summed[3:])) == list(map(present, shape[2:])) else None
-        if not (user.target in (*RESHAPES, aten.clone.default) or _is_conversion(user)):
+        if not (user.target in (*RESHAPES, aten.clone.default) or is_conversion(user)):
             break
         node = user
     return None

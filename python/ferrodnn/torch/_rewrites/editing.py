@@ -18,6 +18,7 @@ from .._builder import FLOATS
 aten = torch.ops.aten
 
 ALIASES = (aten.detach.default, aten.alias.default)
+RESHAPES = (aten.view.default, aten._unsafe_view.default)
 INHERITED = ("recompute", "ac_graph_id", "partitioner_tag", "stack_trace")
 """What tells the partitioner where a node belongs, and the user where it came from."""
 
@@ -109,6 +110,11 @@ def results(node: fx.Node, positions: Container[Any]) -> list[Any]:
 def behind_aliases(node: Any) -> Any:
     """What autograd saved, given what it hands to the backward pass."""
     return behind_aliases(node.args[0]) if node.target in ALIASES else node
+
+
+def is_conversion(node: Any) -> bool:
+    """Whether it changes a tensor's type and leaves it where it is."""
+    return node.target is aten._to_copy.default and node.meta["val"].device == node.args[0].meta["val"].device
 
 
 def arguments_of(node: Any) -> dict[str, Any]:
