@@ -2,7 +2,7 @@
 
 The rivals are eager PyTorch; Inductor, with CUDA graphs on a GPU and frozen weights for inference; and for inference on
 the CPU, ONNX Runtime and OpenVINO. A ratio is the fastest rival's time over ferrodnn's, so above 1 ferrodnn is ahead. A
-GPU runs bfloat16 and the CPU float32. Weights are random, so nothing is downloaded.
+GPU runs bfloat16 unless --floats says otherwise, and the CPU float32. Weights are random, so nothing is downloaded.
 
 The exit status is 1 after a wrong result, a failure, or a ratio below --at-least or --worst. It needs the packages of
 `pip install --group bench`.
@@ -25,6 +25,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("patterns", nargs="*", default=["*"], help="the models to time, such as 'train.*'")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--floats", default="bf16", choices=["bf16", "tf32", "f32"], help="what a GPU computes in")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--without", nargs="+", default=[], choices=RIVALS, help="quicker, but no result to report")
     parser.add_argument("--together", action="store_true", help="compile all models at once, given cores and memory")

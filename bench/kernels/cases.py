@@ -22,6 +22,8 @@ class Input:
     innermost: int | None = None
     # Statistics are positive, and float whatever the other tensors are.
     is_statistic: bool = False
+    # What makes the elements, if they are not random.
+    make: Function | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Case:
     pack: Function | None = None
     # The same from cuDNN.
     cudnn: Function | None = None
+    # The same from FlashAttention-2, which has no kernels of Hopper's own.
+    flash: Function | None = None
     # Whether torch.compile has anything to fuse.
     compiles: bool = True
 
@@ -250,15 +254,30 @@ def batchnorm_backward(dims: Sequence[int]) -> Case:
     return Case(inputs, lambda g, *t: g.batchnorm_backward(*t[:3], mean=t[3], inv_variance=t[4]), eager)
 
 
-def attention(q: Sequence[int], kv: Sequence[int], is_causal: bool = False, is_training: bool = False) -> Case:
-    def build(g: ferrodnn.Graph, q: Any, k: Any, v: Any, d_o: Any) -> Any:
-        o, stats = g.sdpa(q, k, v, causal_mask=is_causal, generate_stats=is_training)[:2]
-        return [o, *g.sdpa_backward(q, k, v, o, d_o, stats, causal_mask=is_causal)[:3]] if is_training else o
+def attention(
+    q: Sequence[int], kv: Sequence[int], is_causal: bool = False, is_training: bool = False, mask: Input | None = None
+) -> Case:
+    def build(g: ferrodnn.Graph, q: Any, k: Any, v: Any, d_o: Any, mask: Any = None) -> Any:
+        scores = {"causal_mask": is_causal, "attn_mask": mask}
+        o, stats = g.sdpa(q, k, v, generate_stats=is_training, **scores)[:2]
+        return [o, *g.sdpa_backward(q, k, v, o, d_o, stats, **scores)[:3]] if is_training else o
 
     def eager(*inputs: torch.Tensor) -> Any:
         leaves = [each.detach().requires_grad_(is_training) for each in inputs[:3]]
-        o = F.scaled_dot_product_attention(*leaves, is_causal=is_causal, enable_gqa=q[1] != kv[1])
+        o = F.scaled_dot_product_attention(*leaves, *inputs[4:], is_causal=is_causal, enable_gqa=q[1] != kv[1])
         return [o.detach(), *torch.autograd.grad(o, leaves, inputs[3])] if is_training else o
 
-    cudnn = sdpa_kernel(SDPBackend.CUDNN_ATTENTION)(eager)
-    return Case([Input(q), Input(kv), Input(kv), Input(q)], build, eager, cudnn=cudnn, compiles=False)
+    cudnn, flash = (sdpa_kernel(it)(eager) for it in (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION))
+    inputs = [Input(q), Input(kv), Input(kv), Input(q), *filter(None, [mask])]
+    return Case(inputs, build, eager, cudnn=cudnn, flash=None if mask else flash, compiles=False)
+
+
+def padding_mask(batch: int, queries: int, keys: int, is_causal: bool = False) -> Input:
+    """As Hugging Face's models pass it. The sequences fill from half of the keys to all of them."""
+
+    def make() -> torch.Tensor:
+        key, lengths = torch.arange(keys), torch.linspace(keys, keys // 2, batch).view(-1, 1, 1, 1)
+        last = torch.arange(keys - queries, keys) if is_causal else torch.full([queries], keys)
+        return torch.where((key < lengths) & (key <= last[:, None]), 0.0, -torch.inf)
+
+    return Input([batch, 1, queries, keys], make=make)

@@ -38,7 +38,11 @@ class Result:
 
 def random(spec: Input, dtype: torch.dtype, device: str) -> torch.Tensor:
     with torch.device(device):
-        x = torch.rand(spec.dims) + 0.5 if spec.is_statistic else torch.randn(spec.dims).to(dtype)
+        x = (
+            torch.rand(spec.dims) + 0.5
+            if spec.is_statistic
+            else (spec.make() if spec.make else torch.randn(spec.dims)).to(dtype)
+        )
     return x if spec.innermost is None else x.movedim(spec.innermost, -1).contiguous().movedim(-1, spec.innermost)
 
 
@@ -78,6 +82,8 @@ def rivals(case: Case, inputs: list[torch.Tensor], has_constant: bool) -> dict[s
     is_cpu = inputs[0].is_cpu
     if not is_cpu and (vendors := case.cudnn):
         calls["cuDNN"] = lambda: vendors(*inputs)
+    if not is_cpu and (flash := case.flash):
+        calls["FlashAttention-2"] = lambda: flash(*inputs)
     if is_cpu and (fused := case.onednn):
         operands = [inputs[0], case.pack(*inputs)] if has_constant and case.pack else inputs
         calls["oneDNN"] = lambda: fused(*operands)

@@ -1,6 +1,7 @@
 """What is timed. A name starts with its group."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import cases
 from cases import Case, Conv
@@ -55,13 +56,26 @@ def tuned(is_gpu: bool) -> Suite:
     yield "attention.encoder", cases.attention(*[(batch // 4, 12, 512, 64)] * 2)
     yield "attention.decode", cases.attention((batch // 8, 32, 1, 128), (batch // 8, 8, 4096, 128))
     if is_gpu:
+        yield from masked()
         return
     yield from ((f"bf16.3x3_{way}", cases.conv(middle, way)) for way in DIRECTIONS)
     yield "bf16.matmul_bias_gelu", cases.matmul_bias_gelu(1024, 768, 3072)
     yield "bf16.attention", cases.attention(heads, heads, is_causal=True)
 
 
-def unseen() -> Suite:
+def masked() -> Suite:
+    """Attention with a mask tensor: of padding, of padding and the future, and a bias for each head."""
+    text, prompt, cache = (32, 12, 512, 64), [(2, heads, 3000, 128) for heads in (16, 4)], (32, 8, 1024, 128)
+    padded, causal = cases.padding_mask(32, 512, 512), cases.padding_mask(2, 3000, 3000, is_causal=True)
+    yield "masked.padded", cases.attention(text, text, mask=padded)
+    yield "masked.padded_training", cases.attention(text, text, mask=padded, is_training=True)
+    yield "masked.causal", cases.attention(*prompt, mask=causal)
+    yield "masked.causal_training", cases.attention(*prompt, mask=causal, is_training=True)
+    yield "masked.decode", cases.attention((32, 32, 1, 128), cache, mask=cases.padding_mask(32, 1, 1024))
+    yield "masked.bias", cases.attention(text, text, mask=cases.Input((1, 12, 512, 512)))
+
+
+def unseen(is_gpu: bool) -> Suite:
     """Layers of other networks, which are only ever measured. A batch of 1 is inference; the others take turns at the gradients too."""
     layers = {
         "alexnet_5x5": layer(8, 27, 64, 192, 5),
@@ -102,7 +116,8 @@ def unseen() -> Suite:
     trained = [name for name, p in layers.items() if p.batch > 1 and p.c > 3]
     for name, p in layers.items():
         way = DIRECTIONS[trained.index(name) % 3] if name in trained else "fprop"
-        yield f"unseen.{name}_{way}", cases.conv(p, way)
+        batch = 8 * p.batch if is_gpu and p.batch > 1 else p.batch
+        yield f"unseen.{name}_{way}", cases.conv(replace(p, batch=batch), way)
 
 
 def constant() -> Suite:
@@ -126,6 +141,6 @@ def constant() -> Suite:
 
 def everything(device: str) -> Suite:
     yield from tuned(device != "cpu")
-    yield from unseen()
+    yield from unseen(device != "cpu")
     if device == "cpu":
         yield from constant()

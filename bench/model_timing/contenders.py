@@ -16,7 +16,7 @@ RIVALS = ["inductor", "frozen_inductor", "onnxruntime", "openvino"]
 """Those that can be left out. Eager PyTorch cannot, since it defines the result."""
 
 
-def contenders(case: Case, is_training: bool, device: str) -> dict[str, Callable[[], Call]]:
+def contenders(case: Case, is_training: bool, device: str, is_narrow: bool) -> dict[str, Callable[[], Call]]:
     """What sets up each contender, eager first. In training, a call is the forward and the backward pass."""
     gpu = device == "cuda"
 
@@ -24,7 +24,7 @@ def contenders(case: Case, is_training: bool, device: str) -> dict[str, Callable
         def call() -> Tensor:
             torch.compiler.cudagraph_mark_step_begin()
             case.model.zero_grad()
-            autocast = torch.autocast(device, torch.bfloat16, enabled=is_training and gpu)
+            autocast = torch.autocast(device, torch.bfloat16, enabled=is_training and is_narrow)
             with torch.set_grad_enabled(is_training), autocast:
                 output = forward(*case.inputs)
             if is_training:

@@ -52,14 +52,17 @@ class Contest:
         with torch.device(options.device):
             self._case = case = suite(options.device)[name]()
         case.model.train(self._is_training)
-        if self._gpu and not self._is_training:
+        is_narrow = self._gpu and options.floats == "bf16"
+        if not is_narrow:
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = options.floats == "tf32"
+        if is_narrow and not self._is_training:
             case.model.bfloat16()
             case.inputs = tuple(x.bfloat16() if x.is_floating_point() else x for x in case.inputs)
 
         self._result = Result(name)
         self._calls: dict[str, Call] = {}
         self._outputs: dict[str, Tensor] = {}
-        for who, make in contenders(case, self._is_training, options.device).items():
+        for who, make in contenders(case, self._is_training, options.device, is_narrow).items():
             if who in options.without:
                 continue
             try:
