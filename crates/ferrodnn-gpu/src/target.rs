@@ -35,7 +35,11 @@ impl Target {
             81.. => 99,
             _ => 64,
         };
-        Self { capability: capability.min(self.capability), shared_bytes: self.shared_bytes.min(most_kib << 10), ..self }
+        Self {
+            capability: capability.min(self.capability),
+            shared_bytes: self.shared_bytes.min(most_kib << 10),
+            ..self
+        }
     }
 
     /// The compiler's name for its instruction set.

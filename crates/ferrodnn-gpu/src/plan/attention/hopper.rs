@@ -81,7 +81,16 @@ pub(super) fn tiles(operands: &AttentionOperands, goal: Goal) -> Vec<ScoreTile> 
     };
     let shapes = [(3, 128), (2, 128), (3, 64), (2, 64), (1, 128), (1, 64)].into_iter().filter(fits);
     let shapes = shapes.filter(|&(consumers, _)| goal == Goal::Output || consumers < 3);
-    shapes.map(|(consumers, step)| ScoreTile { family: Family::Hopper, rows: consumers * MMA_ROWS, step, width, pack: 1, splits: 1 }).collect()
+    shapes
+        .map(|(consumers, step)| ScoreTile {
+            family: Family::Hopper,
+            rows: consumers * MMA_ROWS,
+            step,
+            width,
+            pack: 1,
+            splits: 1,
+        })
+        .collect()
 }
 
 /// Relative only: the padded scores of the busiest multiprocessor, each dearer in a smaller tile.

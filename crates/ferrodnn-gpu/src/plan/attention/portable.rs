@@ -22,8 +22,10 @@ pub(super) fn tiles(target: &Target, operands: &AttentionOperands, goal: Goal) -
     let ([head_dim, width], element) = (operands.widths(), operands.element);
     let tile = |family, [rows, step]: [usize; 2], width| ScoreTile { family, rows, step, width, pack: 1, splits: 1 };
     let shapes = [[128, 128], [128, 64], [64, 128], [64, 64], [64, 32]];
-    let pipelined = shapes.into_iter().map(|shape| tile(Family::Pipelined, shape, head_dim.max(width).next_multiple_of(16)));
-    let fits = |tile: &ScoreTile| sums(tile, goal) <= MOST_SUMS && shared_bytes(tile, operands, goal) <= target.shared_bytes;
+    let pipelined =
+        shapes.into_iter().map(|shape| tile(Family::Pipelined, shape, head_dim.max(width).next_multiple_of(16)));
+    let fits =
+        |tile: &ScoreTile| sums(tile, goal) <= MOST_SUMS && shared_bytes(tile, operands, goal) <= target.shared_bytes;
     let is_pipelined = element.bits() == 16 && matches!(goal, Goal::Output | Goal::Dq | Goal::DkAndDv);
     let tiles = Vec::from_iter(pipelined.filter(|tile| is_pipelined && fits(tile)));
     if !tiles.is_empty() {

@@ -48,8 +48,9 @@ pub(in crate::plan) fn plan_routed(
     let matmul = Gemm { a, b: vec![b.clone()], epilogue };
     let mut gemm = WgmmaGemm::new(planner, &matmul, layouts(planner, &matmul));
     gemm.scatters_rows();
-    let schedule =
-        gemm.choose(planner, BlockTile::all(1), |schedule| schedule.splits == 1 && schedule.work.tile.row_blocks() * MMA_ROWS == unit);
+    let schedule = gemm.choose(planner, BlockTile::all(1), |schedule| {
+        schedule.splits == 1 && schedule.work.tile.row_blocks() * MMA_ROWS == unit
+    });
     let mut kernel = KernelBuilder::new("hopper/routed");
     kernel.field("table", &table).field("tile_experts", &tile_experts);
     gemm.launch(planner, schedule, kernel, "");

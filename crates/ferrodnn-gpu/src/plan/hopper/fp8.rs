@@ -33,8 +33,10 @@ impl Fp8Gemm {
             epilogue: Elementwise { dims: contraction.dims.clone(), body: contraction.epilogue.clone() },
         };
         let is_narrow = |store: &Store| store.view.data_type.is_float() && store.view.data_type.bits() <= 16;
-        let applies =
-            takes(planner, matmul.element(&planner.target)) && suits(&matmul) && !planner.is_frugal && contraction.epilogue.stores.iter().all(is_narrow);
+        let applies = takes(planner, matmul.element(&planner.target))
+            && suits(&matmul)
+            && !planner.is_frugal
+            && contraction.epilogue.stores.iter().all(is_narrow);
         applies.then_some(Self { matmul, scales: [a_scale, b_scale] })
     }
 
