@@ -72,6 +72,7 @@ template <int TENSOR, class V, class Prologue, int LINES, int RUN, bool ACROSS, 
   static constexpr int LINE_RUN = ACROSS ? RUN : 1, K_RUN = ACROSS ? 1 : RUN;
   static constexpr int K_THREADS = TILE_K / K_RUN, LINE_THREADS = THREADS / K_THREADS;
   static constexpr int COUNT = ceil_div(LINES / LINE_RUN, LINE_THREADS);
+  static_assert(COUNT <= 32 && LINE_THREADS * K_THREADS == THREADS);
   static constexpr bool IS_STORED = SAME<typename Prologue::Operands, Packed<typename V::Type, RUN>>;
   // Only the tensor cores' loads can transpose for free.
   static constexpr bool TRANSPOSED = ACROSS && Element::BITS == 16;

@@ -26,6 +26,8 @@ const DEPTHS: [usize; 2] = [64, 128];
 /// The steps that a split must keep, to be worth its partial sums.
 const LEAST_STEPS: usize = 8;
 const MOST_STAGES: usize = 4;
+/// Of an operand, that a thread loads for a stage. It keeps a bit for each in one register.
+const MOST_RUNS: usize = 32;
 const LINE_BYTES: usize = 128;
 /// The registers of a thread if 16 warps share a multiprocessor, and if 8 do.
 const REGISTERS: [(usize, usize); 2] = [(16, 128), (8, 255)];
@@ -123,9 +125,12 @@ impl Workload {
         let k = depth / self.element.bytes(1);
         let tiling = Tiling { rows, columns, warp_rows, warp_columns, k, stages: 2, blocks_per_sm: 1, splits: 1 };
         let threads = tiling.warps() * WARP;
-        let loads = self.readings.iter().zip([rows, columns]).map(|(reading, lines)| {
-            let held = if reading.is_async { 0 } else { self.element.bytes(reading.run).div_ceil(4) };
-            (lines * k / reading.run).div_ceil(threads) * (1 + held)
+        let runs = [0, 1].map(|side| ([rows, columns][side] * k / self.readings[side].run).div_ceil(threads));
+        if runs.iter().any(|&runs| runs > MOST_RUNS) {
+            return None;
+        }
+        let loads = self.readings.iter().zip(runs).map(|(reading, runs)| {
+            runs * if reading.is_async { 1 } else { 1 + self.element.bytes(reading.run).div_ceil(4) }
         });
         let sums = warp_rows * warp_columns / WARP * self.element.bytes(1).div_ceil(4);
         let needed = sums + loads.sum::<usize>() + SPARE_REGISTERS;
