@@ -99,10 +99,6 @@ pub(crate) fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = R
     range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
 }
 
-pub(crate) fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
-}
-
 /// A range, moved up.
 #[inline]
 pub(crate) fn shifted(range: &Range<usize>, by: usize) -> Range<usize> {

@@ -29,17 +29,19 @@ impl Target {
 
     /// The same card with the instructions of an older one, and no more shared memory than that has.
     pub(crate) fn limited_to(self, capability: usize) -> Self {
-        let most_kib = match capability {
-            90.. => return Self { capability: capability.min(self.capability), ..self },
-            80 | 87 => 163,
-            81.. => 99,
-            _ => 64,
+        let most = match capability {
+            90.. => self.shared_bytes,
+            80 | 87 => 163 << 10,
+            81.. => 99 << 10,
+            _ => 64 << 10,
         };
-        Self {
-            capability: capability.min(self.capability),
-            shared_bytes: self.shared_bytes.min(most_kib << 10),
-            ..self
-        }
+        Self { capability: capability.min(self.capability), shared_bytes: self.shared_bytes.min(most), ..self }
+    }
+
+    /// The shared memory of each of this many blocks on one multiprocessor, of which the driver keeps a little.
+    pub(crate) fn shared_bytes_among(&self, blocks: usize) -> usize {
+        const RESERVED: usize = 1024;
+        (self.shared_bytes + RESERVED) / blocks - RESERVED
     }
 
     /// The compiler's name for its instruction set.

@@ -58,4 +58,4 @@ pub use primitive::{
 };
 pub use program::{Buffer, BufferId, Kernel, Program, Role};
 pub use sizes::{Grid, Polynomials, Stencil};
-pub use view::{View, dense_strides, for_each_index, packed_strides};
+pub use view::{View, dense_strides, for_each_index, gcd, packed_strides};

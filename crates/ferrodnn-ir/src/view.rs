@@ -145,6 +145,14 @@ pub(crate) fn for_each_index_while(dims: &[usize], mut visit: impl FnMut(&[usize
     }
 }
 
+/// The bytes of the widest access that a device makes.
+pub(crate) const WIDEST_ACCESS: usize = 16;
+
+/// The greatest common divisor of two sizes or strides.
+pub fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use ferrodnn_ir::{Attention, Sequence};
+use ferrodnn_ir::{Attention, Sequence, gcd};
 
 use super::gradients::Gradients;
 use super::queries::{Queries, QueryTiling};
@@ -17,7 +17,7 @@ use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
 use crate::tile::{Extent, Tile};
-use crate::tiling::{Tiling, gcd};
+use crate::tiling::Tiling;
 
 /// The gradient of the keys or of the values.
 struct Summed<E: 'static> {

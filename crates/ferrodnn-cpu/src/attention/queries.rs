@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use ferrodnn_ir::Attention;
+use ferrodnn_ir::{Attention, gcd};
 
-use crate::tiling::{Tiling, gcd, unflatten};
+use crate::tiling::{Tiling, unflatten};
 
 /// The most queries in a tile.
 const LANES_PER_TILE: usize = 64;

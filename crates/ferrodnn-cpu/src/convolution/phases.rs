@@ -3,10 +3,10 @@
 //! The inputs that lie a whole number of strides apart meet the same taps. Each such phase is a convolution of stride 1
 //! with just those taps, so nothing is ever multiplied by an inserted zero.
 
-use ferrodnn_ir::View;
+use ferrodnn_ir::{View, gcd};
 
 use super::geometry::{Geometry, Sweep};
-use crate::tiling::{gcd, unflatten};
+use crate::tiling::unflatten;
 
 pub(super) struct Phase {
     whole: Geometry,

@@ -2,9 +2,9 @@
 
 use super::CostModel;
 use super::layout::{takes_any_strides, views};
+use crate::view::WIDEST_ACCESS;
 use crate::{Form, Primitive, Program, Role, View};
 
-const ACCESS_BYTES: usize = 16;
 /// A padded length is no polynomial, so a [`Stencil`](crate::Stencil) gives up if it varies. Beside kernels on rows of
 /// this length, lowering again is cheap.
 const LEAST_ROW: usize = 8192;
@@ -16,7 +16,7 @@ pub(super) fn pad_rows(program: &mut Program, costs: &dyn CostModel) {
     });
     for operand in Vec::from_iter(operands) {
         let row = operand.axes().find(|&(_, stride)| stride == 1).map_or(0, |(size, _)| size);
-        let padded = row.next_multiple_of(ACCESS_BYTES / operand.data_type.bytes(1));
+        let padded = row.next_multiple_of(WIDEST_ACCESS / operand.data_type.bytes(1));
         if row >= LEAST_ROW && padded > row && program.buffer(operand.buffer).role == Role::Temporary {
             try_padding(program, costs, &operand, [row, padded]);
         }
@@ -42,7 +42,7 @@ fn try_padding(program: &mut Program, costs: &dyn CostModel, operand: &View, [ro
         saving += costs.cost(before)? - costs.cost(&after)?;
         changed.push((at, after));
     }
-    if saving > 0.0 && !changed.is_empty() {
+    if saving > 0.0 {
         let old = program.buffer(operand.buffer).clone();
         let new = program.temporary(&old.name, old.data_type, &[old.len.div_ceil(row) * padded], &[1]).buffer;
         for (at, mut primitive) in changed {

@@ -1,6 +1,6 @@
 //! Operands that are small integers, with a scale and a zero point for each block of them.
 
-use crate::{Binary, Body, DataType, Kind, Op, Operand, Scalar, Type, ValueId, View};
+use crate::{Binary, Body, DataType, Kind, Op, Operand, Scalar, Type, ValueId, View, gcd};
 
 /// The integers up to this magnitude are exact in every float type of 16 bits or more.
 const EXACT: i64 = 256;
@@ -110,8 +110,4 @@ fn range(body: &Body, op: &Op, ranges: &[Range]) -> Range {
         _ => None,
     };
     bounds.filter(|&(least, greatest)| least >= -EXACT * EXACT && greatest <= EXACT * EXACT)
-}
-
-fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
 }

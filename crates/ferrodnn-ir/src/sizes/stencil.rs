@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use super::numbers::{for_each_number, numbers_of};
 use super::{Grid, Polynomials};
+use crate::view::WIDEST_ACCESS;
 use crate::{Call, Outline, Procedure, View};
 
-/// The bytes of the widest access that a device makes.
-const WIDEST_ACCESS: usize = 16;
 /// No valid graph has a greater size, stride or count.
 const LARGEST: u64 = 1 << 48;
 

@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use ferrodnn_ir::gcd;
+
 use super::guard::{Evidence, finite_rows};
 use super::tiles::{LocalPoints, Tiles};
 use super::{INPUTS, OUTPUTS, POINTS, TAPS, cycles, tile_counts, tiled};
@@ -61,7 +63,7 @@ pub(in crate::convolution) fn plan<E: Cell>(
 
     let blocks = geometry.groups * channels.count() * features.count();
     let affordable = planner.allowance() / 2 / (size_of::<E>() * dims.iter().product::<usize>());
-    let wanted = if blocks >= 4 * threads { 1 } else { threads / crate::tiling::gcd(blocks, threads) };
+    let wanted = if blocks >= 4 * threads { 1 } else { threads / gcd(blocks, threads) };
     let splits = Tiling::in_parts(boxes.count(), wanted.min(affordable), 1);
     planner.limit_thread_count(blocks * splits.count());
 

@@ -1,6 +1,6 @@
 //! Convolutions in their three directions.
 
-use ferrodnn_ir::{Contraction, DataType, Direction, Slide, View, dense_strides};
+use ferrodnn_ir::{Contraction, DataType, Direction, Slide, View, dense_strides, gcd};
 
 use super::epilogue::epilogue_of;
 use super::index_map::{A, B, GemmAxis, IndexMap, OUTPUT};
@@ -155,10 +155,6 @@ impl ConvProblem {
         index_map.push(GemmAxis::Row, x[0], [Some((0, 1)), None, Some((0, 1))]);
         index_map
     }
-}
-
-fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 pub(in crate::plan) fn channels_last(dims: &[usize]) -> Vec<usize> {

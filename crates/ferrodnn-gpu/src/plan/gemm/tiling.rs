@@ -33,8 +33,6 @@ const LINE_BYTES: usize = 128;
 const REGISTERS: [(usize, usize); 2] = [(16, 128), (8, 255)];
 /// Those that a thread needs beside its sums and its loads.
 const SPARE_REGISTERS: usize = 56;
-/// What the driver keeps of a multiprocessor's shared memory for each block.
-const RESERVED_BYTES: usize = 1024;
 
 /// The cost model's constants, in instructions that a multiprocessor issues.
 mod issue {
@@ -136,9 +134,7 @@ impl Workload {
         let needed = sums + loads.sum::<usize>() + SPARE_REGISTERS;
         let (warps, _) = REGISTERS.into_iter().find(|&(_, registers)| needed <= registers)?;
 
-        let stages_of = |blocks: usize| {
-            ((target.shared_bytes + RESERVED_BYTES) / blocks - RESERVED_BYTES) / tiling.stage_bytes(self.element)
-        };
+        let stages_of = |blocks: usize| target.shared_bytes_among(blocks) / tiling.stage_bytes(self.element);
         let blocks_per_sm = (1..=warps / tiling.warps()).rev().find(|&blocks| stages_of(blocks) >= 2)?;
         let most = if self.readings.iter().any(|reading| reading.is_async) { MOST_STAGES } else { 2 };
         Some(Tiling { stages: stages_of(blocks_per_sm).min(most), blocks_per_sm, ..tiling })

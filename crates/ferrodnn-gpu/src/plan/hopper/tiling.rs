@@ -68,11 +68,16 @@ impl BlockTile {
         // The assembler also wants one instruction to fit the registers that a thread starts with.
         let fits = |tile: &Self| {
             let at_start = REGISTERS / (tile.blocks_per_sm * tile.threads());
-            tile.blocks * tile.width() / 2
+            tile.sums()
                 <= (tile.registers()[1] - SPARE_REGISTERS).min(if tile.teams > 1 { MOST_TEAM_SUMS } else { MOST_SUMS })
                 && tile.width() / 2 + ASSEMBLER_REGISTERS <= at_start
         };
         tiles.filter(is_issued).filter(fits)
+    }
+
+    /// Those that a consumer's thread holds.
+    fn sums(self) -> usize {
+        self.blocks * self.width() / 2
     }
 
     fn threads(self) -> usize {
@@ -154,8 +159,6 @@ const MOST_TEAM_SUMS: usize = 192;
 /// The registers that the assembler wants beside those of one instruction.
 const ASSEMBLER_REGISTERS: usize = 26;
 const MOST_STAGES: usize = 8;
-/// What the driver keeps of a multiprocessor's shared memory for each block.
-const RESERVED_BYTES: usize = 1024;
 const BARRIER_BYTES: usize = 16 * MOST_STAGES;
 
 impl TileWork {
@@ -171,7 +174,7 @@ impl TileWork {
     }
 
     fn schedule(self, target: &Target, splits: usize) -> Option<Schedule> {
-        let room = (target.shared_bytes + RESERVED_BYTES) / self.tile.blocks_per_sm - RESERVED_BYTES - BARRIER_BYTES;
+        let room = target.shared_bytes_among(self.tile.blocks_per_sm) - BARRIER_BYTES;
         let with_slabs = |slabs| {
             let empty = Schedule { work: self, splits, stages: 0, slabs };
             Schedule {
@@ -183,7 +186,7 @@ impl TileWork {
         let slabs = (1..=per_job).rev().filter(|&slabs| per_job.is_multiple_of(slabs));
         let options: Vec<_> =
             if self.exit == Exit::Boxes && splits == 1 { slabs.map(with_slabs).collect() } else { vec![with_slabs(0)] };
-        let has_room = self.tile.blocks * self.tile.width() / 2 <= MOST_SUMS;
+        let has_room = self.tile.sums() <= MOST_SUMS;
         let best =
             options.into_iter().filter(|own| own.stages >= 2 && (has_room || (splits == 1 && self.output.is_light)));
         best.min_by(|a, b| a.clocks(target).total_cmp(&b.clocks(target)))
@@ -258,10 +261,7 @@ impl Schedule {
     pub fn staged_slab(self) -> usize {
         let tile = self.work.tile;
         self.work.slab().min(
-            if tile.accumulators > 1
-                || tile.consumers * tile.blocks_per_sm > 2
-                || tile.blocks * tile.width() / 2 > MOST_SUMS
-            {
+            if tile.accumulators > 1 || tile.consumers * tile.blocks_per_sm > 2 || tile.sums() > MOST_SUMS {
                 32
             } else {
                 64
