@@ -283,8 +283,8 @@ def view(a, t, out):
     return {"y": x.permute(a["permutation"] or list(range(x.dim())))}
 
 
-def uniform(seed, offset, count):
-    """The documented stream: SplitMix64 of the seed and the offset, and then of the position."""
+def random_bits(seed, offset, count):
+    """SplitMix64 of the seed and the offset, and then of the position."""
 
     def mix(state, counter):
         z = state + (counter + numpy.uint64(1)) * numpy.uint64(0x9E3779B97F4A7C15)
@@ -293,7 +293,18 @@ def uniform(seed, offset, count):
         return z ^ z >> numpy.uint64(31)
 
     start = mix(*(numpy.array([int(number)]).astype("uint64") for number in (seed, offset)))
-    return torch.from_numpy((mix(start, numpy.arange(count, dtype="uint64")) >> numpy.uint64(40)) / 2**24)
+    return mix(start, numpy.arange(count, dtype="uint64"))
+
+
+def uniform(seed, offset, count):
+    return torch.from_numpy((random_bits(seed, offset, count) >> numpy.uint64(40)) / 2**24)
+
+
+def score_draws(seed, offset, shape):
+    """Scores that are eight queries or keys apart take the four quarters of the first one's number."""
+    quarters = random_bits(seed, offset, math.prod(shape)).view("<u2").reshape(*shape, 2, 2)
+    query, key = numpy.indices(shape[2:])
+    return torch.from_numpy(quarters[:, :, query & ~8, key & ~8, query // 8 % 2, key // 8 % 2] / 2**16)
 
 
 def alibi_slopes(heads):
@@ -326,7 +337,7 @@ def for_each_head(x, q):
 def dropout(a, t, shape):
     """Which probabilities are kept, and their factor."""
     chance = a.get("dropout_probability", 0)
-    kept = uniform(t["seed"], t["offset"], math.prod(shape)).view(shape) >= chance if "seed" in t else 1
+    kept = score_draws(t["seed"], t["offset"], shape) >= chance if "seed" in t else 1
     factor = 1 / t["dropout_scale_inv"] if "dropout_scale_inv" in t else 1 / (1 - chance)
     return t.get("dropout_mask", kept), t.get("dropout_scale", factor)
 

@@ -39,11 +39,13 @@ mod passes;
 mod primitive;
 mod print;
 mod program;
+mod random;
 mod sizes;
 mod verify;
 mod view;
 
-pub use body::{Binary, Body, Expr, Kind, Op, Precision, Reduction, Space, Store, Term, Type, Unary, ValueId, uniform};
+pub use body::{Binary, Body, Expr, Kind, Op, Precision, Reduction, Space, Store, Term, Type, Unary, ValueId};
+pub use random::{ScoreDraws, uniform};
 pub use data::{DataType, MiniFloat, Scalar, Specials};
 pub use device::{
     Backend, Call, CompileOptions, Control, Declined, Device, Digest, Executable, Failure, Family, Interrupt,

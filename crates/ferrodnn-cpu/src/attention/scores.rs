@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ferrodnn_ir::{Attention, Dropout, Number, View, uniform};
+use ferrodnn_ir::{Attention, Dropout, Number, ScoreDraws, View};
 
 use super::queries::{Queries, QueryTiling};
 use super::rows::{Lying, Rows};
@@ -260,17 +260,12 @@ impl<E: Cell> Scores<E> {
             Dropout::Random { probability, seed, offset } => {
                 let [seed, offset] = [seed, offset].map(|view| frame.integers()(view, view.offset));
                 let factor = [0.0, (1.0 - f64::from(*probability)).recip()].map(E::from_f64);
+                let dims = [self.attention.q.view.dims[0], self.q.heads(), self.tiling.rows.len, self.attention.keys];
+                let draws = ScoreDraws::new(seed, offset, dims);
                 for (lane, head, row) in queries.each_lane() {
-                    let query = (queries.batch * self.q.heads() + head) * self.tiling.rows.len + row;
-                    for (at, counter) in (query.wrapping_mul(self.attention.keys).wrapping_add(keys.start)..)
-                        .take(keys.len())
-                        .enumerate()
-                    {
-                        factors.set(
-                            at,
-                            lane,
-                            factor[usize::from(uniform(seed, offset, counter as i64) >= *probability)],
-                        );
+                    for (at, key) in keys.clone().enumerate() {
+                        let is_kept = draws.at([queries.batch, head, row, key]) >= *probability;
+                        factors.set(at, lane, factor[usize::from(is_kept)]);
                     }
                 }
             }

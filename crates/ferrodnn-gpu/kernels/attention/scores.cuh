@@ -116,13 +116,20 @@ struct Rows {
       const auto [at] = cell(sum, start);
       return sees(sum, start) ? p.keep_mask(at) * value_of(p.keep_scale) : 0;
     } else if constexpr (HAS(seed)) {
-      // All of a row's draws are reckoned from its first, and compared as integers.
-      const auto [at] = cell(sum & 2, start);
-      const i64 counter = ((i64(at[0]) * p.heads + at[1]) * p.queries + at[2]) * p.keys + at[3];
+      // As ScoreDraws defines them. Sums that are eight rows or columns apart name the same number, which the compiler
+      // then computes once, and all numbers are reckoned from the first of their row.
+      static_assert(STEP % 16 == 0 && (PACK > 1 || OWNED % 16 == 0));
+      const int half = sum / 2 % 2, row = PACK > 1 ? half : 0;
+      const Index own = positions[row] & ~8, other = start + fragment_column(0);
+      const i64 counter = ((i64(batch) * p.heads + heads[row]) * p.queries + (OWNS_KEYS ? other : own)) * p.keys + (OWNS_KEYS ? own : other);
       const Draw first = stream_of(p.seed({0}), p.seed_offset({0})) + counter;
       const u64 pitch = (Draw{} + (OWNS_KEYS ? i64(p.keys) : 1)).state;
-      const Draw own{first.state + pitch * unsigned(sum / 4 * 8 + sum % 2)};
-      return own.numerator() >= int(ceil(p.drop_probability * (1 << 24))) ? p.keep_scale : 0;
+      const u64 bits = Draw{first.state + pitch * unsigned(sum / 8 * 16 + sum % 2)}.bits();
+      const int own_bit = PACK > 1 ? positions[half] / 8 % 2 : half, other_bit = sum / 4 % 2;
+      const int field = OWNS_KEYS ? 2 * other_bit + own_bit : 2 * own_bit + other_bit;
+      // The bits below a draw do not change how it compares with a whole number.
+      const u32 draw = u32(bits >> field / 2 * 32) << (field % 2 == 0 ? 16 : 0);
+      return draw >= u32(p.least_kept) ? p.keep_scale : 0;
     } else {
       return 1;
     }

@@ -66,14 +66,11 @@ struct Draw {
     z = (z ^ z >> 27) * 0x94d049bb133111eb;
     return z ^ z >> 31;
   }
-
-  // Its number in [0, 1), times 2^24.
-  DEVICE int numerator() const { return int(bits() >> 40); }
 };
 
 DEVICE Draw stream_of(i64 seed, i64 offset) { return {(Draw{u64(seed)} + offset).bits()}; }
 
 // Number `counter` of a random stream, in [0, 1).
 DEVICE float uniform(i64 seed, i64 offset, i64 counter) {
-  return float((stream_of(seed, offset) + counter).numerator()) / (1 << 24);
+  return float(int((stream_of(seed, offset) + counter).bits() >> 40)) / (1 << 24);
 }

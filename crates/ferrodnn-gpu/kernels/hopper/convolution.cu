@@ -161,11 +161,12 @@ struct Job {
       return sum;
     }
 
-    // Each phase has its own map.
-    DEVICE void store(const TensorMap* maps, const void* from, int across) const {
-      auto corner = [&](int axis) { return box.pixel(p, first_row, axis); };
-      store_box(maps[(job.phase[2] * phases(1) + job.phase[1]) * phases(0) + job.phase[0]], from,
-                job.group * p.group_columns + job.column + across, corner(0), corner(1), corner(IMAGE), corner(2));
+    // Each phase has its own tensor maps.
+    DEVICE int phase() const { return (job.phase[2] * phases(1) + job.phase[1]) * phases(0) + job.phase[0]; }
+
+    DEVICE Values<int, 5> corner(int across) const {
+      auto along = [&](int axis) { return box.pixel(p, first_row, axis); };
+      return {job.group * p.group_columns + job.column + across, along(0), along(1), along(IMAGE), along(2)};
     }
   };
 };

@@ -22,7 +22,7 @@ using Sums = float[BLOCKS][ACCUMULATORS * TILE_COLUMNS / 2];
 struct Shared {
   u8 stages[STAGES][STAGE_BYTES];
   Staging staging[TEAMS * CONSUMER_WARPS];
-  Barrier barriers[Stages::BARRIERS];
+  Barrier barriers[Stages::BARRIERS], boxes_arrived[TEAMS * CONSUMER_WARPS];
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES && STAGE_BYTES % 1024 == 0);
 
@@ -35,7 +35,10 @@ template <class Job> DEVICE void produce(const Params& p, Stages ring) {
   }
 }
 
-template <class Job> DEVICE void accumulate(Sums& sums, Stages& ring, const TeamTurns& turns, int consumer, int steps) {
+// It calls `meanwhile` once, when TMA has had some steps to store the last job's results.
+template <class Job, class Meanwhile>
+DEVICE void accumulate(Sums& sums, Stages& ring, const TeamTurns& turns, int consumer, int steps, Meanwhile meanwhile) {
+  if (steps == 0) meanwhile();
   turns.await();
   NO_UNROLL for (int step = 0; step < steps; step++) {
     const u8* stage = ring.consume();
@@ -45,6 +48,7 @@ template <class Job> DEVICE void accumulate(Sums& sums, Stages& ring, const Team
     commit_wgmma();
     await_wgmma<1>();
     if (step > 0) ring.release();
+    if (step == lesser(steps - 1, 2)) meanwhile();
   }
   turns.pass();
   await_wgmma<0>();
@@ -73,16 +77,28 @@ template <class Job> DEVICE void consume(const Params& p, Stages ring, Shared& s
   const int in_block = warp_uniform(threadIdx.x / WARP) - WARPGROUP / WARP, team = TEAMS > 1 ? in_block / CONSUMER_WARPS : 0;
   const int warp = in_block - team * CONSUMER_WARPS, consumer = warp / 4;
   const TeamTurns turns(team);
-  for (int number = blockIdx.x + team * gridDim.x; number < p.jobs; number += TEAMS * gridDim.x) {
+  auto fragment_of = [&](const Job& job, int block) {
+    return typename Job::Fragment(p, job, consumer * BLOCKS + block, warp % 4 * FRAGMENT_ROWS);
+  };
+  for (int number = blockIdx.x + team * gridDim.x, parity = 0; number < p.jobs; number += TEAMS * gridDim.x, parity ^= 1) {
     if (TEAMS > 1 && number >= gridDim.x) ring.skip(Job(p, number - gridDim.x).steps);
     prefetch_epilogue<Job>(p, number, warp);
+    auto fetch_inputs = [&] {
+      if constexpr (INPUTS > 0) {
+        const Job job(p, number);
+        UNROLL for (int block = 0; block < BLOCKS; block++) {
+          fetch_boxes(p, shared.staging[in_block], shared.boxes_arrived[in_block], fragment_of(job, block));
+        }
+      }
+    };
     Sums sums = {};
-    if constexpr (Job::ACCUMULATES) Job(p, number).accumulate(p, sums, ring, warp);
-    else accumulate<Job>(sums, ring, turns, consumer, Job(p, number).steps);
+    if constexpr (Job::ACCUMULATES) fetch_inputs(), Job(p, number).accumulate(p, sums, ring, warp);
+    else accumulate<Job>(sums, ring, turns, consumer, Job(p, number).steps, fetch_inputs);
 
+    if constexpr (INPUTS > 0) shared.boxes_arrived[in_block].await(parity);
     const Job job(p, number);
     UNROLL for (int block = 0; block < BLOCKS; block++) {
-      typename Job::Fragment fragment(p, job, consumer * BLOCKS + block, warp % 4 * FRAGMENT_ROWS);
+      auto fragment = fragment_of(job, block);
       if constexpr (Job::REPAIRS) fragment.repair(sums[block]);
       finish_fragment(p, shared.staging[in_block], sums[block], fragment.real_columns(), fragment);
     }
@@ -93,6 +109,9 @@ template <class Job> DEVICE void consume(const Params& p, Stages ring, Shared& s
 template <class Job> DEVICE void run_gemm(const Params& p) {
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
   Stages ring(shared.stages[0], STAGE_BYTES, shared.barriers);
+  if (INPUTS > 0 && threadIdx.x == 0) {
+    for (Barrier& barrier : shared.boxes_arrived) barrier.initialize(BLOCKS);
+  }
   if (threadIdx.x == 0) ring.initialize(Job::A_COPIES + Job::B_COPIES, CONSUMER_WARPS);
   if (threadIdx.x == WARP) prefetch(p.a), prefetch(p.b[0]);
   if constexpr (PAIRED) sync_pair(); else __syncthreads();

@@ -74,8 +74,7 @@ struct MatmulJob {
       return place(at[0], job.column + across, p.columns) & place(at[1], top + down, p.rows);
     }
 
-    DEVICE void store(const TensorMap* maps, const void* from, int across) const {
-      store_box(maps[0], from, job.column + across, top, job.batch[0], job.batch[1], job.batch[2]);
-    }
+    DEVICE int phase() const { return 0; }
+    DEVICE Values<int, 5> corner(int across) const { return {job.column + across, top, job.batch[0], job.batch[1], job.batch[2]}; }
   };
 };

@@ -97,7 +97,7 @@ impl<'a> Vectorized<'a> {
         }
     }
 
-    fn declare_inputs(&self, kernel: &mut KernelBuilder) {
+    pub(super) fn declare_inputs(&self, kernel: &mut KernelBuilder) {
         for (value, op) in self.body.ops.iter().enumerate() {
             let field = match op {
                 Op::Load(view) | Op::LoadBlock(view, _) => Some(view.into()),

@@ -1,4 +1,4 @@
-use ferrodnn_ir::{AttentionPass, Placement, Reduction, Sequence, Space};
+use ferrodnn_ir::{ScoreDraws, AttentionPass, Placement, Reduction, Sequence, Space};
 
 use super::shared::attention::{INTEGERS, Scores, has_scores, push, sequence};
 use super::shared::positive;
@@ -229,8 +229,9 @@ impl Operation for Sdpa {
             node.program.push_loop(space);
         }
         if let (Some(dump), Some(seed), Some(offset)) = (self.rng_dump, self.seed, self.offset) {
-            let space = Space::new(&sizes(&node.graph[dump].dims));
-            let draw = space.uniform(node.load(&space, seed), node.load(&space, offset), space.position());
+            let dims = sizes(&node.graph[dump].dims);
+            let space = Space::new(&dims);
+            let draw = ScoreDraws::formula(&space, node.load(&space, seed), node.load(&space, offset), dims[3]);
             node.store(&space, dump, draw.ge(f64::from(self.dropout_probability.unwrap_or(0.0))));
             node.program.push_loop(space);
         }

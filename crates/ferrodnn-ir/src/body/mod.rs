@@ -9,7 +9,7 @@ mod vocabulary;
 pub use expr::{Expr, Term};
 pub use space::Space;
 pub use types::{Kind, Precision, Type};
-pub use vocabulary::{Binary, Reduction, Unary, uniform};
+pub use vocabulary::{Binary, Reduction, Unary};
 
 use crate::{DataType, Scalar, View};
 
@@ -56,7 +56,7 @@ pub enum Op {
     RoundUp(DataType, ValueId),
     /// The integer that has the low bits of this one in a narrower type: [`Scalar::wrapped`].
     Wrap(DataType, ValueId),
-    /// [`uniform`] of three integers: seed, offset and counter.
+    /// [`uniform`](crate::uniform) of three integers: seed, offset and counter.
     Uniform(ValueId, ValueId, ValueId),
     /// The value combined over the reduced axes.
     Reduce(Reduction, ValueId),

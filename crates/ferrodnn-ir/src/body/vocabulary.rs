@@ -191,18 +191,3 @@ impl Reduction {
         }
     }
 }
-
-/// Number `counter` of the random stream that `seed` and `offset` name: a multiple of 2⁻²⁴ in [0, 1).
-///
-/// This is SplitMix64, keyed by a hash of the two. Every device gives the same numbers.
-#[inline]
-pub fn uniform(seed: i64, offset: i64, counter: i64) -> f32 {
-    #[inline]
-    fn split_mix(state: u64, counter: i64) -> u64 {
-        let z = state.wrapping_add((counter as u64).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-        let z = (z ^ z >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let z = (z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        z ^ z >> 31
-    }
-    (split_mix(split_mix(seed as u64, offset), counter) >> 40) as i32 as f32 / (1 << 24) as f32
-}

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::{Cells, flatten};
-use crate::{Attention, AttentionPass, Dropout, Number, Scalar, Sequence, for_each_index, uniform};
+use super::Cells;
+use crate::{Attention, AttentionPass, Dropout, Number, Scalar, ScoreDraws, Sequence, for_each_index};
 
 /// A batch, a head and a row.
 type Row = [usize; 3];
@@ -121,8 +121,8 @@ impl Context<'_> {
             Some(Dropout::Given { mask, scale }) => self.cells.float(mask, &index) * self.number(scale),
             Some(Dropout::Random { probability, seed, offset }) => {
                 let [seed, offset] = [seed, offset].map(|view| self.cells.read(view, view.offset).as_i64());
-                let counter = flatten(index, &[q[0], q[1], q[2], self.attention.keys]) as i64;
-                if uniform(seed, offset, counter) >= *probability { 1.0 / (1.0 - f64::from(*probability)) } else { 0.0 }
+                let draw = ScoreDraws::new(seed, offset, [q[0], q[1], q[2], self.attention.keys]).at(index);
+                if draw >= *probability { 1.0 / (1.0 - f64::from(*probability)) } else { 0.0 }
             }
         }
     }

@@ -143,8 +143,7 @@ pub enum Dropout {
         /// The factor.
         scale: Number,
     },
-    /// `1 / (1 − probability)` where [`uniform`](crate::uniform) is at least `probability`, and 0 elsewhere.
-    /// The counter is the score's row-major position in `[B, H, Sq, Skv]`.
+    /// `1 / (1 − probability)` where the score's [draw](crate::ScoreDraws) is at least `probability`, and 0 elsewhere.
     Random {
         /// The chance of dropping, below 1.
         probability: f32,

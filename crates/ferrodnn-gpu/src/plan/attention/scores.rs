@@ -37,8 +37,11 @@ pub(super) fn define_scores(planner: &Planner, kernel: &mut KernelBuilder, sweep
         Some(Dropout::Given { scale, .. }) => kernel.field("keep_scale", number(scale)),
         Some(Dropout::Random { probability, offset, .. }) => {
             kernel.field("seed_offset", &offset.with_axes([]));
-            kernel.field("keep_scale", FieldValue::real(1.0 / (1.0 - f64::from(*probability)), *precision));
-            kernel.field("drop_probability", FieldValue::Float(*probability))
+            // In the upper half of a word. Where no draw reaches it, all are kept with a factor of zero.
+            let least_kept = u16::try_from((f64::from(*probability) * 65536.0).ceil() as u32).ok();
+            let scale = least_kept.map_or(0.0, |_| 1.0 / (1.0 - f64::from(*probability)));
+            kernel.field("keep_scale", FieldValue::real(scale, *precision));
+            kernel.field("least_kept", FieldValue::Int(i32::from(least_kept.unwrap_or(0)) << 16))
         }
         None => kernel,
     };

@@ -1,7 +1,10 @@
 //! Convolution fprop and dgrad.
 
+use std::ops::Range;
+
 use ferrodnn_ir::{Direction, View};
 
+use super::epilogue::Boxing;
 use super::exit::{COLUMN, Exit};
 use super::output::TileOutput;
 use super::pixels::{BoxGeometry, Boxes};
@@ -12,8 +15,8 @@ use crate::plan::gemm::convolution::{CHANNEL, ConvProblem};
 use crate::plan::gemm::epilogue::{Splits, TileAxes};
 use crate::plan::planner::Planner;
 
-/// Each phase of a dgrad that stores boxes takes a tensor map in the kernel's parameter.
-const MOST_OUTPUT_MAPS: usize = 8;
+/// The epilogue's axes of pixels.
+const ROW_AXES: Range<usize> = 1..5;
 
 pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &ConvProblem) {
     let geometry = BoxGeometry::new(planner, convolution);
@@ -30,8 +33,8 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &ConvProblem) {
         let run = 1 << boxes.bits[0].min(pixels[0].trailing_zeros() as usize);
         TileAxes { columns: (COLUMN, columns), rows: Some((1, if phases[0] == 1 { run } else { 1 })) }
     };
-    let has_every_phase = phase_count <= MOST_OUTPUT_MAPS && (0..3).all(|axis| pixels[axis] >= phases[axis]);
-    let exit = Exit::of(planner, &map, 1..5).unless_boxed(has_every_phase);
+    let has_every_phase = (0..3).all(|axis| pixels[axis] >= phases[axis]);
+    let exit = Exit::of(planner, &map, ROW_AXES, phase_count).unless_boxed(has_every_phase);
     let taps = geometry.filter.iter().product::<usize>().div_ceil(phase_count);
     let element = geometry.a.data_type;
     let (k_units, b_transposed) = (units_of(element, gemm_k), is_dgrad && element.bits() == 16);
@@ -100,23 +103,23 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &ConvProblem) {
     kernel.field("row_tiles", Divisor(boxes.count().div_ceil(tile.row_blocks())));
     kernel.field("chunks", Int(k_units.div_ceil(chunk)));
     kernel.field("chunks_per_split", Int(k_units.div_ceil(chunk).div_ceil(schedule.splits)));
-    epilogue::define(planner, &mut kernel, schedule, &splits.map, lines(boxes), |slab| {
-        let outputs = (0..phase_count).map(|phase| phase_of(convolution.epilogue.output(), &geometry, phases, phase));
-        outputs.map(|view| geometry.tensor_map(&view, slab, boxes.extents(16), [1; 3])).collect()
-    });
+    let maps = |view: &View, slab| {
+        let parts = (0..phase_count).map(|phase| phase_of(view, phases, phase));
+        Vec::from_iter(parts.map(|part| boxes.slab_map(&part, slab)))
+    };
+    let boxing = Boxing { row_axes: ROW_AXES, maps: &maps };
+    epilogue::define(planner, &mut kernel, schedule, &splits.map, lines(boxes), Some(boxing));
     let prefix = note_precision(planner, element);
     planner.launch(kernel, grid, format!("{prefix}{}, {}", schedule.method(), boxes.method()));
     splits.finish(planner);
 }
 
-/// The pixels of the phase with this number, which counts x fastest.
-fn phase_of(output: &View, geometry: &BoxGeometry, phases: [usize; 3], mut number: usize) -> View {
-    let mut view = output.clone();
-    for (axis, step) in geometry.axes.into_iter().zip(phases) {
+/// The pixels of the phase with this number, which counts x fastest, in one of the epilogue's tensors.
+fn phase_of(tensor: &View, phases: [usize; 3], mut number: usize) -> View {
+    let mut view = tensor.clone();
+    for (axis, step) in ROW_AXES.zip(phases) {
         let first = number % step;
-        if let Some(axis) = axis {
-            view = view.sliced(axis, first, (view.dims[axis] - first).div_ceil(step), step);
-        }
+        view = view.sliced(axis, first, (view.dims[axis] - first).div_ceil(step), step);
         number /= step;
     }
     view

@@ -1,7 +1,10 @@
 //! Batched GEMMs.
 
+use std::ops::Range;
+
 use ferrodnn_ir::View;
 
+use super::epilogue::Boxing;
 use super::exit::{COLUMN, Exit};
 use super::output::TileOutput;
 use super::tiling::{BlockTile, Schedule, TileWork, chunks};
@@ -14,6 +17,8 @@ use crate::plan::planner::Planner;
 use crate::plan::repack::Boxed;
 
 const BATCH_AXES: usize = 3;
+/// Among the epilogue's.
+const ROW_AXES: Range<usize> = 1..2;
 /// As in `hopper/matmul.cuh`.
 const BAND: usize = 16;
 
@@ -77,7 +82,7 @@ impl WgmmaGemm {
             layouts,
             sizes: matmul.sizes(),
             batches: std::array::from_fn(|axis| map.dims[2 + axis]),
-            exit: Exit::of(planner, &map, 1..2),
+            exit: Exit::of(planner, &map, ROW_AXES, 1),
             keeps_rows_together: true,
             map,
         }
@@ -163,11 +168,12 @@ impl WgmmaGemm {
         kernel.field("tiles", Divisor(row_tiles * column_tiles)).field("band_tiles", Divisor(BAND * column_tiles));
         kernel.field("last_band_rows", Divisor((row_tiles % BAND).max(1)));
         kernel.field("chunks", Int(steps)).field("chunks_per_split", Int(steps.div_ceil(schedule.splits)));
-        epilogue::define(planner, &mut kernel, schedule, &splits.map, self.lines(), |slab| {
-            let axes: Vec<_> =
-                [slab, 16, 1, 1, 1].into_iter().enumerate().map(|(axis, count)| BoxAxis::new(axis, count)).collect();
-            vec![TensorMap::new(self.map.output(), &axes)]
-        });
+        let maps = |view: &View, slab| {
+            let axes = [slab, 16, 1, 1, 1].into_iter().enumerate().map(|(axis, count)| BoxAxis::new(axis, count));
+            vec![TensorMap::new(view, &Vec::from_iter(axes))]
+        };
+        let boxing = Boxing { row_axes: ROW_AXES, maps: &maps };
+        epilogue::define(planner, &mut kernel, schedule, &splits.map, self.lines(), Some(boxing));
         planner.launch(kernel, grid, format!("{prefix}{}", schedule.method()));
         splits.finish(planner);
     }

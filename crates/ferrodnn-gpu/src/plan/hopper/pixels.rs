@@ -173,6 +173,12 @@ impl Boxes {
         extents
     }
 
+    /// The map that takes a fragment's slab of a tensor whose axes are the channel and then the coordinates.
+    pub fn slab_map(self, view: &View, slab: usize) -> TensorMap {
+        let along = |coordinate: usize| BoxAxis::new(1 + coordinate, self.extents(16)[coordinate]);
+        TensorMap::new(view, &[&[BoxAxis::new(0, slab)], &NESTING.map(along)[..]].concat())
+    }
+
     pub fn method(self) -> String {
         let [x, y, z, images] = self.extents(MMA_ROWS);
         format!("boxes of {images}x{z}x{y}x{x} pixels")

@@ -159,7 +159,8 @@ const MOST_TEAM_SUMS: usize = 192;
 /// The registers that the assembler wants beside those of one instruction.
 const ASSEMBLER_REGISTERS: usize = 26;
 const MOST_STAGES: usize = 8;
-const BARRIER_BYTES: usize = 16 * MOST_STAGES;
+/// For the ring's stages, and for each consumer warp's operands.
+const BARRIER_BYTES: usize = 16 * MOST_STAGES + 64;
 
 impl TileWork {
     /// The schedules that fit: with K whole and, if that leaves multiprocessors idle, in up to `most_splits`.
@@ -183,9 +184,13 @@ impl TileWork {
             }
         };
         let per_job = self.tile.blocks * self.tile.columns / self.slab();
-        let slabs = (1..=per_job).rev().filter(|&slabs| per_job.is_multiple_of(slabs));
-        let options: Vec<_> =
-            if self.exit == Exit::Boxes && splits == 1 { slabs.map(with_slabs).collect() } else { vec![with_slabs(0)] };
+        let options: Vec<_> = match self.exit {
+            Exit::Boxes { inputs: 0, .. } if splits == 1 => {
+                (1..=per_job).rev().filter(|&slabs| per_job.is_multiple_of(slabs)).map(with_slabs).collect()
+            }
+            Exit::Boxes { .. } if splits == 1 => vec![with_slabs(per_job)],
+            _ => vec![with_slabs(0)],
+        };
         let has_room = self.tile.sums() <= MOST_SUMS;
         let best =
             options.into_iter().filter(|own| own.stages >= 2 && (has_room || (splits == 1 && self.output.is_light)));
@@ -271,7 +276,7 @@ impl Schedule {
 
     fn staging_bytes(self) -> usize {
         let row_bytes = match self.exit() {
-            Exit::Boxes => 2 * self.work.slab() * self.slabs,
+            Exit::Boxes { inputs, outputs } => 2 * self.work.slab() * self.slabs * inputs.max(outputs),
             Exit::Rows => 2 * self.work.tile.columns + 16,
             Exit::Staged => 4 * self.staged_slab() * self.work.tile.accumulators,
         };
@@ -295,7 +300,7 @@ impl Schedule {
         let (bytes, run_bytes) = if splits > 1 {
             (SUM_BYTES * tile.accumulators, PARTIAL_RUN_BYTES)
         } else {
-            (RESULT_BYTES, work.output.run_bytes)
+            (RESULT_BYTES * if let Exit::Boxes { outputs, .. } = work.exit { outputs } else { 1 }, work.output.run_bytes)
         };
         let stored = elements
             * bytes as f64
@@ -309,7 +314,7 @@ impl Schedule {
             (elements / tile.consumers as f64, 1 << (run_bytes.trailing_zeros().clamp(1, ACCESS_BYTES.ilog2()) - 1));
         let overflow = 1.0 - (slabs * work.slab()) as f64 / (tile.blocks * tile.columns) as f64;
         let epilogue = match self.exit() {
-            Exit::Boxes => own * clocks::BOXED + stored * overflow * clocks::OVERFLOW,
+            Exit::Boxes { .. } => own * clocks::BOXED + stored * overflow * clocks::OVERFLOW,
             Exit::Rows => stored,
             Exit::Staged => own * clocks::STAGED / f64::from(vector) + stored,
         };
@@ -317,7 +322,7 @@ impl Schedule {
         let slowed = match self.exit() {
             _ if tile.teams == 1 || splits > 1 => 0.0,
             Exit::Staged => clocks::STAGED_TEAM_INSTRUCTION,
-            Exit::Boxes | Exit::Rows => clocks::TEAM_INSTRUCTION,
+            Exit::Boxes { .. } | Exit::Rows => clocks::TEAM_INSTRUCTION,
         };
         let epilogue = epilogue + elements * work.output.instructions * slowed;
 
@@ -328,7 +333,7 @@ impl Schedule {
         let unhidden = together.min(apart)
             * match (tile.blocks_per_sm, tile.teams, self.exit()) {
                 (1, 1, _) => 0.0,
-                (1, _, Exit::Boxes | Exit::Rows) => clocks::TEAM_UNHIDDEN,
+                (1, _, Exit::Boxes { .. } | Exit::Rows) => clocks::TEAM_UNHIDDEN,
                 _ => clocks::UNHIDDEN,
             };
         let partial_bytes = self.jobs() as f64 * elements * bytes as f64 / target.multiprocessors as f64;

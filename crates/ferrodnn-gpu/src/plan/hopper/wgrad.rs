@@ -63,7 +63,7 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &ConvProblem) {
         .field("column_tiles", Divisor(column_tiles(tile, chunk)))
         .field("row_tiles", Divisor(row_tiles(tile, slices)));
     kernel.field("steps", Int(steps)).field("steps_per_split", Int(steps.div_ceil(schedule.splits)));
-    epilogue::define(planner, &mut kernel, schedule, &splits.map, lines, |_| Vec::new());
+    epilogue::define(planner, &mut kernel, schedule, &splits.map, lines, None);
     planner.launch(kernel, grid, format!("{}, {}", schedule.method(), boxes.method()));
     splits.finish(planner);
 }

@@ -10,9 +10,10 @@ use ferrodnn_ir::{
 use super::{Case, Draw};
 
 impl Draw {
-    /// Where a product should go, and what pushes its epilogue afterwards: nothing, a bias, or a residual too.
+    /// Where a product should go, and what pushes its epilogue afterwards: nothing, a bias, a residual too, or a
+    /// gate with a second result.
     fn result(&mut self, dims: &[usize], inner: usize, channel: usize) -> (View, impl FnOnce(&mut Self) + use<>) {
-        let (output, kind) = (self.output("the result", dims, inner), self.rng.usize(..3));
+        let (output, kind) = (self.output("the result", dims, inner), self.rng.usize(..4));
         let sums = self.program.temporary("sums", self.data_type, dims, &dense_strides(dims, &output.strides));
         let target = if kind == 0 { &output } else { &sums }.clone();
         (target, move |draw: &mut Self| {
@@ -22,7 +23,12 @@ impl Draw {
             match kind {
                 0 => return,
                 1 => space.store(&output, biased.max(-1.0)),
-                _ => space.store(&output, biased + space.load(&draw.input(dims, inner))),
+                2 => space.store(&output, biased + space.load(&draw.input(dims, inner))),
+                _ => {
+                    let [gate, value] = [(); 2].map(|()| space.load(&draw.input(dims, inner)));
+                    space.store(&output, biased * gate + value);
+                    space.store(&draw.output("a second result", dims, inner), biased - gate);
+                }
             }
             draw.program.push_loop(space);
         })
