@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -81,12 +82,20 @@ def _outputs(graph: fx.Graph, stages: Stages, role: Role) -> dict[Stage, dict[fx
     return outputs
 
 
+class _Unpacking(fx.graph.CodeGen):
+    """Takes the inputs out of a list, in one statement: a small model has hundreds, and its time is the host's."""
+
+    def gen_fn_def(self, free_vars: list[str], *_: Any, **__: Any) -> str:
+        names = ", ".join(re.split("[:=]", it)[0] for it in free_vars if it != "self")
+        return f"def forward(self, ferrodnn_inputs):\n    {names}, = ferrodnn_inputs\n    ferrodnn_inputs.clear()"
+
+
 class _Outer:
     """The graph of PyTorch's nodes, with one call for each segment."""
 
     def __init__(self, graph: fx.Graph, stages: Stages, assumptions: Assumptions, role: Role) -> None:
         self.graph, self._stages, self._assumptions, self._role = fx.Graph(), stages, assumptions, role
-        self.graph.set_codegen(fx.graph._BoxedCodeGen())
+        self.graph.set_codegen(_Unpacking())
         self._copies: dict[fx.Node, Any] = {it: self.graph.node_copy(it) for it in graph.find_nodes(op="placeholder")}
         self._sizes = self.graph.placeholder("ferrodnn_sizes")
         self._numbers: dict[str, fx.Node] = {}

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Iterator, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -19,7 +18,7 @@ from ._dims import Assumptions, Sizes, value_of
 from ._options import Options
 from ._report import Report
 from ._subgraph import Subgraph, strides_like
-from ._weights import Frozen, Weights
+from ._weights import Frozen, Weights, span_of
 
 MOST_LAYOUTS = 4
 MOST_SIZES = 128
@@ -79,7 +78,7 @@ class Segment:
             return self._run_materialized(sizes, tensors)
         frozen = self._weights.frozen(tensors)
         addresses = frozen.addresses_of(tensors)
-        is_aligned = reduce(operator.or_, addresses, 0) % ALIGNMENT == 0
+        is_aligned = math.gcd(ALIGNMENT, *addresses) == ALIGNMENT
         alignments = () if is_aligned else tuple(math.gcd(address, ALIGNMENT) for address in addresses)
         key = (sizes, frozen, alignments, *map(torch.Tensor.stride, unguarded))
         bound, device = self._bound.get(key, partial(self._bind, sizes, tensors, frozen, alignments)), self._device
@@ -189,5 +188,4 @@ def _are_lazy(tensors: Sequence[torch.Tensor]) -> bool:
 
 def _bytes_of(tensor: torch.Tensor) -> bytes:
     """From its first element to its last."""
-    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
-    return tensor.detach().as_strided([span], [1]).to("cpu", copy=True).view(torch.uint8).numpy().tobytes()
+    return tensor.detach().as_strided([span_of(tensor)], [1]).to("cpu", copy=True).view(torch.uint8).numpy().tobytes()

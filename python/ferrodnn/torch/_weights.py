@@ -34,8 +34,7 @@ class _Marks:
         """As long as it stays the same, a marked storage at a known address has not changed."""
 
     def digest_of(self, weight: torch.Tensor) -> tuple[int, bool] | None:
-        span = 1 + sum((size - 1) * stride for size, stride in zip(weight.shape, weight.stride()))
-        start, length = weight.storage_offset() * weight.itemsize, span * weight.itemsize
+        start, length = weight.storage_offset() * weight.itemsize, span_of(weight) * weight.itemsize
         return self.derived(weight, (start, length), lambda: digest(_address(weight), length))
 
     def derived(self, weight: torch.Tensor, key: Hashable, make: Callable[[], T]) -> tuple[T, bool] | None:
@@ -63,6 +62,11 @@ class _Marks:
 
 
 marks = _Marks()
+
+
+def span_of(tensor: torch.Tensor) -> int:
+    """The elements from its first to its last."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
 
 
 def _address(weight: torch.Tensor) -> int:

@@ -22,7 +22,7 @@ KERNEL(attention_mma_forward) {
   NO_UNROLL for (Index start = job.start_of(0), end = job.start_of(job.steps); start < end; start += STEP) {
     float scores[FRAGMENTS][STEP / 2] = {};
     await_tiles();
-    multiply_tiles<WIDTH>(scores, shared.queries, warp_row(), shared.keys, 0, [&] { fill_streamed<1>(shared.values, p, job, job.first_head, start); });
+    multiply_tiles<WIDTH>(scores, shared.queries, warp_row(), shared.keys, 0, 0, [&] { fill_streamed<1>(shared.values, p, job, job.first_head, start); });
     await_tiles();
     if (start + STEP < end) fill_streamed<0>(shared.keys, p, job, job.first_head, start + STEP);
     UNROLL for (int f = 0; f < FRAGMENTS; f++) softmax[f].absorb(p, rows[f], scores[f], start), softmax[f].correct(output[f]);

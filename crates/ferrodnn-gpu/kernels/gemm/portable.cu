@@ -3,6 +3,7 @@
 // The host describes it as an implicit GEMM, with an index map that cuts each of batch, row, column and K into modes,
 // the innermost first. For each of the two operands and the output, a mode moves along at most one axis by a fixed
 // weight. Axes that are CHECKED may be left that way, as at a convolution's border, and then read as zero.
+#include "gemm/interleaved_tile.cuh"
 #include "gemm/jobs.cuh"
 #include "gemm/warp_tile.cuh"
 
@@ -68,14 +69,13 @@ template <int TENSOR> struct Place {
 // Brings one operand's tiles to shared memory while earlier ones are multiplied: by copies that are ASYNC, or else by
 // way of registers. A thread takes several lines at one K, in runs of RUN elements that go along K or ACROSS the lines.
 // If it has a Prologue, that computes the runs from other tensors.
-template <int TENSOR, class V, class Prologue, int LINES, int RUN, bool ACROSS, bool ASYNC> class Loader {
+template <int TENSOR, class V, class Prologue, int LINES, int RUN, bool ACROSS, bool TRANSPOSED, bool ASYNC> class Loader {
   static constexpr int LINE_RUN = ACROSS ? RUN : 1, K_RUN = ACROSS ? 1 : RUN;
   static constexpr int K_THREADS = TILE_K / K_RUN, LINE_THREADS = THREADS / K_THREADS;
   static constexpr int COUNT = ceil_div(LINES / LINE_RUN, LINE_THREADS);
   static_assert(COUNT <= 32 && LINE_THREADS * K_THREADS == THREADS);
   static constexpr bool IS_STORED = SAME<typename Prologue::Operands, Packed<typename V::Type, RUN>>;
-  // Only the tensor cores' loads can transpose for free.
-  static constexpr bool TRANSPOSED = ACROSS && Element::BITS == 16;
+  static_assert(ACROSS || !TRANSPOSED);
 
   Place<TENSOR> places[COUNT];
   Place<B> partner;
@@ -101,14 +101,14 @@ template <int TENSOR, class V, class Prologue, int LINES, int RUN, bool ACROSS, 
   }
 
  public:
-  using Tile = SharedTile<Element, LINES, TILE_K, TRANSPOSED>;
+  using Tile = Conditional<INTERLEAVED, InterleavedTile<LINES, TILE_K, TENSOR == A>, SharedTile<Element, LINES, TILE_K, TRANSPOSED>>;
 
   // `number(line)` is the row or column that a line of the tile shows, or negative for none.
   template <class Number> DEVICE Loader(const Params& p, const V& view, Index batch, Number number) {
     Place<TENSOR> start = Place<TENSOR>::origin(p).template moved<BATCH>(p, batch);
     partner = Place<B>::origin(p).moved<BATCH>(p, batch);
     UNROLL for (int i = 0; i < COUNT; i++) {
-      Index shown = line(i) < LINES ? number(line(i)) : -1;
+      Index shown = line(i) < LINES ? number(Tile::shown(line(i))) : -1;
       real_lines |= u32(shown >= 0) << i;
       places[i] = start.template moved<TENSOR == A ? ROW : COLUMN>(p, greater<Index>(shown, 0));
       positions[i] = view_of<TENSOR>(p, view, line(i)).offset + places[i].distance(view);
@@ -150,17 +150,33 @@ template <int TENSOR, class V, class Prologue, int LINES, int RUN, bool ACROSS, 
   }
 };
 
-using LoaderA = Loader<A, decltype(Params::a), PrologueA, TILE_ROWS, A_RUN, A_ACROSS, A_ASYNC>;
-using LoaderB = Loader<B, decltype(Params::b), PrologueB, TILE_COLUMNS, B_RUN, B_ACROSS, B_ASYNC>;
+using LoaderA = Loader<A, decltype(Params::a), PrologueA, TILE_ROWS, A_RUN, A_ACROSS, A_TRANSPOSED, A_ASYNC>;
+using LoaderB = Loader<B, decltype(Params::b), PrologueB, TILE_COLUMNS, B_RUN, B_ACROSS, B_TRANSPOSED, B_ASYNC>;
+
+// The warps form K_GROUPS groups, each of which multiplies the whole tile over its own share of a stage.
+constexpr int GROUP_THREADS = THREADS / K_GROUPS, GROUP_K = TILE_K / K_GROUPS, FRAGMENTS = WARP_ROWS / FRAGMENT_ROWS;
+using Sums = Real[FRAGMENTS][WARP_COLUMNS / 2];
 
 union Shared {
   struct {
     LoaderA::Tile a;
     LoaderB::Tile b;
   } stages[STAGES];
-  Staging staging[THREADS / WARP];
+  Staging staging[GROUP_THREADS / WARP];
+  Real group_sums[K_GROUPS > 1 ? sizeof(Sums) / sizeof(Real) : 1][THREADS];
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
+
+// Leaves the totals with the first group.
+DEVICE void add_groups(Sums& sums, Shared& shared) {
+  constexpr int SUMS = WARP_COLUMNS / 2;
+  UNROLL for (int i = 0; i < FRAGMENTS * SUMS; i++) shared.group_sums[i][threadIdx.x] = sums[i / SUMS][i % SUMS];
+  __syncthreads();
+  NO_UNROLL for (int other = threadIdx.x + GROUP_THREADS; threadIdx.x < GROUP_THREADS && other < THREADS; other += GROUP_THREADS) {
+    UNROLL for (int i = 0; i < FRAGMENTS * SUMS; i++) sums[i / SUMS][i % SUMS] += shared.group_sums[i][other];
+  }
+  __syncthreads();
+}
 
 KERNEL(gemm_portable) {
   await_previous_kernel();
@@ -173,9 +189,10 @@ KERNEL(gemm_portable) {
   LoaderA a(p, p.a, job.batch, [&](int line) { return job.source_row(p, job.first_row + line); });
   LoaderB b(p, p.b, job.batch, column_number);
 
-  constexpr int WARPS_ACROSS = TILE_COLUMNS / WARP_COLUMNS, FRAGMENTS = WARP_ROWS / FRAGMENT_ROWS;
-  const int warp = threadIdx.x / WARP, row = warp / WARPS_ACROSS * WARP_ROWS, column = warp % WARPS_ACROSS * WARP_COLUMNS;
-  Real sums[FRAGMENTS][WARP_COLUMNS / 2] = {};
+  constexpr int WARPS_ACROSS = TILE_COLUMNS / WARP_COLUMNS;
+  const int group = K_GROUPS > 1 ? threadIdx.x / GROUP_THREADS : 0, warp = (threadIdx.x - group * GROUP_THREADS) / WARP;
+  const int row = warp / WARPS_ACROSS * WARP_ROWS, column = warp % WARPS_ACROSS * WARP_COLUMNS;
+  Sums sums = {};
 
   auto fetch_stage = [&](auto& stage, Index k) {
     a.fetch(p, p.a, stage.a, k, job.end_k), b.fetch(p, p.b, stage.b, k, job.end_k), commit_copies();
@@ -189,11 +206,18 @@ KERNEL(gemm_portable) {
     auto &drained = shared.stages[turn], &stage = shared.stages[turn = turn + 1 < STAGES ? turn + 1 : 0];
     await_copies<STAGES - 2>();
     __syncthreads();
-    multiply_tiles<TILE_K, ROUNDS_TO_TF32>(sums, stage.a, row, stage.b, column, [&] { fetch_stage(drained, k + (STAGES - 1) * TILE_K); });
+    multiply_tiles<GROUP_K, ROUNDS_TO_TF32>(sums, stage.a, row, stage.b, column, group * GROUP_K,
+                                            [&] { fetch_stage(drained, k + (STAGES - 1) * TILE_K); });
     a.deliver(p, drained.a), b.deliver(p, drained.b);
   }
   await_copies<0>();
   __syncthreads();
+  if constexpr (K_GROUPS > 1) add_groups(sums, shared);
+  if (group > 0) return;
+  // The epilogue stores sums in pairs, which would tie them to register banks. Adding zero frees them.
+  if constexpr (INTERLEAVED) {
+    UNROLL for (int i = 0; i < FRAGMENTS * WARP_COLUMNS / 2; i++) sums[i % FRAGMENTS][i / FRAGMENTS] += 0;
+  }
 
   const Place<OUTPUT> start = Place<OUTPUT>::origin(p).moved<BATCH>(p, job.batch);
   const int real_columns = lesser<Index>(p.columns - job.first_column - column / ACCUMULATORS, OWN_COLUMNS);

@@ -14,6 +14,9 @@ template <class T, int LINES, int K, bool IS_TRANSPOSED> struct SharedTile {
 
   alignas(16) Code codes[ROWS][COLUMNS];
 
+  // The row or column of the GEMM's tile that a line holds.
+  static DEVICE int shown(int line) { return line; }
+
   DEVICE Code& cell(u32 row, u32 column) { return codes[row][column ^ row / (BANK_PIECES / ORDERS) % ORDERS * PIECE]; }
   DEVICE Code& at(int line, int k) { return TRANSPOSED ? cell(k, line) : cell(line, k); }
 
@@ -36,9 +39,13 @@ template <class T, int LINES, int K, bool IS_TRANSPOSED> struct SharedTile {
 
   // Four elements of line `line + 8 * group`. The order of the pieces repeats every eight rows.
   DEVICE Packed<T, 4> load_four(int line, int group, int k) {
-    if constexpr (!TRANSPOSED) return reinterpret_cast<Packed<T, 4>&>((&at(line, k))[8 * group * COLUMNS]);
-    Packed<T, 4> four;
-    UNROLL for (int i = 0; i < 4; i++) four.set_code(i, codes[k + i][line + 8 * group]);
-    return four;
+    static_assert(!TRANSPOSED);
+    return reinterpret_cast<Packed<T, 4>&>((&at(line, k))[8 * group * COLUMNS]);
+  }
+
+  // One element of each of two neighbouring lines.
+  DEVICE Packed<T, 2> load_pair(int line, int k) {
+    static_assert(TRANSPOSED);
+    return reinterpret_cast<Packed<T, 2>&>(at(line, k));
   }
 };

@@ -40,29 +40,46 @@ struct Nothing {
   DEVICE void operator()() const {}
 };
 
-// Adds to `sums` a's lines from `row` on times b's from `column` on. It calls `meanwhile` once its arithmetic has begun.
-template <int K, bool ROUNDS_TO_TF32 = false, class Sum, int FRAGMENTS, int SUMS, class A, class B, class Meanwhile = Nothing>
-DEVICE void multiply_tiles(Sum (&sums)[FRAGMENTS][SUMS], A& a, int row, B& b, int column, Meanwhile meanwhile = {}) {
+// Adds four steps of K by plain arithmetic.
+template <class Sum, int FRAGMENTS, int SUMS, class A, class B>
+DEVICE void multiply_four(Sum (&sums)[FRAGMENTS][SUMS], A& a, int row, B& b, int column, int k) {
   using Element = typename A::Type;
-  if constexpr (Element::BITS == 16 || ROUNDS_TO_TF32) {
+  constexpr int ROWS = 2 * FRAGMENTS, COLUMNS = SUMS / 2;
+  const u32 lane = threadIdx.x % WARP;
+  auto sum = [&](int r, int c) -> Sum& { return sums[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2]; };
+  Packed<Element, 4> left[ROWS];
+  UNROLL for (int r = 0; r < ROWS; r++) left[r] = a.load_four(row + lane / 4, r, k);
+  if constexpr (B::TRANSPOSED) {
+    UNROLL for (int i = 0; i < 4; i++) {
+      Packed<Element, 2> right[COLUMNS / 2];
+      UNROLL for (int pair = 0; pair < COLUMNS / 2; pair++) right[pair] = b.load_pair(column + lane % 4 * 2 + 8 * pair, k + i);
+      UNROLL for (int r = 0; r < ROWS; r++) {
+        UNROLL for (int c = 0; c < COLUMNS; c++) sum(r, c) += left[r][i] * right[c / 2][c % 2];
+      }
+    }
+  } else {
+    UNROLL for (int c = 0; c < COLUMNS; c++) {
+      const Packed<Element, 4> right = b.load_four(column + lane % 4 * 2 + c % 2, c / 2, k);
+      UNROLL for (int i = 0; i < 4; i++) {
+        UNROLL for (int r = 0; r < ROWS; r++) sum(r, c) += left[r][i] * right[i];
+      }
+    }
+  }
+}
+
+// Adds to `sums` a's lines from `row` on times b's from `column` on, over K steps from `first_k` on. It calls `meanwhile`
+// once its arithmetic has begun.
+template <int K, bool ROUNDS_TO_TF32 = false, class Sum, int FRAGMENTS, int SUMS, class A, class B, class Meanwhile = Nothing>
+DEVICE void multiply_tiles(Sum (&sums)[FRAGMENTS][SUMS], A& a, int row, B& b, int column, int first_k = 0, Meanwhile meanwhile = {}) {
+  if constexpr (A::Type::BITS == 16 || ROUNDS_TO_TF32) {
     UNROLL for (int k = 0; k < K; k += 2 * A::PIECE) {
       Slice<FRAGMENTS, true> left;
-      left.load(a, row, k);
-      multiply_slice(sums, left, b, column, k);
+      left.load(a, row, first_k + k);
+      multiply_slice(sums, left, b, column, first_k + k);
       if (k == 0) meanwhile();
     }
   } else {
-    const u32 lane = threadIdx.x % WARP;
     meanwhile();
-    UNROLL_BY(2) for (int k = 0; k < K; k += 4) {
-      Packed<Element, 4> left[2 * FRAGMENTS];
-      UNROLL for (int r = 0; r < 2 * FRAGMENTS; r++) left[r] = a.load_four(row + lane / 4, r, k);
-      UNROLL for (int c = 0; c < SUMS / 2; c++) {
-        Packed<Element, 4> right = b.load_four(column + lane % 4 * 2 + c % 2, c / 2, k);
-        UNROLL for (int i = 0; i < 4; i++) {
-          UNROLL for (int r = 0; r < 2 * FRAGMENTS; r++) sums[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2] += left[r][i] * right[i];
-        }
-      }
-    }
+    UNROLL_BY(2) for (int k = 0; k < K; k += 4) multiply_four(sums, a, row, b, column, first_k + k);
   }
 }

@@ -39,6 +39,7 @@ pub const TEMPLATES: &[(&str, &str)] = templates![
     "depthwise/wgrad.cu",
     "gemm/epilogue.cuh",
     "gemm/fragment.cuh",
+    "gemm/interleaved_tile.cuh",
     "gemm/jobs.cuh",
     "gemm/pack_segments.cu",
     "gemm/portable.cu",

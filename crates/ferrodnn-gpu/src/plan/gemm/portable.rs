@@ -4,7 +4,7 @@ use ferrodnn_ir::{Body, DataType, Op, Operand, Routing, View};
 
 use super::epilogue::{Splits, StagedEpilogue, TileAxes};
 use super::index_map::{A, B, GemmAxis, IndexMap, OUTPUT};
-use super::tiling::{Reading, Tiling, Workload};
+use super::tiling::{Delivery, Reading, Tiling, Workload};
 use crate::body::{Elementwise, Vectorized, longest_run};
 use crate::kernel::{Divisor, Grid, KernelBuilder, codec};
 use crate::plan::planner::Planner;
@@ -55,13 +55,14 @@ impl<'a> PortableGemm<'a> {
         let splits = Splits::new(planner, self.epilogue, self.accumulators(), tiling.splits, lines.columns.0);
         let mut kernel = self.kernel.clone();
         kernel.alias("Element", codec(element));
-        kernel.constant("ROUNDS_TO_TF32", is_tf32);
+        kernel.constant("ROUNDS_TO_TF32", is_tf32).constant("INTERLEAVED", workload.interleaves(tiling));
         kernel
             .constant("ROUTED", matches!(self.jobs, Jobs::Routed { .. }))
             .constant("SEGMENTED", self.jobs == Jobs::Segmented);
         kernel.constant("TILE_ROWS", tiling.rows).constant("TILE_COLUMNS", tiling.columns).constant("TILE_K", tiling.k);
         kernel.constant("WARP_ROWS", tiling.warp_rows).constant("WARP_COLUMNS", tiling.warp_columns);
-        kernel.constant("STAGES", tiling.stages).field("rows", rows).field("columns", columns).field("k", k);
+        kernel.constant("K_GROUPS", tiling.k_groups).constant("STAGES", tiling.stages);
+        kernel.field("rows", rows).field("columns", columns).field("k", k);
         kernel
             .field("row_tiles", Divisor(self.row_tiles(tiling)))
             .field("column_tiles", Divisor(self.column_tiles(tiling)));
@@ -72,16 +73,16 @@ impl<'a> PortableGemm<'a> {
         let staged = StagedEpilogue::new(tiling.warp_columns / self.accumulators(), self.accumulators());
         kernel.optional("b_second", self.more_b.first()).optional("b_third", self.more_b.get(1));
         staged.define(planner, &mut kernel, &splits.map, lines);
-        for (name, (operand, reading)) in ["A", "B"].into_iter().zip(self.operands.iter().zip(readings)) {
-            define_operand(planner, &mut kernel, name, operand, reading);
+        for (side, delivery) in workload.deliveries(tiling).into_iter().enumerate() {
+            define_operand(planner, &mut kernel, ["A", "B"][side], &self.operands[side], readings[side], delivery);
         }
 
-        let ring_bytes = tiling.stages * tiling.stage_bytes(element);
+        let ring_bytes = (tiling.stages * tiling.stage_bytes(element)).max(tiling.group_bytes(element));
         let grid = Grid {
             blocks: self.tiles(tiling) * tiling.splits,
             threads: tiling.warps() * WARP,
             blocks_per_sm: tiling.blocks_per_sm,
-            shared_bytes: ring_bytes.max(tiling.warps() * staged.bytes_per_warp(&splits.map)),
+            shared_bytes: ring_bytes.max(tiling.warps() / tiling.k_groups * staged.bytes_per_warp(&splits.map)),
         };
         let unit = match element.bits() {
             16 => format!("mma.sync in {element}"),
@@ -89,8 +90,9 @@ impl<'a> PortableGemm<'a> {
             _ => format!("multiply-adds in {element}"),
         };
         let (Tiling { rows, columns, k, stages, .. }, warps) = (tiling, tiling.warps());
+        let groups = if tiling.k_groups > 1 { format!(" in {} groups along K", tiling.k_groups) } else { String::new() };
         let method = format!(
-            "{unit} on {rows}x{columns}x{k} tiles, {warps} warps, {stages} stages{}",
+            "{unit} on {rows}x{columns}x{k} tiles, {warps} warps{groups}, {stages} stages{}",
             Splits::note(tiling.splits)
         );
         planner.launch(kernel, grid, method);
@@ -119,16 +121,16 @@ impl<'a> PortableGemm<'a> {
                     length.is_multiple_of(run) && views.all(|view| planner.buffers.is_aligned(view, axis, run))
                 }),
             };
-            let reading = Reading { axis, run, across: gemm_axis != GemmAxis::K, is_async: false };
             let is_as_stored = operand.prologue.is_none() && operand.view.data_type == element;
-            Some(Reading { is_async: is_as_stored && reading.can_be_async(&planner.target, element), ..reading })
+            let is_copy = is_as_stored && planner.target.has_async_copies() && element.bytes(run) == ACCESS_BYTES;
+            Some(Reading { axis, run, across: gemm_axis != GemmAxis::K, is_copy })
         };
         let options = [along(if tensor == A { GemmAxis::Row } else { GemmAxis::Column }), along(GemmAxis::K)];
         options.into_iter().flatten().max_by_key(|reading| reading.run).unwrap_or(Reading {
             axis: 0,
             run: 1,
             across: false,
-            is_async: false,
+            is_copy: false,
         })
     }
 
@@ -161,10 +163,11 @@ pub(in crate::plan) fn define_routing(kernel: &mut KernelBuilder, routing: Optio
     kernel.optional("destination_count", tokens.zip(ranks).map(|(tokens, ranks)| tokens.dims[0].min(ranks.dims[0])));
 }
 
-fn define_operand(planner: &Planner, kernel: &mut KernelBuilder, name: &str, operand: &Operand, reading: Reading) {
+fn define_operand(planner: &Planner, kernel: &mut KernelBuilder, name: &str, operand: &Operand, reading: Reading, delivery: Delivery) {
     let (field, prologue) = (name.to_lowercase(), format!("Prologue{name}"));
     kernel.constant(&format!("{name}_RUN"), reading.run).constant(&format!("{name}_ACROSS"), reading.across);
-    kernel.constant(&format!("{name}_ASYNC"), reading.is_async);
+    kernel.constant(&format!("{name}_ASYNC"), delivery.is_async);
+    kernel.constant(&format!("{name}_TRANSPOSED"), delivery.is_transposed);
     match &operand.prologue {
         Some(body) => {
             Vectorized::new(body, reading.axis, reading.run, &planner.buffers)

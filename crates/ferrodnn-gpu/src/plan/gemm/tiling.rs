@@ -21,7 +21,21 @@ const TILES: &[[usize; 4]] = &[
 ];
 /// The same for three accumulators, each of which takes a third of a warp's columns.
 const TRIPLE_TILES: &[[usize; 4]] = &[[128, 192, 64, 48], [128, 96, 64, 48], [64, 96, 32, 48], [32, 96, 16, 48]];
-/// The bytes of a line that a stage holds.
+/// Plain arithmetic also has these, with the groups of warps that share K. A small result fills the GPU that way without
+/// a second launch.
+const PLAIN_TILES: &[([usize; 4], usize)] = &[
+    ([64, 64, 32, 32], 2),
+    ([64, 64, 64, 32], 4),
+    ([64, 32, 32, 32], 4),
+    ([32, 32, 32, 32], 8),
+    ([16, 32, 16, 32], 8),
+    ([32, 96, 32, 48], 4),
+    ([32, 48, 32, 48], 8),
+    ([16, 48, 16, 48], 8),
+];
+/// With so many sums in a thread, a step lasts long enough for operands to come by way of registers.
+const INTERLEAVED_SUMS: usize = 128;
+/// The bytes of a line that a stage holds for each group.
 const DEPTHS: [usize; 2] = [64, 128];
 /// The steps that a split must keep, to be worth its partial sums.
 const LEAST_STEPS: usize = 8;
@@ -60,7 +74,16 @@ pub(super) struct Reading {
     pub axis: usize,
     pub run: usize,
     pub across: bool,
-    /// Whether runs go to shared memory by themselves, and not through registers.
+    /// Whether `cp.async` can bring its runs as they are.
+    pub is_copy: bool,
+}
+
+/// How an operand reaches shared memory.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Delivery {
+    /// Whether neighbours there are neighbouring lines.
+    pub is_transposed: bool,
+    /// Whether runs go there by themselves, and not through registers.
     pub is_async: bool,
 }
 
@@ -81,6 +104,7 @@ pub(super) struct Tiling {
     pub warp_rows: usize,
     pub warp_columns: usize,
     pub k: usize,
+    pub k_groups: usize,
     pub stages: usize,
     pub blocks_per_sm: usize,
     pub splits: usize,
@@ -88,7 +112,17 @@ pub(super) struct Tiling {
 
 impl Tiling {
     pub fn warps(self) -> usize {
-        self.rows / self.warp_rows * (self.columns / self.warp_columns)
+        self.rows / self.warp_rows * (self.columns / self.warp_columns) * self.k_groups
+    }
+
+    /// Those of one thread.
+    pub fn sums(self) -> usize {
+        self.warp_rows * self.warp_columns / WARP
+    }
+
+    /// What adding up the groups takes of shared memory.
+    pub fn group_bytes(self, element: DataType) -> usize {
+        if self.k_groups > 1 { element.bytes(self.k_groups * self.rows * self.columns) } else { 0 }
     }
 
     pub fn stage_bytes(self, element: DataType) -> usize {
@@ -100,11 +134,14 @@ impl Workload {
     /// Every tiling that fits, each with the splits that fill the GPU. `tiles` counts those of the result.
     pub fn tilings(&self, target: &Target, tiles: impl Fn(Tiling) -> usize) -> Vec<Tiling> {
         let shapes = if self.accumulators == 3 { TRIPLE_TILES } else { TILES };
-        let shapes = shapes.iter().filter(|[.., warp_columns]| *warp_columns >= 16 * self.accumulators);
+        let shapes = shapes.iter().map(|&shape| (shape, 1)).chain(PLAIN_TILES.iter().copied().filter(|_| self.is_plain()));
+        let shapes = shapes.filter(|([.., warp_columns], _)| {
+            warp_columns.is_multiple_of(16 * self.accumulators) && warp_columns.is_multiple_of(3) == (self.accumulators == 3)
+        });
         // Plain arithmetic is slow enough to hide a barrier at any depth.
-        let depths = if self.element.bits() == 16 || self.is_tf32 { &DEPTHS[..] } else { &DEPTHS[..1] };
+        let depths = if self.is_plain() { &DEPTHS[..1] } else { &DEPTHS[..] };
         let tilings =
-            shapes.flat_map(|&shape| depths.iter().filter_map(move |&bytes| self.fitted(target, shape, bytes)));
+            shapes.flat_map(|shape| depths.iter().filter_map(move |&bytes| self.fitted(target, shape, bytes)));
         let split = |whole: Tiling| {
             let filling = target.multiprocessors * whole.blocks_per_sm / tiles(whole);
             let most = if self.may_split { self.k / (whole.k * LEAST_STEPS) } else { 1 };
@@ -113,30 +150,51 @@ impl Workload {
         tilings.map(split).collect()
     }
 
+    fn is_plain(&self) -> bool {
+        self.element.bits() > 16 && !self.is_tf32
+    }
+
+    /// Whether it takes the tiles of `gemm/interleaved_tile.cuh`.
+    pub fn interleaves(&self, tiling: Tiling) -> bool {
+        (self.element, self.is_tf32) == (DataType::Float, false)
+            && tiling.sums() >= INTERLEAVED_SUMS
+            && self.readings.iter().all(|reading| !reading.across && reading.run == 4)
+    }
+
+    /// The tensor cores' loads of 16 bits transpose for free, and so does plain arithmetic with its right operand.
+    pub fn deliveries(&self, tiling: Tiling) -> [Delivery; 2] {
+        [0, 1].map(|side| {
+            let Reading { across, is_copy, .. } = self.readings[side];
+            let is_transposed = across && if self.is_plain() { side == 1 } else { !self.is_tf32 };
+            Delivery { is_transposed, is_async: is_copy && across == is_transposed && !self.interleaves(tiling) }
+        })
+    }
+
     /// With as many resident blocks as its registers allow, and as many stages as then fit.
     fn fitted(
         &self,
         target: &Target,
-        [rows, columns, warp_rows, warp_columns]: [usize; 4],
+        ([rows, columns, warp_rows, warp_columns], k_groups): ([usize; 4], usize),
         depth: usize,
     ) -> Option<Tiling> {
-        let k = depth / self.element.bytes(1);
-        let tiling = Tiling { rows, columns, warp_rows, warp_columns, k, stages: 2, blocks_per_sm: 1, splits: 1 };
+        let k = k_groups * depth / self.element.bytes(1);
+        let tiling = Tiling { rows, columns, warp_rows, warp_columns, k, k_groups, stages: 2, blocks_per_sm: 1, splits: 1 };
         let threads = tiling.warps() * WARP;
         let runs = [0, 1].map(|side| ([rows, columns][side] * k / self.readings[side].run).div_ceil(threads));
         if runs.iter().any(|&runs| runs > MOST_RUNS) {
             return None;
         }
-        let loads = self.readings.iter().zip(runs).map(|(reading, runs)| {
-            runs * if reading.is_async { 1 } else { 1 + self.element.bytes(reading.run).div_ceil(4) }
-        });
-        let sums = warp_rows * warp_columns / WARP * self.element.bytes(1).div_ceil(4);
+        let is_async = self.deliveries(tiling).map(|delivery| delivery.is_async);
+        let held = |side: usize| if is_async[side] { 0 } else { self.element.bytes(self.readings[side].run).div_ceil(4) };
+        let loads = [0, 1].into_iter().map(|side| runs[side] * (1 + held(side)));
+        let sums = tiling.sums() * self.element.bytes(1).div_ceil(4);
         let needed = sums + loads.sum::<usize>() + SPARE_REGISTERS;
         let (warps, _) = REGISTERS.into_iter().find(|&(_, registers)| needed <= registers)?;
 
         let stages_of = |blocks: usize| target.shared_bytes_among(blocks) / tiling.stage_bytes(self.element);
-        let blocks_per_sm = (1..=warps / tiling.warps()).rev().find(|&blocks| stages_of(blocks) >= 2)?;
-        let most = if self.readings.iter().any(|reading| reading.is_async) { MOST_STAGES } else { 2 };
+        let fits = |blocks| stages_of(blocks) >= 2 && tiling.group_bytes(self.element) <= target.shared_bytes_among(blocks);
+        let blocks_per_sm = (1..=warps / tiling.warps()).rev().find(|&blocks| fits(blocks))?;
+        let most = if is_async.contains(&true) { MOST_STAGES } else { 2 };
         Some(Tiling { stages: stages_of(blocks_per_sm).min(most), blocks_per_sm, ..tiling })
     }
 
@@ -149,27 +207,22 @@ impl Workload {
             _ if self.is_tf32 => (issue::MMA_WORK / 2, issue::MATRIX_BYTES),
             _ => (issue::FMA_WORK, issue::PLAIN_BYTES),
         };
-        let shared_loads = tiling.warps() * element.bytes((warp_rows + warp_columns) * k) / shared_bytes;
-        let global_loads = self.readings.iter().zip([rows, columns]).map(|(reading, lines)| {
+        let warp_k = k / tiling.k_groups;
+        let shared_loads = tiling.warps() * element.bytes((warp_rows + warp_columns) * warp_k) / shared_bytes;
+        let operands = self.readings.iter().zip(self.deliveries(tiling)).zip([rows, columns]);
+        let global_loads = operands.map(|((reading, delivery), lines)| {
             // A thread keeps to one K, so the deeper a tile, the fewer threads read a run of neighbours across it.
             let together =
-                if reading.across && reading.is_async { ACCESS_BYTES * tiling.warps() * WARP / k } else { LINE_BYTES };
+                if reading.across && delivery.is_async { ACCESS_BYTES * tiling.warps() * WARP / k } else { LINE_BYTES };
             issue::GLOBAL_LOAD * k * lines / reading.run * (1 + LINE_BYTES.div_ceil(together)) / (2 * WARP)
         });
         // A second block fills the gaps at a barrier, and at the first one's start and end.
         let exposure = if tiling.blocks_per_sm == 1 { 2 } else { 1 };
-        let waits = issue::BARRIER * exposure * if stages == 2 { 3 } else { 1 };
+        let waits = issue::BARRIER * exposure * if stages == 2 && !self.interleaves(tiling) { 3 } else { 1 };
         let step = rows * columns * k / work + shared_loads + global_loads.sum::<usize>() + waits;
-        let steps = self.k.div_ceil(splits * k) + exposure * issue::RAMP_BYTES / element.bytes(k);
+        let steps = self.k.div_ceil(splits * k) as f64 + (exposure * issue::RAMP_BYTES) as f64 / element.bytes(k) as f64;
         let blocks = (tiles * splits).div_ceil(target.multiprocessors);
         let step = ((blocks * step) as f64).max(issue::LATENCY / (stages - 1) as f64);
-        steps as f64 * step + if splits > 1 { issue::JOIN } else { 0.0 }
-    }
-}
-
-impl Reading {
-    /// Whether `cp.async` can bring its runs as they are. Only the tensor cores' loads of 16 bits transpose for free.
-    pub fn can_be_async(self, target: &Target, element: DataType) -> bool {
-        target.has_async_copies() && element.bytes(self.run) == ACCESS_BYTES && (!self.across || element.bits() == 16)
+        steps * step + if splits > 1 { issue::JOIN } else { 0.0 }
     }
 }

@@ -18,6 +18,8 @@ use crate::{Device, Layout, Result, TensorId, ValidGraph};
 pub(super) struct Ports {
     /// By rising uid.
     ports: Vec<Arc<Port>>,
+    /// Theirs, side by side, as every execution searches them for each address.
+    uids: Arc<[i64]>,
     /// Positions in `ports` of an input, and of an output that may be at its address.
     in_place: Arc<BTreeSet<(usize, usize)>>,
     table_len: usize,
@@ -93,7 +95,7 @@ impl Ports {
             pairs.extend(in_place_pairs(program));
         }
         let in_place = Arc::new(pairs.iter().map(|(from, to)| (positions[from], positions[to])).collect());
-        Self { ports, in_place, table_len: program.buffers().len() }
+        Self { uids: ports.iter().map(|port| port.uid).collect(), ports, in_place, table_len: program.buffers().len() }
     }
 
     /// The dims and strides of each port.
@@ -118,7 +120,7 @@ impl Ports {
     }
 
     fn find(&self, uid: i64) -> Option<&Port> {
-        self.ports.binary_search_by_key(&uid, |port| port.uid).ok().map(|at| &*self.ports[at])
+        self.uids.binary_search(&uid).ok().map(|at| &*self.ports[at])
     }
 
     pub fn buffer(&self, uid: i64) -> BufferId {
