@@ -28,6 +28,12 @@ inline int warp_uniform(int value) { return exchange(value)[0]; }
 constexpr bool REDUCES_IN_WARP = false;
 int reduce_max(int value);
 
+inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
+  u32 word = 0;
+  for (int i = 0; i < 4; i++) word |= u32(u8((u64(high) << 32 | low) >> 8 * (selector >> 4 * i & 7))) << 8 * i;
+  return word;
+}
+
 inline float half_to_float(u16 bits) { return bit_cast<_Float16>(bits); }
 constexpr bool CONVERTS_E4M3 = false;
 float e4m3_to_float(u16 code);

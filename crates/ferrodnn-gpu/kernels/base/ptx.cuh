@@ -51,6 +51,9 @@ DEVICE int reduce_max(int value) {
   return value;
 }
 
+// Each of the four low digits of `selector` picks one of the eight bytes of `low` and `high`.
+DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
+
 DEVICE float half_to_float(u16 bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

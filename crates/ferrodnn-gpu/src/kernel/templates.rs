@@ -47,6 +47,7 @@ pub const TEMPLATES: &[(&str, &str)] = templates![
     "gemm/shared_tile.cuh",
     "gemm/skinny.cu",
     "gemm/warp_tile.cuh",
+    "gemm/weights.cuh",
     "hopper/attention.cuh",
     "hopper/attention_backward.cu",
     "hopper/attention_dq.cuh",

@@ -108,6 +108,7 @@ random_tests! {
     random_matmuls: cases::matmul,
     random_siblings: cases::siblings,
     random_quantized_matmuls: cases::quantized_matmul,
+    random_weight_only_layers: cases::weight_only,
     random_experts: cases::experts,
     random_convolutions: cases::convolution,
     random_attention: cases::attention,

@@ -14,7 +14,7 @@ use crate::target::ACCESS_BYTES;
 
 pub(super) fn plan_matmul(planner: &mut Planner, matmul: &Gemm) {
     if skinny::applies(planner, matmul) {
-        return skinny::plan(planner, matmul);
+        return skinny::plan(planner, matmul, None);
     }
     if hopper::matmul::applies(planner, matmul) {
         return hopper::matmul::plan(planner, matmul);

@@ -3,7 +3,9 @@
 use ferrodnn_ir::{Binary, Body, Contraction, DataType, Loop, MiniFloat, Op, Operand, OperandPair, dense_strides};
 
 use super::direct;
+use crate::body::Elementwise;
 use crate::plan::gemm::epilogue::epilogue_of;
+use crate::plan::gemm::skinny;
 use crate::plan::gemm::matmul::{Gemm, matmul_index_map};
 use crate::plan::gemm::portable::{PortableGemm, narrow_elements};
 use crate::plan::planner::Planner;
@@ -28,6 +30,9 @@ pub(super) fn plan(planner: &mut Planner, contraction: &Contraction) {
     let [rows, columns] = [2, 1].map(|from_end| contraction.dims[contraction.dims.len() - from_end]);
     let element =
         planner.target.operand_type(operands.iter().map(|operand| operand.view.data_type), epilogue.body.precision());
+    if let Some((matmul, decoding)) = streamed(planner, &operands, &epilogue, element) {
+        return skinny::plan(planner, &matmul, Some(&decoding));
+    }
     let is_used_once = |(operand, lines): (&Operand, usize)| operand.prologue.is_some() && lines <= FEW_LINES;
     if planner.is_frugal || !hopper::takes(planner, element) || operands.iter().zip([columns, rows]).any(is_used_once) {
         return PortableGemm::new(operands, matmul_index_map(&a.view.dims, &contraction.dims), &epilogue).plan(planner);
@@ -35,6 +40,15 @@ pub(super) fn plan(planner: &mut Planner, contraction: &Contraction) {
     operands.iter_mut().for_each(|operand| materialize(planner, operand, element));
     let [a, b] = operands.map(|operand| operand.view);
     direct::plan_matmul(planner, &Gemm { a, b: vec![b], epilogue }.simplified());
+}
+
+/// The GEMM on the right operand's codes, and what decodes those, if the kernel for a few rows takes them.
+fn streamed(planner: &Planner, [a, b]: &[Operand; 2], epilogue: &Elementwise, element: DataType) -> Option<(Gemm, Body)> {
+    let prologue = b.prologue.as_ref().filter(|_| a.prologue.is_none() && a.view.data_type == element)?;
+    let codes = narrow_elements(prologue)?;
+    let matmul = Gemm { a: a.view.clone(), b: vec![codes.clone()], epilogue: epilogue.clone() }.simplified();
+    let decoding = skinny::decoding(prologue, codes, element).filter(|_| skinny::applies(planner, &matmul))?;
+    Some((matmul, decoding))
 }
 
 /// The operand in bf16, if that holds every element times its scale exactly.

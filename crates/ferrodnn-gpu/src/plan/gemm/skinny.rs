@@ -1,20 +1,19 @@
 //! GEMMs of a few rows, which stream their weights through `gemm/skinny.cu`.
 
-use ferrodnn_ir::View;
+use ferrodnn_ir::{Body, DataType, Op, Type, View};
 
 use super::matmul::Gemm;
 use crate::body::Vectorized;
 use crate::kernel::{Divisor, FieldValue, Grid, KernelBuilder, codec};
 use crate::plan::planner::Planner;
-use crate::target::WARP;
+use crate::target::{ACCESS_BYTES, WARP};
 
 const WARPS: usize = 8;
 const BLOCKS_PER_SM: usize = 2;
-/// The columns of a block, the rows of one instruction, the elements of one load, and the K of a block's turn.
+/// The columns of a block, the rows of one instruction, and the loads along a column that make a block's turn.
 const COLUMNS: usize = 16;
 const GROUP_ROWS: usize = 8;
-const RUN: usize = 8;
-const BLOCK_K: usize = WARPS * 64;
+const BLOCK_RUNS: usize = WARPS * 8;
 const MOST_ROWS: usize = 32;
 /// The turns whose weights fill a thread's share of registers, for one accumulator.
 const MOST_DEPTH: usize = 4;
@@ -27,33 +26,62 @@ const PREFETCHED_BYTES_PER_SM: usize = 128 << 10;
 
 pub(in crate::plan) fn applies(planner: &Planner, matmul: &Gemm) -> bool {
     let ([rows, _, k], row, element) = (matmul.sizes(), matmul.batch_rank(), matmul.element(&planner.target));
-    let streams = |view: &View, k_axis| view.data_type == element && planner.buffers.is_aligned(view, k_axis, RUN);
+    let streams = |view: &View, k_axis| k.is_multiple_of(run(view)) && planner.buffers.is_aligned(view, k_axis, run(view));
+    let are_codes = matches!(matmul.b[0].data_type, DataType::Int4 | DataType::Int8 | DataType::Uint8);
     let (blocks, multiprocessors) = (blocks(matmul), planner.target.multiprocessors);
     // wgmma is faster if its wider tiles fill the GPU too, or if the rows, which every block here reads, outgrow its cache.
     let has_better = planner.target.is_hopper()
         && (blocks > BLOCKS_PER_SM * multiprocessors || element.bytes(rows * k) > CACHED_BYTES);
     element.bits() == 16
         && rows <= MOST_ROWS
-        && k.is_multiple_of(RUN)
+        && matmul.a.data_type == element
         && streams(&matmul.a, row + 1)
         && matmul.b.iter().all(|b| streams(b, row))
-        && (k <= LONG_K || 2 * blocks >= multiprocessors)
-        && !has_better
+        && (are_codes || (matmul.b[0].data_type == element && (k <= LONG_K || 2 * blocks >= multiprocessors) && !has_better))
+}
+
+/// The elements of one load.
+fn run(view: &View) -> usize {
+    8 * ACCESS_BYTES / view.data_type.bits()
+}
+
+/// A prologue as `gemm/weights.cuh` takes it: over K and the columns, with a code for its accumulator. There is none
+/// unless its other loads are the same for all batches, and for all the codes of one load.
+pub(in crate::plan) fn decoding(prologue: &Body, codes: &View, element: DataType) -> Option<Body> {
+    let row = codes.dims.len() - 2;
+    let mut body = prologue.rewritten(|body, op| match op {
+        Op::Cast(Type::F32, x) if body.ops[x] == Op::Load(codes.clone()) => body.push(Op::Accumulator(Type::F32, 0)),
+        _ => body.push(op),
+    });
+    // The template rounds.
+    if let Op::Round(data_type, x) = body.ops[body.stores[0].value]
+        && data_type == element
+    {
+        body.stores[0].value = x;
+    }
+    body.prune();
+    let is_steady = |op: &Op| {
+        let spans_run = matches!(op, Op::LoadBlock(_, block) if block[row].is_multiple_of(run(codes)));
+        op.strides().is_none_or(|strides| strides[..row].iter().all(|&it| it == 0) && (strides[row] == 0 || spans_run))
+    };
+    let of_matrix = |per_axis: &[usize]| Some(per_axis[row..].to_vec());
+    body.ops.iter().all(is_steady).then(|| body.reindexed(&codes.dims[row..], of_matrix, of_matrix))?
 }
 
 fn blocks(matmul: &Gemm) -> usize {
     matmul.epilogue.dims[..matmul.batch_rank()].iter().product::<usize>() * matmul.sizes()[1].div_ceil(COLUMNS)
 }
 
-pub(in crate::plan) fn plan(planner: &mut Planner, matmul: &Gemm) {
+/// The right operand goes through a [`decoding`] prologue, if it has one.
+pub(in crate::plan) fn plan(planner: &mut Planner, matmul: &Gemm, prologue: Option<&Body>) {
     let (Gemm { a, b, epilogue }, [rows, columns, k]) = (matmul, matmul.sizes());
     let least_groups = rows.div_ceil(GROUP_ROWS).next_power_of_two();
     let row_groups = planner.settle("row groups", least_groups, |known| (known >= least_groups).then_some(known));
-    let depth = planner.settle("depth", (MOST_DEPTH / b.len()).min(k.div_ceil(BLOCK_K)), Some);
+    let (runs, most_depth) = (k / run(&b[0]), MOST_DEPTH / (b.len() + usize::from(prologue.is_some())));
+    let depth = planner.settle("depth", most_depth.min(runs.div_ceil(BLOCK_RUNS)), Some);
     let (blocks, multiprocessors) = (blocks(matmul), planner.target.multiprocessors);
     let prefetching_blocks = blocks.min(BLOCKS_PER_SM * multiprocessors);
-    let prefetched_k =
-        PREFETCHED_BYTES_PER_SM * multiprocessors / a.data_type.bytes(prefetching_blocks * b.len() * COLUMNS);
+    let prefetched_runs = PREFETCHED_BYTES_PER_SM * multiprocessors / (ACCESS_BYTES * prefetching_blocks * b.len() * COLUMNS);
 
     let mut kernel = KernelBuilder::new("gemm/skinny");
     kernel.alias("Element", codec(a.data_type)).constant("ACCUMULATORS", b.len());
@@ -61,9 +89,15 @@ pub(in crate::plan) fn plan(planner: &mut Planner, matmul: &Gemm) {
     kernel.field("a", a).field("b", FieldValue::array(b)).field("rows", rows).field("columns", columns).field("k", k);
     kernel.field("sizes", FieldValue::array(epilogue.dims.iter().copied().map(Divisor)));
     kernel.field("column_tiles", Divisor(columns.div_ceil(COLUMNS)));
-    kernel.field("prefetching_blocks", prefetching_blocks).field("prefetched_runs", k.min(prefetched_k) / RUN);
+    kernel.field("prefetching_blocks", prefetching_blocks).field("prefetched_runs", runs.min(prefetched_runs));
     Vectorized::new(&epilogue.body, matmul.batch_rank() + 1, 1, &planner.buffers).define_map(&mut kernel);
+    kernel.alias("Stored", codec(b[0].data_type)).constant("DEQUANTIZES", prologue.is_some());
+    match prologue {
+        Some(body) => Vectorized::new(body, 0, 1, &planner.buffers).prefixed("b").define_formula(&mut kernel, "Prologue"),
+        None => _ = kernel.code("struct Prologue { struct Operands {}; };\n"),
+    }
     let shared_bytes = size_of::<f32>() * WARPS * b.len() * row_groups * GROUP_ROWS * (COLUMNS + 4);
     let grid = Grid { blocks, threads: WARPS * WARP, blocks_per_sm: BLOCKS_PER_SM, shared_bytes };
-    planner.launch(kernel, grid, format!("mma.sync on {} rows, with streamed weights", row_groups * GROUP_ROWS));
+    let kind = if b[0].data_type == a.data_type { "" } else { "quantized " };
+    planner.launch(kernel, grid, format!("mma.sync on {} rows, with streamed {kind}weights", row_groups * GROUP_ROWS));
 }

@@ -1,7 +1,7 @@
 //! GEMMs and convolutions, with epilogues.
 
 use ferrodnn_graph::Domain;
-use ferrodnn_ir::DataType::{Float, Fp4E2M1, Fp8E4M3, Fp8E5M2, Fp8E8M0, Int4, Int8};
+use ferrodnn_ir::DataType::{Float, Fp4E2M1, Fp8E4M3, Fp8E5M2, Fp8E8M0, Int4, Int8, Uint8};
 use ferrodnn_ir::{
     Binary, Body, Contraction, Convolution, Direction, Form, Op, Operand, OperandPair, Precision, Primitive, Routing,
     Slide, Space, Store, View, dense_strides, packed_strides,
@@ -146,6 +146,27 @@ pub fn quantized_matmul(seed: u64) -> Case {
     draw.program.push_matmul(&a, &b, &product);
     push_epilogue(&mut draw);
     draw.finish(format!("{m}x{k}x{n} in blocks of {block}"))
+}
+
+/// A few rows times a linear layer's integer weights, with scales and offsets for blocks of K, or as they are.
+pub fn weight_only(seed: u64) -> Case {
+    let mut draw = Draw::new(seed);
+    let (m, n, k) = (draw.pick(&[1, 5, 9, 32]), draw.pick(&[7, 16, 40]), draw.pick(&[32, 80, 576, 2048, 4256]));
+    let (narrow, least, greatest) = draw.pick(&[(Int4, -8.0, 7.0), (Int4, -8.0, 7.0), (Int8, -128.0, 127.0), (Uint8, 0.0, 255.0)]);
+    let (a, mut b) = (draw.input(&[m, k], 1), draw.filled(narrow, &[k, n], &[1, k], Domain::Between(least, greatest)));
+    let block = draw.pick(&[0, 16, 32, 128, k]);
+    if block > 0 {
+        let (space, weights) = (Space::new(&[k, n]), draw.program.temporary("weights", draw.data_type, &[k, n], &[1, k]));
+        let mut part = || space.load_blocks(&draw.input(&[k.div_ceil(block), n], 1), &[block, 1]);
+        let (codes, scale, term) = (space.load(&b), part(), part());
+        space.store(&weights, draw.pick(&[codes * scale, codes * scale + term, (codes - term) * scale]));
+        draw.program.push_loop(space);
+        b = weights;
+    }
+    let (product, push_epilogue) = draw.result(&[m, n], 1, 1);
+    draw.program.push_matmul(&a, &b, &product);
+    push_epilogue(&mut draw);
+    draw.finish(format!("{m}x{k}x{n} of {narrow} in blocks of {block}"))
 }
 
 /// A mixture of experts' product or its weight gradient, with empty segments and some bad indices.

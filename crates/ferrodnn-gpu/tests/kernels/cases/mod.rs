@@ -7,7 +7,7 @@ mod ordered;
 use std::collections::HashMap;
 
 pub use attention::attention;
-pub use contractions::{convolution, experts, long_rows, matmul, quantized_matmul, siblings};
+pub use contractions::{convolution, experts, long_rows, matmul, quantized_matmul, siblings, weight_only};
 use fastrand::Rng;
 use ferrodnn_graph::{Domain, NoCustomOps, Sampler, ops::SCHEMAS};
 use ferrodnn_ir::DataType::{BFloat16, Double, Float, Half};
@@ -16,8 +16,8 @@ pub use ordered::{scan, scatter, sort};
 
 use crate::check::tolerance;
 
-pub const FAMILIES: [fn(u64) -> Case; 11] =
-    [graph, loops, matmul, quantized_matmul, experts, convolution, attention, siblings, scatter, sort, scan];
+pub const FAMILIES: [fn(u64) -> Case; 12] =
+    [graph, loops, matmul, quantized_matmul, experts, convolution, attention, siblings, scatter, sort, scan, weight_only];
 
 pub struct Case {
     pub name: String,
