@@ -14,6 +14,7 @@ from torch import nn
 from ferrodnn.torch import _segment, reports
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
+on_gpu = pytest.mark.skipif("cuda" not in os.environ.get("FERRODNN_DEVICE", ""), reason="no GPU was asked for")
 aten = torch.ops.aten
 
 
@@ -81,6 +82,39 @@ def test_int8_weights(dtype, plans):
         torch.testing.assert_close(ours(x, codes, scales), aten._weight_int8pack_mm(x, codes, scales))
     assert is_all_ours()
     assert all("quantized weights" in text for text in plans)
+
+
+@on_gpu
+@pytest.mark.parametrize(("columns", "k", "group", "inner"), [(64, 1024, 32, 8), (24, 256, 128, 4), (8, 64, 64, 2)])
+def test_int4_tiles_of_a_gpu(columns, k, group, inner, device, plans):
+    def linear(x, packed, parameters):
+        return aten._weight_int4pack_mm(x, packed, group, parameters).relu()
+
+    def pack():
+        return aten._convert_weight_to_int4pack(torch.randint(256, (columns, k // 2), device=device).byte(), inner)
+
+    parameters = torch.randn(k // group, columns, 2, device=device).bfloat16() / 128
+    weights, ours = (parameter(pack()), parameter(parameters)), compiled(linear)
+    for rows in (1, 5, 70, 1):
+        x = torch.randn(rows, k, device=device).bfloat16()
+        torch.testing.assert_close(ours(x, *weights), linear(x, *weights))
+        weights[0].data.copy_(pack())
+    assert is_all_ours()
+    assert "quantized weights" in plans[0]
+
+
+@on_gpu
+def test_int8_weights_on_a_gpu(device, plans):
+    codes = torch.randint(-128, 128, (72, 96), dtype=torch.int8, device=device)
+    scales, ours = (
+        (torch.rand(72, device=device) / 1000).bfloat16(),
+        compiled(lambda *it: aten._weight_int8pack_mm(*it)),
+    )
+    for rows in (1, 40):
+        x = torch.randn(rows, 96, device=device).bfloat16()
+        torch.testing.assert_close(ours(x, codes, scales), (x.double() @ codes.double().t() * scales).bfloat16())
+    assert is_all_ours()
+    assert "quantized weights" in plans[0]
 
 
 @pytest.mark.parametrize("k", [30, 64, 4096])

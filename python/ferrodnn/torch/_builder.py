@@ -88,6 +88,8 @@ class Builder:
         self.wide = torch.float32
         """The type of that node's intermediates."""
         self.operation = ""
+        self.stand_ins: dict[Tensor, Tensor] = {}
+        """For an input, the one that reads its memory as another type."""
         self._name, self._compute_type = "", torch.float32
         self._unread: set[Tensor] = set()
         """What that node has written and not read, whose type can therefore still change."""
@@ -131,6 +133,12 @@ class Builder:
     def input(self, name: str, spec: Spec, **properties: Any) -> Value:
         tensor = self.graph.tensor(spec.shape or [1], spec.strides or [1], spec.dtype, name=name, **properties)
         return Value(tensor, spec.shape, spec.dtype)
+
+    def nibbles(self, x: Value, shape: Sequence[int]) -> Value:
+        """A contiguous input of bytes, which nothing else reads, as int4."""
+        if x.tensor not in self.stand_ins:
+            self.stand_ins[x.tensor] = self.graph.tensor(shape, data_type="int4", name=x.tensor.name)
+        return Value(self.stand_ins[x.tensor], tuple(shape), torch.int8)
 
     def new(self, shape: Sequence[int], strides: Sequence[int] = (), dtype: torch.dtype | None = None) -> Value:
         """A virtual tensor for a node to write."""

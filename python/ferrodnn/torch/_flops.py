@@ -20,6 +20,8 @@ MATRIX_PRODUCTS = {
     "_scaled_mm": 0,
     "_weight_int8pack_mm": 0,
     "_weight_int4pack_mm_for_cpu": 0,
+    "_weight_int4pack_mm": 0,
+    "int4_linear": 0,
     "mv": 0,
     "addmv": 1,
     "dot": 0,

@@ -1,4 +1,4 @@
-"""The plain tensors inside quantized parameters, which a graph is given in place of those."""
+"""The plain tensors inside quantized parameters, which a graph is given in place of those, and their layout."""
 
 from __future__ import annotations
 
@@ -31,3 +31,14 @@ def _note_parts(wrapper: Any) -> None:
 def is_parameter(tensor: torch.Tensor) -> bool:
     """Or a part of one."""
     return isinstance(tensor, torch.nn.Parameter) or tensor in _parts
+
+
+def in_plain_order(packed: torch.Tensor) -> torch.Tensor:
+    """The codes of CUDA's `_weight_int4pack_mm`, less 8, as a row of signed nibbles for each column.
+
+    They come as `[tiles of 8 columns, steps along K, 32 lanes, words]`. Lane `4c + q` has column `c`, a word spans 32
+    of K, and its nibble `4e + j` is for `k = 8j + 2q + e`.
+    """
+    tiles, steps, _, words = packed.shape
+    pairs = [((packed >> 4 * j & 0xF | packed >> 4 * j + 12 & 0xF0) ^ 0x88).to(torch.uint8) for j in range(4)]
+    return torch.stack(pairs, -1).view(tiles, steps, 8, 4, words, 4).permute(0, 2, 1, 4, 5, 3).reshape(8 * tiles, -1)

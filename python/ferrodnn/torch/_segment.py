@@ -157,7 +157,8 @@ class Segment:
                 tensor.strides = tuple(unusual.get(at, spec.strides)) or (1,)
                 tensor.alignment = alignments[at] if alignments else ALIGNMENT
         used = set(graph.tensors)
-        read = {at: operand._number for at, operand in enumerate(subgraph.operands) if operand in used}
+        operands = [subgraph.stand_ins.get(it, it) for it in subgraph.operands]
+        read = {at: operand._number for at, operand in enumerate(operands) if operand in used}
         inputs = {number: tensors[at] for at, number in read.items()}
         # The graph is tuned at its typical sizes, which later inputs need not have.
         is_first = all(it.shape == tuple(map(value_of, spec.shape)) for it, spec in zip(tensors, self._specs))

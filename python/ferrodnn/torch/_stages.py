@@ -22,7 +22,7 @@ from ._aten import check, is_view
 from ._builder import Declined
 from ._dims import value_of
 from ._flops import flops
-from ._folding import converted_once
+from ._folding import converted_once, reordered_once
 from ._report import Report
 from ._shapes import Spec
 
@@ -112,7 +112,7 @@ class Stages:
         return number
 
     def _is_ours(self, node: fx.Node) -> bool:
-        if node.op != "call_function" or node.target in (aten.empty_strided.default, converted_once):
+        if node.op != "call_function" or node.target in (aten.empty_strided.default, converted_once, reordered_once):
             return False
         if node.target is operator.getitem:
             return node.all_input_nodes[0] in self.homes

@@ -36,6 +36,7 @@ class Subgraph:
         self.operands: list[Tensor] = [self._values[node].tensor for node in inputs]
         for node in nodes:
             self._value_of(node)
+        self.stand_ins = builder.stand_ins
         positions = {node: position for position, node in enumerate(inputs)}
         self.updates = {positions[old]: self._export(new, keeps_axes=True).tensor for old, new in updates.items()}
         """By the position of an input, the output that is written over it."""

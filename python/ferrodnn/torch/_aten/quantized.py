@@ -1,4 +1,4 @@
-"""Products of quantized matrices. On a GPU they stay with PyTorch's own kernels."""
+"""Products of quantized matrices."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import torch
 from .._builder import Builder, Value, nested, require
 from .registry import translates
 
+INT4_GROUPS = (32, 64, 128, 256)
 INT4_PANELS = {"AVX512": 64, "AVX2": 32}
 """By instruction set, the columns of a panel whose two halves PyTorch packs into the same bytes."""
 PLAIN_INT4_PANEL = 32
@@ -16,7 +17,6 @@ PLAIN_INT4_PANEL = 32
 
 
 def _product(b: Builder, left: Value, right: Value) -> Value:
-    require(b.device.type == "cpu", "it is translated only for the CPU")
     product = b.new(b.spec().shape)
     b.add("matmul", a=left, b=right, c=product)
     return product
@@ -31,7 +31,7 @@ def int8_weights(b: Builder, x: Value, codes: Value, scales: Value) -> Value:
 def int4_weights(b: Builder, x: Value, packed: Value, group: int, parameters: Value) -> Value:
     """The weights are `(code - 8) * scale + offset`, and `parameters` is `[groups, columns, (scale, offset)]`."""
     columns, k, group = int(packed.shape[0]), 2 * int(packed.shape[1]), int(group)
-    fits = group in (32, 64, 128, 256) and k % group == 0 and columns % 16 == 0 and x.shape[1] == k
+    fits = group in INT4_GROUPS and k % group == 0 and columns % 16 == 0 and x.shape[1] == k
     require(fits and parameters.shape == (k // group, columns, 2), "PyTorch refuses its sizes")
     capability = torch.backends.cpu.get_cpu_capability()
     width = INT4_PANELS.get(capability, PLAIN_INT4_PANEL)
@@ -73,13 +73,26 @@ def _times_panels(b: Builder, x: Value, packed: Value, parameters: Value, width:
     return b.reshape(b.permute(product, order), [rows, columns])
 
 
+@translates("ferrodnn::int4_linear")
+def int4_rows(b: Builder, x: Value, nibbles: Value, group: int, parameters: Value) -> Value:
+    """The weights are `code * scale + offset`, and `parameters` is `[groups, columns, (scale, offset)]`."""
+    columns, k = nibbles.shape[0], 2 * nibbles.shape[1]
+    shape = [columns, k // group, group]
+    scales, offsets = (b.narrow(b.permute(parameters, [1, 0, 2]), 2, at, 1) for at in range(2))
+    weights = b.new(shape, nested(shape, range(3)), x.dtype)
+    b.add("pointwise", mode="add", in_0=b.map("mul", b.nibbles(nibbles, shape), scales), in_1=offsets, out_0=weights)
+    return _product(b, x, b.permute(b.reshape(weights, [columns, k]), [1, 0]))
+
+
 @translates("_int_mm")
 def integers(b: Builder, left: Value, right: Value) -> Value:
+    require(b.device.type == "cpu", "a GPU would sum its integers as floats")
     return _product(b, left, right)
 
 
 @translates("_scaled_mm")
 def scaled(b: Builder, left: Value, right: Value, scale_a: Value, scale_b: Value, *options: Any, **named: Any) -> Value:
+    require(b.device.type == "cpu", "it is translated only for the CPU")
     named |= zip(["bias", "scale_result"], options)
     require(named.get("scale_result") is None, "it scales its result")
     fits = scale_a.shape in ((), (1,), (1, 1), (left.shape[0], 1))

@@ -21,7 +21,9 @@ _library.define(f"attention(int[] order, {ATTENDED}) -> (Tensor, Tensor)")
 _library.define(
     f"attention_backward(Tensor d_o, Tensor o, Tensor stats, {ATTENDED}) -> (Tensor, Tensor, Tensor, Tensor?)"
 )
+_library.define("int4_linear(Tensor x, Tensor nibbles, int group, Tensor parameters) -> Tensor")
 
+int4_linear = torch.ops.ferrodnn.int4_linear.default
 dropout_mask = torch.ops.ferrodnn.dropout_mask.default
 attention = torch.ops.ferrodnn.attention.default
 attention_backward = torch.ops.ferrodnn.attention_backward.default
