@@ -50,6 +50,14 @@ inline u32 pack_bfloat16s(float low, float high) {
   return round(low) | round(high) << 16;
 }
 
+inline u32 mask_and_flip(u32 word, u32 mask, u32 flipped) { return word & mask ^ flipped; }
+
+template <bool BFLOAT16> u32 fma_pairs(u32 a, u32 b, u32 c) {
+  auto half = [](u32 pair, int i) { return BFLOAT16 ? bit_cast<float>(pair >> 16 * i << 16) : half_to_float(pair >> 16 * i); };
+  auto result = [&](int i) { return half(a, i) * half(b, i) + half(c, i); };
+  return (BFLOAT16 ? pack_bfloat16s : pack_halves)(result(0), result(1));
+}
+
 inline float approximate_exp2(float x) { return exp2(x); }
 inline float approximate_divide(float a, float b) { return a / b; }
 inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }

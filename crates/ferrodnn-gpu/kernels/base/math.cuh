@@ -44,14 +44,14 @@ constexpr float LOG2_E = 1.4426950408889634f;
 DEVICE float approximate_exp(float x) { return approximate_exp2(x * LOG2_E); }
 DEVICE float approximate_sigmoid(float x) { return approximate_divide(1, 1 + approximate_exp(-x)); }
 
-// A minimax fit of log2(erfc(x)) / x on [0, 4], whose error of 3e-7 is absolute; near zero, the series keeps it
-// relative.
-DEVICE float approximate_erf(float x) {
-  const float a = minimum(fabs(x), 4.0f);
-  const float upper = 0.030896149f + a * (-0.00366425013f + a * 0.000142035449f);
-  const float tail = approximate_exp2(a * (-1.62792507f + a * (-0.918165475f + a * (-0.149699411f + a * upper))));
-  return a < 0.01f ? 1.12837917f * x : copysign(1 - tail, x);
+// A minimax fit of log2(erfc(x)) / x, whose error of 7e-7 is absolute. That is enough for a term of a sum, as in GELU.
+DEVICE float approximate_erf_term(float x) {
+  const float a = fabs(x), upper = -0.148665627f + a * (0.0295900401f + a * -0.00294415716f);
+  return copysign(1 - approximate_exp2(a * (-1.62788901f + a * (-0.918509365f + a * upper))), x);
 }
+
+// Near zero, the series keeps the error relative.
+DEVICE float approximate_erf(float x) { return fabs(x) < 0.1f ? x * (1.12837917f - 0.376126389f * x * x) : approximate_erf_term(x); }
 
 // A place in a random stream: SplitMix64, keyed by a hash of seed and offset. Moving it by a constant is one addition.
 struct Draw {

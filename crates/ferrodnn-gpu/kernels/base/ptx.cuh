@@ -54,6 +54,19 @@ DEVICE int reduce_max(int value) {
 // Each of the four low digits of `selector` picks one of the eight bytes of `low` and `high`.
 DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
 
+// In one instruction, which the compiler does not find for two constants.
+DEVICE u32 mask_and_flip(u32 word, u32 mask, u32 flipped) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(flipped));
+  return word;
+}
+
+// a b + c, for each of two 16-bit floats. In bf16 it needs Ampere.
+template <bool BFLOAT16> DEVICE u32 fma_pairs(u32 a, u32 b, u32 c) {
+  if constexpr (BFLOAT16) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  else asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
 DEVICE float half_to_float(u16 bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

@@ -65,7 +65,7 @@ struct Multiplier {
           left[j / 2][j % 2] = DEQUANTIZES && !is_real(i) ? Run{} : weights[i][j / 2][j % 2].part(p, part);
         }
         UNROLL for (int group = 0; group < ROW_GROUPS; group++) {
-          multiply(group, left, is_real(i) ? rows[group][k_of(i) / RUN + part] : Run{});
+          multiply(group, left, is_real(i) ? like_weights(rows[group][k_of(i) / RUN + part]) : Run{});
         }
       }
     }

@@ -44,6 +44,18 @@ pub(super) fn exact_values(body: &Body) -> Vec<bool> {
     body.needs(stored.chain(stepped).chain(doubles), |_| false)
 }
 
+/// Whether all that reads a value adds it to a literal, as GELU does with its `erf`. Its error may then be absolute.
+pub(super) fn is_only_a_term(body: &Body, value: ValueId) -> bool {
+    let is_offset = |x: ValueId| matches!(body.ops[x], Op::Constant(_, number) if number.as_f64().abs() >= 0.5);
+    let adds_it = |op: &Op| match *op {
+        Op::Binary(Binary::Add, x, y) => is_offset(x) || is_offset(y),
+        Op::MulAdd(x, y, term) => is_offset(term) && (x == term || y == term),
+        _ => false,
+    };
+    body.stores.iter().all(|store| store.value != value)
+        && body.ops.iter().filter(|op| op.operands().any(|x| x == value)).all(adds_it)
+}
+
 pub(super) fn unary(function: Unary, kind: Kind, exact: bool) -> &'static str {
     match function {
         Unary::Neg if kind == Kind::Int => "wrapping_neg",

@@ -3,10 +3,10 @@
 //! A thread's loads go into a struct of packed operands first, so that a template can have many in flight, and a loop
 //! over the vector then computes the values and stores the results. A gather needs a value first, so it loads in that loop.
 
-use ferrodnn_ir::{Body, Op, Precision, Store, Type, ValueId, View};
+use ferrodnn_ir::{Body, Op, Precision, Store, Type, Unary, ValueId, View};
 
 use super::expression::real_type;
-use super::expression::{binary, constant, exact_values, unary, value_type};
+use super::expression::{binary, constant, exact_values, is_only_a_term, unary, value_type};
 use crate::buffers::Buffers;
 use crate::kernel::{FieldValue, KernelBuilder, append, codec};
 use crate::target::ACCESS_BYTES;
@@ -195,6 +195,7 @@ impl<'a> Vectorized<'a> {
                 format!("i * {field}[{}]{}", self.axis, offsets.collect::<String>())
             }
             Op::Accumulator(_, number) => format!("accumulators[{number}][i]"),
+            Op::Unary(Unary::Erf, x) if !exact && is_only_a_term(self.body, value) => format!("approximate_erf_term(v{x})"),
             Op::Unary(function, x) => format!("{}(v{x})", unary(function, kind, exact)),
             Op::Binary(function, x, y) => binary(function, self.body.kind(x), exact, x, y),
             Op::Select(condition, x, y) => format!("v{condition} ? v{x} : v{y}"),

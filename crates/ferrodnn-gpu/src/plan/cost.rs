@@ -79,7 +79,9 @@ fn of_contraction(planner: &Planner, contraction: &Contraction) -> (f64, f64) {
             && view.axes().any(|(size, stride)| size > 1 && stride > 1 && !stride.is_multiple_of(unit))
     };
     let copied = 2.0 * contraction.operand_reads().filter(is_ragged).map(bytes).sum::<f64>();
-    (traffic + copied, flops / rate + scalar_code(dims, epilogue) + copied / BYTES_PER_MICROSECOND)
+    // An epilogue's arithmetic hides behind neither the memory nor the tensor cores.
+    let serial = scalar_code(dims, epilogue) + copied / BYTES_PER_MICROSECOND;
+    (0.0, (traffic / BYTES_PER_MICROSECOND).max(flops / rate) + serial)
 }
 
 fn scalar_code(dims: &[usize], body: &Body) -> f64 {

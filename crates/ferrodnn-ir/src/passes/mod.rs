@@ -2,6 +2,7 @@
 
 mod batch;
 mod fuse;
+mod hoist;
 pub(crate) mod in_place;
 mod layout;
 mod mask_spans;
@@ -58,6 +59,7 @@ impl Passes<'_> {
         pass("layout assignment", &|program| layout::assign(program, costs));
         if !self.forbid_fusion {
             pass("fusion", &|program| fuse::fuse(program, costs));
+            pass("hoisting", &|program| hoist::hoist_lines(program, costs));
             pass("row padding", &|program| padding::pad_rows(program, costs));
         }
         if !lowered.in_place.is_empty() {

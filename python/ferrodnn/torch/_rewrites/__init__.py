@@ -12,6 +12,7 @@ from .factors import rewrite_factors
 from .slices import join_slices
 from .strided import rewrite_strided
 from .templates import drop_templates
+from .tied_embeddings import rewrite_tied_embeddings
 from .unsigned import rewrite_unsigned_products
 
 
@@ -23,6 +24,7 @@ def rewrite(module: fx.GraphModule) -> None:
     rewrite_factors(editor)
     rewrite_unsigned_products(editor)
     rewrite_cross_entropy(editor)
+    rewrite_tied_embeddings(editor)
     join_slices(editor)
     rewrite_dropout(editor, seeds)
     rewrite_attention(editor, seeds)

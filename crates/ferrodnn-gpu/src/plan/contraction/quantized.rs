@@ -5,7 +5,7 @@ use ferrodnn_ir::{Binary, Body, Contraction, DataType, Loop, MiniFloat, Op, Oper
 use super::direct;
 use crate::body::Elementwise;
 use crate::plan::gemm::epilogue::epilogue_of;
-use crate::plan::gemm::skinny;
+use crate::plan::gemm::{skinny, weights};
 use crate::plan::gemm::matmul::{Gemm, matmul_index_map};
 use crate::plan::gemm::portable::{PortableGemm, narrow_elements};
 use crate::plan::planner::Planner;
@@ -47,7 +47,7 @@ fn streamed(planner: &Planner, [a, b]: &[Operand; 2], epilogue: &Elementwise, el
     let prologue = b.prologue.as_ref().filter(|_| a.prologue.is_none() && a.view.data_type == element)?;
     let codes = narrow_elements(prologue)?;
     let matmul = Gemm { a: a.view.clone(), b: vec![codes.clone()], epilogue: epilogue.clone() }.simplified();
-    let decoding = skinny::decoding(prologue, codes, element).filter(|_| skinny::applies(planner, &matmul))?;
+    let decoding = weights::decoding(prologue, codes, element).filter(|_| skinny::applies(planner, &matmul))?;
     Some((matmul, decoding))
 }
 

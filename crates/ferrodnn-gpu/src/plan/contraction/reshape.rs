@@ -4,6 +4,7 @@ use ferrodnn_ir::{Direction, Slide, View};
 
 use super::direct;
 use crate::body::{Elementwise, joined};
+use crate::kernel::TensorMap;
 use crate::plan::gemm::convolution::{CHANNEL, ConvProblem, channels_last};
 use crate::plan::gemm::epilogue::plan_on_stored;
 use crate::plan::gemm::matmul::Gemm;
@@ -123,12 +124,34 @@ pub(super) fn plan_folded(planner: &mut Planner, convolution: &ConvProblem, chan
     let filter = wide_filter(planner, convolution, &dims);
     if convolution.direction == Direction::Wgrad {
         inner.epilogue = Elementwise::storing(&[folded(&filter, 1, 0)], convolution.epilogue.body.precision());
-        direct::plan_convolution(planner, &inner);
+        direct::plan_convolution(planner, &in_patches(inner));
         plan_on_stored(planner, &convolution.epilogue, &View { dims: w.to_vec(), ..filter });
     } else {
         Repack::new(&convolution.b, &filter, CHANNEL).plan(planner);
-        direct::plan_convolution(planner, &ConvProblem { b: folded(&filter, 1, 0), ..inner });
+        direct::plan_convolution(planner, &in_patches(ConvProblem { b: folded(&filter, 1, 0), ..inner }));
     }
+}
+
+/// A transformer's patches are further apart than TMA can step. They do not overlap, so the rows within one can have an
+/// axis of their own. This is for fprop and wgrad.
+fn in_patches(mut convolution: ConvProblem) -> ConvProblem {
+    const ROW: usize = 2;
+    let ([x, w, y], slide) = (convolution.dims(), convolution.slides[0]);
+    let (taps, rows) = (w[ROW], y[ROW]);
+    let are_patches = slide == Slide { stride: taps, ..UNIT_SLIDE } && rows * taps <= x[ROW] && x.len() == 4;
+    if !are_patches || taps <= TensorMap::MOST_STEP {
+        return convolution;
+    }
+    let split = |view: &View, outer: usize, inner: usize| {
+        let parts = [(outer, view.strides[ROW] * inner), (inner, view.strides[ROW])];
+        view.with_axes(view.axes().take(ROW).chain(parts).chain(view.axes().skip(ROW + 1)))
+    };
+    let is_wgrad = convolution.direction == Direction::Wgrad;
+    convolution.a = split(&convolution.a, rows, taps);
+    convolution.b = if is_wgrad { split(&convolution.b, rows, 1) } else { split(&convolution.b, 1, taps) };
+    convolution.epilogue = convolution.epilogue.split(ROW, if is_wgrad { taps } else { 1 });
+    convolution.slides.splice(..1, [UNIT_SLIDE; 2]);
+    convolution
 }
 
 /// Scratch for a reshaped filter, or for its gradient.

@@ -7,3 +7,4 @@ pub(super) mod matmul;
 pub(super) mod portable;
 pub(super) mod skinny;
 mod tiling;
+pub(super) mod weights;

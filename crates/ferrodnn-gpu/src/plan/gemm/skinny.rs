@@ -1,8 +1,9 @@
 //! GEMMs of a few rows, which stream their weights through `gemm/skinny.cu`.
 
-use ferrodnn_ir::{Body, DataType, Op, Type, View};
+use ferrodnn_ir::{Body, DataType, View};
 
 use super::matmul::Gemm;
+use super::weights::{define_weights, run};
 use crate::body::Vectorized;
 use crate::kernel::{Divisor, FieldValue, Grid, KernelBuilder, codec};
 use crate::plan::planner::Planner;
@@ -40,39 +41,11 @@ pub(in crate::plan) fn applies(planner: &Planner, matmul: &Gemm) -> bool {
         && (are_codes || (matmul.b[0].data_type == element && (k <= LONG_K || 2 * blocks >= multiprocessors) && !has_better))
 }
 
-/// The elements of one load.
-fn run(view: &View) -> usize {
-    8 * ACCESS_BYTES / view.data_type.bits()
-}
-
-/// A prologue as `gemm/weights.cuh` takes it: over K and the columns, with a code for its accumulator. There is none
-/// unless its other loads are the same for all batches, and for all the codes of one load.
-pub(in crate::plan) fn decoding(prologue: &Body, codes: &View, element: DataType) -> Option<Body> {
-    let row = codes.dims.len() - 2;
-    let mut body = prologue.rewritten(|body, op| match op {
-        Op::Cast(Type::F32, x) if body.ops[x] == Op::Load(codes.clone()) => body.push(Op::Accumulator(Type::F32, 0)),
-        _ => body.push(op),
-    });
-    // The template rounds.
-    if let Op::Round(data_type, x) = body.ops[body.stores[0].value]
-        && data_type == element
-    {
-        body.stores[0].value = x;
-    }
-    body.prune();
-    let is_steady = |op: &Op| {
-        let spans_run = matches!(op, Op::LoadBlock(_, block) if block[row].is_multiple_of(run(codes)));
-        op.strides().is_none_or(|strides| strides[..row].iter().all(|&it| it == 0) && (strides[row] == 0 || spans_run))
-    };
-    let of_matrix = |per_axis: &[usize]| Some(per_axis[row..].to_vec());
-    body.ops.iter().all(is_steady).then(|| body.reindexed(&codes.dims[row..], of_matrix, of_matrix))?
-}
-
 fn blocks(matmul: &Gemm) -> usize {
     matmul.epilogue.dims[..matmul.batch_rank()].iter().product::<usize>() * matmul.sizes()[1].div_ceil(COLUMNS)
 }
 
-/// The right operand goes through a [`decoding`] prologue, if it has one.
+/// The right operand goes through a [decoding](super::weights::decoding) prologue, if it has one.
 pub(in crate::plan) fn plan(planner: &mut Planner, matmul: &Gemm, prologue: Option<&Body>) {
     let (Gemm { a, b, epilogue }, [rows, columns, k]) = (matmul, matmul.sizes());
     let least_groups = rows.div_ceil(GROUP_ROWS).next_power_of_two();
@@ -91,11 +64,7 @@ pub(in crate::plan) fn plan(planner: &mut Planner, matmul: &Gemm, prologue: Opti
     kernel.field("column_tiles", Divisor(columns.div_ceil(COLUMNS)));
     kernel.field("prefetching_blocks", prefetching_blocks).field("prefetched_runs", runs.min(prefetched_runs));
     Vectorized::new(&epilogue.body, matmul.batch_rank() + 1, 1, &planner.buffers).define_map(&mut kernel);
-    kernel.alias("Stored", codec(b[0].data_type)).constant("DEQUANTIZES", prologue.is_some());
-    match prologue {
-        Some(body) => Vectorized::new(body, 0, 1, &planner.buffers).prefixed("b").define_formula(&mut kernel, "Prologue"),
-        None => _ = kernel.code("struct Prologue { struct Operands {}; };\n"),
-    }
+    define_weights(planner, &mut kernel, matmul, prologue);
     let shared_bytes = size_of::<f32>() * WARPS * b.len() * row_groups * GROUP_ROWS * (COLUMNS + 4);
     let grid = Grid { blocks, threads: WARPS * WARP, blocks_per_sm: BLOCKS_PER_SM, shared_bytes };
     let kind = if b[0].data_type == a.data_type { "" } else { "quantized " };

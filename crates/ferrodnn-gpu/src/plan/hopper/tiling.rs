@@ -233,8 +233,9 @@ mod clocks {
     pub const EPILOGUE: f64 = 260.0;
     pub const BOXED: f64 = 0.04;
     pub const STAGED: f64 = 0.12;
-    /// What an instruction of a thread's epilogue takes longer, beside the other team's main loop.
-    pub const TEAM_INSTRUCTION: f64 = 0.02;
+    /// Per instruction of a result's formula: alone, and beside the other team's main loop.
+    pub const INSTRUCTION: f64 = 0.008;
+    pub const TEAM_INSTRUCTION: f64 = 0.016;
     pub const STAGED_TEAM_INSTRUCTION: f64 = 0.04;
     /// The share of the stores that a warp waits for, among those that its slabs cannot hold.
     pub const OVERFLOW: f64 = 0.37;
@@ -320,14 +321,19 @@ impl Schedule {
         };
 
         let slowed = match self.exit() {
-            _ if tile.teams == 1 || splits > 1 => 0.0,
+            _ if splits > 1 => 0.0,
+            _ if tile.teams == 1 => clocks::INSTRUCTION,
             Exit::Staged => clocks::STAGED_TEAM_INSTRUCTION,
             Exit::Boxes { .. } | Exit::Rows => clocks::TEAM_INSTRUCTION,
         };
-        let epilogue = epilogue + elements * work.output.instructions * slowed;
+        // Boxes of operands travel during all but the first steps.
+        let inputs = if let Exit::Boxes { inputs, .. } = self.exit() { inputs } else { 0 };
+        let loaded = elements * (inputs * RESULT_BYTES) as f64 * clocks::STORE;
+        let waited = if inputs > 0 { (clocks::LATENCY + loaded - (steps - 3.0).max(0.0) * step).max(0.0) } else { 0.0 };
+        let epilogue = epilogue + waited + elements * work.output.instructions * slowed;
 
         let jobs = self.jobs().div_ceil(target.multiprocessors);
-        let together = jobs as f64 * (steps * step).max(stored);
+        let together = jobs as f64 * (steps * step).max(stored + loaded);
         let apart = jobs.div_ceil(tile.blocks_per_sm * tile.teams) as f64
             * (steps * (step + stall) + epilogue + clocks::EPILOGUE);
         let unhidden = together.min(apart)

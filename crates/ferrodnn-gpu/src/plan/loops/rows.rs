@@ -60,13 +60,14 @@ fn plan_split(planner: &mut Planner, rows: &Loop, groups: ThreadGroups) {
     let reducers = passes.iter().map(|pass| pass.reductions.len()).sum::<usize>().max(1);
     let dims = [reducers, (groups.parts + 1) * rows.rows() * reducer_bytes(rows)];
     let cells = planner.buffers.scratch(DataType::Uint8, &dims, &packed_strides(&dims));
+    // A sweep has no registers to spare, so the last merge makes the rows' own stores.
+    let last_merge = passes.iter().rposition(|pass| !pass.reductions.is_empty());
     for (number, pass) in passes.iter().enumerate() {
-        let is_last = number + 1 == passes.len();
         for merges in [false, true].into_iter().take(if pass.reductions.is_empty() { 1 } else { 2 }) {
             let own = if merges { ThreadGroups::merging(rows, groups.parts) } else { groups };
             let (mut kernel, mut grid) = describe(planner, "loop/split_rows", rows, own);
             kernel.constant("THIS_PASS", number).constant("MERGES", merges);
-            kernel.constant("FINISHES_ROWS", is_last && (merges || pass.reductions.is_empty()));
+            kernel.constant("FINISHES_ROWS", last_merge.is_none_or(|last| merges && number == last));
             kernel.field("cells", &cells).field("parts", groups.parts).field("row_blocks", Divisor(grid.blocks));
             grid.blocks *= if merges { 1 } else { groups.parts };
             let sweeping = format!("rows in {} parts, vectors of {}", groups.parts, groups.vector);

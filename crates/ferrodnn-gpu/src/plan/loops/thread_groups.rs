@@ -14,6 +14,8 @@ const ROW_REGISTERS: usize = 96;
 const REGISTERS_IN_FLIGHT: usize = 32;
 /// A row is worth splitting between blocks if each thread would take more batches of loads than this.
 const LONG_SWEEP: usize = 8;
+/// Or more elements than this, while half the GPU has none.
+const LONG_SHARE: usize = 128;
 const LEAST_BLOCK_THREADS: usize = 128;
 const MOST_ITEMS: usize = 8;
 /// Rows of more elements than this are read across in wider runs.
@@ -85,8 +87,14 @@ impl ThreadGroups {
             Self { vector, rows, row_vectors, threads, group_threads, items, is_resident: false, parts: 1 }
         };
         let batches = groups.row_vectors / (groups.group_threads * groups.items);
-        if !groups.is_resident && !planner.is_frugal && batches > LONG_SWEEP {
-            groups.parts = (machine_threads / (groups.row_blocks() * groups.threads)).clamp(1, batches / 2);
+        let leaves_half_idle = 2 * groups.row_blocks() <= planner.target.multiprocessors;
+        let least_batches = match batches {
+            _ if groups.is_resident || planner.is_frugal => None,
+            _ if batches > LONG_SWEEP => Some(2),
+            _ => (leaves_half_idle && batches * groups.items * vector > LONG_SHARE).then_some(1),
+        };
+        if let Some(least) = least_batches {
+            groups.parts = (machine_threads / (groups.row_blocks() * groups.threads)).clamp(1, batches / least);
         }
         groups
     }

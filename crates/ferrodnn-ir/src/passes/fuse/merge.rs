@@ -29,19 +29,20 @@ pub(super) fn merge(first: &Primitive, second: &Primitive, wanted: Wanted) -> Op
     merged.map(Primitive::Contraction)
 }
 
-/// [`merge`], but for an epilogue that would store all that it did and more. The map may do better with its reader, as the
-/// square of a residual sum does with its norm.
+/// [`merge`], but for an epilogue that would store all that it did, or more bytes. The map may do better with its reader, as
+/// the square of a residual sum does with its norm, and as a sum in f32 after a GEMM of 16 bits does.
 pub(super) fn sparing_stores(first: &Primitive, second: &Primitive, wanted: Wanted) -> Option<Primitive> {
-    (!only_adds_stores(first, wanted)).then(|| merge(first, second, wanted))?
+    if !matches!(first, Primitive::Contraction(_)) {
+        return merge(first, second, wanted);
+    }
+    let bytes = |kernel: &Primitive| kernel.writes().iter().map(|view| view.data_type.bytes(view.distinct())).sum::<usize>();
+    let drops_store = first.writes().iter().any(|view| !wanted(view.buffer));
+    drops_store.then(|| merge(first, second, wanted))?.filter(|merged| bytes(merged) <= bytes(first))
 }
 
 /// What [`sparing_stores`] leaves out.
 pub(super) fn adding_stores(first: &Primitive, second: &Primitive, wanted: Wanted) -> Option<Primitive> {
-    only_adds_stores(first, wanted).then(|| merge(first, second, wanted))?
-}
-
-fn only_adds_stores(first: &Primitive, wanted: Wanted) -> bool {
-    matches!(first, Primitive::Contraction(_)) && first.writes().iter().all(|view| wanted(view.buffer))
+    matches!(first, Primitive::Contraction(_)).then(|| merge(first, second, wanted))?
 }
 
 /// One kernel for two GEMMs of the same `a`, such as those of queries, keys and values.
@@ -64,12 +65,15 @@ fn loops(first: &Loop, second: &Loop, wanted: Wanted) -> Option<Loop> {
         Some((stored, loaded)) => Alignment::new(stored, loaded)?,
         None => shared_inputs(&first.body, &second.body).find_map(|(a, b)| Alignment::new(a, b))?,
     };
-    let (first_body, mut second_body) =
+    let (mut first_body, mut second_body) =
         (first_side.share(&first.body, &dims)?, second_side.share(&second.body, &dims)?);
-    let (first_rows, second_rows) = (first_side.flags(&first.reduced), second_side.flags(&second.reduced));
+    let (mut first_rows, second_rows) = (first_side.flags(&first.reduced), second_side.flags(&second.reduced));
     if first.reduces() && second.reduces() && first_rows != second_rows {
-        let crosses = first_rows.iter().zip(&second_rows).all(|(a, b)| a != b);
-        second_body = summed_across_rows(second_body).filter(|_| crosses)?;
+        first_rows.iter().zip(&second_rows).all(|(a, b)| a != b).then_some(())?;
+        match summed_across_rows(second_body.clone()) {
+            Some(body) => second_body = body,
+            None => (first_body, first_rows) = (summed_across_rows(first_body)?, second_rows.clone()),
+        }
     }
     // A kernel's reductions would gain terms, or be made again, along axes that it does not have.
     if (first.reduces() && !first_side.is_full()) || (second.reduces() && !second_side.is_full()) {
@@ -180,17 +184,20 @@ fn chain(mut first: Body, second: &Body, wanted: Wanted) -> Option<Body> {
     Some(first)
 }
 
-/// A body that only stores sums along its rows, as one that stores sums across the rows of a loop at right angles.
+/// A body that stores sums along its rows, and perhaps a map, as one that stores sums across the rows of a loop at right angles.
 fn summed_across_rows(mut body: Body) -> Option<Body> {
     for store in &mut body.stores {
-        let (Op::Reduce(Reduction::Sum, term), false) = (&body.ops[store.value], store.across_rows) else {
-            return None;
-        };
-        (store.value, store.across_rows) = (*term, true);
+        let is_map = store.view.distinct() == store.view.volume();
+        match body.ops[store.value] {
+            _ if is_map => {}
+            Op::Reduce(Reduction::Sum, term) if !store.across_rows && store.view.data_type.is_float() => {
+                (store.value, store.across_rows) = (term, true);
+            }
+            _ => return None,
+        }
     }
     body.prune();
-    let is_plain = !body.ops.iter().any(|op| matches!(op, Op::Reduce(..)));
-    (is_plain && body.stores.iter().all(|store| store.view.data_type.is_float())).then_some(body)
+    (!body.ops.iter().any(|op| matches!(op, Op::Reduce(..)))).then_some(body)
 }
 
 /// The contraction with a map as the prologue of the operand that is its only reader.
