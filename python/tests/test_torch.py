@@ -174,6 +174,19 @@ def test_the_gradients_of_slices_that_tile_a_tensor_are_joined(name, device, mon
     with_gradients(compiled(function), [torch.randn(shape, device=device, requires_grad=True)])
 
 
+@pytest.mark.parametrize("padding", [None, 3])
+def test_a_table_that_a_head_shares_gets_both_gradients(padding, device):
+    ids = torch.tensor([[3, 1, 3], [0, 1, 7]], device=device)
+
+    def tied(table):
+        return torch.nn.functional.embedding(ids, table, padding).tanh() @ table.t()
+
+    table = torch.randn(9, 8, device=device, requires_grad=True)
+    got, want = (torch.autograd.grad(it(table).square().sum(), table) for it in (compiled(tied), tied))
+    torch.testing.assert_close(got, want)
+    assert_is_whole()
+
+
 def test_a_factor_may_be_a_formula_of_open_sizes(device):
     def scaled(x):
         return (x @ x.t() / math.sqrt(x.shape[1])).var(0) * x.shape[0] ** -0.5

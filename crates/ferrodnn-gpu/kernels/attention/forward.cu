@@ -15,5 +15,5 @@ KERNEL(attention_forward) {
     softmax.correct(output[0]);
     add_weighted<1>(p, job, job.first_head, job.start_of(step), scores[0], output);
   }
-  softmax.finish(p, job, rows, output[0]);
+  softmax.finish(p, job, rows).write(p, job, rows, output[0]);
 }

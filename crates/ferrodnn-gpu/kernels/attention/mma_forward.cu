@@ -28,5 +28,5 @@ KERNEL(attention_mma_forward) {
     UNROLL for (int f = 0; f < FRAGMENTS; f++) softmax[f].absorb(p, rows[f], scores[f], start), softmax[f].correct(output[f]);
     add_weighted(output, scores, shared.values);
   }
-  UNROLL for (int f = 0; f < FRAGMENTS; f++) softmax[f].finish(p, job, rows[f], output[f]);
+  UNROLL for (int f = 0; f < FRAGMENTS; f++) softmax[f].finish(p, job, rows[f]).write(p, job, rows[f], output[f]);
 }

@@ -91,11 +91,16 @@ struct Rows {
     }
     if (start >= greater(bands[0].begin, bands[1].begin) && start + 2 * N <= lesser(bands[0].end, bands[1].end)) return;
     const Index origin = start + fragment_column(0);
+    // A bit for each of this lane's sums in a row that lies before a column.
+    auto bits_before = [&](Index column) {
+      const int distance = lesser<Index>(greater<Index>(column - origin, 0), 2 * N);
+      return u32((1ull << (distance / 8 * 2 + lesser(distance % 8, 2))) - 1);
+    };
+    static_assert(N <= 64);
     UNROLL for (int half = 0; half < 2; half++) {
-      const Index begin = bands[half].begin - origin, end = bands[half].end - origin;
+      const u32 seen = bits_before(bands[half].end) & ~bits_before(bands[half].begin);
       UNROLL for (int i = 0; i < N / 2; i++) {
-        const int column = i / 2 * 8 + i % 2;
-        if (column < begin || column >= end) sums[i / 2 * 4 + 2 * half + i % 2] = -infinity();
+        if ((seen & 1u << i) == 0) sums[i / 2 * 4 + 2 * half + i % 2] = -infinity();
       }
     }
   }

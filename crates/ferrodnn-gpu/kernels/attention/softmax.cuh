@@ -43,20 +43,29 @@ class Softmax {
     UNROLL for (int i = 0; i < N; i++) output[i] *= corrections[i / 2 % 2];
   }
 
-  // Splits write to batches of their own.
-  template <int N> DEVICE void finish(const Params& p, const Job& job, const Rows& rows, const Real (&output)[N]) {
-    const Index batch = job.batch + job.split * p.batches;
+  // Where the two rows of the output go, and what multiplies them.
+  struct Ending {
     Real factors[2];
     Index places[2];
+
+    template <int N> DEVICE void write(const Params& p, const Job& job, const Rows& rows, const Real (&output)[N]) const {
+      rows.write<O_CONTIGUOUS>(p.o, places, output, factors, job.first_column, p.width);
+    }
+  };
+
+  // Writes the statistics. Splits write to batches of their own.
+  DEVICE Ending finish(const Params& p, const Job& job, const Rows& rows) {
+    const Index batch = job.batch + job.split * p.batches;
+    Ending ending;
     UNROLL for (int half = 0; half < 2; half++) {
       UNROLL for (int mask = 1; mask < 4; mask *= 2) totals[half] += shuffle_xor(totals[half], mask);
-      factors[half] = totals[half] == 0 ? 0 : 1 / totals[half];
+      ending.factors[half] = totals[half] == 0 ? 0 : 1 / totals[half];
       const Index head = rows.heads[half], query = rows.positions[half];
-      places[half] = output_row(p.o, batch, head, query, job.extent.queries, p.queries);
+      ending.places[half] = output_row(p.o, batch, head, query, job.extent.queries, p.queries);
       if (threadIdx.x % 4 == 0 && job.first_column == 0) {
         write_statistics(p, batch, head, query, job.extent.queries, greatest[half], totals[half]);
       }
     }
-    rows.write<O_CONTIGUOUS>(p.o, places, output, factors, job.first_column, p.width);
+    return ending;
   }
 };

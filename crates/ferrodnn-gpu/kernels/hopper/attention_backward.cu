@@ -15,13 +15,26 @@ DEVICE void produce(const Params& p, const Job& job, StreamRing& ring) {
   }
 }
 
+DEVICE void await_sums(float (&first)[HEAD_DIM / 2], float (&second)[WIDTH / 2]) {
+  await_wgmma<0>();
+  if constexpr (WANTS_FIRST) pin(first);
+  if constexpr (WANTS_SECOND) pin(second);
+}
+
 template <class P> DEVICE void consume(const P& p, OwnedRing& owned, StreamRing& streamed, int consumer, int first_row) {
   constexpr bool ADDS_DQ = HAS(dq_sums);
+  // Narrow heads leave the registers to start a step's dot products behind the sums of the last one.
+  constexpr bool OVERLAPS = HEAD_DIM + WIDTH <= 128 && STAGES >= 6 && !ADDS_DQ;
   QueryGradient dq(first_row);
+  auto end_step = [&] {
+    if constexpr (WANTS_SECOND) streamed.release();
+    streamed.release();
+  };
   for_each_job(p, [&](const Job& job) {
     float first[HEAD_DIM / 2] = {}, second[WIDTH / 2] = {};
     if (job.steps > 0) {
       const u8* own = take_stage(owned);
+      bool has_begun = false;
       NO_UNROLL for (Index head = job.first_head; head < job.first_head + p.heads_per_job; head++) {
         const Rows rows(p, job, head, first_row);
         Pairs pairs(p, rows);
@@ -32,6 +45,8 @@ template <class P> DEVICE void consume(const P& p, OwnedRing& owned, StreamRing&
           issue_dots<HEAD_DIM>(probabilities, own, consumer, stream0);
           if constexpr (WANTS_FIRST) issue_dots<WIDTH>(gradients, own + 2 * ROWS * HEAD_DIM, consumer, stream1);
           await_wgmma<WANTS_FIRST>(), pin(probabilities);
+          if (OVERLAPS && has_begun) end_step();
+          has_begun = true;
           recover(p, rows, pairs, probabilities, start);
           if constexpr (WANTS_FIRST) pin(probabilities), await_wgmma<0>(), pin(gradients);
           if constexpr (!WANTS_SECOND) streamed.release();
@@ -43,12 +58,10 @@ template <class P> DEVICE void consume(const P& p, OwnedRing& owned, StreamRing&
           auto issue_first = [&] { issue_weighted(first, first_weights, stream0); };
           if constexpr (ADDS_DQ) dq.exchange(first_weights), dq.add(p, own, job.batch, head, start, issue_first);
           else if constexpr (WANTS_FIRST) issue_first();
-          await_wgmma<0>();
-          if constexpr (WANTS_FIRST) pin(first);
-          if constexpr (WANTS_SECOND) pin(second), streamed.release();
-          streamed.release();
+          if constexpr (!OVERLAPS) await_sums(first, second), end_step();
         }
       }
+      if constexpr (OVERLAPS) await_sums(first, second), end_step();
       owned.release();
     }
     write_gradients(p, job, Rows(p, job, job.first_head, first_row), first, second);

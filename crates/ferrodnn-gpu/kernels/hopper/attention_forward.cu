@@ -16,42 +16,46 @@ DEVICE void produce(const Params& p, const Job& job, StreamRing& ring) {
 DEVICE void consume(const Params& p, OwnedRing& owned, StreamRing& streamed, int consumer, int first_row) {
   const Turns<CONSUMERS, WARPGROUP> turns(consumer);
   for_each_job(p, [&](const Job& job) {
-    const Rows rows(p, job, job.first_head, first_row);
-    Softmax softmax(p, job, rows);
     float output[WIDTH / 2] = {}, scores[STEP / 2];
     u32 weights[STEP / 4];
-    if (job.steps > 0) {
-      const u8 *queries = take_stage(owned), *keys = take_stage(streamed);
+    if (job.steps == 0) {
+      const Rows rows(p, job, job.first_head, first_row);
+      return Softmax(p, job, rows).finish(p, job, rows).write(p, job, rows, output);
+    }
+    const u8 *queries = take_stage(owned), *keys = take_stage(streamed);
+    turns.await();
+    issue_dots<HEAD_DIM>(scores, queries, consumer, keys);
+    turns.pass();
+    // A short job is mostly waiting, so its bookkeeping goes under its first GEMM and its last.
+    const Rows rows(p, job, job.first_head, first_row);
+    Softmax softmax(p, job, rows);
+    await_wgmma<0>(), pin(scores);
+    streamed.release();
+    softmax.absorb(p, rows, scores, job.start_of(0));
+    round_weights(weights, scores);
+
+    NO_UNROLL for (Index step = 1; step < job.steps; step++) {
+      keys = take_stage(streamed);
       turns.await();
       issue_dots<HEAD_DIM>(scores, queries, consumer, keys);
-      turns.pass();
-      await_wgmma<0>(), pin(scores);
-      streamed.release();
-      softmax.absorb(p, rows, scores, job.start_of(0));
-      round_weights(weights, scores);
-
-      NO_UNROLL for (Index step = 1; step < job.steps; step++) {
-        keys = take_stage(streamed);
-        turns.await();
-        issue_dots<HEAD_DIM>(scores, queries, consumer, keys);
-        softmax.correct(output);
-        issue_weighted(output, weights, take_stage(streamed));
-        turns.pass();
-        await_wgmma<1>(), pin(scores);
-        streamed.release();
-        softmax.absorb(p, rows, scores, job.start_of(step));
-        await_wgmma<0>(), pin(output), pin(scores);
-        streamed.release();
-        round_weights(weights, scores);
-      }
-
-      owned.release();
       softmax.correct(output);
       issue_weighted(output, weights, take_stage(streamed));
-      await_wgmma<0>(), pin(output);
+      turns.pass();
+      await_wgmma<1>(), pin(scores);
       streamed.release();
+      softmax.absorb(p, rows, scores, job.start_of(step));
+      await_wgmma<0>(), pin(output), pin(scores);
+      streamed.release();
+      round_weights(weights, scores);
     }
-    softmax.finish(p, job, rows, output);
+
+    owned.release();
+    softmax.correct(output);
+    issue_weighted(output, weights, take_stage(streamed));
+    const auto ending = softmax.finish(p, job, rows);
+    await_wgmma<0>(), pin(output);
+    streamed.release();
+    ending.write(p, job, rows, output);
   });
 }
 

@@ -111,6 +111,7 @@ random_tests! {
     random_weight_only_layers: cases::weight_only,
     random_experts: cases::experts,
     random_convolutions: cases::convolution,
+    random_patches: cases::patches,
     random_attention: cases::attention,
     random_scatters: cases::scatter,
     random_sorts: cases::sort,

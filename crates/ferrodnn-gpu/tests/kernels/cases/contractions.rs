@@ -233,6 +233,21 @@ pub fn convolution(seed: u64) -> Case {
     draw.finish(name)
 }
 
+/// A transformer's patch embedding, or its filter's gradient. The image may have pixels left over.
+pub fn patches(seed: u64) -> Case {
+    let mut draw = Draw::new(seed);
+    let (side, spare, direction) = (draw.pick(&[9, 14, 16]), draw.pick(&[0, 3]), draw.pick(&[Direction::Fprop, Direction::Wgrad]));
+    let (x, w, y) = ([2, 3, 3 * side + spare, 2 * side], [24, 3, side, side], [2, 24, 3, 2]);
+    let ([b, result], inner) = (if direction == Direction::Fprop { [w, y] } else { [y, w] }, draw.pick(&[1, 3]));
+    let (a, b) = (draw.input(&x, inner), draw.input(&b, inner));
+    let (product, push_epilogue) = draw.result(&result, inner, 1);
+    let slides = vec![Slide { stride: side, dilation: 1, padding: 0 }; 2];
+    let geometry = Convolution { direction, slides, groups: 1, flipped: false };
+    draw.program.push_contraction(Form::Convolution(geometry), &a, &b, &product);
+    push_epilogue(&mut draw);
+    draw.finish(format!("{direction:?} of patches of {side}"))
+}
+
 /// A computed matrix whose long rows are not aligned, which two GEMMs read as a vocabulary's gradient is.
 pub fn long_rows(seed: u64) -> Case {
     let mut draw = Draw::new(seed);

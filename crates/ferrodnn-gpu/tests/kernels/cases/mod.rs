@@ -7,7 +7,7 @@ mod ordered;
 use std::collections::HashMap;
 
 pub use attention::attention;
-pub use contractions::{convolution, experts, long_rows, matmul, quantized_matmul, siblings, weight_only};
+pub use contractions::{convolution, experts, long_rows, matmul, patches, quantized_matmul, siblings, weight_only};
 use fastrand::Rng;
 use ferrodnn_graph::{Domain, NoCustomOps, Sampler, ops::SCHEMAS};
 use ferrodnn_ir::DataType::{BFloat16, Double, Float, Half};
