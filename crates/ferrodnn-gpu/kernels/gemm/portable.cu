@@ -178,6 +178,40 @@ DEVICE void add_groups(Sums& sums, Shared& shared) {
   __syncthreads();
 }
 
+DEVICE void await_stage() {
+  await_copies<STAGES - 2>();
+  __syncthreads();
+}
+
+// Large tiles leave the tensor cores too few warps to cover a barrier, so each slice is loaded during the one before it,
+// even across stages.
+constexpr bool LOADS_AHEAD = (Element::BITS == 16 || ROUNDS_TO_TF32) && WARP_ROWS * WARP_COLUMNS >= 4096 && STAGES > 2;
+
+template <class S, class Stage, class Refill, class EndStep>
+DEVICE void multiply_ahead(S& sums, Stage (&stages)[STAGES], int row, int column, const Job& job, Refill refill, EndStep end_step) {
+  constexpr int SLICE_K = 256 / Element::BITS, SLICES = TILE_K / SLICE_K, BLOCKS = WARP_COLUMNS / 16;
+  static_assert(!LOADS_AHEAD || SLICES % 2 == 0);
+  Slice<FRAGMENTS, true> left[2];
+  Slice<BLOCKS, false> right[2];
+  auto load = [&](Stage& stage, int slice) {
+    left[slice % 2].load(stage.a, row, slice * SLICE_K), right[slice % 2].load(stage.b, column, slice * SLICE_K);
+  };
+  load(stages[0], 0);
+  int turn = 0;
+  NO_UNROLL for (Index k = job.first_k; k < job.end_k; k += TILE_K) {
+    Stage& drained = stages[turn > 0 ? turn - 1 : STAGES - 1];
+    UNROLL for (int slice = 0; slice < SLICES; slice++) {
+      if (slice + 1 == SLICES) end_step(drained), turn = turn + 1 < STAGES ? turn + 1 : 0;
+      load(stages[turn], (slice + 1) % SLICES);
+      UNROLL for (int i = 0; i < BLOCKS * FRAGMENTS; i++) {
+        const int block = i / FRAGMENTS, f = i % FRAGMENTS;
+        multiply_block<typename decltype(Stage::a)::Type>(sums[f] + 8 * block, left[slice % 2].blocks[f], right[slice % 2].blocks[block]);
+      }
+      if (slice == 0) refill(drained, k);
+    }
+  }
+}
+
 KERNEL(gemm_portable) {
   await_previous_kernel();
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
@@ -201,14 +235,18 @@ KERNEL(gemm_portable) {
     auto& stage = shared.stages[turn];
     fetch_stage(stage, job.first_k + turn * TILE_K), a.deliver(p, stage.a), b.deliver(p, stage.b);
   }
-  int turn = STAGES - 1;
-  NO_UNROLL for (Index k = job.first_k; k < job.end_k; k += TILE_K) {
-    auto &drained = shared.stages[turn], &stage = shared.stages[turn = turn + 1 < STAGES ? turn + 1 : 0];
-    await_copies<STAGES - 2>();
-    __syncthreads();
-    multiply_tiles<GROUP_K, ROUNDS_TO_TF32>(sums, stage.a, row, stage.b, column, group * GROUP_K,
-                                            [&] { fetch_stage(drained, k + (STAGES - 1) * TILE_K); });
-    a.deliver(p, drained.a), b.deliver(p, drained.b);
+  auto refill = [&](auto& drained, Index k) { fetch_stage(drained, k + (STAGES - 1) * TILE_K); };
+  auto end_step = [&](auto& drained) { a.deliver(p, drained.a), b.deliver(p, drained.b), await_stage(); };
+  await_stage();
+  if constexpr (LOADS_AHEAD) {
+    multiply_ahead(sums, shared.stages, row, column, job, refill, end_step);
+  } else {
+    int turn = STAGES - 1;
+    NO_UNROLL for (Index k = job.first_k; k < job.end_k; k += TILE_K) {
+      auto &drained = shared.stages[turn], &stage = shared.stages[turn = turn + 1 < STAGES ? turn + 1 : 0];
+      multiply_tiles<GROUP_K, ROUNDS_TO_TF32>(sums, stage.a, row, stage.b, column, group * GROUP_K, [&] { refill(drained, k); });
+      end_step(drained);
+    }
   }
   await_copies<0>();
   __syncthreads();

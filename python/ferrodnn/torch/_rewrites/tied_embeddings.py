@@ -26,9 +26,7 @@ def rewrite_tied_embeddings(editor: Editor) -> None:
             continue  # in 16 bits, adding one row after another would round more often
         if others[0].meta["val"].dtype != table.dtype or not are_equal(others[0].meta["val"].shape, table.shape):
             continue
-        rows = editor.add(total, aten.reshape.default, indices, [-1])
-        dy = editor.add(total, aten.reshape.default, dy, [-1, editor.sizes(total, dy)[-1]])
         if padding >= 0:
-            is_padding = editor.add(total, aten.eq.Scalar, editor.add(total, aten.unsqueeze.default, rows, 1), padding)
+            is_padding = editor.add(total, aten.eq.Scalar, editor.add(total, aten.unsqueeze.default, indices, -1), padding)
             dy = editor.add(total, aten.masked_fill.Scalar, dy, is_padding, 0)
-        editor.replace(total, editor.add(total, aten.index_add.default, others[0], 0, rows, dy))
+        editor.replace(total, editor.add(total, aten.index_put.default, others[0], [indices], dy, True))

@@ -12,6 +12,8 @@ use crate::plan::planner::Planner;
 use crate::plan::repack::{Boxed, Repack};
 use crate::target::ACCESS_BYTES;
 
+const LONG_ROW: usize = 128;
+
 pub(super) fn plan_matmul(planner: &mut Planner, matmul: &Gemm) {
     if skinny::applies(planner, matmul) {
         return skinny::plan(planner, matmul, None);
@@ -32,7 +34,12 @@ pub(super) fn plan_convolution(planner: &mut Planner, convolution: &ConvProblem)
             _ => hopper::convolution::plan(planner, convolution),
         };
     }
-    let convolution = &with_adjacent_channels(planner, convolution);
+    let convolution = with_adjacent_channels(planner, convolution);
+    plan_portable(planner, &convolution);
+}
+
+/// It reads the operands where they lie.
+pub(super) fn plan_portable(planner: &mut Planner, convolution: &ConvProblem) {
     let (operands, index_map) = convolution.implicit_gemm();
     PortableGemm::new(operands.map(Operand::stored), index_map, &convolution.epilogue).plan(planner);
 }
@@ -53,7 +60,9 @@ fn with_adjacent_channels(planner: &mut Planner, convolution: &ConvProblem) -> C
 fn is_better_transposed(planner: &Planner, convolution: &ConvProblem) -> bool {
     let output = convolution.epilogue.output();
     let (last, is_alone) = (output.dims.len() - 1, convolution.epilogue.body.stores.len() == 1);
-    let is_narrow = output.strides[last] == 1 && !output.dims[last].is_multiple_of(16) && output.data_type.bits() == 16;
+    // A long row wastes little at its ends, as long as it takes whole accesses.
+    let unit = if output.dims[last] >= LONG_ROW { 8 } else { 16 };
+    let is_narrow = output.strides[last] == 1 && !output.dims[last].is_multiple_of(unit) && output.data_type.bits() == 16;
     let reads_planes = convolution.epilogue.body.loads().any(|view| view.strides[last] != 0);
     is_alone && is_narrow && !reads_planes && output.dims[CHANNEL].is_multiple_of(8) && !planner.is_frugal
 }

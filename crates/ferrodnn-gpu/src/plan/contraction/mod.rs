@@ -14,6 +14,8 @@ use super::{depthwise, hopper};
 
 /// The pairs whose sums a tile holds side by side.
 const MOST_PAIRS: usize = 3;
+/// So few take less time than launching the copies of their operands would.
+const TINY_PRODUCTS: f64 = 2e7;
 
 /// Several pairs share their left operand, and their right ones differ only in where they start.
 ///
@@ -61,7 +63,12 @@ fn plan_convolution(planner: &mut Planner, convolution: &ConvProblem) {
     } else if let Some(bundle) = reshape::bundle_size(planner, convolution) {
         reshape::plan_bundled(planner, convolution, bundle);
     } else if let Some(channels) = reshape::folded_channels(planner, convolution) {
-        reshape::plan_folded(planner, convolution, channels);
+        let [_, w, y] = convolution.dims();
+        let is_tiny = y.iter().chain(&w[1..]).map(|&size| size as f64).product::<f64>() < TINY_PRODUCTS;
+        match planner.settle("tiny", is_tiny && planner.variant == 0, Some) {
+            true => direct::plan_portable(planner, convolution),
+            false => reshape::plan_folded(planner, convolution, channels),
+        }
     } else {
         direct::plan_convolution(planner, convolution);
     }
