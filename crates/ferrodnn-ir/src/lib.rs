@@ -45,7 +45,6 @@ mod verify;
 mod view;
 
 pub use body::{Binary, Body, Expr, Kind, Op, Precision, Reduction, Space, Store, Term, Type, Unary, ValueId};
-pub use random::{ScoreDraws, uniform};
 pub use data::{DataType, MiniFloat, Scalar, Specials};
 pub use device::{
     Backend, Call, CompileOptions, Control, Declined, Device, Digest, Executable, Failure, Family, Interrupt,
@@ -59,5 +58,6 @@ pub use primitive::{
     Scan, Scatter, Sequence, Slide, Sort, Spans, Window,
 };
 pub use program::{Buffer, BufferId, Kernel, Program, Role};
+pub use random::{ScoreDraws, uniform};
 pub use sizes::{Grid, Polynomials, Stencil};
 pub use view::{View, dense_strides, for_each_index, gcd, packed_strides};

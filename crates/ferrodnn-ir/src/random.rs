@@ -41,7 +41,10 @@ impl ScoreDraws {
     #[inline]
     pub fn at(&self, [batch, head, query, key]: [usize; 4]) -> f32 {
         let first = [batch, head, query & !PARTNER, key & !PARTNER];
-        let counter = first.iter().zip(self.dims).fold(0u64, |sum, (&at, size)| sum.wrapping_mul(size as u64).wrapping_add(at as u64));
+        let counter = first
+            .iter()
+            .zip(self.dims)
+            .fold(0u64, |sum, (&at, size)| sum.wrapping_mul(size as u64).wrapping_add(at as u64));
         let field = (2 * (query & PARTNER) + (key & PARTNER)) / PARTNER;
         f32::from((split_mix(self.state, counter) >> (DRAW_BITS * field)) as u16) / (1 << DRAW_BITS) as f32
     }
@@ -56,6 +59,7 @@ impl ScoreDraws {
         };
         let [query, key] = [2, 3].map(|axis| space.coordinate(axis).bit_and(PARTNER as i64));
         let bits = split_mix(split_mix(seed, offset), space.position() - query * space.size(keys) - key);
-        bits.shift_right((query * 2 + key) * (DRAW_BITS / PARTNER) as i64).bit_and(i64::from(u16::MAX)) / f64::from(1 << DRAW_BITS)
+        bits.shift_right((query * 2 + key) * (DRAW_BITS / PARTNER) as i64).bit_and(i64::from(u16::MAX))
+            / f64::from(1 << DRAW_BITS)
     }
 }

@@ -16,7 +16,10 @@ pub(crate) fn define_pairs(kernel: &mut KernelBuilder, code: &Vectorized, given:
     for (output, store) in code.body.stores.iter().enumerate() {
         let codec = codec(store.view.data_type);
         uses.push((store.value, format!("values[{output}][i] = v{};", store.value)));
-        append!(encodings, "  outputs[{output}][word] = {codec}::encode_pair(values[{output}][0], values[{output}][1]);\n");
+        append!(
+            encodings,
+            "  outputs[{output}][word] = {codec}::encode_pair(values[{output}][0], values[{output}][1]);\n"
+        );
     }
     let statements = code.statements(&[], &uses, &|value| if given.contains(&value) { "given" } else { "operands" });
     code.declare_inputs(kernel);

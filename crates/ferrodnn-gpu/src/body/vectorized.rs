@@ -195,7 +195,9 @@ impl<'a> Vectorized<'a> {
                 format!("i * {field}[{}]{}", self.axis, offsets.collect::<String>())
             }
             Op::Accumulator(_, number) => format!("accumulators[{number}][i]"),
-            Op::Unary(Unary::Erf, x) if !exact && is_only_a_term(self.body, value) => format!("approximate_erf_term(v{x})"),
+            Op::Unary(Unary::Erf, x) if !exact && is_only_a_term(self.body, value) => {
+                format!("approximate_erf_term(v{x})")
+            }
             Op::Unary(function, x) => format!("{}(v{x})", unary(function, kind, exact)),
             Op::Binary(function, x, y) => binary(function, self.body.kind(x), exact, x, y),
             Op::Select(condition, x, y) => format!("v{condition} ? v{x} : v{y}"),

@@ -1,4 +1,4 @@
-use ferrodnn_ir::{ScoreDraws, AttentionPass, Placement, Reduction, Sequence, Space};
+use ferrodnn_ir::{AttentionPass, Placement, Reduction, ScoreDraws, Sequence, Space};
 
 use super::shared::attention::{INTEGERS, Scores, has_scores, push, sequence};
 use super::shared::positive;

@@ -27,6 +27,8 @@ def rewrite_tied_embeddings(editor: Editor) -> None:
         if others[0].meta["val"].dtype != table.dtype or not are_equal(others[0].meta["val"].shape, table.shape):
             continue
         if padding >= 0:
-            is_padding = editor.add(total, aten.eq.Scalar, editor.add(total, aten.unsqueeze.default, indices, -1), padding)
+            is_padding = editor.add(
+                total, aten.eq.Scalar, editor.add(total, aten.unsqueeze.default, indices, -1), padding
+            )
             dy = editor.add(total, aten.masked_fill.Scalar, dy, is_padding, 0)
         editor.replace(total, editor.add(total, aten.index_put.default, others[0], [indices], dy, True))

@@ -62,7 +62,8 @@ fn is_better_transposed(planner: &Planner, convolution: &ConvProblem) -> bool {
     let (last, is_alone) = (output.dims.len() - 1, convolution.epilogue.body.stores.len() == 1);
     // A long row wastes little at its ends, as long as it takes whole accesses.
     let unit = if output.dims[last] >= LONG_ROW { 8 } else { 16 };
-    let is_narrow = output.strides[last] == 1 && !output.dims[last].is_multiple_of(unit) && output.data_type.bits() == 16;
+    let is_narrow =
+        output.strides[last] == 1 && !output.dims[last].is_multiple_of(unit) && output.data_type.bits() == 16;
     let reads_planes = convolution.epilogue.body.loads().any(|view| view.strides[last] != 0);
     is_alone && is_narrow && !reads_planes && output.dims[CHANNEL].is_multiple_of(8) && !planner.is_frugal
 }

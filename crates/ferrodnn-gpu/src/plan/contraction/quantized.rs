@@ -5,9 +5,9 @@ use ferrodnn_ir::{Binary, Body, Contraction, DataType, Loop, MiniFloat, Op, Oper
 use super::direct;
 use crate::body::Elementwise;
 use crate::plan::gemm::epilogue::epilogue_of;
-use crate::plan::gemm::{skinny, weights};
 use crate::plan::gemm::matmul::{Gemm, matmul_index_map};
 use crate::plan::gemm::portable::{PortableGemm, narrow_elements};
+use crate::plan::gemm::{skinny, weights};
 use crate::plan::planner::Planner;
 use crate::plan::{hopper, loops};
 
@@ -43,7 +43,12 @@ pub(super) fn plan(planner: &mut Planner, contraction: &Contraction) {
 }
 
 /// The GEMM on the right operand's codes, and what decodes those, if the kernel for a few rows takes them.
-fn streamed(planner: &Planner, [a, b]: &[Operand; 2], epilogue: &Elementwise, element: DataType) -> Option<(Gemm, Body)> {
+fn streamed(
+    planner: &Planner,
+    [a, b]: &[Operand; 2],
+    epilogue: &Elementwise,
+    element: DataType,
+) -> Option<(Gemm, Body)> {
     let prologue = b.prologue.as_ref().filter(|_| a.prologue.is_none() && a.view.data_type == element)?;
     let codes = narrow_elements(prologue)?;
     let matmul = Gemm { a: a.view.clone(), b: vec![codes.clone()], epilogue: epilogue.clone() }.simplified();

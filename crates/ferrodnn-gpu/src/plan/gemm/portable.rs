@@ -90,7 +90,8 @@ impl<'a> PortableGemm<'a> {
             _ => format!("multiply-adds in {element}"),
         };
         let (Tiling { rows, columns, k, stages, .. }, warps) = (tiling, tiling.warps());
-        let groups = if tiling.k_groups > 1 { format!(" in {} groups along K", tiling.k_groups) } else { String::new() };
+        let groups =
+            if tiling.k_groups > 1 { format!(" in {} groups along K", tiling.k_groups) } else { String::new() };
         let method = format!(
             "{unit} on {rows}x{columns}x{k} tiles, {warps} warps{groups}, {stages} stages{}",
             Splits::note(tiling.splits)
@@ -163,7 +164,14 @@ pub(in crate::plan) fn define_routing(kernel: &mut KernelBuilder, routing: Optio
     kernel.optional("destination_count", tokens.zip(ranks).map(|(tokens, ranks)| tokens.dims[0].min(ranks.dims[0])));
 }
 
-fn define_operand(planner: &Planner, kernel: &mut KernelBuilder, name: &str, operand: &Operand, reading: Reading, delivery: Delivery) {
+fn define_operand(
+    planner: &Planner,
+    kernel: &mut KernelBuilder,
+    name: &str,
+    operand: &Operand,
+    reading: Reading,
+    delivery: Delivery,
+) {
     let (field, prologue) = (name.to_lowercase(), format!("Prologue{name}"));
     kernel.constant(&format!("{name}_RUN"), reading.run).constant(&format!("{name}_ACROSS"), reading.across);
     kernel.constant(&format!("{name}_ASYNC"), delivery.is_async);

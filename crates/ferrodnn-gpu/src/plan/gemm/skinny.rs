@@ -27,7 +27,8 @@ const PREFETCHED_BYTES_PER_SM: usize = 128 << 10;
 
 pub(in crate::plan) fn applies(planner: &Planner, matmul: &Gemm) -> bool {
     let ([rows, _, k], row, element) = (matmul.sizes(), matmul.batch_rank(), matmul.element(&planner.target));
-    let streams = |view: &View, k_axis| k.is_multiple_of(run(view)) && planner.buffers.is_aligned(view, k_axis, run(view));
+    let streams =
+        |view: &View, k_axis| k.is_multiple_of(run(view)) && planner.buffers.is_aligned(view, k_axis, run(view));
     let are_codes = matches!(matmul.b[0].data_type, DataType::Int4 | DataType::Int8 | DataType::Uint8);
     let (blocks, multiprocessors) = (blocks(matmul), planner.target.multiprocessors);
     // wgmma is faster if its wider tiles fill the GPU too, or if the rows, which every block here reads, outgrow its cache.
@@ -38,7 +39,8 @@ pub(in crate::plan) fn applies(planner: &Planner, matmul: &Gemm) -> bool {
         && matmul.a.data_type == element
         && streams(&matmul.a, row + 1)
         && matmul.b.iter().all(|b| streams(b, row))
-        && (are_codes || (matmul.b[0].data_type == element && (k <= LONG_K || 2 * blocks >= multiprocessors) && !has_better))
+        && (are_codes
+            || (matmul.b[0].data_type == element && (k <= LONG_K || 2 * blocks >= multiprocessors) && !has_better))
 }
 
 fn blocks(matmul: &Gemm) -> usize {
@@ -54,7 +56,8 @@ pub(in crate::plan) fn plan(planner: &mut Planner, matmul: &Gemm, prologue: Opti
     let depth = planner.settle("depth", most_depth.min(runs.div_ceil(BLOCK_RUNS)), Some);
     let (blocks, multiprocessors) = (blocks(matmul), planner.target.multiprocessors);
     let prefetching_blocks = blocks.min(BLOCKS_PER_SM * multiprocessors);
-    let prefetched_runs = PREFETCHED_BYTES_PER_SM * multiprocessors / (ACCESS_BYTES * prefetching_blocks * b.len() * COLUMNS);
+    let prefetched_runs =
+        PREFETCHED_BYTES_PER_SM * multiprocessors / (ACCESS_BYTES * prefetching_blocks * b.len() * COLUMNS);
 
     let mut kernel = KernelBuilder::new("gemm/skinny");
     kernel.alias("Element", codec(a.data_type)).constant("ACCUMULATORS", b.len());

@@ -133,9 +133,11 @@ impl Workload {
     /// Every tiling that fits, each with the splits that fill the GPU. `tiles` counts those of the result.
     pub fn tilings(&self, target: &Target, tiles: impl Fn(Tiling) -> usize) -> Vec<Tiling> {
         let shapes = if self.accumulators == 3 { TRIPLE_TILES } else { TILES };
-        let shapes = shapes.iter().map(|&shape| (shape, 1)).chain(PLAIN_TILES.iter().copied().filter(|_| self.is_plain()));
+        let shapes =
+            shapes.iter().map(|&shape| (shape, 1)).chain(PLAIN_TILES.iter().copied().filter(|_| self.is_plain()));
         let shapes = shapes.filter(|([.., warp_columns], _)| {
-            warp_columns.is_multiple_of(16 * self.accumulators) && warp_columns.is_multiple_of(3) == (self.accumulators == 3)
+            warp_columns.is_multiple_of(16 * self.accumulators)
+                && warp_columns.is_multiple_of(3) == (self.accumulators == 3)
         });
         // Plain arithmetic is slow enough to hide a barrier at any depth.
         let depths = if self.is_plain() { &DEPTHS[..1] } else { &DEPTHS[..] };
@@ -177,21 +179,24 @@ impl Workload {
         depth: usize,
     ) -> Option<Tiling> {
         let k = k_groups * depth / self.element.bytes(1);
-        let tiling = Tiling { rows, columns, warp_rows, warp_columns, k, k_groups, stages: 2, blocks_per_sm: 1, splits: 1 };
+        let tiling =
+            Tiling { rows, columns, warp_rows, warp_columns, k, k_groups, stages: 2, blocks_per_sm: 1, splits: 1 };
         let threads = tiling.warps() * WARP;
         let runs = [0, 1].map(|side| ([rows, columns][side] * k / self.readings[side].run).div_ceil(threads));
         if runs.iter().any(|&runs| runs > MOST_RUNS) {
             return None;
         }
         let is_async = self.deliveries(tiling).map(|delivery| delivery.is_async);
-        let held = |side: usize| if is_async[side] { 0 } else { self.element.bytes(self.readings[side].run).div_ceil(4) };
+        let held =
+            |side: usize| if is_async[side] { 0 } else { self.element.bytes(self.readings[side].run).div_ceil(4) };
         let loads = [0, 1].into_iter().map(|side| runs[side] * (1 + held(side)));
         let sums = tiling.sums() * self.element.bytes(1).div_ceil(4);
         let needed = sums + loads.sum::<usize>() + SPARE_REGISTERS;
         let (warps, _) = REGISTERS.into_iter().find(|&(_, registers)| needed <= registers)?;
 
         let stages_of = |blocks: usize| target.shared_bytes_among(blocks) / tiling.stage_bytes(self.element);
-        let fits = |blocks| stages_of(blocks) >= 2 && tiling.group_bytes(self.element) <= target.shared_bytes_among(blocks);
+        let fits =
+            |blocks| stages_of(blocks) >= 2 && tiling.group_bytes(self.element) <= target.shared_bytes_among(blocks);
         let blocks_per_sm = (1..=warps / tiling.warps()).rev().find(|&blocks| fits(blocks))?;
         let most = if is_async.contains(&true) { MOST_STAGES } else { 2 };
         Some(Tiling { stages: stages_of(blocks_per_sm).min(most), blocks_per_sm, ..tiling })
@@ -219,7 +224,8 @@ impl Workload {
         let exposure = if tiling.blocks_per_sm == 1 { 2 } else { 1 };
         let waits = issue::BARRIER * exposure * if stages == 2 && !self.interleaves(tiling) { 3 } else { 1 };
         let step = rows * columns * k / work + shared_loads + global_loads.sum::<usize>() + waits;
-        let steps = self.k.div_ceil(splits * k) as f64 + (exposure * issue::RAMP_BYTES) as f64 / element.bytes(k) as f64;
+        let steps =
+            self.k.div_ceil(splits * k) as f64 + (exposure * issue::RAMP_BYTES) as f64 / element.bytes(k) as f64;
         let blocks = (tiles * splits).div_ceil(target.multiprocessors);
         let step = ((blocks * step) as f64).max(issue::LATENCY / (stages - 1) as f64);
         steps * step + if splits > 1 { issue::JOIN } else { 0.0 }

@@ -39,7 +39,10 @@ pub(in crate::plan) fn decoding(prologue: &Body, codes: &View, element: DataType
 pub(super) fn define_weights(planner: &Planner, kernel: &mut KernelBuilder, matmul: &Gemm, prologue: Option<&Body>) {
     let (stored, element) = (matmul.b[0].data_type, matmul.a.data_type);
     let parts = prologue.filter(|_| stored == DataType::Int4).and_then(|body| scale_and_offset(body, element));
-    kernel.alias("Stored", codec(stored)).constant("DEQUANTIZES", prologue.is_some()).constant("IN_PAIRS", parts.is_some());
+    kernel
+        .alias("Stored", codec(stored))
+        .constant("DEQUANTIZES", prologue.is_some())
+        .constant("IN_PAIRS", parts.is_some());
     let Some(body) = prologue else {
         kernel.code("struct Prologue { struct Operands {}; };\n");
         return;
@@ -47,7 +50,9 @@ pub(super) fn define_weights(planner: &Planner, kernel: &mut KernelBuilder, matm
     Vectorized::new(body, 0, 1, &planner.buffers).prefixed("b").define_formula(kernel, "Formula");
     // Adding negative zero changes nothing.
     let bits = |value: Option<ValueId>| value.map_or("0x8000".into(), |value| format!("operands.v{value}.code(0)"));
-    let getter = |name: &str, value| format!("  static DEVICE u32 {name}(const Operands& operands) {{ return {}; }}\n", bits(value));
+    let getter = |name: &str, value| {
+        format!("  static DEVICE u32 {name}(const Operands& operands) {{ return {}; }}\n", bits(value))
+    };
     let getters = parts.map(|(scale, offset)| getter("scale", Some(scale)) + &getter("offset", offset));
     kernel.code(&format!("struct Prologue : Formula {{\n{}}};\n", getters.unwrap_or_default()));
 }
@@ -59,7 +64,8 @@ fn scale_and_offset(body: &Body, element: DataType) -> Option<(ValueId, Option<V
         [(x, y), (y, x)].into_iter().find(|(own, other)| is_load(own) && is_other(*other))
     };
     let scale_among = |factors| Some(beside(factors, &|value| matches!(body.ops[value], Op::Accumulator(..)))?.0);
-    let scale_of = |value: ValueId| if let Op::Binary(Binary::Mul, x, y) = body.ops[value] { scale_among([x, y]) } else { None };
+    let scale_of =
+        |value: ValueId| if let Op::Binary(Binary::Mul, x, y) = body.ops[value] { scale_among([x, y]) } else { None };
     match body.ops[body.stores[0].value] {
         Op::MulAdd(x, y, offset) if is_load(&offset) => Some((scale_among([x, y])?, Some(offset))),
         Op::Binary(Binary::Add, x, y) => {

@@ -301,7 +301,10 @@ impl Schedule {
         let (bytes, run_bytes) = if splits > 1 {
             (SUM_BYTES * tile.accumulators, PARTIAL_RUN_BYTES)
         } else {
-            (RESULT_BYTES * if let Exit::Boxes { outputs, .. } = work.exit { outputs } else { 1 }, work.output.run_bytes)
+            (
+                RESULT_BYTES * if let Exit::Boxes { outputs, .. } = work.exit { outputs } else { 1 },
+                work.output.run_bytes,
+            )
         };
         let stored = elements
             * bytes as f64

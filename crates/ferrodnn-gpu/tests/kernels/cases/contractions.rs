@@ -152,11 +152,13 @@ pub fn quantized_matmul(seed: u64) -> Case {
 pub fn weight_only(seed: u64) -> Case {
     let mut draw = Draw::new(seed);
     let (m, n, k) = (draw.pick(&[1, 5, 9, 32]), draw.pick(&[7, 16, 40]), draw.pick(&[32, 80, 576, 2048, 4256]));
-    let (narrow, least, greatest) = draw.pick(&[(Int4, -8.0, 7.0), (Int4, -8.0, 7.0), (Int8, -128.0, 127.0), (Uint8, 0.0, 255.0)]);
+    let (narrow, least, greatest) =
+        draw.pick(&[(Int4, -8.0, 7.0), (Int4, -8.0, 7.0), (Int8, -128.0, 127.0), (Uint8, 0.0, 255.0)]);
     let (a, mut b) = (draw.input(&[m, k], 1), draw.filled(narrow, &[k, n], &[1, k], Domain::Between(least, greatest)));
     let block = draw.pick(&[0, 16, 32, 128, k]);
     if block > 0 {
-        let (space, weights) = (Space::new(&[k, n]), draw.program.temporary("weights", draw.data_type, &[k, n], &[1, k]));
+        let (space, weights) =
+            (Space::new(&[k, n]), draw.program.temporary("weights", draw.data_type, &[k, n], &[1, k]));
         let mut part = || space.load_blocks(&draw.input(&[k.div_ceil(block), n], 1), &[block, 1]);
         let (codes, scale, term) = (space.load(&b), part(), part());
         space.store(&weights, draw.pick(&[codes * scale, codes * scale + term, (codes - term) * scale]));
@@ -236,7 +238,8 @@ pub fn convolution(seed: u64) -> Case {
 /// A transformer's patch embedding, or its filter's gradient. The image may have pixels left over.
 pub fn patches(seed: u64) -> Case {
     let mut draw = Draw::new(seed);
-    let (side, spare, direction) = (draw.pick(&[9, 14, 16]), draw.pick(&[0, 3]), draw.pick(&[Direction::Fprop, Direction::Wgrad]));
+    let (side, spare, direction) =
+        (draw.pick(&[9, 14, 16]), draw.pick(&[0, 3]), draw.pick(&[Direction::Fprop, Direction::Wgrad]));
     let (x, w, y) = ([2, 3, 3 * side + spare, 2 * side], [24, 3, side, side], [2, 24, 3, 2]);
     let ([b, result], inner) = (if direction == Direction::Fprop { [w, y] } else { [y, w] }, draw.pick(&[1, 3]));
     let (a, b) = (draw.input(&x, inner), draw.input(&b, inner));

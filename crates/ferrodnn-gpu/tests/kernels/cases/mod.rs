@@ -16,8 +16,20 @@ pub use ordered::{scan, scatter, sort};
 
 use crate::check::tolerance;
 
-pub const FAMILIES: [fn(u64) -> Case; 12] =
-    [graph, loops, matmul, quantized_matmul, experts, convolution, attention, siblings, scatter, sort, scan, weight_only];
+pub const FAMILIES: [fn(u64) -> Case; 12] = [
+    graph,
+    loops,
+    matmul,
+    quantized_matmul,
+    experts,
+    convolution,
+    attention,
+    siblings,
+    scatter,
+    sort,
+    scan,
+    weight_only,
+];
 
 pub struct Case {
     pub name: String,

@@ -35,7 +35,8 @@ pub(super) fn sparing_stores(first: &Primitive, second: &Primitive, wanted: Want
     if !matches!(first, Primitive::Contraction(_)) {
         return merge(first, second, wanted);
     }
-    let bytes = |kernel: &Primitive| kernel.writes().iter().map(|view| view.data_type.bytes(view.distinct())).sum::<usize>();
+    let bytes =
+        |kernel: &Primitive| kernel.writes().iter().map(|view| view.data_type.bytes(view.distinct())).sum::<usize>();
     let drops_store = first.writes().iter().any(|view| !wanted(view.buffer));
     drops_store.then(|| merge(first, second, wanted))?.filter(|merged| bytes(merged) <= bytes(first))
 }
