@@ -37,6 +37,7 @@ pub use lower::{CustomOps, Lowered, NoCustomOps};
 pub use ops::Op;
 pub use resize::ShapeOverride;
 pub use sample::{Domain, Sampler};
+pub use shape::{axes_among, axis_among};
 pub use sizes::Place;
 pub use tensor::{Tensor, TensorId};
 pub use validate::ValidGraph;

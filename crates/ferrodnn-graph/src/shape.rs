@@ -162,14 +162,14 @@ impl<'a> Shapes<'a> {
 }
 
 /// One of `rank` axes. A negative one counts from the end.
-pub(crate) fn axis_among(axis: i64, rank: usize) -> Result<usize> {
+pub fn axis_among(axis: i64, rank: usize) -> Result<usize> {
     let count = rank as i64;
     crate::ensure!((-count..count).contains(&axis), "there is no axis {axis} among {rank}");
     Ok(axis.rem_euclid(count) as usize)
 }
 
 /// Several of them, none twice.
-pub(crate) fn axes_among(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+pub fn axes_among(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
     let mut found = Vec::new();
     for &axis in axes {
         let axis = axis_among(axis, rank)?;

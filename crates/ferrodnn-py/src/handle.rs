@@ -19,11 +19,11 @@ use crate::openmp::Team;
 use crate::plan::Plan;
 
 #[pyclass(frozen, module = "ferrodnn._native")]
-pub struct Handle(ferrodnn::Handle);
+pub struct Handle(pub ferrodnn::Handle);
 
 /// A knob's value.
 #[derive(FromPyObject, IntoPyObject)]
-enum Setting {
+pub enum Setting {
     Int(i64),
     Float(f64),
     Text(String),

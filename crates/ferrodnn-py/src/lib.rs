@@ -4,6 +4,7 @@ mod dlpack;
 mod error;
 mod graph;
 mod handle;
+mod onnx;
 mod openmp;
 mod plan;
 mod signals;
@@ -19,7 +20,7 @@ mod _native {
     #[pymodule_export]
     use crate::error::{DeviceError, Error, InvalidError, UnsupportedError};
     #[pymodule_export]
-    use crate::{graph::Graph, handle::Handle, plan::Plan, plan::describe};
+    use crate::{graph::Graph, handle::Handle, onnx::Model, onnx::Output, plan::Plan, plan::describe};
 
     #[pymodule_export]
     const VERSION: &str = ferrodnn::VERSION;

@@ -186,6 +186,12 @@ impl HostAllocation {
     }
 }
 
+impl AsRef<[u8]> for HostAllocation {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
 impl Allocation for HostAllocation {
     fn address(&self) -> *mut u8 {
         self.block.as_ptr().map_addr(|address| address.next_multiple_of(Self::CACHE_LINE))

@@ -1,6 +1,5 @@
 //! A plan that takes smaller shapes at execution.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ferrodnn_graph::ensure;
@@ -8,6 +7,7 @@ use ferrodnn_graph::ensure;
 use super::sized::AllSizes;
 use super::{Compiled, Compiler};
 use crate::engine::{Addresses, Alternatives, Runner};
+use crate::recent::Recent;
 use crate::{Graph, Kernel, Launch, Result, ShapeOverride, TensorId};
 
 /// Turns each new set of shapes into named sizes, and keeps the plans that were used last.
@@ -27,25 +27,6 @@ struct Known {
 
 /// One for each way in which shapes have differed from the graph's.
 type Families = Recent<(Graph, AllSizes), 16>;
-
-/// The entries that were used last, with the latest first.
-struct Recent<T, const MOST: usize>(VecDeque<T>);
-
-impl<T, const MOST: usize> Default for Recent<T, MOST> {
-    fn default() -> Self {
-        Self(VecDeque::new())
-    }
-}
-
-impl<T, const MOST: usize> Recent<T, MOST> {
-    fn find_or_make(&mut self, is_wanted: impl Fn(&T) -> bool, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-        let known = self.0.iter().position(is_wanted).and_then(|at| self.0.remove(at));
-        let entry = known.map_or_else(make, Ok)?;
-        self.0.truncate(MOST - 1);
-        self.0.push_front(entry);
-        Ok(&self.0[0])
-    }
-}
 
 impl Resizable {
     /// A smaller problem may be split or packed where the largest was not, so the plan asks for room to spare.

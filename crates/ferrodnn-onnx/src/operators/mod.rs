@@ -1,0 +1,83 @@
+//! The rule that translates each operator. A family has one file, and lists its rules at the top of that.
+
+mod activation;
+mod attention;
+mod contrib;
+mod control;
+mod convolution;
+mod creation;
+mod elementwise;
+mod indexing;
+mod loss;
+mod matmul;
+mod norm;
+mod pooling;
+mod quantization;
+mod recurrent;
+mod reduction;
+mod resize;
+mod sampling;
+mod sequence;
+mod shape;
+mod signal;
+mod trigonometry;
+mod window;
+mod written_out;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use ferrodnn_graph::Result;
+pub use quantization::Quantized;
+
+use crate::builder::Value;
+use crate::file::{is_default_domain, proto::NodeProto};
+use crate::node::Node;
+
+#[derive(Clone, Copy)]
+pub enum Rule {
+    /// It is given the first input, to whose type its one output is cast.
+    Like(for<'b> fn(&Node<'b>, Value<'b>) -> Result<Value<'b>>),
+    /// It has one output.
+    One(for<'b> fn(&Node<'b>) -> Result<Value<'b>>),
+    Many(for<'b> fn(&Node<'b>) -> Result<Vec<Value<'b>>>),
+}
+
+type Rules = &'static [(&'static str, Rule)];
+
+/// Each family under its domain.
+const FAMILIES: &[(&str, Rules)] = &[
+    ("", activation::RULES),
+    ("", attention::RULES),
+    ("", control::RULES),
+    ("", convolution::RULES),
+    ("", creation::RULES),
+    ("", elementwise::RULES),
+    ("", indexing::RULES),
+    ("", loss::RULES),
+    ("", matmul::RULES),
+    ("", norm::RULES),
+    ("", pooling::RULES),
+    ("", quantization::RULES),
+    ("", recurrent::RULES),
+    ("", reduction::RULES),
+    ("", resize::RULES),
+    ("", sampling::RULES),
+    ("", sequence::RULES),
+    ("", shape::RULES),
+    ("", signal::RULES),
+    ("", trigonometry::RULES),
+    ("ai.onnx.preview", attention::PREVIEW_RULES),
+    ("com.microsoft", contrib::attention::RULES),
+    ("com.microsoft", contrib::layers::RULES),
+    ("com.microsoft", contrib::quantized::RULES),
+];
+
+pub fn rule(node: &NodeProto) -> Option<Rule> {
+    static ALL: LazyLock<HashMap<(&str, &str), Rule>> = LazyLock::new(|| {
+        let rules = FAMILIES.iter().flat_map(|&(domain, rules)| rules.iter().map(move |&(name, rule)| ((domain, name), rule)));
+        rules.collect()
+    });
+    let domain = if is_default_domain(&node.domain) { "" } else { &node.domain };
+    ALL.get(&(domain, &node.op_type)).copied()
+}
