@@ -176,7 +176,8 @@ impl<'m> Survey<'m> {
 impl Port {
     fn declared_by(info: &ValueInfoProto) -> Result<Self> {
         let declared = info.r#type.as_ref().ok_or_else(|| error!(Invalid, "it has no type"))?.tensor_type.as_ref();
-        let declared = declared.ok_or_else(|| error!(Unsupported, "sequences, maps and optionals are not supported"))?;
+        let declared =
+            declared.ok_or_else(|| error!(Unsupported, "sequences, maps and optionals are not supported"))?;
         let dimension = |dim: &file::proto::DimensionProto| match dim.dim_value.map(usize::try_from) {
             Some(Ok(size)) => Dimension::Fixed(size),
             _ if dim.dim_param.is_empty() => Dimension::Unnamed,

@@ -26,7 +26,12 @@ pub struct Node<'b> {
 }
 
 impl<'b> Node<'b> {
-    pub fn new(scope: Rc<Scope<'b>>, proto: &'b NodeProto, inputs: Vec<Option<Value<'b>>>, attributes: Attributes<'b>) -> Self {
+    pub fn new(
+        scope: Rc<Scope<'b>>,
+        proto: &'b NodeProto,
+        inputs: Vec<Option<Value<'b>>>,
+        attributes: Attributes<'b>,
+    ) -> Self {
         Self {
             builder: scope.builder,
             opset: scope.opset,

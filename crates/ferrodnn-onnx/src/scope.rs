@@ -73,7 +73,11 @@ impl<'b> Scope<'b> {
 
     fn find(&self, name: &str) -> Result<Option<Value<'b>>> {
         let mut scopes = std::iter::successors(Some(self), |scope| scope.outer.as_deref());
-        let found = if name.is_empty() { Some(None) } else { scopes.find_map(|scope| scope.values.borrow().get(name).copied()) };
+        let found = if name.is_empty() {
+            Some(None)
+        } else {
+            scopes.find_map(|scope| scope.values.borrow().get(name).copied())
+        };
         found.ok_or_else(|| error!(Invalid, "nothing before it defines {name:?}"))
     }
 
@@ -93,7 +97,8 @@ impl<'b> Scope<'b> {
         // A mistake that the builder has kept came first, and may have caused the other.
         let outputs = self.builder.check().and(outputs)?;
         for (position, name) in proto.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-            let output = outputs.get(position).ok_or_else(|| error!(Unsupported, "its output {position} is not supported"));
+            let output =
+                outputs.get(position).ok_or_else(|| error!(Unsupported, "its output {position} is not supported"));
             self.bind(name, Some(*output?));
         }
         Ok(())

@@ -55,7 +55,8 @@ impl Translation {
         let atoms = self.guards.admit(&sizes).filter(|_| sizes.iter().all(|&size| size >= LEAST_NAMED))?;
         let shape = |shape: &[Polynomial]| Vec::from_iter(shape.iter().map(|size| size.value(&atoms) as usize));
         let suits = |(input, argument): (&Input, &Argument)| {
-            shape(&input.shape) == argument.shape && input.bytes.as_deref().is_none_or(|own| argument.bytes == Some(own))
+            shape(&input.shape) == argument.shape
+                && input.bytes.as_deref().is_none_or(|own| argument.bytes == Some(own))
         };
         let output_shapes = || self.output_shapes.iter().map(|own| shape(own)).collect();
         self.inputs.iter().zip(arguments).all(suits).then(|| Instance { output_shapes: output_shapes(), sizes })
@@ -68,11 +69,12 @@ impl Model {
         let sizes = Sizes::default();
         let builder = Builder::new(arguments, evaluator);
         let mut naming = Naming { sizes: &sizes, known: Vec::new() };
-        let shapes = Vec::from_iter(self.inputs().iter().zip(arguments).enumerate().map(|(input, (port, argument))| {
-            let declared = |axis: usize| port.shape.as_ref().map_or(&Dimension::Unnamed, |shape| &shape[axis]);
-            let axes = argument.shape.iter().enumerate();
-            Vec::from_iter(axes.map(|(axis, &size)| naming.dim(declared(axis), size as i64, (input, axis))))
-        }));
+        let shapes =
+            Vec::from_iter(self.inputs().iter().zip(arguments).enumerate().map(|(input, (port, argument))| {
+                let declared = |axis: usize| port.shape.as_ref().map_or(&Dimension::Unnamed, |shape| &shape[axis]);
+                let axes = argument.shape.iter().enumerate();
+                Vec::from_iter(axes.map(|(axis, &size)| naming.dim(declared(axis), size as i64, (input, axis))))
+            }));
 
         let scope = Scope::new(self, &builder);
         for (number, (port, shape)) in self.inputs().iter().zip(&shapes).enumerate() {

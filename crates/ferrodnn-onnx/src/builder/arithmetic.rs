@@ -199,7 +199,9 @@ impl<'b> Value<'b> {
             (Some([]), Max) => self.builder.full(ty, &shape, f64::NEG_INFINITY),
             (Some([]), Avg) => self.builder.full(ty, &shape, f64::NAN),
             (Some([]), _) => self.builder.full(ty, &shape, 0.0),
-            (Some(integers), Mul) if volume(&shape).is_always(1) => volume(integers).value(self.builder).reshape(&shape),
+            (Some(integers), Mul) if volume(&shape).is_always(1) => {
+                volume(integers).value(self.builder).reshape(&shape)
+            }
             _ => self.builder.apply(ops::reduction(mode, self.id), ty, &shape),
         }
     }

@@ -14,19 +14,25 @@ impl<'b> Value<'b> {
             return self;
         }
         let define = |source| self.builder.define(ty, &self.shape, source);
-        let fits = |integer: &Dim<'b>| ty == Int64 || ty.range().is_some_and(|(min, max)| *integer >= min && *integer <= max);
+        let fits =
+            |integer: &Dim<'b>| ty == Int64 || ty.range().is_some_and(|(min, max)| *integer >= min && *integer <= max);
         let rounded = |number: Scalar| define(Source::Number(number.rounded(ty.format()).as_f64()));
         match (&self.source, ty.range()) {
             (Source::Integers(integers), _) if integers.iter().all(fits) => define(Source::Integers(integers.clone())),
             _ if ty == Float8E8M0 => self.mistaken(&self.shape, error!(Unsupported, "a cast to {ty} is not supported")),
             (Source::Integers(integers), None) if matches!(integers[..], [Dim::Fixed(_)]) => {
- rounded(Scalar::Int(integers[0].get()))
- }
+                rounded(Scalar::Int(integers[0].get()))
+            }
             (&Source::Number(number), None) => rounded(Scalar::Float(number)),
             _ if ty == Bool => self.differs(0),
             _ if ty.is_native() => self.converted(ty),
+            // The specification leaves this open, and its reference gives 0.
+            (_, Some((least, greatest))) if self.ty.is_float() => {
+                (self.greater(least - 1) & self.less(greatest + 1)).select(self, 0.0).converted(ty)
+            }
             (_, Some((least, greatest))) => {
-                ((self.cast(Int64) - least).combine(ElementwiseMode::BitwiseAnd, greatest - least) + least).converted(ty)
+                ((self.cast(Int64) - least).combine(ElementwiseMode::BitwiseAnd, greatest - least) + least)
+                    .converted(ty)
             }
             (_, None) => self.rounded_to_fp4().converted(ty),
         }
@@ -50,7 +56,9 @@ impl<'b> Value<'b> {
     /// What it was before any casts among floats of 16 bits or more.
     pub fn before_rounding(mut self) -> Self {
         let is_wide = |x: Self| x.ty.is_float() && x.ty.bits() >= 16;
-        while let Some((Op::Cast(_), &[earlier])) = self.producer().filter(|(_, inputs)| is_wide(self) && is_wide(inputs[0])) {
+        while let Some((Op::Cast(_), &[earlier])) =
+            self.producer().filter(|(_, inputs)| is_wide(self) && is_wide(inputs[0]))
+        {
             self = earlier;
         }
         self

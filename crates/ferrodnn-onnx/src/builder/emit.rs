@@ -68,7 +68,9 @@ impl<'b> Emitter<'b> {
             tensor.data_type = Some(output.ty.carrier());
             names.get(number).into_iter().for_each(|&name| tensor.name = name.into());
             self.set_dims(id, &output.shape)?;
-            let strides = Vec::from_iter((0..output.rank().max(1)).map(|axis| volume(output.shape.get(axis + 1..).unwrap_or(&[]))));
+            let strides = Vec::from_iter(
+                (0..output.rank().max(1)).map(|axis| volume(output.shape.get(axis + 1..).unwrap_or(&[]))),
+            );
             self.program.graph[id].strides = hints(&strides);
             self.vary(&strides, |axis| Place::Stride(id, axis))?;
             self.program.outputs.push((id, number));

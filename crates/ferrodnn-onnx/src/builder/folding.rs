@@ -123,7 +123,9 @@ impl<'b> Builder<'b> {
                 folded.push(value);
             } else if let Some(quantized) = value.quantized.get().filter(|_| value.dependence == Dependence::Nothing) {
                 let is_on_the_way = |x: Value<'b>| x.id > quantized.codes.id && x.volume().is_always(value.volume());
-                kept.extend(self.behind(&[value], is_on_the_way).into_iter().filter(|&x| is_on_the_way(x)).map(|x| x.id));
+                kept.extend(
+                    self.behind(&[value], is_on_the_way).into_iter().filter(|&x| is_on_the_way(x)).map(|x| x.id),
+                );
             }
             !is_folded
         });

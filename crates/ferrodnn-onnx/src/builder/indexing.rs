@@ -63,7 +63,13 @@ impl<'b> Value<'b> {
 }
 
 impl<'b> Builder<'b> {
-    pub fn arange(&'b self, ty: ElementType, start: impl Operand<'b>, step: impl Operand<'b>, count: Dim<'b>) -> Value<'b> {
+    pub fn arange(
+        &'b self,
+        ty: ElementType,
+        start: impl Operand<'b>,
+        step: impl Operand<'b>,
+        count: Dim<'b>,
+    ) -> Value<'b> {
         self.apply(ops::arange(start.value(self).id, step.value(self).id), ty, &[count])
     }
 

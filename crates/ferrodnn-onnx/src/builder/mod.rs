@@ -137,7 +137,11 @@ impl<'b> Builder<'b> {
     pub fn check(&self) -> Result<()> {
         self.work.update(|work| work + 1);
         if self.work.get() > limits::WORK {
-            return Err(error!(Unsupported, "the model expands to more than the limit of {} nodes and tensors", limits::WORK));
+            return Err(error!(
+                Unsupported,
+                "the model expands to more than the limit of {} nodes and tensors",
+                limits::WORK
+            ));
         }
         self.mistake.take().map_or(Ok(()), Err)
     }
@@ -239,7 +243,8 @@ impl<'b> Builder<'b> {
         let lacks_elements = inputs.iter().any(|input| input.is_empty());
         let shapes = results.iter().map(|&(ty, shape)| (ty, shape.to_vec())).collect();
         let step = &*self.steps.alloc(Step { op, inputs, results: shapes, attributes, node: self.node.get() });
-        let values: [_; N] = std::array::from_fn(|at| self.define(results[at].0, results[at].1, Source::Step(step, at)));
+        let values: [_; N] =
+            std::array::from_fn(|at| self.define(results[at].0, results[at].1, Source::Step(step, at)));
         if lacks_elements && !values.iter().all(|value| value.is_empty()) {
             self.fail(error!(Unsupported, "it has an input without elements, but a result with some"));
         }
@@ -279,7 +284,9 @@ impl<'b> Value<'b> {
 
     /// The shape, which must have this rank.
     pub fn dims<const RANK: usize>(self) -> Result<[Dim<'b>; RANK]> {
-        self.shape[..].try_into().map_err(|_| error!(Invalid, "a tensor has shape {:?}, but needs rank {RANK}", self.shape))
+        self.shape[..]
+            .try_into()
+            .map_err(|_| error!(Invalid, "a tensor has shape {:?}, but needs rank {RANK}", self.shape))
     }
 
     /// One of its axes. A negative one counts from the end.

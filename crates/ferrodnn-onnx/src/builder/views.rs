@@ -27,7 +27,10 @@ impl<'b> Value<'b> {
             return self;
         }
         if self.volume() != volume(shape) {
-            return self.mistaken(shape, error!(Invalid, "a tensor of shape {:?} cannot take the shape {shape:?}", self.shape));
+            return self.mistaken(
+                shape,
+                error!(Invalid, "a tensor of shape {:?} cannot take the shape {shape:?}", self.shape),
+            );
         }
         match (&self.source, self.before_reshape()) {
             (Source::Integers(integers), _) => self.with_integers(shape, integers.clone()),
@@ -43,7 +46,8 @@ impl<'b> Value<'b> {
 
     /// What it is a reshape of.
     pub fn before_reshape(self) -> Option<Self> {
-        matches!(self.producer()?.0, Op::View(view) if !view.shape.is_empty()).then(|| self.producer().map(|it| it.1[0]))?
+        matches!(self.producer()?.0, Op::View(view) if !view.shape.is_empty())
+            .then(|| self.producer().map(|it| it.1[0]))?
     }
 
     /// What it is a permutation of, and the order of the axes.
@@ -65,7 +69,9 @@ impl<'b> Value<'b> {
 
     /// With the axes of a range as one.
     pub fn merge(self, axes: std::ops::Range<usize>) -> Self {
-        self.reshape(&[&self.shape[..axes.start], &[volume(&self.shape[axes.clone()])], &self.shape[axes.end..]].concat())
+        self.reshape(
+            &[&self.shape[..axes.start], &[volume(&self.shape[axes.clone()])], &self.shape[axes.end..]].concat(),
+        )
     }
 
     /// With several axes, or none, in the place of one.
@@ -128,7 +134,8 @@ impl<'b> Value<'b> {
             return self.with_integers(&shape, Vec::new());
         }
         if start < 0 || count < 0 || stop <= start || stop > self.shape[axis] {
-            let mistake = error!(Invalid, "axis {axis} of {:?} has no {count:?} elements from {start:?} on", self.shape);
+            let mistake =
+                error!(Invalid, "axis {axis} of {:?} has no {count:?} elements from {start:?} on", self.shape);
             return self.mistaken(&shape, mistake);
         }
         if count.is_always(self.shape[axis]) {
@@ -171,7 +178,9 @@ impl<'b> Value<'b> {
         }
         match (self.integers_at_hand(), volume(shape)) {
             (_, count) if count.is_always(self.volume()) => self.reshape(shape),
-            (Some(&[only]), Dim::Fixed(count @ 0..=MOST_INTEGERS)) => self.with_integers(shape, vec![only; count as usize]),
+            (Some(&[only]), Dim::Fixed(count @ 0..=MOST_INTEGERS)) => {
+                self.with_integers(shape, vec![only; count as usize])
+            }
             _ => self.builder.apply(ops::pointwise(PointwiseMode::Identity, self.id), self.ty, shape),
         }
     }
@@ -226,7 +235,11 @@ impl<'b> Builder<'b> {
             (_, Some(lists)) if lists.is_empty() || (axis == 0 && volume(&shape).hint() <= MOST_INTEGERS) => {
                 first.with_integers(&shape, lists.concat())
             }
-            _ => self.apply(ops::concat(Vec::from_iter(filled.iter().map(|part| part.id)), axis as i64), first.ty, &shape),
+            _ => self.apply(
+                ops::concat(Vec::from_iter(filled.iter().map(|part| part.id)), axis as i64),
+                first.ty,
+                &shape,
+            ),
         }
     }
 

@@ -52,7 +52,8 @@ pub fn check(file: &[u8]) -> Result<()> {
                 5 => 4,
                 _ => return Err(malformed()),
             };
-            let content = usize::try_from(length).ok().and_then(|length| rest.split_off(..length)).ok_or_else(malformed)?;
+            let content =
+                usize::try_from(length).ok().and_then(|length| rest.split_off(..length)).ok_or_else(malformed)?;
             if key & 7 == 2 {
                 open.extend(kind.of_field(key >> 3).map(|inner| (inner, content)));
                 fields += 1;

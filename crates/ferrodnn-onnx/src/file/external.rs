@@ -47,8 +47,12 @@ impl<'a> Folder<'a> {
     /// That is how a model hub's cache keeps its files.
     fn resolve(&self, location: &Path) -> Result<PathBuf> {
         const OUTSIDE: &str = "it is outside the model's folder";
-        let model = self.model.ok_or_else(|| error!(Invalid, "a model in memory has no folder: load it by its path"))?;
-        ensure!(location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)), "{OUTSIDE}");
+        let model =
+            self.model.ok_or_else(|| error!(Invalid, "a model in memory has no folder: load it by its path"))?;
+        ensure!(
+            location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)),
+            "{OUTSIDE}"
+        );
         let real = |path: &Path| path.canonicalize().map_err(|cause| error!(Invalid, "{cause}"));
         let folder = real(model.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")))?;
         let file = real(&folder.join(location))?;

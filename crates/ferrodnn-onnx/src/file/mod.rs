@@ -29,7 +29,10 @@ pub fn map(path: &Path) -> Result<Bytes> {
 
 /// Decodes a model, whose external data is in `folder`.
 pub fn decode(bytes: Bytes, folder: Option<&Path>) -> Result<ModelProto> {
-    ensure!(bytes.len() <= limits::FILE_BYTES, "it is larger than the limit of 2 GiB: store the weights as external data");
+    ensure!(
+        bytes.len() <= limits::FILE_BYTES,
+        "it is larger than the limit of 2 GiB: store the weights as external data"
+    );
     census::check(&bytes)?;
     let mut model = ModelProto::decode(bytes).map_err(|cause| error!(Invalid, "{}: {cause}", census::MALFORMED))?;
     let folder = &mut Folder::new(folder);

@@ -25,7 +25,12 @@ impl TensorProto {
             false if self.raw_data.is_empty() => self.listed_bytes(element_type).into(),
             false => take(&mut self.raw_data),
         };
-        ensure!(bytes.len() == length, "it has {} bytes, but dims {:?} of {element_type} need {length}", bytes.len(), self.dims);
+        ensure!(
+            bytes.len() == length,
+            "it has {} bytes, but dims {:?} of {element_type} need {length}",
+            bytes.len(),
+            self.dims
+        );
         self.raw_data = match bits {
             _ if element_type.is_native() => bytes,
             8.. => element_type.to_carrier(&bytes).into(),

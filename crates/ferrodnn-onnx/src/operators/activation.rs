@@ -84,7 +84,7 @@ fn along_rows<'b>(n: &Node<'b>, x: Value<'b>, function: fn(Value<'b>, usize) -> 
 
 pub fn log_softmax(x: Value, axis: usize) -> Value {
     let shifted = x - x.reduce(ReductionMode::Max, &[axis]);
-    shifted - shifted.exp().sum(&[axis]).log()
+    shifted - reduction::log_sum_exp_of_shifted(shifted, &[axis])
 }
 
 fn hardmax(x: Value, axis: usize) -> Value {

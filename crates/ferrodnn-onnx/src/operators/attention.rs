@@ -58,7 +58,8 @@ pub struct Stages<'b> {
 
 impl<'b> Attention<'b> {
     pub fn new(q: Value<'b>, k: Value<'b>, v: Value<'b>) -> Result<Self> {
-        let ([_, heads, _, depth], [_, key_heads, ..], [_, value_heads, ..]) = (q.dims()?, k.dims::<4>()?, v.dims::<4>()?);
+        let ([_, heads, _, depth], [_, key_heads, ..], [_, value_heads, ..]) =
+            (q.dims()?, k.dims::<4>()?, v.dims::<4>()?);
         let divide = [key_heads, value_heads].iter().all(|&own| own > 0 && heads % own == 0);
         ensure!(divide, "{key_heads:?} and {value_heads:?} heads do not divide the {heads:?} of the queries");
         let (scale, offset) = ((depth.get() as f64).sqrt().recip(), Offset::Shared(Dim::Fixed(0)));
@@ -84,7 +85,8 @@ impl<'b> Attention<'b> {
         };
         let ahead = self.key_places() - (self.q.builder.positions(self.q.shape[2], 2, 4) + offset);
         let [before, after] = std::mem::take(&mut self.band);
-        let sides = before.map(|before| ahead.at_least(-before)).into_iter().chain(after.map(|after| ahead.at_most(after)));
+        let sides =
+            before.map(|before| ahead.at_least(-before)).into_iter().chain(after.map(|after| ahead.at_most(after)));
         sides.reduce(|a, b| a & b).into_iter().for_each(|is_seen| self.mask(is_seen));
     }
 
@@ -103,8 +105,13 @@ impl<'b> Attention<'b> {
             }
         };
         let op = ops::sdpa(q.id, k.id, v.id).scale(self.scale.value(q.builder).id).diagonal_alignment(alignment);
-        let op = op.left_bound(self.band[0]).right_bound(self.band[1]).attn_mask(self.bias.map(|bias| bias.with_rank(4).id));
-        Ok(q.builder.apply(op.sink_token(self.sink.map(|sink| sink.along(1, 4).id)), q.ty, &q.shape_with(3, v.shape[3])))
+        let op =
+            op.left_bound(self.band[0]).right_bound(self.band[1]).attn_mask(self.bias.map(|bias| bias.with_rank(4).id));
+        Ok(q.builder.apply(
+            op.sink_token(self.sink.map(|sink| sink.along(1, 4).id)),
+            q.ty,
+            &q.shape_with(3, v.shape[3]),
+        ))
     }
 
     /// With all the scores in memory. They round as they would between operators.
@@ -117,7 +124,8 @@ impl<'b> Attention<'b> {
         let biased = self.bias.map_or(capped, |bias| (capped + bias).cast(ty));
         let mut scores = biased.cast(softmax_type.unwrap_or(ty));
         if let Some(sink) = self.sink {
-            scores = scores.builder.concat(&[scores, sink.along(1, 4).cast(scores.ty).expand(&scores.shape_with(3, 1))], 3);
+            scores =
+                scores.builder.concat(&[scores, sink.along(1, 4).cast(scores.ty).expand(&scores.shape_with(3, 1))], 3);
         }
         let sees_none = scores.reduce(ReductionMode::Max, &[3]).equals(f64::NEG_INFINITY);
         let weights = sees_none.select(0.0, scores.softmax(3)).narrow(3, 0, biased.shape[3]).cast(ty);
@@ -144,14 +152,17 @@ impl<'b> Attention<'b> {
 fn attention<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
     let is_packed = n.input(0)?.rank() == 3;
     n.ignore(&["q_num_heads", "kv_num_heads"]);
-    let heads = |position, count| if is_packed { split_heads(n.input(position)?, n.positive(count)?) } else { n.input(position) };
+    let heads = |position, count| {
+        if is_packed { split_heads(n.input(position)?, n.positive(count)?) } else { n.input(position) }
+    };
     let (q, past) = (heads(0, "q_num_heads")?, n.optional(4)?);
     let (k, v) = (after_past(past, heads(1, "kv_num_heads")?)?, after_past(n.optional(5)?, heads(2, "kv_num_heads")?)?);
 
     let mut attention = Attention::new(q, k, v)?;
     attention.scale = n.optional_float("scale")?.unwrap_or(attention.scale);
     attention.softcap = n.float("softcap", 0.0)?;
-    let [before, after] = [n.int("left_window_size", -1)?, n.int("right_window_size", -1)?].map(|it| Some(it).filter(|&it| it >= 0));
+    let [before, after] =
+        [n.int("left_window_size", -1)?, n.int("right_window_size", -1)?].map(|it| Some(it).filter(|&it| it >= 0));
     attention.band = [before, if n.flag("is_causal", false)? { Some(0) } else { after }];
     attention.offset = Offset::Shared(past.map_or(Dim::Fixed(0), |past| past.shape[2]));
     if let Some(mask) = n.optional(3)? {
@@ -207,7 +218,8 @@ pub fn rotated<'b>(x: Value<'b>, [cos, sin]: [Value<'b>; 2], is_interleaved: boo
         false => x.narrow(last, 0, half * 2).chunks(last),
     };
     let pair = [a * cos - b * sin, a * sin + b * cos].map(|part| part.cast(x.ty));
-    let turned = if is_interleaved { vec![x.builder.stack(&pair, last + 1).merge(last..last + 2)] } else { pair.to_vec() };
+    let turned =
+        if is_interleaved { vec![x.builder.stack(&pair, last + 1).merge(last..last + 2)] } else { pair.to_vec() };
     Ok(x.builder.concat(&[&turned[..], &[x.narrow(last, half * 2, x.shape[last] - half * 2)]].concat(), last))
 }
 

@@ -21,7 +21,8 @@ struct Trace<'b>(Vec<Vec<Value<'b>>>);
 impl<'b> Trace<'b> {
     /// Replaces the state by the first of a step's outputs, and keeps the others.
     fn record(&mut self, state: &mut [Value<'b>], outputs: &[Value<'b>]) -> Result<()> {
-        let (new, others) = outputs.split_at_checked(state.len()).ok_or_else(|| error!(Invalid, "its body lacks outputs"))?;
+        let (new, others) =
+            outputs.split_at_checked(state.len()).ok_or_else(|| error!(Invalid, "its body lacks outputs"))?;
         state.copy_from_slice(new);
         self.0.resize(others.len(), Vec::new());
         self.0.iter_mut().zip(others).for_each(|(steps, &output)| steps.push(output));
@@ -60,7 +61,8 @@ fn scan<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
     ensure!(count <= state.len(), "it scans {count} of {} inputs", state.len());
     let lists = ["scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions"];
     let [input_axes, input_directions, output_axes, output_directions] = lists.map(|name| n.ints(name));
-    let entry = |list: &Result<Option<&[i64]>>, at: usize| list.clone().map(|list| *list.unwrap_or(&[]).get(at).unwrap_or(&0));
+    let entry =
+        |list: &Result<Option<&[i64]>>, at: usize| list.clone().map(|list| *list.unwrap_or(&[]).get(at).unwrap_or(&0));
 
     let mut scanned = Vec::new();
     for (at, x) in state.split_off(state.len() - count).into_iter().enumerate() {
@@ -68,7 +70,8 @@ fn scan<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
     }
     let (steps, mut trace) = (unrolled(scanned[0].0.shape[scanned[0].1])?, Trace(Vec::new()));
     for step in 0..steps {
-        let slices = scanned.iter().map(|&(x, axis, is_reversed)| x.at(axis, if is_reversed { steps - 1 - step } else { step }));
+        let slices =
+            scanned.iter().map(|&(x, axis, is_reversed)| x.at(axis, if is_reversed { steps - 1 - step } else { step }));
         let outputs = n.run(body, &Vec::from_iter(state.iter().copied().chain(slices)))?;
         trace.record(&mut state, &outputs)?;
     }

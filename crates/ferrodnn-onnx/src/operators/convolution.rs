@@ -15,7 +15,10 @@ pub const RULES: Rules =
 
 fn taps(n: &Node, w: Value) -> Result<Vec<i64>> {
     let taps = Vec::from_iter(spatial(w)?.into_iter().map(Dim::get));
-    ensure!(n.ints("kernel_shape")?.is_none_or(|stated| stated == taps), "its kernel_shape is not the filter's {taps:?}");
+    ensure!(
+        n.ints("kernel_shape")?.is_none_or(|stated| stated == taps),
+        "its kernel_shape is not the filter's {taps:?}"
+    );
     Ok(taps)
 }
 
@@ -75,7 +78,8 @@ fn conv_transpose<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Value<'b>> {
 }
 
 fn causal_conv<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
-    let (x, w, dilation) = (n.input(0)?, n.alike(1)?, n.optional_int("dilation")?.map_or(Ok(1), |_| n.positive("dilation"))?);
+    let (x, w, dilation) =
+        (n.input(0)?, n.alike(1)?, n.optional_int("dilation")?.map_or(Ok(1), |_| n.positive("dilation"))?);
     let ([_, _, length], [_, _, taps]) = (x.dims()?, w.dims()?);
     let window = Window { dilations: vec![dilation], ..Window::stated(n, vec![taps.get()])? };
     let history = window.reach(0) - 1;

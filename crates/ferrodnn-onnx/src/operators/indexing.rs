@@ -95,6 +95,7 @@ fn top_k<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
     let k = n.optional_int("k")?.map_or_else(|| n.input(1)?.integer(), |k| Ok(k.into()))?;
     let rows = x.move_axis(axis, last);
     let (op, shape) = (ops::topk(rows.id, k.hint(), n.flag("largest", true)?), rows.shape_with(last, k));
-    let [indices, values] = n.builder.step(op.values(TensorId::NEW), vec![("k", vec![k])], [(Int64, &shape), (x.ty, &shape)]);
+    let [indices, values] =
+        n.builder.step(op.values(TensorId::NEW), vec![("k", vec![k])], [(Int64, &shape), (x.ty, &shape)]);
     Ok(vec![values.move_axis(last, axis), indices.move_axis(last, axis)])
 }

@@ -21,7 +21,8 @@ enum Reduction {
 
 fn negative_log_likelihood<'b>(n: &Node<'b>, log_probabilities: Value<'b>) -> Result<Value<'b>> {
     let (class, labels) = (log_probabilities.axis(1)?, n.input(1)?.cast(Int64));
-    let counts = n.optional_int("ignore_index")?.map_or_else(|| labels.equals(labels), |ignored| labels.differs(ignored));
+    let counts =
+        n.optional_int("ignore_index")?.map_or_else(|| labels.equals(labels), |ignored| labels.differs(ignored));
     let labels = counts.select(labels, 0);
     let picked = log_probabilities.take(&[(class, labels.unsqueeze(class.min(labels.rank())))])?.squeeze(class);
     let weights = match n.optional(2)? {
@@ -30,11 +31,13 @@ fn negative_log_likelihood<'b>(n: &Node<'b>, log_probabilities: Value<'b>) -> Re
     };
     let losses = counts.select(-picked * weights, 0.0);
     let total = |x: Value<'b>| x.flatten().sum(&[0]).reshape(&[]);
-    Ok(match n.choice("reduction", &[("mean", Reduction::Mean), ("sum", Reduction::Sum), ("none", Reduction::None)])? {
-        Reduction::Mean => total(losses) / total(weights),
-        Reduction::Sum => total(losses),
-        Reduction::None => losses,
-    })
+    Ok(
+        match n.choice("reduction", &[("mean", Reduction::Mean), ("sum", Reduction::Sum), ("none", Reduction::None)])? {
+            Reduction::Mean => total(losses) / total(weights),
+            Reduction::Sum => total(losses),
+            Reduction::None => losses,
+        },
+    )
 }
 
 fn cross_entropy<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {

@@ -31,7 +31,7 @@ pub fn transposed_if<'b>(n: &Node<'b>, flag: &str, x: Value<'b>) -> Result<Value
 
 fn gemm<'b>(n: &Node<'b>, a: Value<'b>) -> Result<Value<'b>> {
     let (a, b) = (transposed_if(n, "transA", a)?, transposed_if(n, "transB", n.alike(1)?)?);
-    a.dims::<2>().and(b.dims::<2>())?;
+    b.dims::<2>()?;
     let (y, beta) = (scaled(product(a, b)?, n.float("alpha", 1.0)?), n.float("beta", 1.0)?);
     Ok(n.optional(2)?.filter(|_| beta != 0.0).map_or(y, |c| y + scaled(c, beta)))
 }
@@ -71,7 +71,8 @@ fn einsum<'b>(n: &Node<'b>) -> Result<Value<'b>> {
     };
     let mut so_far = factors.pop().expect("there is an operand").without_repeats()?;
     while let Some(next) = factors.pop() {
-        let is_needed = |label: &Label| wanted.contains(label) || factors.iter().any(|later| later.labels.contains(label));
+        let is_needed =
+            |label: &Label| wanted.contains(label) || factors.iter().any(|later| later.labels.contains(label));
         so_far = next.without_repeats()?.contracted(so_far, is_needed)?;
     }
     let result = so_far.summed(|label| wanted.contains(label));
@@ -81,7 +82,8 @@ fn einsum<'b>(n: &Node<'b>) -> Result<Value<'b>> {
 }
 
 fn labels_of(term: &str, ellipsis: usize) -> Result<Vec<Label>> {
-    let (before, after, ellipsis) = term.split_once("...").map_or((term, "", 0), |(before, after)| (before, after, ellipsis));
+    let (before, after, ellipsis) =
+        term.split_once("...").map_or((term, "", 0), |(before, after)| (before, after, ellipsis));
     let letter = |letter: char| letter.is_ascii_alphabetic().then_some(letter as Label);
     let labels = before.chars().map(letter).chain((-(ellipsis as Label)..0).map(Some)).chain(after.chars().map(letter));
     labels.collect::<Option<_>>().ok_or_else(|| error!(Invalid, "{term:?} is no term of an equation"))
@@ -107,7 +109,8 @@ impl<'b> Factor<'b> {
     fn summed(mut self, stays: impl Fn(&Label) -> bool) -> Self {
         let (kept, axes): (Vec<_>, Vec<_>) = (0..self.labels.len()).partition(|&axis| stays(&self.labels[axis]));
         if !axes.is_empty() {
-            self.value = self.value.sum(&axes).reshape(&Vec::from_iter(kept.iter().map(|&axis| self.value.shape[axis])));
+            self.value =
+                self.value.sum(&axes).reshape(&Vec::from_iter(kept.iter().map(|&axis| self.value.shape[axis])));
             self.labels.retain(stays);
         }
         self

@@ -75,7 +75,8 @@ const FAMILIES: &[(&str, Rules)] = &[
 
 pub fn rule(node: &NodeProto) -> Option<Rule> {
     static ALL: LazyLock<HashMap<(&str, &str), Rule>> = LazyLock::new(|| {
-        let rules = FAMILIES.iter().flat_map(|&(domain, rules)| rules.iter().map(move |&(name, rule)| ((domain, name), rule)));
+        let rules =
+            FAMILIES.iter().flat_map(|&(domain, rules)| rules.iter().map(move |&(name, rule)| ((domain, name), rule)));
         rules.collect()
     });
     let domain = if is_default_domain(&node.domain) { "" } else { &node.domain };

@@ -48,7 +48,8 @@ fn batch_norm<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
     let others = Vec::from_iter((0..x.rank()).filter(|&axis| axis != channel));
     let used @ [mean, variance] = if is_training { moments(x, &others) } else { given };
     let y = (x - mean) * (scale * (variance + epsilon).rsqrt()) + bias;
-    let running = given.iter().zip(used).map(|(&old, new)| (old * momentum + new * (1.0 - momentum)).flatten().cast(old.ty));
+    let running =
+        given.iter().zip(used).map(|(&old, new)| (old * momentum + new * (1.0 - momentum)).flatten().cast(old.ty));
     Ok([y.cast(x.ty)].into_iter().chain(running.filter(|_| is_training)).collect())
 }
 
@@ -85,7 +86,8 @@ pub fn by_rows<'b>(x: Value<'b>, axis: usize, scale: Value<'b>, bias: Option<Val
     let is_of_row = |parameter: &Value<'b>| parameter.shape == row;
     let [own_scale, own_bias] = [Some(scale), bias].map(|parameter| parameter.filter(is_of_row));
     let own_bias = own_bias.filter(|_| own_scale.is_some());
-    let [factor, term] = [(own_scale, 1.0), (own_bias, 0.0)].map(|(own, neutral)| own.unwrap_or_else(|| b.full(x.ty, row, neutral)));
+    let [factor, term] =
+        [(own_scale, 1.0), (own_bias, 0.0)].map(|(own, neutral)| own.unwrap_or_else(|| b.full(x.ty, row, neutral)));
     let op = ops::layernorm(x.id, factor.id, term.id, epsilon.value(b).id).normalized_dim_count(row.len() as i64);
     let mut y = b.apply(op, x.ty.widened(), &x.shape);
     if own_scale.is_none() {

@@ -91,8 +91,11 @@ fn max_pool<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
     let (op, shape) = (window.resample(x, ResampleMode::Maxpool).index(TensorId::NEW), window.result(x, x.shape[1]));
     let [y, mut index] = n.builder.step(op, window.padding(), [(x.ty, &shape), (Int64, &shape)]);
     if is_column_major {
-        let coordinate = |axis: usize| (index / volume(&x.shape[axis + 1..])).combine(ElementwiseMode::Fmod, x.shape[axis]);
-        index = plane(x).into_iter().fold(0.value(n.builder), |sum, axis| sum + coordinate(axis) * volume(&x.shape[2..axis]));
+        let coordinate =
+            |axis: usize| (index / volume(&x.shape[axis + 1..])).combine(ElementwiseMode::Fmod, x.shape[axis]);
+        index = plane(x)
+            .into_iter()
+            .fold(0.value(n.builder), |sum, axis| sum + coordinate(axis) * volume(&x.shape[2..axis]));
     }
     let planes = n.builder.positions(x.shape[0] * x.shape[1], 0, 1).reshape(&x.shape[..2]).surrounded(0, x.rank() - 2);
     Ok(vec![y, index + planes * volume(&x.shape[2..])])
@@ -102,6 +105,11 @@ fn average_pool<'b>(n: &Node<'b>, mut x: Value<'b>) -> Result<Value<'b>> {
     let ((mut window, overhangs), counts_padding) = (geometry(n, x)?, n.flag("count_include_pad", false)?);
     if counts_padding && window.is_plain() && overhangs.iter().all(|&overhang| overhang == 0) {
         return Ok(window.pool(x, ResampleMode::AvgpoolIncludePadding));
+    }
+    // With dilations, ONNX's reference counts the overhang as padding. Without, runtimes and PyTorch agree not to.
+    if counts_padding && !window.is_plain() {
+        let taps: f64 = window.size.iter().map(|&taps| taps as f64).product();
+        return Ok(window.extended(&overhangs).sum(x)? / taps);
     }
     if counts_padding {
         x = window.pad(x, n.builder.full(x.ty, &[], 0.0));

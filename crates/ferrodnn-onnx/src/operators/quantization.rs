@@ -88,7 +88,8 @@ impl<'b> Codes<'b> {
 
     /// With a list of zero points as one for each filter.
     fn filters(n: &Node<'b>, codes: usize, zero: usize) -> Result<Self> {
-        Self::of(n, codes, zero).map(|own| Self { zero: own.zero.map(|zero| zero.along(0, own.codes.rank().max(1))), ..own })
+        Self::of(n, codes, zero)
+            .map(|own| Self { zero: own.zero.map(|zero| zero.along(0, own.codes.rank().max(1))), ..own })
     }
 
     /// The same integers from signed codes, which the kernels need on one side.
@@ -191,7 +192,7 @@ impl<'b> Quantized<'b> {
 pub fn dynamically(x: Value) -> Quantized {
     let extreme = |mode| x.reduce(mode, &Vec::from_iter(0..x.rank())).reshape(&[]);
     let (least, greatest) = (extreme(ReductionMode::Min).min(0.0), extreme(ReductionMode::Max).max(0.0));
-    let scale = greatest.equals(least).select(1.0, greatest - least) / 255.0;
+    let scale = greatest.equals(least).select(1.0, (greatest - least) / 255.0);
     let zero = saturated(-least / scale, Uint8);
     Quantized { codes: coded(x / scale, Some(zero), Uint8), scale, zero: Some(zero) }
 }

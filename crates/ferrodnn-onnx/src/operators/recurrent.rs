@@ -12,7 +12,10 @@ use crate::node::{Node, missing, unrolled};
 use crate::sizes::Dim;
 
 pub const RULES: Rules = &[
-    ("RNN", Many(|n| layer(n, &["Tanh"], 1, |cell, x, state| Ok(vec![cell.activate(0, x + cell.recur(state[0], 0..1)?)])))),
+    (
+        "RNN",
+        Many(|n| layer(n, &["Tanh"], 1, |cell, x, state| Ok(vec![cell.activate(0, x + cell.recur(state[0], 0..1)?)]))),
+    ),
     ("GRU", Many(|n| layer(n, &["Sigmoid", "Tanh"], 1, gru))),
     ("LSTM", Many(|n| layer(n, &["Sigmoid", "Tanh", "Tanh"], 2, lstm))),
     ("LinearAttention", Many(linear_attention)),
@@ -59,7 +62,8 @@ fn gru<'b>(cell: &Cell<'_, 'b>, x: Value<'b>, state: &[Value<'b>]) -> Result<Vec
 fn lstm<'b>(cell: &Cell<'_, 'b>, x: Value<'b>, state: &[Value<'b>]) -> Result<Vec<Value<'b>>> {
     let [input, output, forget, candidate] = (x + cell.recur(state[0], 0..4)?).chunks(1);
     let peepholes = cell.n.optional(7)?.map(|all| all.with_rank(2).at(0, cell.direction).flatten().chunks::<3>(0));
-    let gate = |x: Value<'b>, which: usize, memory| cell.activate(0, peepholes.map_or(x, |all| x + all[which] * memory));
+    let gate =
+        |x: Value<'b>, which: usize, memory| cell.activate(0, peepholes.map_or(x, |all| x + all[which] * memory));
     let input = gate(input, 0, state[1]);
     let forget = if cell.n.flag("input_forget", false)? { -input + 1.0 } else { gate(forget, 2, state[1]) };
     let memory = forget * state[1] + input * cell.activate(1, candidate);
@@ -68,9 +72,11 @@ fn lstm<'b>(cell: &Cell<'_, 'b>, x: Value<'b>, state: &[Value<'b>]) -> Result<Ve
 
 fn activations(n: &Node, names: &[&str]) -> Result<Vec<Activation>> {
     let [alphas, betas] = [n.floats("activation_alpha")?, n.floats("activation_beta")?];
-    let [mut alphas, mut betas] = [alphas, betas].map(|list| list.unwrap_or(&[]).iter().map(|&number| f64::from(number)));
+    let [mut alphas, mut betas] =
+        [alphas, betas].map(|list| list.unwrap_or(&[]).iter().map(|&number| f64::from(number)));
     let mut activation = |name: &str| -> Result<Activation> {
-        let (mut alpha, mut beta) = (|default| alphas.next().unwrap_or(default), |default| betas.next().unwrap_or(default));
+        let (mut alpha, mut beta) =
+            (|default| alphas.next().unwrap_or(default), |default| betas.next().unwrap_or(default));
         let with = |function: for<'b> fn(Value<'b>, f64, f64) -> Value<'b>, alpha, beta| -> Activation {
             Box::new(move |x| function(x, alpha, beta))
         };
@@ -114,7 +120,9 @@ fn layer<'b>(
     let lengths = n.optional(4)?.map(|lengths| lengths.along(0, 2));
 
     let mut results = vec![Vec::new(); 1 + state_parts];
-    for ((direction, &is_reversed), activations) in (0..).zip(are_reversed).zip(activations.chunks(default_activations.len())) {
+    for ((direction, &is_reversed), activations) in
+        (0..).zip(are_reversed).zip(activations.chunks(default_activations.len()))
+    {
         let biases = n.optional(3)?.map(|both| both.with_rank(2).at(0, direction).flatten().chunks::<2>(0));
         let (weights, bias) = (r.at(0, direction), biases.map(|[_, bias]| bias));
         let cell = Cell { n, direction, hidden, weights, bias, activations, clip: n.optional_float("clip")? };
@@ -129,13 +137,20 @@ fn layer<'b>(
             let next = step(&cell, shares.at(0, time), &state)?;
             let is_running = lengths.map(|lengths| lengths.greater(time));
             outputs.push(is_running.map_or(next[0], |it| it.select(next[0], 0.0)));
-            state = next.into_iter().zip(state).map(|(new, old)| is_running.map_or(new, |it| it.select(new, old))).collect();
+            state = next
+                .into_iter()
+                .zip(state)
+                .map(|(new, old)| is_running.map_or(new, |it| it.select(new, old)))
+                .collect();
             b.check()?;
         }
         if is_reversed {
             outputs.reverse();
         }
-        results.iter_mut().zip([b.stack(&outputs, 0)].into_iter().chain(state)).for_each(|(each, result)| each.push(result));
+        results
+            .iter_mut()
+            .zip([b.stack(&outputs, 0)].into_iter().chain(state))
+            .for_each(|(each, result)| each.push(result));
     }
     let y = b.stack(&results[0], 1);
     let states = results[1..].iter().map(|each| b.stack(each, usize::from(is_batch_first)));
@@ -145,8 +160,10 @@ fn layer<'b>(
 /// Its state is a matrix for each head, which decays, and to which each step adds the outer product of a key and a value.
 fn linear_attention<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
     n.ignore(&["chunk_size"]);
-    let rules = [("gated_delta", (true, true)), ("linear", (false, false)), ("gated", (true, false)), ("delta", (false, true))];
-    let (b, (is_gated, corrects), key_heads) = (n.builder, n.choice("update_rule", &rules)?, n.positive("kv_num_heads")?);
+    let rules =
+        [("gated_delta", (true, true)), ("linear", (false, false)), ("gated", (true, false)), ("delta", (false, true))];
+    let (b, (is_gated, corrects), key_heads) =
+        (n.builder, n.choice("update_rule", &rules)?, n.positive("kv_num_heads")?);
     let heads = Some(n.int("v_num_heads", 0)?).filter(|&heads| heads > 0).unwrap_or(key_heads);
     let q = split_heads(n.input(0)?, n.positive("q_num_heads")?)?;
     let (k, v) = (split_heads(n.alike(1)?, key_heads)?, split_heads(n.alike(2)?, heads)?);
@@ -158,7 +175,8 @@ fn linear_attention<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
     };
     let decay = is_gated.then(|| per_head(4, "decay")).transpose()?.map(Value::exp);
     let beta = corrects.then(|| per_head(5, "beta")).transpose()?;
-    let scale = Some(n.float("scale", 0.0)?).filter(|&scale| scale != 0.0).unwrap_or((depth.get() as f64).sqrt().recip());
+    let scale =
+        Some(n.float("scale", 0.0)?).filter(|&scale| scale != 0.0).unwrap_or((depth.get() as f64).sqrt().recip());
 
     let shape = dims![batch, heads, depth, width];
     let past = n.optional(3)?.map_or_else(|| b.full(q.ty, &shape, 0.0), |past| past.expand(&shape));
@@ -168,7 +186,8 @@ fn linear_attention<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
     for time in 0..unrolled(steps)? {
         let now = |x: Value<'b>| x.narrow(2, time, 1);
         state = decay.map_or(state, |decay| state * now(decay).transposed());
-        let value = beta.map_or(Ok(now(v)), |beta| now(k).matmul(state).map(|recalled| now(beta) * (now(v) - recalled)))?;
+        let value =
+            beta.map_or(Ok(now(v)), |beta| now(k).matmul(state).map(|recalled| now(beta) * (now(v) - recalled)))?;
         state = state + now(k).transposed() * value;
         let read = now(q).reshape(&dims![batch, heads, query_heads / heads, depth]).matmul(state)? * scale;
         outputs.push(read.cast(q.ty).merge(1..4).unsqueeze(1));

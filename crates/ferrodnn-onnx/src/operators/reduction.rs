@@ -51,6 +51,13 @@ fn log_sum_exp<'b>(x: Value<'b>, axes: &[usize]) -> Value<'b> {
     (x - shift).exp().sum(axes).log() + shift
 }
 
+/// For elements whose greatest is 0. Its term is left out of the sum, which keeps the digits of a result near 0.
+pub fn log_sum_exp_of_shifted<'b>(x: Value<'b>, axes: &[usize]) -> Value<'b> {
+    let is_greatest = x.equals(0.0);
+    let ties = is_greatest.select(1.0, 0.0).sum(axes) - 1.0;
+    (is_greatest.select(0.0, x.exp()).sum(axes) + ties).apply(ElementwiseMode::Log1p)
+}
+
 fn log_add_exp<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
     // Two infinities of one sign have no difference.
     let distance = a.equals(b).select(0.0, (a - b).abs());
@@ -73,7 +80,12 @@ fn arg_extreme<'b>(n: &Node<'b>, is_greatest: bool) -> Result<Value<'b>> {
     keeping_dims(n, position, &[axis])
 }
 
-fn running<'b>(n: &Node<'b>, x: Value<'b>, identity: f64, scan: fn(Value<'b>, usize) -> Value<'b>) -> Result<Value<'b>> {
+fn running<'b>(
+    n: &Node<'b>,
+    x: Value<'b>,
+    identity: f64,
+    scan: fn(Value<'b>, usize) -> Value<'b>,
+) -> Result<Value<'b>> {
     let (axis, is_reversed) = (x.axis(n.input(1)?.integer()?.get())?, n.flag("reverse", false)?);
     let oriented = |x: Value<'b>| if is_reversed { x.flip(axis) } else { x };
     let mut terms = oriented(x);
@@ -90,7 +102,8 @@ pub fn cumulative_sum(x: Value, axis: usize) -> Value {
 /// Hillis and Steele's scan: each round combines every element with the one twice as far back as in the last.
 fn prefix_scan<'b>(x: Value<'b>, axis: usize, combine: fn(Value<'b>, Value<'b>) -> Value<'b>) -> Value<'b> {
     let size = x.shape[axis];
-    let distances = std::iter::successors(Some(1), |distance| Some(distance * 2)).take_while(|&distance| size > distance);
+    let distances =
+        std::iter::successors(Some(1), |distance| Some(distance * 2)).take_while(|&distance| size > distance);
     distances.fold(x.cast(x.ty.widened()), |x, distance| {
         let combined = combine(x.narrow(axis, 0, size - distance), x.narrow(axis, distance, size - distance));
         x.builder.concat(&[x.narrow(axis, 0, distance), combined], axis)

@@ -81,7 +81,8 @@ fn axes_of<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Vec<Axis<'b>>> {
     };
     let stated = n.floats("scales")?.map(|scales| Vec::from_iter(scales.iter().map(|&scale| f64::from(scale))));
     let scales = scales.filter(|_| sizes.is_none()).map(Value::floats).transpose()?.or(stated);
-    let region = region.filter(|_| n.text("coordinate_transformation_mode", "").is_ok_and(|it| it == "tf_crop_and_resize"));
+    let region =
+        region.filter(|_| n.text("coordinate_transformation_mode", "").is_ok_and(|it| it == "tf_crop_and_resize"));
     let region = region.map_or_else(|| Ok([0.0, 1.0].map(|end| vec![end; axes.len()]).concat()), Value::floats)?;
     let policy: Option<fn(f64, f64) -> f64> = n.choice(
         "keep_aspect_ratio_policy",
@@ -92,7 +93,9 @@ fn axes_of<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Vec<Axis<'b>>> {
         _ => (Dim::Fixed((x.shape[axis].get() as f64 * scale + bias) as i64), Some(scale)),
     };
     let outputs: Vec<_> = match (scales, sizes.map(Value::integers).transpose()?, policy) {
-        (Some(scales), ..) if scales.len() == axes.len() => axes.iter().zip(scales).map(|(&axis, by)| scaled(axis, by, 0.0)).collect(),
+        (Some(scales), ..) if scales.len() == axes.len() => {
+            axes.iter().zip(scales).map(|(&axis, by)| scaled(axis, by, 0.0)).collect()
+        }
         (None, Some(sizes), Some(pick)) if sizes.len() == axes.len() => {
             let ratios = axes.iter().zip(sizes).map(|(&axis, size)| size.get() as f64 / x.shape[axis].get() as f64);
             let scale = ratios.reduce(pick).unwrap_or(1.0);
@@ -102,8 +105,12 @@ fn axes_of<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Vec<Axis<'b>>> {
         _ => return Err(missing("scale or size for an axis")),
     };
     ensure!(region.len() == 2 * axes.len(), "its roi has {} entries for {} axes", region.len(), axes.len());
-    let axis = |(entry, (&axis, (outputs, scale))): (usize, (&usize, _))| {
-        Axis { axis, inputs: x.shape[axis], outputs, scale, crop: [region[entry], region[axes.len() + entry]] }
+    let axis = |(entry, (&axis, (outputs, scale))): (usize, (&usize, _))| Axis {
+        axis,
+        inputs: x.shape[axis],
+        outputs,
+        scale,
+        crop: [region[entry], region[axes.len() + entry]],
     };
     Ok(axes.iter().zip(outputs).enumerate().map(axis).collect())
 }
@@ -111,7 +118,8 @@ fn axes_of<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Vec<Axis<'b>>> {
 impl Method {
     fn of(n: &Node) -> Result<Self> {
         use {Placement::*, Rounding::*};
-        let roundings = [("round_prefer_floor", HalfDown), ("round_prefer_ceil", HalfUp), ("floor", Down), ("ceil", Up)];
+        let roundings =
+            [("round_prefer_floor", HalfDown), ("round_prefer_ceil", HalfUp), ("floor", Down), ("ceil", Up)];
         let placements = [
             ("half_pixel", HalfPixel),
             ("half_pixel_symmetric", HalfPixelSymmetric),
@@ -126,7 +134,10 @@ impl Method {
         };
         let cubic = Kernel::Cubic(n.float("cubic_coeff_a", -0.75)?);
         Ok(Self {
-            kernel: n.choice("mode", &[("nearest", Kernel::Nearest(rounding)), ("linear", Kernel::Linear), ("cubic", cubic)])?,
+            kernel: n.choice(
+                "mode",
+                &[("nearest", Kernel::Nearest(rounding)), ("linear", Kernel::Linear), ("cubic", cubic)],
+            )?,
             placement,
             antialiases: n.flag("antialias", false)?,
             excludes_outside: n.flag("exclude_outside", false)?,
@@ -150,7 +161,8 @@ impl Method {
             (Kernel::Cubic(-0.75), _) => ResizeMode::Cubic,
             _ => return None,
         };
-        let suits = matches!(self.placement, Placement::HalfPixel | Placement::PytorchHalfPixel | Placement::AlignCorners);
+        let suits =
+            matches!(self.placement, Placement::HalfPixel | Placement::PytorchHalfPixel | Placement::AlignCorners);
         (suits && x.ty.is_float()).then_some((mode, self.placement == Placement::AlignCorners))
     }
 
@@ -180,7 +192,10 @@ impl Method {
         y = y.squeeze(axis + 1);
         if self.placement == Placement::Crop {
             let are_inside = places.iter().map(|place| Scalar::Int((0.0..=(inputs - 1) as f64).contains(place).into()));
-            y = b.table(Bool, &[outputs], are_inside).along(axis, x.rank()).select(y, b.full(y.ty, &[], self.extrapolation));
+            y = b
+                .table(Bool, &[outputs], are_inside)
+                .along(axis, x.rank())
+                .select(y, b.full(y.ty, &[], self.extrapolation));
         }
         Ok(y)
     }

@@ -11,7 +11,8 @@ use crate::builder::{Operand, Value};
 use crate::node::Node;
 use crate::sizes::{Dim, volume};
 
-pub const RULES: Rules = &[("GridSample", Like(grid_sample)), ("AffineGrid", Like(affine_grid)), ("Col2Im", Like(col2im))];
+pub const RULES: Rules =
+    &[("GridSample", Like(grid_sample)), ("AffineGrid", Like(affine_grid)), ("Col2Im", Like(col2im))];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Interpolation {
@@ -61,7 +62,11 @@ impl Sampler {
             Interpolation::Linear => vec![(base, one - fraction), (base + 1.0, fraction)],
             Interpolation::Cubic => {
                 let weights = [far(fraction + 1.0), near(fraction), near(one - fraction), far(-fraction + 2.0)];
-                [-1.0, 0.0, 1.0, 2.0].map(|offset| self.brought_inside(base + offset, size)).into_iter().zip(weights).collect()
+                [-1.0, 0.0, 1.0, 2.0]
+                    .map(|offset| self.brought_inside(base + offset, size))
+                    .into_iter()
+                    .zip(weights)
+                    .collect()
             }
         };
         let tap = |(at, weight): (Value<'b>, _)| Tap {
@@ -87,18 +92,26 @@ impl Sampler {
 
 fn grid_sample<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Value<'b>> {
     use {Border::*, Interpolation::*};
-    let kernels = [("linear", Linear), ("bilinear", Linear), ("nearest", Nearest), ("cubic", Cubic), ("bicubic", Cubic)];
+    let kernels =
+        [("linear", Linear), ("bilinear", Linear), ("nearest", Nearest), ("cubic", Cubic), ("bicubic", Cubic)];
     let border = n.choice("padding_mode", &[("zeros", Zeros), ("border", Edge), ("reflection", Mirror)])?;
-    let sampler = Sampler { interpolation: n.choice("mode", &kernels)?, border, aligns_corners: n.flag("align_corners", false)? };
+    let sampler =
+        Sampler { interpolation: n.choice("mode", &kernels)?, border, aligns_corners: n.flag("align_corners", false)? };
     let (grid, image, last) = (n.input(1)?, spatial(x)?, x.rank() - 1);
-    ensure!(image.len() <= SPATIAL_AXES, Unsupported, "there are {} spatial axes; the limit is {SPATIAL_AXES}", image.len());
+    ensure!(
+        image.len() <= SPATIAL_AXES,
+        Unsupported,
+        "there are {} spatial axes; the limit is {SPATIAL_AXES}",
+        image.len()
+    );
     ensure!(grid.rank() == x.rank(), "a grid of {:?} does not suit the shape {:?}", grid.shape, x.shape);
 
     // Every corner of the box around a place. The grid lists the last axis first.
     let mut corners = vec![Vec::new()];
     for (axis, &size) in image.iter().enumerate() {
         let taps = sampler.taps(grid.at(last, (image.len() - 1 - axis) as i64).unsqueeze(1), size);
-        corners = corners.iter().flat_map(|corner| taps.iter().map(move |&tap| [&corner[..], &[tap]].concat())).collect();
+        corners =
+            corners.iter().flat_map(|corner| taps.iter().map(move |&tap| [&corner[..], &[tap]].concat())).collect();
     }
     let mut sum = 0.0.value(n.builder);
     for corner in corners {
@@ -109,10 +122,13 @@ fn grid_sample<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Value<'b>> {
 }
 
 fn affine_grid<'b>(n: &Node<'b>, theta: Value<'b>) -> Result<Value<'b>> {
-    let (shape, aligns_corners, [batch, axes, _]) = (n.input(1)?.integers()?, n.flag("align_corners", false)?, theta.dims()?);
+    let (shape, aligns_corners, [batch, axes, _]) =
+        (n.input(1)?.integers()?, n.flag("align_corners", false)?, theta.dims()?);
     ensure!(axes + 2 == shape.len() as i64, "a theta of {:?} does not suit the size {shape:?}", theta.shape);
     let (axes, rank) = (shape.len() - 2, shape.len());
-    let column = |column: usize| theta.at(2, column as i64).reshape(&[&[batch], &dims![1].repeat(axes)[..], &[theta.shape[1]]].concat());
+    let column = |column: usize| {
+        theta.at(2, column as i64).reshape(&[&[batch], &dims![1].repeat(axes)[..], &[theta.shape[1]]].concat())
+    };
     Ok(shape[2..].iter().enumerate().fold(column(axes), |sum, (axis, &size)| {
         let doubled = (n.builder.positions(size, 1 + axis, rank) * 2 + 1 - size).cast(theta.ty.widened());
         sum + doubled / (size - i64::from(aligns_corners)).max(1) * column(axes - 1 - axis)
@@ -129,7 +145,8 @@ fn col2im<'b>(n: &Node<'b>, columns: Value<'b>) -> Result<Value<'b>> {
         let blocks = window.travel(axis, size) / window.strides[axis] + 1;
         let taps = n.builder.positions(block[axis], axis, 2 * axes) * window.dilations[axis];
         padded.push(window.before[axis] + size + window.after[axis]);
-        places = places * padded[axis] + taps + n.builder.positions(blocks, axes + axis, 2 * axes) * window.strides[axis];
+        places =
+            places * padded[axis] + taps + n.builder.positions(blocks, axes + axis, 2 * axes) * window.strides[axis];
     }
     let channels = rows / volume(&block);
     let zeros = n.builder.full(columns.ty, &[batch, channels, volume(&padded)], 0.0);

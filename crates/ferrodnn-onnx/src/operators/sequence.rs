@@ -69,7 +69,8 @@ fn split<'b>(n: &Node<'b>) -> Result<Value<'b>> {
         }
     };
     let parts = shape::parts(x, axis, &sizes)?.into_iter();
-    Ok(n.builder.sequence(parts.map(|part| if keeps_axis || given.is_some() { part } else { part.squeeze(axis) }).collect()))
+    Ok(n.builder
+        .sequence(parts.map(|part| if keeps_axis || given.is_some() { part } else { part.squeeze(axis) }).collect()))
 }
 
 fn concat<'b>(n: &Node<'b>) -> Result<Value<'b>> {

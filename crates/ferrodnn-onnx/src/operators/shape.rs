@@ -136,7 +136,8 @@ fn slice<'b>(n: &Node<'b>, mut x: Value<'b>) -> Result<Value<'b>> {
 
 fn pad<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Value<'b>> {
     use PadMode::*;
-    let mode = n.choice("mode", &[("constant", Constant), ("reflect", Reflect), ("edge", Replicate), ("wrap", Circular)])?;
+    let mode =
+        n.choice("mode", &[("constant", Constant), ("reflect", Reflect), ("edge", Replicate), ("wrap", Circular)])?;
     let value = n.filled(2)?.or(n.optional_float("value")?.map(|value| n.builder.full(x.ty, &[], value)));
     let pads = n.list("pads", 1)?.ok_or_else(|| missing("list of pads"))?;
     let axes = n.axes(3, x.rank())?.unwrap_or_else(|| (0..x.rank()).collect());
@@ -154,8 +155,13 @@ fn padded<'b>(
 ) -> Result<Value<'b>> {
     let [mut before, mut after] = [(); 2].map(|()| vec![Dim::Fixed(0); x.rank()]);
     for (axis, margins) in margins {
-        let [first, last] = margins.map(|margin| margin.min(0));
-        x = x.narrow(axis, first * -1, x.shape[axis] + first + last);
+        let (whole, [first, last]) = (x.shape[axis], margins.map(|margin| margin.min(0)));
+        if mode == PadMode::Constant && whole + first + last < 0 {
+            x = x.narrow(axis, 0, 0);
+            after[axis] = margins[0] + whole + margins[1];
+            continue;
+        }
+        x = x.narrow(axis, first * -1, whole + first + last);
         [before[axis], after[axis]] = margins.map(|margin| margin.max(0));
         let size = x.shape[axis];
         let period = if mode == PadMode::Reflect { size * 2 - 2 } else { size };

@@ -64,23 +64,26 @@ fn dft<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Value<'b>> {
     let axis = n.axis(x, stated.unwrap_or(if n.opset < 20 { 1 } else { -2 }))?;
     ensure!(axis + 1 < x.rank(), "the last axis holds the parts of complex numbers");
     let (is_inverse, is_one_sided, inner) = (n.flag("inverse", false)?, n.flag("onesided", false)?, x.rank() - 2);
-    let (given, is_to_real) = (x.shape[axis], is_inverse && is_one_sided);
-    let length = n.optional(1)?.map_or(Ok(if is_to_real { given * 2 - 2 } else { given }), Value::integer)?;
+    ensure!(!is_inverse || is_one_sided, Unsupported, "an inverse is supported only if it is onesided");
+    let given = x.shape[axis];
+    let length = n.optional(1)?.map_or(Ok(if is_inverse { given * 2 - 2 } else { given }), Value::integer)?;
     let half = length / 2 + 1;
-    let mut samples = x.move_axis(axis, inner).narrow(inner, 0, given.min(if is_to_real { half } else { length }));
-    if is_to_real {
+    let samples = x.move_axis(axis, inner).narrow(inner, 0, given.min(if is_inverse { half } else { length }));
+    let y = if is_inverse {
         // Every bin but the first and the middle one stands for its conjugate too.
         let bin = n.builder.positions(samples.shape[inner], 0, 2);
-        samples = samples * (bin.equals(0) | (bin * 2).equals(length)).select(1.0, 2.0);
-    }
-    let bins = if is_one_sided && !is_inverse { half } else { length };
-    let sums = transform(samples, length, bins, if is_inverse { 1.0 } else { -1.0 })?;
-    let y = n.builder.stack(&sums[..if is_to_real { 1 } else { 2 }], inner + 1).move_axis(inner, axis);
-    Ok(if is_inverse { y / length } else { y })
+        let [real, _] =
+            transform(samples * (bin.equals(0) | (bin * 2).equals(length)).select(1.0, 2.0), length, length, 1.0)?;
+        (real / length).unsqueeze(inner + 1)
+    } else {
+        n.builder.stack(&transform(samples, length, if is_one_sided { half } else { length }, -1.0)?, inner + 1)
+    };
+    Ok(y.move_axis(inner, axis))
 }
 
 fn stft<'b>(n: &Node<'b>, signal: Value<'b>) -> Result<Value<'b>> {
-    let (signal, step, window) = (if signal.rank() == 2 { signal.unsqueeze(2) } else { signal }, n.input(1)?, n.optional(2)?);
+    let (signal, step, window) =
+        (if signal.rank() == 2 { signal.unsqueeze(2) } else { signal }, n.input(1)?, n.optional(2)?);
     let ([_, samples, _], step) = (signal.dims()?, step.integer()?);
     let length = n.optional(3)?.map(Value::integer).transpose()?.or(window.map(Value::volume));
     let length = length.ok_or_else(|| missing("frame_length"))?;

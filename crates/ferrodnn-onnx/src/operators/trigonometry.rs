@@ -38,7 +38,8 @@ fn atan(x: Value) -> Value {
         let is_steep = x.greater(1.0);
         let small = (0..2).fold(is_steep.select(x.reciprocal(), x), |t, _| t / ((t * t + 1.0).sqrt() + 1.0));
         let (square, coefficient) = (-(small * small), |term: i32| f64::from(2 * term + 1).recip());
-        let tail = (1..terms - 1).rev().fold(square * coefficient(terms - 1), |sum, term| (sum + coefficient(term)) * square);
+        let tail =
+            (1..terms - 1).rev().fold(square * coefficient(terms - 1), |sum, term| (sum + coefficient(term)) * square);
         let angle = small * (tail + 1.0) * 4.0;
         is_steep.select(-angle + FRAC_PI_2, angle)
     })

@@ -39,7 +39,8 @@ impl<'b> Window<'b> {
     pub fn stated(n: &Node<'b>, size: Vec<i64>) -> Result<Self> {
         let axes = size.len();
         ensure!(size.iter().all(|size| (1..=GEOMETRY).contains(size)), "its window is {size:?}");
-        let same = [("NOTSET", None), ("VALID", None), ("", None), ("SAME_UPPER", Some(true)), ("SAME_LOWER", Some(false))];
+        let same =
+            [("NOTSET", None), ("VALID", None), ("", None), ("SAME_UPPER", Some(true)), ("SAME_LOWER", Some(false))];
         let mut before = Vec::from_iter(per_axis(n, "pads", 2 * axes, 0)?.into_iter().map(Dim::Fixed));
         let (strides, dilations) = (per_axis(n, "strides", axes, 1)?, per_axis(n, "dilations", axes, 1)?);
         Ok(Self { size, strides, dilations, after: before.split_off(axes), before, same: n.choice("auto_pad", &same)? })
@@ -48,7 +49,12 @@ impl<'b> Window<'b> {
     /// With the padding that it has over an image.
     pub fn over(n: &Node<'b>, x: Value<'b>, size: Vec<i64>) -> Result<Self> {
         let (mut window, image) = (Self::stated(n, size)?, spatial(x)?);
-        ensure!(window.size.len() == image.len(), "a window of {:?} does not suit the shape {:?}", window.size, x.shape);
+        ensure!(
+            window.size.len() == image.len(),
+            "a window of {:?} does not suit the shape {:?}",
+            window.size,
+            x.shape
+        );
         for (axis, size) in image.into_iter().enumerate() {
             if let Some(is_upper) = window.same {
                 let stride = window.strides[axis];
@@ -76,7 +82,8 @@ impl<'b> Window<'b> {
 
     /// The shape of the result over `x`, with these channels.
     pub fn result(&self, x: Value<'b>, channels: Dim<'b>) -> Vec<Dim<'b>> {
-        let places = x.shape[2..].iter().enumerate().map(|(axis, &size)| self.travel(axis, size) / self.strides[axis] + 1);
+        let places =
+            x.shape[2..].iter().enumerate().map(|(axis, &size)| self.travel(axis, size) / self.strides[axis] + 1);
         [x.shape[0], channels].into_iter().chain(places).collect()
     }
 

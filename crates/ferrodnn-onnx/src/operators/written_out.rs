@@ -6,9 +6,11 @@ use std::f64::consts::SQRT_2;
 
 use ferrodnn_graph::Op;
 use ferrodnn_graph::ops::PointwiseMode::*;
+use ferrodnn_graph::ops::ReductionMode;
 
 use super::attention::Attention;
 use super::matmul::scaled;
+use super::reduction::log_sum_exp_of_shifted;
 use crate::ElementType::Float;
 use crate::builder::Value;
 use crate::sizes::are_always_equal;
@@ -45,27 +47,53 @@ pub fn product<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
     });
     let halved = || {
         let [doubled, _] = commuted(Some([a, b])).find(|[_, half]| half.rank() <= 1 && half.constant() == Some(0.5))?;
-        Some(without_factor(doubled)).filter(|(x, factor)| *factor == 2.0 && x.operands_of::<1>(GeluFwd).is_some()).map(|it| it.0)
+        Some(without_factor(doubled))
+            .filter(|(x, factor)| *factor == 2.0 && x.operands_of::<1>(GeluFwd).is_some())
+            .map(|it| it.0)
     };
     gelu.or_else(halved).filter(|y| y.rank() == a.rank().max(b.rank())).unwrap_or_else(|| a * b)
 }
 
 /// `a / b`. A norm divides each row by one root, whose reciprocal is cheaper to multiply by.
 pub fn quotient<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
-    let is_per_row = |root: &Value<'b>| root.shape.last().is_some_and(|size| size.is_always(1)) && !root.volume().is_always(1);
+    let is_per_row =
+        |root: &Value<'b>| root.shape.last().is_some_and(|size| size.is_always(1)) && !root.volume().is_always(1);
     match b.operands_of(Sqrt).filter(|_| is_per_row(&b) && a.ty.is_float()) {
         Some([square]) => a * square.rsqrt(),
         None => a / b,
     }
 }
 
+/// `ln x`. A log-softmax takes that of `Σ exp(s − max s)`, which is near 1 for a confident model.
+pub fn logarithm(x: Value) -> Value {
+    let of_softmax = || {
+        let sum = x.before_rounding();
+        let [shifted] = reduced(sum, ReductionMode::Add)?.before_rounding().operands_of(Exp)?;
+        let [scores, greatest] = shifted.before_rounding().operands_of(Sub)?;
+        let is_shifted =
+            reduced(greatest, ReductionMode::Max)?.id == scores.id && are_always_equal(&greatest.shape, &sum.shape);
+        let axes = Vec::from_iter((0..sum.rank()).filter(|&axis| sum.shape[axis].is_always(1)));
+        is_shifted.then(|| log_sum_exp_of_shifted(shifted, &axes))
+    };
+    of_softmax().unwrap_or_else(|| x.log())
+}
+
+/// What it is this reduction of.
+fn reduced(x: Value, mode: ReductionMode) -> Option<Value> {
+    let (op, inputs) = x.producer()?;
+    matches!(op, Op::Reduction(op) if op.mode == mode).then(|| inputs[0])
+}
+
 /// The attention that `weights · v` is, if the weights are the softmax of scaled and masked products.
 ///
 /// A query that sees no key then gives zeros, which exporters also ask for by replacing the NaN of its softmax.
 pub fn attention<'b>(weights: Value<'b>, v: Value<'b>) -> Option<Value<'b>> {
-    let weights = without_nan_guard(weights.before_rounding()).before_rounding();
-    let (Op::Softmax(_), &[scores]) = weights.producer()? else { return None };
+    let (weights, guarded_bias) = without_guard(weights.before_rounding());
+    let (Op::Softmax(_), &[scores]) = weights.before_rounding().producer()? else { return None };
     let (product, mut scale, masks) = without_masks(scores)?;
+    if guarded_bias.is_some_and(|bias| !matches!(masks[..], [only] if only.id == without_expansion(bias).id)) {
+        return None;
+    }
     let (Op::Matmul(_), &[q, k]) = product.producer()? else { return None };
     let [q, k] = [q, k].map(|x| {
         let (inner, factor) = without_factor(x);
@@ -73,9 +101,13 @@ pub fn attention<'b>(weights: Value<'b>, v: Value<'b>) -> Option<Value<'b>> {
         if inner.ty == v.ty { inner } else { x }
     });
     let batch = &scores.shape[..scores.rank().checked_sub(2)?];
-    let is_batched = |x: Value<'b>| x.ty == v.ty && x.rank() == scores.rank() && are_always_equal(&x.shape[..batch.len()], batch);
+    let is_batched =
+        |x: Value<'b>| x.ty == v.ty && x.rank() == scores.rank() && are_always_equal(&x.shape[..batch.len()], batch);
     let fits = (3..=4).contains(&scores.rank()) && [q, k, v].into_iter().all(is_batched) && v.ty.is_float();
-    if !fits || !are_always_equal(&product.shape, &scores.shape) || !k.shape[k.rank() - 1].is_always(v.shape[v.rank() - 2]) {
+    if !fits
+        || !are_always_equal(&product.shape, &scores.shape)
+        || !k.shape[k.rank() - 1].is_always(v.shape[v.rank() - 2])
+    {
         return None;
     }
     let shape = q.shape_with(q.rank() - 1, v.shape[v.rank() - 1]);
@@ -86,12 +118,19 @@ pub fn attention<'b>(weights: Value<'b>, v: Value<'b>) -> Option<Value<'b>> {
     Some(attention.fused().ok()?.reshape(&shape))
 }
 
-/// `p`, from `where(isnan(p), 0, p)`.
-fn without_nan_guard(x: Value) -> Value {
-    let guarded = x.operands_of(BinarySelect).filter(|[zero, p, is_nan]| {
-        is_nan.operands_of(CmpNeq).is_some_and(|[a, b]| a.id == p.id && b.id == p.id) && zero.constant() == Some(0.0)
-    });
-    guarded.map_or(x, |[_, p, _]| p)
+/// `p`, from `where(isnan(p), 0, p)`, or with the bias from `where(max(bias) = −∞, 0, p)`.
+fn without_guard(x: Value) -> (Value, Option<Value>) {
+    let unguarded = || {
+        let [_, p, sees_none] = x.operands_of::<3>(BinarySelect).filter(|[zero, ..]| zero.constant() == Some(0.0))?;
+        if sees_none.operands_of(CmpNeq).is_some_and(|[a, b]| a.id == p.id && b.id == p.id) {
+            return Some((p, None));
+        }
+        let [greatest, least] = sees_none.operands_of(CmpEq)?;
+        let bias = reduced(greatest, ReductionMode::Max)?;
+        let is_of_rows = are_always_equal(&greatest.shape, &bias.shape_with(bias.rank().checked_sub(1)?, 1));
+        (is_of_rows && least.constant() == Some(f64::NEG_INFINITY)).then_some((p, Some(bias)))
+    };
+    unguarded().filter(|(p, _)| are_always_equal(&p.shape, &x.shape)).unwrap_or((x, None))
 }
 
 /// A matrix product, its factor, and what is then added to it.

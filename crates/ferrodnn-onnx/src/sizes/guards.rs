@@ -32,7 +32,8 @@ impl Guards {
             atoms.push(floor_divide(dividend.value(&atoms), divisor.value(&atoms)));
         }
         let mut answers = self.answers.iter();
-        let agree = answers.all(|(left, is, right, answer)| is.holds(left.value(&atoms), right.value(&atoms)) == *answer);
+        let agree =
+            answers.all(|(left, is, right, answer)| is.holds(left.value(&atoms), right.value(&atoms)) == *answer);
         agree.then_some(atoms)
     }
 }

@@ -77,7 +77,8 @@ mod tests {
 
     #[test]
     fn only_exact_quotients_cancel() {
-        let [x, y, six, four] = [Polynomial::atom(0), Polynomial::atom(1), Polynomial::constant(6), Polynomial::constant(4)];
+        let [x, y, six, four] =
+            [Polynomial::atom(0), Polynomial::atom(1), Polynomial::constant(6), Polynomial::constant(4)];
         let product = x.times(&six).times(&y.plus(&four));
         assert_eq!(product.value(&[5, 3]), 5 * 6 * (3 + 4));
         assert_eq!(product.over(&six.times(&x)), Some(four.plus(&y)));

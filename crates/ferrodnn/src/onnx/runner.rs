@@ -33,7 +33,9 @@ impl Runner {
         let (mut graph, is_on_host) = (program.graph.clone(), handle.device() == Device::Cpu);
         for (id, constant) in &program.constants {
             options = options.unchanging(*id, constant.digest);
-            if is_on_host && !constant.bytes.as_ptr().addr().is_multiple_of(graph[*id].data_type.map_or(1, |it| it.bytes(1))) {
+            if is_on_host
+                && !constant.bytes.as_ptr().addr().is_multiple_of(graph[*id].data_type.map_or(1, |it| it.bytes(1)))
+            {
                 graph[*id].alignment = 1;
             }
         }
@@ -58,7 +60,8 @@ impl Runner {
         is_interrupted: &(dyn Fn() -> bool + Sync),
     ) -> Result<()> {
         let given = self.inputs.iter().map(|&(uid, number)| (uid, inputs[number].bytes().len()));
-        for (uid, bytes) in given.chain(self.outputs.iter().map(|&(uid, number)| (uid, outputs[number].bytes().len()))) {
+        for (uid, bytes) in given.chain(self.outputs.iter().map(|&(uid, number)| (uid, outputs[number].bytes().len())))
+        {
             // A plugin tells no layouts, and takes no other sizes than its graph's.
             let expected = plan.layout(uid).map_or(bytes, |layout| layout.bytes());
             ensure!(bytes == expected, "tensor {uid} has {bytes} bytes, but the plan has it with {expected}");
@@ -66,13 +69,17 @@ impl Runner {
         let (handle, mut addresses) = (&plan.engine().handle, Vec::new());
         let (mut uploads, mut downloads) = (Vec::new(), Vec::new());
         if handle.device() == Device::Cpu {
-            addresses.extend(self.inputs.iter().map(|&(uid, number)| (uid, inputs[number].bytes().as_ptr().cast_mut())));
+            addresses
+                .extend(self.inputs.iter().map(|&(uid, number)| (uid, inputs[number].bytes().as_ptr().cast_mut())));
             addresses.extend(self.outputs.iter().map(|&(uid, number)| (uid, outputs[number].bytes_mut().as_mut_ptr())));
         } else {
-            uploads = self.inputs.iter().map(|&(_, number)| upload(handle, inputs[number].bytes())).collect::<Result<_>>()?;
-            downloads = self.outputs.iter().map(|&(_, number)| handle.buffer(outputs[number].bytes().len())).collect::<Result<_>>()?;
-            let ports = self.inputs.iter().zip(&uploads).chain(self.outputs.iter().zip(&downloads));
-            addresses.extend(ports.map(|(&(uid, _), buffer)| (uid, buffer.as_ptr())));
+            for &(uid, number) in &self.inputs {
+                uploads.push((uid, upload(handle, inputs[number].bytes())?));
+            }
+            for &(uid, number) in &self.outputs {
+                downloads.push((uid, handle.buffer(outputs[number].bytes().len())?));
+            }
+            addresses.extend(uploads.iter().chain(&downloads).map(|(uid, buffer)| (*uid, buffer.as_ptr())));
         }
         let constants = self.constants.iter().map(|(uid, weights)| match weights {
             Weights::Host(constant) => (*uid, constant.bytes.as_ptr().cast_mut()),
@@ -82,7 +89,10 @@ impl Runner {
         // SAFETY: inputs and outputs have the sizes checked above, and the translation sized the constants. Only the outputs
         // and the workspace are written, which are borrowed exclusively. A `Buffer` waits for queued work before it is freed.
         unsafe { plan.execute_raw(addresses.into_iter().chain(constants), &launch) }?;
-        self.outputs.iter().zip(downloads).try_for_each(|(&(_, number), buffer)| buffer.read(outputs[number].bytes_mut()))
+        self.outputs
+            .iter()
+            .zip(downloads)
+            .try_for_each(|(&(_, number), (_, buffer))| buffer.read(outputs[number].bytes_mut()))
     }
 }
 

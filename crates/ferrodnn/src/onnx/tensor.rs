@@ -1,6 +1,6 @@
 //! What a model takes and gives.
 
-use ferrodnn_graph::{ensure, error};
+use ferrodnn_graph::ensure;
 
 use super::ElementType;
 use crate::buffer::HostAllocation;
@@ -46,7 +46,12 @@ impl<'a> Tensor<'a> {
 
     /// Its elements, if they have this type.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
-        ensure!(self.element_type == type_of(T::DATA_TYPE), "the tensor holds {}, not {}", self.element_type, type_of(T::DATA_TYPE));
+        ensure!(
+            self.element_type == type_of(T::DATA_TYPE),
+            "the tensor holds {}, not {}",
+            self.element_type,
+            type_of(T::DATA_TYPE)
+        );
         Ok(bytemuck::cast_slice(self.bytes()))
     }
 

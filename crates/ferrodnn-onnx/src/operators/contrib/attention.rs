@@ -57,11 +57,13 @@ fn packed_attention<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
     let product = x.matmul(n.alike(1)?)?;
     let all = n.optional(2)?.map_or(product, |bias| product + bias).cast(x.ty);
     let third = all.dims::<3>()?[2] / 3;
-    let widths = n.ints("qkv_hidden_sizes")?.map_or(vec![third; 3], |widths| widths.iter().map(|&it| it.into()).collect());
+    let widths =
+        n.ints("qkv_hidden_sizes")?.map_or(vec![third; 3], |widths| widths.iter().map(|&it| it.into()).collect());
     ensure!(widths.len() == 3, "it has {} qkv_hidden_sizes", widths.len());
     let parts = parts(all, 2, &widths)?;
     let past = n.optional(4)?.map(|past| past.with_rank(5));
-    let cached = |which: usize| after_past(past.map(|past| past.at(0, which as i64)), split_heads(parts[1 + which], heads)?);
+    let cached =
+        |which: usize| after_past(past.map(|past| past.at(0, which as i64)), split_heads(parts[1 + which], heads)?);
     let (k, v) = (cached(0)?, cached(1)?);
     let y = masked(n, [split_heads(parts[0], heads)?, k, v], [3, 5])?;
     Ok([y].into_iter().chain(n.wants(1).then(|| n.builder.stack(&[k, v], 0))).collect())
@@ -69,11 +71,14 @@ fn packed_attention<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
 
 fn multi_head_attention<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
     let (q, heads, bias) = (n.input(0)?, n.positive("num_heads")?, n.optional(3)?.map(Value::flatten));
-    let (k, v) = n.optional(1)?.zip(n.optional(2)?).ok_or_else(|| error!(Unsupported, "packed inputs are not supported"))?;
+    let (k, v) =
+        n.optional(1)?.zip(n.optional(2)?).ok_or_else(|| error!(Unsupported, "packed inputs are not supported"))?;
     let hidden = q.dims::<3>()?[2];
     // Keys and values that come with their heads split have had their bias.
     let prepared = |x: Value<'b>, which: i64| match x.shape[..] {
-        [_, _, width] => split_heads(bias.map_or(x, |bias| (x + bias.narrow(0, hidden * which, width)).cast(x.ty)), heads),
+        [_, _, width] => {
+            split_heads(bias.map_or(x, |bias| (x + bias.narrow(0, hidden * which, width)).cast(x.ty)), heads)
+        }
         _ => Ok(x),
     };
     let (k, v) = (after_past(n.optional(6)?, prepared(k, 1)?)?, after_past(n.optional(7)?, prepared(v, 2)?)?);

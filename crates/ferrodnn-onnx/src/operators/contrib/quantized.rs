@@ -16,7 +16,10 @@ pub const RULES: Rules = &[
     ("DequantizeLinear", One(quantization::dequantize_linear)),
     ("MatMulNBits", Like(matmul_n_bits)),
     ("DynamicQuantizeMatMul", Like(|n, a| with_bias(n, dynamically(a), [1, 2, 3], 4))),
-    ("MatMulIntegerToFloat", One(|n| Ok(with_bias(n, Quantized::of(n, [0, 2, 4])?, [1, 3, 5], 6)?.cast(n.input(2)?.ty)))),
+    (
+        "MatMulIntegerToFloat",
+        One(|n| Ok(with_bias(n, Quantized::of(n, [0, 2, 4])?, [1, 3, 5], 6)?.cast(n.input(2)?.ty))),
+    ),
     ("QGemm", One(gemm)),
     ("QLinearAdd", Like(|n, a| requantized(n, operand(n, 0)? + operand(n, 3)?, 6, a.ty))),
     ("QLinearMul", Like(|n, a| requantized(n, operand(n, 0)? * operand(n, 3)?, 6, a.ty))),
