@@ -10,7 +10,7 @@ from typing import Any
 from . import _native
 from ._drawing import draw
 from ._handle import handle_for, listed
-from ._operations import Operations
+from ._operations import Operations, ReductionMode
 from ._plan import Plan
 from ._size import Size, sizes_in, with_placeholders
 from ._tensor import DataTypeLike, Tensor, data_type_name
@@ -123,6 +123,27 @@ class Graph(Operations):
         for name, value in dict(properties, is_virtual=False).items():
             setattr(tensor, name, value)
         return tensor
+
+    def reduction(
+        self,
+        mode: ReductionMode,
+        x: Tensor | float,
+        *,
+        y: Tensor | None = None,
+        is_deterministic: bool | None = None,
+        name: str | None = None,
+        compute_data_type: DataTypeLike | None = None,
+        axis: Sequence[int] | int | None = None,
+    ) -> Tensor:
+        """Combines the elements along `axis`, or along each axis on which `y` has size 1. The axes stay, with size 1."""
+        if axis is not None and y is not None and self._native.get(self._number_of(y), "dims"):
+            raise TypeError("give axis or the dims of y, but not both")
+        result = super().reduction(
+            mode, x, y=y, is_deterministic=is_deterministic, name=name, compute_data_type=compute_data_type
+        )
+        if axis is not None:
+            self._native.reduce_along(result._number, axis)
+        return result
 
     @property
     def tensors(self) -> list[Tensor]:

@@ -68,9 +68,13 @@ class _Property(Generic[T]):
 
 
 class Tensor:
-    """The description of a tensor, from `Graph.tensor` or an operation. Every property can be set."""
+    """The description of a tensor, from `Graph.tensor` or an operation. Every property can be set.
+
+    `+`, `-`, `*`, `/` and `@` add a node to its graph.
+    """
 
     __slots__ = ("_graph", "_number")
+    __array_ufunc__ = None  # so that a NumPy number on the left leaves the operator to us
 
     uid = _Property[int]("Its number in files and in the C API: the smallest that is unused, unless it is set.", True)
     name = _Property[str]("Any text; it need not be unique.")
@@ -86,6 +90,36 @@ class Tensor:
 
     def __init__(self, graph: Graph, number: int) -> None:
         self._graph, self._number = graph, number
+
+    def __add__(self, other: Tensor | float) -> Tensor:
+        return self._graph.pointwise("add", self, other)
+
+    def __radd__(self, other: float) -> Tensor:
+        return self._graph.pointwise("add", other, self)
+
+    def __sub__(self, other: Tensor | float) -> Tensor:
+        return self._graph.pointwise("sub", self, other)
+
+    def __rsub__(self, other: float) -> Tensor:
+        return self._graph.pointwise("sub", other, self)
+
+    def __mul__(self, other: Tensor | float) -> Tensor:
+        return self._graph.pointwise("mul", self, other)
+
+    def __rmul__(self, other: float) -> Tensor:
+        return self._graph.pointwise("mul", other, self)
+
+    def __truediv__(self, other: Tensor | float) -> Tensor:
+        return self._graph.pointwise("div", self, other)
+
+    def __rtruediv__(self, other: float) -> Tensor:
+        return self._graph.pointwise("div", other, self)
+
+    def __neg__(self) -> Tensor:
+        return self._graph.pointwise("neg", self)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return self._graph.matmul(self, other)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._graph.__getitem__, (self.uid,)

@@ -9,8 +9,11 @@ macro_rules! say {
 
 mod commands;
 pub mod miopen;
+mod onnx;
+mod profile;
 mod setup;
 mod source;
+mod table;
 mod tensors;
 
 use std::ffi::OsString;
@@ -20,14 +23,16 @@ use clap::Parser;
 use ferrodnn_graph::abi::severity;
 
 const GRAPHS: &str = "\
-A GRAPH is a hipDNN graph file, JSON or binary; a MIOpenDriver conv or bnorm line in quotes; or a file of such lines.
+A GRAPH is a hipDNN graph file, JSON or binary; a .onnx model; a MIOpenDriver conv or bnorm line in quotes; or a file of
+such lines.
 
 Examples:
   ferrodnn run examples/conv_bias_relu.json --output result.safetensors
   ferrodnn explain examples/conv_bias_relu.json
+  ferrodnn bench model.onnx --size batch_size=8 --profile
   ferrodnn bench \"conv -n 8 -c 64 -H 56 -W 56 -k 64 -y 3 -x 3 -p 1 -q 1 -F 1\"";
 
-/// Runs, checks, times, explains and converts hipDNN graphs.
+/// Runs, checks, times, explains and converts hipDNN graphs and ONNX models.
 #[derive(Parser)]
 #[command(name = "ferrodnn", bin_name = "ferrodnn", version, after_help = GRAPHS)]
 enum Command {

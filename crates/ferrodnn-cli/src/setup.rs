@@ -7,7 +7,7 @@ use clap::Args;
 use ferrodnn::plugin::Plugins;
 use ferrodnn::{BuildOptions, Device, Handle, KnobValue, Plan};
 
-use crate::source::Source;
+use crate::source::{Loading, Source};
 
 #[derive(Args)]
 #[command(next_help_heading = "Device")]
@@ -47,8 +47,10 @@ pub struct Planning {
     #[arg(long, value_name = "BYTES")]
     max_workspace: Option<usize>,
     /// Use the plan that `ferrodnn build` saved in the file. It may hold machine code: trust it as you would a program
-    #[arg(long, conflicts_with_all = ["engine", "deselect", "knob", "max_workspace"])]
+    #[arg(long, conflicts_with_all = ["engine", "deselect", "knob", "max_workspace", "constants"])]
     restore: bool,
+    #[command(flatten)]
+    pub loading: Loading,
     #[command(flatten)]
     pub target: Target,
 }
@@ -58,9 +60,9 @@ impl Planning {
         self.plan_with(handle, source, BuildOptions::default())
     }
 
-    pub fn plan_with(&self, handle: &Handle, source: &Source, options: BuildOptions) -> Result<Plan> {
+    pub fn plan_with<'a>(&self, handle: &Handle, source: &'a Source, options: BuildOptions<'a>) -> Result<Plan> {
         if self.restore {
-            ensure!(source.bytes.get(4..8) == Some(b"HDGP"), "it holds no saved plan");
+            ensure!(source.has_plan(), "it holds no saved plan");
             // SAFETY: the user has asked for the plan in this file to be run.
             return Ok(unsafe { handle.restore(&source.bytes) }?);
         }
@@ -68,7 +70,7 @@ impl Planning {
         options = self.deselect.iter().fold(options, BuildOptions::deselect_engine);
         options = self.knob.iter().fold(options, |options, (name, value)| options.knob(name, value.clone()));
         options = self.max_workspace.into_iter().fold(options, BuildOptions::max_workspace);
-        Ok(handle.build_with(&source.graph, &options)?)
+        Ok(handle.build_with(&source.graph, &source.with_constants(options))?)
     }
 }
 

@@ -1,69 +1,136 @@
 //! From a GRAPH argument to graphs.
 
-use std::fs::File;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use ferrodnn::{Graph, limits};
+use ferrodnn::internal::split_constants;
+use ferrodnn::{BuildOptions, Graph, TensorId, limits};
+use ferrodnn_onnx::Constant;
+use safetensors::SafeTensors;
 
-use crate::miopen;
+use crate::onnx::{self, Sizing};
+use crate::{miopen, tensors};
 
 /// A graph, and where it came from.
 pub struct Source {
     pub name: String,
     pub graph: Graph,
+    /// The inputs whose elements come with it, laid out as they declare.
+    pub constants: BTreeMap<TensorId, Constant>,
     /// The file, if it is one graph's, which may hold a plan too.
     pub bytes: Vec<u8>,
 }
 
-pub fn load_all(arguments: &[impl AsRef<Path>]) -> Result<Vec<Source>> {
-    Ok(arguments
-        .iter()
-        .map(|argument| load(argument.as_ref()))
-        .collect::<Result<Vec<_>>>()?
-        .into_iter()
-        .flatten()
-        .collect())
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Sizes and weights")]
+pub struct Loading {
+    #[command(flatten)]
+    sizing: Sizing,
+    /// A safetensors file of weights, such as `convert` writes. The inputs that it has become constants
+    #[arg(long, value_name = "FILE")]
+    pub constants: Option<PathBuf>,
 }
 
-pub fn load_one(argument: &Path) -> Result<Source> {
-    match <[_; 1]>::try_from(load(argument)?) {
+pub fn load_all(arguments: &[impl AsRef<Path>], loading: &Loading) -> Result<Vec<Source>> {
+    let each = arguments.iter().map(|argument| load(argument.as_ref(), loading, None));
+    Ok(each.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+pub fn load_one(argument: &Path, loading: &Loading) -> Result<Source> {
+    only(argument, load(argument, loading, None)?)
+}
+
+pub fn only(argument: &Path, sources: Vec<Source>) -> Result<Source> {
+    match <[_; 1]>::try_from(sources) {
         Ok([source]) => Ok(source),
         Err(several) => bail!("{}: it holds {} graphs, and this takes one", argument.display(), several.len()),
     }
 }
 
-fn load(argument: &Path) -> Result<Vec<Source>> {
+/// A model takes its sizes from the `inputs`, if there are any.
+pub fn load(argument: &Path, loading: &Loading, inputs: Option<&SafeTensors>) -> Result<Vec<Source>> {
     let name = argument.display().to_string();
-    if !argument.exists() && miopen::is_command(&name) {
-        return lines(&name);
-    }
-    let from_file = || {
-        let bytes = read(argument)?;
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii_start();
-        // A binary graph starts with a small offset, and UTF-16 has zeros too.
-        if text.is_empty() || text.starts_with(b"{") || bytes.iter().take(4).any(|&byte| byte == 0) {
-            return Ok(vec![Source { name: name.clone(), graph: Graph::from_bytes(&bytes)?, bytes }]);
-        }
-        lines(&String::from_utf8_lossy(&bytes))
+    let mut sources = if !argument.exists() && miopen::is_command(&name) {
+        lines(&name)?
+    } else if onnx::is_model(argument) {
+        let (graph, constants) = onnx::load(argument, &loading.sizing, inputs).context(name.clone())?;
+        vec![Source { name, graph, constants, bytes: Vec::new() }]
+    } else {
+        from_file(argument, &name).context(name)?
     };
-    from_file().with_context(|| name.clone())
+    if let Some(path) = &loading.constants {
+        let mut bind = |bytes: Vec<u8>| sources.iter_mut().try_for_each(|source| source.bind(&tensors::open(&bytes)?));
+        fs::read(path).map_err(Into::into).and_then(&mut bind).with_context(|| path.display().to_string())?;
+    }
+    Ok(sources)
+}
+
+fn from_file(path: &Path, name: &str) -> Result<Vec<Source>> {
+    let bytes = read(path)?;
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii_start();
+    // A binary graph starts with a small offset, and UTF-16 has zeros too.
+    if !(text.is_empty() || text.starts_with(b"{") || bytes.iter().take(4).any(|&byte| byte == 0)) {
+        ensure!(!bytes.starts_with(&[0x08]), "it looks like an ONNX model, whose name must end in .onnx");
+        return lines(&String::from_utf8_lossy(&bytes));
+    }
+    let (file, saved) = split_constants(&bytes)?;
+    let graph = Graph::from_bytes(file)?;
+    let ids: BTreeMap<_, _> = graph.tensors().into_iter().map(|id| (graph[id].uid, id)).collect();
+    let constant = |(uid, bytes): (i64, &[u8])| Some((*ids.get(&Some(uid))?, Constant::new(bytes.to_vec())));
+    let constants = saved.into_iter().map(constant).collect::<Option<_>>().context("a constant is no tensor's")?;
+    Ok(vec![Source { name: name.into(), graph, constants, bytes }])
 }
 
 fn lines(text: &str) -> Result<Vec<Source>> {
-    let source = |graph: Graph| Source { name: graph.name.clone(), graph, bytes: Vec::new() };
+    let source =
+        |graph: Graph| Source { name: graph.name.clone(), graph, constants: BTreeMap::new(), bytes: Vec::new() };
     Ok(miopen::read(text)?.into_iter().map(source).collect())
 }
 
+impl Source {
+    /// Makes constants of the inputs that a file has.
+    fn bind(&mut self, file: &SafeTensors) -> Result<()> {
+        let graph = self.graph.validate()?;
+        for &id in graph.inputs().iter().filter(|&&id| !graph[id].is_by_value()) {
+            if let Some(array) = tensors::find(&graph, id, file)? {
+                let array =
+                    if *array.layout() == graph.layout(id) { array } else { array.converted(graph.layout(id))? };
+                self.constants.insert(id, Constant::new(array.bytes().to_vec()));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn with_constants<'a>(&'a self, options: BuildOptions<'a>) -> BuildOptions<'a> {
+        self.constants.iter().fold(options, |options, (&id, constant)| options.constant(id, &constant.bytes))
+    }
+
+    /// Whether its file holds a graph with a plan.
+    pub fn has_plan(&self) -> bool {
+        is_container(&self.bytes)
+    }
+}
+
+fn is_container(bytes: &[u8]) -> bool {
+    bytes.get(4..8) == Some(b"HDGP")
+}
+
+/// Only the constants behind a plan may take a file past the limit.
 fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(limits::FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    file.by_ref().take(limits::FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if is_container(&bytes) && file.metadata()?.is_file() {
+        file.read_to_end(&mut bytes)?;
+    }
     check_size(&bytes).map(|()| bytes)
 }
 
 pub fn check_size(bytes: &[u8]) -> Result<()> {
-    ensure!(bytes.len() <= limits::FILE_BYTES, "it is larger than the limit of {} MiB", limits::FILE_BYTES >> 20);
+    let fits = bytes.len() <= limits::FILE_BYTES || split_constants(bytes)?.0.len() <= limits::FILE_BYTES;
+    ensure!(fits, "it is larger than the limit of {} MiB", limits::FILE_BYTES >> 20);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! The graph and its builder.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::{Index, IndexMut};
 
 use ferrodnn_ir::DataType;
@@ -41,6 +41,8 @@ pub struct Graph {
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) sizes: Sizes,
+    /// The axes of reductions, by their results. Resolving the graph turns them into dims, so no file holds them.
+    pub(crate) reduced_axes: BTreeMap<TensorId, Vec<i64>>,
 }
 
 record!(Graph {
@@ -128,6 +130,12 @@ impl Graph {
         O::try_from(op).unwrap_or_else(|_| unreachable!("the operation keeps its type"))
     }
 
+    /// Gives the result of a reduction, if it has no dims, those of the input with 1 on these axes.
+    #[doc(hidden)]
+    pub fn reduce_along(&mut self, result: TensorId, axes: Vec<i64>) {
+        self.reduced_axes.insert(result, axes);
+    }
+
     /// The nodes, in the order in which they were added.
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
@@ -156,6 +164,18 @@ impl Graph {
         self.position(id).map(|index| &self.tensors[index])
     }
 
+    /// The axes along which a tensor without dims is a reduction.
+    pub(crate) fn pending_axes(&self, id: TensorId) -> Option<&[i64]> {
+        self.reduced_axes.get(&id).filter(|_| self[id].dims.is_empty()).map(|axes| &axes[..])
+    }
+
+    /// The greatest rank among some tensors, which is inferred if none of them states one.
+    pub(crate) fn rank_among(&self, tensors: &[TensorId]) -> Option<usize> {
+        let stated =
+            |graph: &Self| tensors.iter().filter_map(|&id| Some(graph.get(id)?.dims.len())).max().filter(|&it| it > 0);
+        stated(self).or_else(|| stated(&self.with_sizes(&[]).ok()?.resolved().ok()?))
+    }
+
     fn position(&self, id: TensorId) -> Option<usize> {
         (id.origin == self.origin && id.index < self.tensors.len()).then_some(id.index)
     }
@@ -180,8 +200,8 @@ impl Graph {
     /// The structure alone: without names, uids, an identity, or a preference among engines.
     #[doc(hidden)]
     pub fn anonymous(&self) -> Self {
-        let Self { origin, tensors, nodes, .. } = self.clone();
-        let mut graph = Self { origin, tensors, nodes, ..Self::default() };
+        let Self { origin, tensors, nodes, reduced_axes, .. } = self.clone();
+        let mut graph = Self { origin, tensors, nodes, reduced_axes, ..Self::default() };
         graph.tensors.iter_mut().for_each(|tensor| (tensor.uid, tensor.name) = (None, String::new()));
         graph.nodes.iter_mut().for_each(|node| node.name.clear());
         graph
@@ -198,7 +218,10 @@ impl Graph {
             let values = values.into_iter().map(|value| if value.is_empty() { Value::Absent } else { value });
             values.map(|value| value.map(|id| self.position(id).map(|index| positions[index]))).collect()
         };
-        let tensors: Vec<_> = order.iter().map(|&id| (renumber(self[id].values()), self[id].value_bits())).collect();
+        let tensors: Vec<_> = order
+            .iter()
+            .map(|&id| (renumber(self[id].values()), self[id].value_bits(), self.pending_axes(id)))
+            .collect();
         let nodes: Vec<_> = (self.nodes.iter())
             .map(|node| (&node.name, node.compute_data_type, node.op.schema().name, renumber(node.op.values())))
             .collect();

@@ -10,6 +10,7 @@ pub mod abi;
 mod choices;
 pub mod descriptor;
 mod error;
+mod expression;
 mod format;
 pub mod generate;
 mod graph;
@@ -29,6 +30,7 @@ mod widening;
 #[doc(hidden)]
 pub use choices::Choices;
 pub use error::{Context, Error, ErrorKind, Result};
+pub use expression::Expression;
 pub use ferrodnn_ir::{DataType, Scalar};
 pub use format::{Container, SavedPlan, flat};
 pub use graph::{Graph, Node};

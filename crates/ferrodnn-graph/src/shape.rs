@@ -61,6 +61,14 @@ impl<'a> Shapes<'a> {
         Ok(dims)
     }
 
+    /// The dims of a reduction of a tensor of these: those that are given, or else those that its axes imply.
+    pub fn reduced(&self, id: TensorId, from: &[i64]) -> Result<Vec<i64>> {
+        let Some(axes) = self.graph.pending_axes(id) else { return self.given(id) };
+        let mut dims = from.to_vec();
+        axes_among(axes, from.len())?.into_iter().for_each(|axis| dims[axis] = 1);
+        Ok(dims)
+    }
+
     /// Checks the dims of a tensor, if it is connected.
     pub fn expect(&self, id: impl Into<Option<TensorId>>, expected: &[i64]) -> Result<()> {
         let Some(id) = id.into() else { return Ok(()) };
@@ -177,6 +185,13 @@ pub fn axes_among(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
         found.push(axis);
     }
     Ok(found)
+}
+
+/// Makes a list that is empty, or has one entry, as long as there are spatial axes.
+pub(crate) fn fill_spatial(list: &mut Vec<i64>, axes: usize, default: i64) {
+    if list.len() <= 1 {
+        list.resize(axes.max(list.len()), list.first().copied().unwrap_or(default));
+    }
 }
 
 /// Checks a list that has one entry of `least` or more for each spatial axis.

@@ -104,6 +104,11 @@ impl Graph {
         self.inner.vary(place, formula).or_raise()
     }
 
+    fn reduce_along(&mut self, result: isize, axes: &Object) -> PyResult<()> {
+        self.inner.reduce_along(self.id(result)?, listed(axes)?);
+        Ok(())
+    }
+
     fn new_tensor(&mut self) -> usize {
         self.inner.tensor(Tensor::default()).index()
     }
@@ -187,11 +192,14 @@ impl Graph {
                 Kind::I32 => given.extract::<i32>()?.to_value(),
                 Kind::I64 => Value::Int(given.extract()?),
                 Kind::F32 => given.extract::<f32>()?.to_value(),
-                Kind::I32s => given.extract::<Vec<i32>>()?.to_value(),
-                Kind::I64s => Value::Ints(given.extract()?),
+                Kind::I32s => listed::<i32>(given)?.to_value(),
+                Kind::I64s => Value::Ints(listed(given)?),
                 Kind::Text => Value::Text(given.extract()?),
                 Kind::Bytes => Value::Bytes(given.extract()?),
-                Kind::Mode(mode) => mode.by_name(&given.extract::<String>()?).or_raise()?,
+                Kind::Mode(mode) => {
+                    let name: String = given.extract()?;
+                    mode.by_name(&format!("{name}_fwd")).or_else(|_| mode.by_name(&name)).or_raise()?
+                }
             })
         };
         value().map_err(|cause| match cause.is_instance_of::<crate::error::Error>(given.py()) {
@@ -199,6 +207,11 @@ impl Graph {
             false => PyTypeError::new_err(format!("{}: {}", field.name, cause.value(given.py()))),
         })
     }
+}
+
+/// An integer is a list of one.
+fn listed<'py, T: FromPyObjectOwned<'py>>(given: &Object<'py>) -> PyResult<Vec<T>> {
+    given.extract().map(|only| vec![only]).or_else(|_| given.extract())
 }
 
 fn place(tensor: TensorId, property: &str, axis: usize) -> Option<Place> {

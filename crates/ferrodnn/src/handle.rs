@@ -112,6 +112,11 @@ impl Handle {
         Ok(Buffer::new(self.0.hardware.allocate_zeros(bytes)?, bytes, self.device()))
     }
 
+    pub(crate) fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
+        let mut buffer = self.buffer(bytes.len())?;
+        buffer.write(bytes).map(|()| buffer)
+    }
+
     /// Waits for all the work that is queued on the device.
     pub fn synchronize(&self) -> Result<()> {
         self.0.hardware.synchronize()

@@ -34,8 +34,8 @@ pub use buffer::{Buffer, Element, Memory};
 pub use device::{Device, Stream};
 pub use engine::{BehaviorNote, BuildOptions, Engine, EngineDetails, Knob, KnobValue};
 pub use ferrodnn_graph::{
-    DataType, Error, ErrorKind, Graph, Layout, Node, Op, Place, Result, Scalar, ShapeOverride, Tensor, TensorId,
-    ValidGraph, limits, ops,
+    DataType, Error, ErrorKind, Expression, Graph, Layout, Node, Op, Place, Result, Scalar, ShapeOverride, Tensor,
+    TensorId, ValidGraph, limits, ops,
 };
 pub use half::{bf16, f16};
 pub use handle::Handle;
@@ -54,10 +54,12 @@ pub mod internal {
     pub use crate::log::{
         Severity, Sink, add_sink, dump_graph, install_log, log_level, log_message, remove_sink, set_log_level,
     };
+    pub use crate::onnx::runner::evaluator;
+    pub use crate::plan::constants::split as split_constants;
     pub use crate::plugin::abi::{Data, text};
     pub use crate::ranking::default_policy_order;
     pub use crate::support::engine_support;
-    pub use crate::trial::{Trial, check_room, random_inputs, tolerance};
+    pub use crate::trial::{Trial, check_room, random_arrays, random_inputs, tolerance};
 }
 
 /// The version of this library.

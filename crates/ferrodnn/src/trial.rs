@@ -1,9 +1,9 @@
 //! Running a plan on made-up or given inputs, to check it and to time it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use ferrodnn_graph::{Context as _, ensure};
+use ferrodnn_graph::{Context as _, Domain, ensure};
 
 use crate::buffer::HostAllocation;
 use crate::plan::foreign_tensor;
@@ -66,7 +66,22 @@ impl<'a> Trial<'a> {
         self.time_part(budget, None)
     }
 
-    /// The same after a whole execution, for all kernels or `only` one.
+    /// The median time of each kernel. They run in their order, so each finds the caches as a whole execution leaves them.
+    pub fn time_kernels(&mut self, budget: Duration) -> Result<Vec<Duration>> {
+        // One past the last runs nothing, and so times the call itself.
+        let (started, mut samples) = (Instant::now(), vec![Vec::new(); self.plan.kernels().len() + 1]);
+        while samples[0].len() < 5 || started.elapsed() < budget {
+            for (kernel, own) in samples.iter_mut().enumerate() {
+                own.push(self.repeat(1, Some(kernel))?);
+            }
+        }
+        samples.iter_mut().for_each(|own| own.sort());
+        let mut medians = Vec::from_iter(samples.iter().map(|own| own[own.len() / 2]));
+        let call = medians.pop().unwrap_or_default();
+        Ok(medians.into_iter().map(|median| median.saturating_sub(call)).collect())
+    }
+
+    /// As [`time`](Self::time) after a whole execution, for all kernels or `only` one.
     pub(crate) fn time_part(&mut self, budget: Duration, only: Option<usize>) -> Result<Vec<Duration>> {
         // A sample is long enough to hide the clock and the wait for a GPU.
         const SAMPLE: Duration = Duration::from_millis(1);
@@ -108,11 +123,20 @@ pub fn check_room(plan: &Plan, output_copies: usize) -> Result<()> {
 
 /// Seeded values for every input, on which the graph computes something meaningful.
 pub fn random_inputs(graph: &ValidGraph, seed: u64) -> Result<BTreeMap<TensorId, Array>> {
-    let fill = |(id, domain): (TensorId, ferrodnn_graph::Domain)| {
+    random_arrays(graph, graph.domains(), seed)
+}
+
+/// Seeded values for some inputs.
+pub fn random_arrays(
+    graph: &ValidGraph,
+    domains: HashMap<TensorId, Domain>,
+    seed: u64,
+) -> Result<BTreeMap<TensorId, Array>> {
+    let fill = |(id, domain): (TensorId, Domain)| {
         let seed = crate::engine::fnv1a(&[seed.to_le_bytes(), graph.uid(id).to_le_bytes()].concat());
         Ok((id, Array::from_values(graph.layout(id), domain.values(seed))?))
     };
-    graph.domains().into_iter().map(fill).collect()
+    domains.into_iter().map(fill).collect()
 }
 
 /// The [error](Array::error_from) up to which two engines agree on a graph: a few roundings of its narrowest float.

@@ -1,15 +1,16 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use ferrodnn::internal::{check_room, random_inputs, tolerance};
+use ferrodnn::internal::{check_room, tolerance};
 use ferrodnn::{BuildOptions, Device, Handle};
 
 use crate::setup::Planning;
+use crate::{source, tensors};
 
 /// Compare each graph's outputs with the reference engine's, and fail on a mismatch
 #[derive(clap::Args)]
 pub struct Check {
-    /// Graph files, MIOpenDriver lines, or files of such lines
+    /// Graph files, ONNX models, MIOpenDriver lines, or files of such lines
     #[arg(required = true, value_name = "GRAPH")]
     graphs: Vec<PathBuf>,
     /// The seed of the random inputs
@@ -26,12 +27,17 @@ impl Check {
     pub fn execute(self) -> Result<()> {
         let (handle, plugins) = (self.planning.target.open()?, self.planning.target.plugins()?);
         let reference = Handle::with_plugins(Device::Cpu, &plugins)?.engine("reference")?;
-        super::for_each_graph(&self.graphs, |source, _| {
+        super::for_each_graph(source::load_all(&self.graphs, &self.planning.loading)?, |source, _| {
             let plan = self.planning.plan(&handle, source)?;
             let graph = plan.graph()?;
-            let interpreted = reference.build(graph, &BuildOptions::default())?;
+            // A restored plan has a graph of its own.
+            let ids = source.constants.iter().map(|(&id, constant)| (source.graph[id].uid, id, constant));
+            let options = ids.fold(BuildOptions::default(), |options, (uid, id, constant)| {
+                options.constant(uid.and_then(|uid| graph.tensor_by_uid(uid)).unwrap_or(id), &constant.bytes)
+            });
+            let interpreted = reference.build(graph, &options)?;
             check_room(&interpreted, 1).and_then(|()| check_room(&plan, 2))?;
-            let inputs = random_inputs(graph, self.seed)?;
+            let inputs = tensors::random(&plan, source, self.seed)?;
             let expected = interpreted.run(&inputs)?;
             let (limit, mut worst) = (self.tolerance.unwrap_or_else(|| tolerance(graph)), 0.0_f64);
             for (id, output) in plan.run(&inputs)? {

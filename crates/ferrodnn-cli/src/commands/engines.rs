@@ -5,7 +5,7 @@ use ferrodnn::ops::PointwiseMode;
 use ferrodnn::{DataType, Device, Engine, Graph, Handle, Knob, ValidGraph};
 
 use crate::setup::Target;
-use crate::source;
+use crate::source::{self, Loading};
 
 /// List the devices, their engines, the plugins and the knobs
 #[derive(clap::Args)]
@@ -13,13 +13,17 @@ pub struct Engines {
     /// The graph to ask the engines about, since a plugin's knobs depend on it
     graph: Option<PathBuf>,
     #[command(flatten)]
+    loading: Loading,
+    #[command(flatten)]
     target: Target,
 }
 
 impl Engines {
     pub fn execute(self) -> Result<()> {
-        let graph =
-            self.graph.as_deref().map_or_else(|| Ok(relu()), |path| source::load_one(path).map(|it| it.graph))?;
+        let graph = self
+            .graph
+            .as_deref()
+            .map_or_else(|| Ok(relu()), |path| source::load_one(path, &self.loading).map(|it| it.graph))?;
         let (graph, plugins) = (graph.validate()?, self.target.plugins()?);
         let hip = (self.target.device == Device::Hip).then_some(Device::Hip);
         for device in [Device::Cpu].into_iter().chain(hip).chain((0..).map(Device::Cuda)) {

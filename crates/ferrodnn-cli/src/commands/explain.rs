@@ -11,7 +11,7 @@ use crate::setup::Planning;
 /// Show a graph's kernels, what each has fused, and why an engine declined
 #[derive(clap::Args)]
 pub struct Explain {
-    /// A graph file, a MIOpenDriver line, or a file of such lines
+    /// A graph file, an ONNX model, a MIOpenDriver line, or a file of such lines
     graph: PathBuf,
     /// Print the kernels and the tensors between them for Graphviz
     #[arg(long)]
@@ -26,7 +26,7 @@ pub struct Explain {
 impl Explain {
     pub fn execute(self) -> Result<()> {
         let handle = self.planning.target.open()?;
-        super::for_each_graph(std::slice::from_ref(&self.graph), |source, _| {
+        super::for_each_graph(crate::source::load(&self.graph, &self.planning.loading, None)?, |source, _| {
             let plan = self.planning.plan_with(&handle, source, BuildOptions::default().record_ir(self.ir))?;
             Ok(Some(if self.dot { dot(&plan)? } else { format!("{}{}: {plan}", plan.ir(), source.name) }))
         })

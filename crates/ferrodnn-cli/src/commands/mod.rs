@@ -10,8 +10,6 @@ mod run;
 mod schema;
 mod tune;
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result, ensure};
 pub use bench::Bench;
 pub use build::Build;
@@ -24,14 +22,13 @@ pub use run::Run;
 pub use schema::Schema;
 pub use tune::Tune;
 
-use crate::source::{self, Source};
+use crate::source::Source;
 
 /// Does something with every graph and prints the result, under a progress bar. One failure does not stop the rest.
 fn for_each_graph(
-    arguments: &[PathBuf],
+    sources: Vec<Source>,
     mut act: impl FnMut(&Source, &ProgressBar) -> Result<Option<String>>,
 ) -> Result<()> {
-    let sources = source::load_all(arguments)?;
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")?;
     let (bar, mut failures) = (ProgressBar::new(sources.len() as u64).with_style(style), 0);
     for source in &sources {

@@ -3,7 +3,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use ferrodnn::Array;
-use ferrodnn::internal::{check_room, random_inputs};
+use ferrodnn::internal::check_room;
+use safetensors::SafeTensors;
 
 use crate::setup::Planning;
 use crate::source::{self, Source};
@@ -12,11 +13,11 @@ use crate::tensors;
 /// Run a graph, and print a summary of each output
 #[derive(clap::Args)]
 pub struct Run {
-    /// A graph file, a MIOpenDriver line, or a file of such lines
+    /// A graph file, an ONNX model, a MIOpenDriver line, or a file of such lines
     graph: PathBuf,
     /// A safetensors file with every input under its uid or unique name, in logical dimension order. Types are
-    /// converted. Without it the inputs are random
-    #[arg(long, value_name = "FILE")]
+    /// converted, and a model takes its sizes from it. Without it the inputs are random
+    #[arg(long, value_name = "FILE", conflicts_with = "size")]
     inputs: Option<PathBuf>,
     /// Write the outputs to this safetensors file, each under its unique name or else its uid
     #[arg(long, value_name = "FILE")]
@@ -31,25 +32,29 @@ pub struct Run {
 impl Run {
     pub fn execute(self) -> Result<()> {
         let handle = self.planning.target.open()?;
-        let Some(output) = &self.output else {
-            return super::for_each_graph(std::slice::from_ref(&self.graph), |source, _| {
-                self.run(&handle, source).map(Some)
-            });
-        };
-        source::check_distinct(output, [&self.graph].into_iter().chain(&self.inputs))?;
-        let source = source::load_one(&self.graph)?;
-        Ok(say!("{}", self.run(&handle, &source).context(source.name.clone())?)?)
+        let read = [&self.graph].into_iter().chain(&self.inputs).chain(&self.planning.loading.constants);
+        self.output.as_ref().map_or(Ok(()), |output| source::check_distinct(output, read))?;
+        let bytes = self.inputs.as_ref().map(fs::read).transpose().with_context(|| self.inputs_name())?;
+        let inputs = bytes.as_deref().map(tensors::open).transpose().with_context(|| self.inputs_name())?;
+        let mut sources = source::load(&self.graph, &self.planning.loading, inputs.as_ref())?;
+        if self.output.is_some() {
+            sources = vec![source::only(&self.graph, sources)?];
+        }
+        super::for_each_graph(sources, |source, _| self.run(&handle, source, inputs.as_ref()).map(Some))
     }
 
-    fn run(&self, handle: &ferrodnn::Handle, source: &Source) -> Result<String> {
+    fn inputs_name(&self) -> String {
+        self.inputs.iter().map(|path| path.display().to_string()).collect()
+    }
+
+    fn run(&self, handle: &ferrodnn::Handle, source: &Source, inputs: Option<&SafeTensors>) -> Result<String> {
         let plan = self.planning.plan(handle, source)?;
         let graph = plan.graph()?;
         // Writing the outputs converts them, and then joins them.
         check_room(&plan, if self.output.is_some() { 2 } else { 1 })?;
-        let inputs = match &self.inputs {
-            Some(path) => (fs::read(path).map_err(Into::into).and_then(|bytes| tensors::read(graph, &bytes)))
-                .with_context(|| path.display().to_string())?,
-            None => random_inputs(graph, self.seed)?,
+        let inputs = match inputs {
+            Some(file) => tensors::read(&plan, file).with_context(|| self.inputs_name())?,
+            None => tensors::random(&plan, source, self.seed)?,
         };
         let outputs = plan.run(&inputs)?;
         if let Some(path) = &self.output {

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::setup::Target;
+use crate::source::{self, Loading};
+use crate::tensors;
 
 /// Time the ways to run each graph, and store the fastest for later builds
 ///
@@ -12,9 +14,11 @@ use crate::setup::Target;
 /// structure and the device.
 #[derive(clap::Args)]
 pub struct Tune {
-    /// Graph files, MIOpenDriver lines, or files of such lines
+    /// Graph files, ONNX models, MIOpenDriver lines, or files of such lines
     #[arg(required = true, value_name = "GRAPH")]
     graphs: Vec<PathBuf>,
+    #[command(flatten)]
+    loading: Loading,
     #[command(flatten)]
     target: Target,
 }
@@ -22,9 +26,16 @@ pub struct Tune {
 impl Tune {
     pub fn execute(self) -> Result<()> {
         let handle = self.target.open()?;
-        super::for_each_graph(&self.graphs, |source, bar| {
+        super::for_each_graph(source::load_all(&self.graphs, &self.loading)?, |source, bar| {
             let progress = |done, total| bar.set_message(format!("{done} of {total} candidates for {}", source.name));
-            let tuning = handle.autotune(&source.graph, progress)?;
+            let tuning = if source.constants.is_empty() {
+                handle.autotune(&source.graph, progress)?
+            } else {
+                let graph = source.graph.validate()?;
+                let mut inputs = tensors::random_except(&graph, source, 0, |id| source.constants.contains_key(&id))?;
+                inputs.extend(tensors::constants(&graph, source)?);
+                handle.autotune_on(&graph, inputs, progress)?
+            };
             let winner = if tuning.stored.is_ok() { " (stored)" } else { " (fastest)" };
             let mut report = source.name.clone();
             for (position, timing) in tuning.timings.iter().enumerate() {

@@ -15,7 +15,10 @@ from ._tensor import DataTypeLike, Tensor
 
 const CLASS: &str = r#"
 class Operations:
-    """A number in place of an input is a constant. `True` in place of an optional output asks for it."""
+    """A number in place of an input is a constant. `True` in place of an optional output asks for it.
+
+    An integer in place of a list is a list of one, and a mode may leave out its `_fwd`.
+    """
 
     __slots__ = ()
 
@@ -33,7 +36,9 @@ pub fn python_operations() -> String {
 }
 
 fn literal(mode: &ModeSchema) -> String {
-    let members: String = mode.members.iter().map(|it| format!("    \"{}\",\n", it.json.to_lowercase())).collect();
+    let names = mode.members.iter().map(|member| member.json.to_lowercase());
+    let names = names.flat_map(|name| [name.strip_suffix("_fwd").map(String::from), Some(name)]).flatten();
+    let members: String = names.map(|name| format!("    \"{name}\",\n")).collect();
     format!("{} = Literal[\n{members}]\n", mode.name)
 }
 
@@ -64,7 +69,7 @@ fn annotation(field: &Field) -> &'static str {
         (Kind::Bool, _) => "bool",
         (Kind::I32 | Kind::I64, _) => "int",
         (Kind::F32, _) => "float",
-        (Kind::I32s | Kind::I64s, _) => "Sequence[int]",
+        (Kind::I32s | Kind::I64s, _) => "Sequence[int] | int",
         (Kind::Text, _) => "str",
         (Kind::Bytes, _) => "bytes",
         (Kind::Mode(mode), _) if mode.name == crate::DataType::SCHEMA.name => "DataTypeLike",
@@ -85,7 +90,7 @@ fn method(schema: &OpSchema) -> String {
     let [required, inputs, mut keywords] =
         [required, inputs, keywords].map(|it| Vec::from_iter(it.into_iter().map(described)));
     if schema.fields().any(|field| field.name == "pre_padding") {
-        keywords.push(("padding", "Sequence[int]", "The same padding before and after."));
+        keywords.push(("padding", "Sequence[int] | int", "The same padding before and after."));
     }
     keywords.push(("name", "str", "Any text."));
     keywords.push(("compute_data_type", "DataTypeLike", "The least precision of the arithmetic, if not the graph's."));

@@ -1,4 +1,5 @@
 use super::Operation;
+use super::shared::indexing::surrounded;
 use crate::lower::Lowering;
 use crate::schema::Json;
 use crate::shape::{Shapes, Strides};
@@ -8,8 +9,8 @@ use crate::{Domain, Graph, Result, Sampler, TensorId};
 operation! {
     /// Batched matrix product. Strides express a transposition.
     ///
-    /// The ranks are equal. On each batch axis one size divides the other, and the smaller operand repeats each of its
-    /// matrices consecutively.
+    /// On each batch axis one size divides the other, and the smaller operand repeats each of its matrices
+    /// consecutively. Batch axes that an operand lacks in front have size 1, though hipDNN itself needs equal ranks.
     pub fn matmul(a: TensorId, b: TensorId) -> Matmul {
         /// `[B.., M, K]`.
         Input a: TensorId = (0, HIPDNN_ATTR_OPERATION_MATMUL_ADESC = 2500),
@@ -30,11 +31,12 @@ operation! {
 
 impl Operation for Matmul {
     fn infer(&self, node: &mut Shapes) -> Result<()> {
-        let (a, b) = (node.at_least(self.a, 2)?, node.dims(self.b));
-        let rows = a.len() - 2;
-        let require =
-            |holds, rule: &str| node.require(self.b, holds, format_args!("has dims {b:?} and a has {a:?}, but {rule}"));
-        require(a.len() == b.len(), "their ranks must be equal")?;
+        let (own_a, own_b) = (node.at_least(self.a, 2)?, node.at_least(self.b, 2)?);
+        let rank = own_a.len().max(own_b.len());
+        let ([a, b], rows) = ([&own_a, &own_b].map(|dims| [&vec![1; rank - dims.len()], &dims[..]].concat()), rank - 2);
+        let require = |holds, rule: &str| {
+            node.require(self.b, holds, format_args!("has dims {own_b:?} and a has {own_a:?}, but {rule}"))
+        };
         require(a[rows + 1] == b[rows], "b needs a row for each column of a")?;
         let batches = a[..rows].iter().zip(&b);
         require(
@@ -51,6 +53,7 @@ impl Operation for Matmul {
 
     fn lower(&self, node: &mut Lowering) -> Result<()> {
         let [a, b, c] = [self.a, self.b, self.c].map(|id| node.view(id));
+        let [a, b] = [a, b].map(|operand| surrounded(&operand, c.dims.len() - operand.dims.len(), 0));
         node.program.push_matmul(&a, &b, &c);
         Ok(())
     }
@@ -61,7 +64,8 @@ impl Operation for Matmul {
         let mut b: Vec<_> = dims[..dims.len() - 2].iter().map(batch).collect();
         let depth = dims[dims.len() - 1];
         b.extend([depth, draw.size().min((40_000 * depth / dims.iter().product::<i64>()).max(1))]);
-        let b = draw.input(&b);
+        let lacking = if draw.chance(0.2) { b.len() - 2 } else { 0 };
+        let b = draw.input(&b[lacking..]);
         draw.add(matmul(a, b));
     }
 

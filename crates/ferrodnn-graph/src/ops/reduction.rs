@@ -43,7 +43,7 @@ operation! {
     pub fn reduction(mode: ReductionMode, x: TensorId) -> Reduction {
         /// The input.
         Input x: TensorId = (1, HIPDNN_ATTR_OPERATION_REDUCTION_XDESC = 3200).stored_as("in_tensor_uid"),
-        /// The result, laid out like `x`. Its dims must be given: each is that of `x`, or 1.
+        /// The result, laid out like `x`. Each of its dims is that of `x`, or 1. Give them, or the axes.
         Output y: TensorId = (2, HIPDNN_ATTR_OPERATION_REDUCTION_YDESC = 3201).stored_as("out_tensor_uid"),
         /// How elements are combined.
         Attribute mode: ReductionMode = (0, HIPDNN_ATTR_REDUCTION_OPERATOR = 3202),
@@ -62,7 +62,7 @@ operation! {
 
 impl Operation for Reduction {
     fn infer(&self, node: &mut Shapes) -> Result<()> {
-        let (from, to) = (node.dims(self.x), node.given(self.y)?);
+        let (from, to) = (node.dims(self.x), node.reduced(self.y, &node.dims(self.x))?);
         node.require(self.y, to.len() == from.len(), format_args!("has dims {to:?}, but needs the rank of {from:?}"))?;
         node.expect_broadcast(self.y, &from)?;
         node.output(self.y, &to, Strides::Like(self.x))

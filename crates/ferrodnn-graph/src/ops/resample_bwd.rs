@@ -28,8 +28,8 @@ operation! {
 }
 
 impl Operation for ResampleBwd {
-    fn prepare(&mut self, _: &mut Graph) {
-        self.resampling.fill_defaults();
+    fn prepare(&mut self, graph: &mut Graph) {
+        self.resampling.fill_defaults(graph, self.dy);
     }
 
     fn check(&self, _: &Graph) -> Result<()> {

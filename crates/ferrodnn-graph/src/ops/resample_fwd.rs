@@ -29,7 +29,7 @@ operation! {
 
 impl Operation for ResampleFwd {
     fn prepare(&mut self, graph: &mut Graph) {
-        self.resampling.fill_defaults();
+        self.resampling.fill_defaults(graph, self.x);
         if self.index == Some(TensorId::NEW) || (self.index.is_none() && self.generate_index == Some(true)) {
             self.index = Some(graph.tensor(Tensor::intermediate().data_type(DataType::Int32)));
         }

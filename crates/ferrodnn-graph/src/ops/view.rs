@@ -26,7 +26,7 @@ operation! {
         Attribute step: Vec<i64> = ().presence(Optional),
         /// For each axis of the permuted tensor, the axis that it was.
         Attribute permutation: Vec<i64> = ().presence(Optional),
-        /// New dims for the same elements in row-major order.
+        /// New dims for the same elements in row-major order. One may be −1, for as many as are left.
         Attribute shape: Vec<i64> = ().presence(Optional),
     }
 
@@ -48,10 +48,13 @@ impl Operation for View {
             let strides: Vec<_> = order.iter().map(|&axis| node.tensor(self.x).strides[axis]).collect();
             layout = Strides::Order(strides::order_of(&strides));
         } else if !self.shape.is_empty() {
-            check_dims(&self.shape).at(|| "shape")?;
-            let keeps_volume = self.shape.iter().product::<i64>() == dims.iter().product::<i64>();
+            let (mut shape, volume) = (self.shape.clone(), dims.iter().product::<i64>());
+            let open = shape.iter().position(|&size| size == -1).inspect(|&open| shape[open] = 1);
+            check_dims(&shape).at(|| "shape")?;
+            open.into_iter().for_each(|open| shape[open] = volume / shape.iter().product::<i64>());
+            let keeps_volume = shape.iter().product::<i64>() == volume;
             ensure!(keeps_volume, "shape is {:?}, which cannot hold the elements of {dims:?}", self.shape);
-            dims.clone_from(&self.shape);
+            dims = shape;
         }
         node.output(self.y, &dims, layout)
     }

@@ -84,7 +84,8 @@ impl Graph {
     /// The same, for a value of each size.
     pub(crate) fn at(&self, values: &[i64]) -> Result<Self> {
         let (tensors, nodes, name) = (self.tensors.clone(), self.nodes.clone(), self.name.clone());
-        let mut graph = Self { name, tensors, nodes, sizes: Sizes::default(), ..*self };
+        let reduced_axes = self.reduced_axes.clone();
+        let mut graph = Self { name, tensors, nodes, reduced_axes, sizes: Sizes::default(), ..*self };
         self.sizes.formulas.iter().try_for_each(|(&place, formula)| graph.put(place, formula.value(values)))?;
         Ok(graph)
     }

@@ -6,6 +6,7 @@ use ferrodnn_graph::ensure;
 use ferrodnn_ir::Digest;
 
 use super::{KnobValue, Knobs};
+use crate::plan::constants::SavedConstants;
 use crate::{DataType, Element, Result, TensorId, ValidGraph};
 
 /// The knob that hipDNN's engines have for the most workspace.
@@ -76,6 +77,14 @@ impl<'a> BuildOptions<'a> {
     pub fn in_place(mut self, input: TensorId, output: TensorId) -> Self {
         self.in_place.insert(output, input);
         self
+    }
+
+    /// With the constants of a saved plan of this graph, which are checked.
+    pub(crate) fn with_saved(self, graph: &ValidGraph, constants: &SavedConstants<'a>) -> Result<Self> {
+        let ids: BTreeMap<_, _> = graph.inputs().iter().map(|&id| (graph.uid(id), id)).collect();
+        ensure!(constants.iter().all(|(uid, _)| ids.contains_key(uid)), "a saved constant is no input of the graph");
+        let options = constants.iter().fold(self, |options, (uid, bytes)| options.constant(ids[uid], bytes));
+        options.check_constants(graph).map(|()| options)
     }
 
     /// Each input that is run [in place](Self::in_place), and its output.

@@ -13,7 +13,7 @@
 
 #[cfg(feature = "ndarray")]
 mod ndarray;
-mod runner;
+pub(crate) mod runner;
 mod tensor;
 
 use std::collections::BTreeMap;
@@ -23,8 +23,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ferrodnn_graph::{Context as _, ensure, error};
 use ferrodnn_onnx::{Argument, Instance, Translation};
 pub use ferrodnn_onnx::{Dimension, ElementType, Port};
-pub(crate) use runner::evaluator;
-use runner::{Runner, Workspaces};
+use runner::{Runner, Workspaces, evaluator};
 pub use tensor::Tensor;
 
 use crate::recent::Recent;
@@ -107,9 +106,12 @@ impl Model {
         let room = shaped.clone().map(|(port, shape)| tensor::carrier_for(port.element_type, &shape));
         let mut outputs = room.collect::<Result<Vec<_>>>()?;
         if let Some((runner, plan)) = translated.runner.as_ref().zip(translated.plan(sizes)?) {
-            self.workspaces.lend(&plan, |workspace| runner.run(&plan, &carried, &mut outputs, workspace, is_interrupted))?;
+            self.workspaces
+                .lend(&plan, |workspace| runner.run(&plan, &carried, &mut outputs, workspace, is_interrupted))?;
         }
-        let tensor = |port: &Port, shape, output| Ok((port.name.clone(), Tensor::from_carrier(port.element_type, shape, output)?));
+        let tensor = |port: &Port, shape, output| {
+            Ok((port.name.clone(), Tensor::from_carrier(port.element_type, shape, output)?))
+        };
         shaped.zip(outputs).map(|((port, shape), output)| tensor(port, shape, output)).collect()
     }
 
@@ -126,7 +128,8 @@ impl Model {
         for (name, tensor) in inputs {
             let names = || Vec::from_iter(self.inputs().iter().map(|port| &port.name));
             let position = self.inputs().iter().position(|port| port.name == name);
-            let position = position.ok_or_else(|| error!(Invalid, "there is no input {name:?}; the model has {:?}", names()))?;
+            let position =
+                position.ok_or_else(|| error!(Invalid, "there is no input {name:?}; the model has {:?}", names()))?;
             self.inputs()[position].check(tensor.element_type(), tensor.shape())?;
             ensure!(given[position].replace(tensor).is_none(), "input {name:?} is given twice");
         }
@@ -143,7 +146,8 @@ impl Model {
             Ok(Arc::new(Translated { translation, runner, plans: Mutex::default() }))
         };
         let mut translations = self.translations.lock().unwrap_or_else(PoisonError::into_inner);
-        let translated = translations.find_or_make(|known| known.translation.instance(arguments).is_some(), make)?.clone();
+        let translated =
+            translations.find_or_make(|known| known.translation.instance(arguments).is_some(), make)?.clone();
         let instance = translated.translation.instance(arguments).expect("a translation suits what it was made for");
         Ok((translated, instance))
     }
@@ -169,6 +173,9 @@ impl Translated {
 
 impl std::fmt::Debug for Model {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Model").field("inputs", &self.inputs()).field("outputs", &self.outputs()).finish_non_exhaustive()
+        f.debug_struct("Model")
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .finish_non_exhaustive()
     }
 }

@@ -43,7 +43,7 @@ impl Runner {
         let graph = plan.graph()?;
         let place = |(id, constant): &(TensorId, Constant)| match is_on_host {
             true => Ok((graph.uid(*id), Weights::Host(constant.clone()))),
-            false => Ok((graph.uid(*id), Weights::Device(upload(handle, &constant.bytes)?))),
+            false => Ok((graph.uid(*id), Weights::Device(handle.upload(&constant.bytes)?))),
         };
         let by_uid = |ports: &[(TensorId, usize)]| ports.iter().map(|&(id, number)| (graph.uid(id), number)).collect();
         let constants = program.constants.iter().map(place).collect::<Result<_>>()?;
@@ -74,7 +74,7 @@ impl Runner {
             addresses.extend(self.outputs.iter().map(|&(uid, number)| (uid, outputs[number].bytes_mut().as_mut_ptr())));
         } else {
             for &(uid, number) in &self.inputs {
-                uploads.push((uid, upload(handle, inputs[number].bytes())?));
+                uploads.push((uid, handle.upload(inputs[number].bytes())?));
             }
             for &(uid, number) in &self.outputs {
                 downloads.push((uid, handle.buffer(outputs[number].bytes().len())?));
@@ -94,11 +94,6 @@ impl Runner {
             .zip(downloads)
             .try_for_each(|(&(_, number), (_, buffer))| buffer.read(outputs[number].bytes_mut()))
     }
-}
-
-fn upload(handle: &Handle, bytes: &[u8]) -> Result<Buffer> {
-    let mut buffer = handle.buffer(bytes.len())?;
-    buffer.write(bytes).map(|()| buffer)
 }
 
 /// The workspaces that no run is using. There are as many as there have been runs at once.

@@ -1,6 +1,7 @@
 //! A graph made ready to run.
 
 mod binding;
+pub(crate) mod constants;
 mod saved;
 
 use std::collections::BTreeMap;
@@ -32,6 +33,10 @@ pub struct Plan {
 
 /// The copies of the inputs that were bound when a plan was built, by uid.
 pub(crate) type Constants = BTreeMap<i64, Buffer>;
+
+fn copies<'a>(handle: &crate::Handle, constants: impl Iterator<Item = (i64, &'a [u8])>) -> Result<Constants> {
+    constants.map(|(uid, bytes)| Ok((uid, handle.upload(bytes)?))).collect()
+}
 
 /// One step of a plan.
 #[derive(Clone, Debug, PartialEq)]
@@ -93,12 +98,8 @@ impl Plan {
         runner: Box<dyn Runner>,
         options: &BuildOptions,
     ) -> Result<Self> {
-        let mut constants = BTreeMap::new();
-        for (&id, (_, bytes)) in &options.constants {
-            let mut buffer = engine.handle.buffer(bytes.len())?;
-            buffer.write(bytes)?;
-            constants.insert(graph.uid(id), buffer);
-        }
+        let constants =
+            copies(&engine.handle, options.constants.iter().map(|(&id, &(_, bytes))| (graph.uid(id), bytes)))?;
         Ok(Self {
             engine: engine.clone(),
             runner,

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use ferrodnn_graph::{Container, Context as _, SavedPlan, ensure, error};
 
-use super::Plan;
+use super::{Plan, constants};
 use crate::engine::{Restored, is_ours};
-use crate::{Engine, Graph, Handle, Result};
+use crate::{BuildOptions, Engine, Graph, Handle, Result};
 
 impl Plan {
     /// hipDNN's container of a graph and its plan, for [`Handle::restore`] and [`Graph::from_binary`].
@@ -15,6 +15,20 @@ impl Plan {
     /// a restored plan takes them as inputs.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         Ok(Container { graph: &self.graph()?.to_binary()?, plan: &self.to_bare_bytes()? }.write())
+    }
+
+    /// The same with the elements of its constants, which a restored plan then has too.
+    pub fn to_bytes_with_constants(&self) -> Result<Vec<u8>> {
+        let (mut file, mut copies) = (self.to_bytes()?, Vec::new());
+        for (&uid, buffer) in self.constants.iter() {
+            let mut bytes = vec![0_u8; buffer.len()];
+            buffer.read(&mut bytes)?;
+            copies.push((uid, bytes));
+        }
+        if !copies.is_empty() {
+            constants::append(&mut file, &Vec::from_iter(copies.iter().map(|(uid, bytes)| (*uid, &bytes[..]))));
+        }
+        Ok(file)
     }
 
     /// hipDNN's `SerializedExecutionPlan`, without a container.
@@ -41,10 +55,11 @@ impl Handle {
     /// A saved plan may hold machine code, which is run. Damage is noticed, but the bytes deserve the trust of a
     /// program. Of any others, read the graph with [`Graph::from_binary`], and build that.
     pub unsafe fn restore(&self, bytes: &[u8]) -> Result<Plan> {
+        let (bytes, constants) = constants::split(bytes)?;
         let saved = SavedPlan::read(bytes)?;
         let engine = self.heir_of(saved.engine_id)?;
         let Restored { runner, graph, options } =
-            engine.provider.restore(self, saved.payload).at(|| format!("engine {}", engine.name()))?;
+            engine.provider.restore(self, saved.payload, &constants).at(|| format!("engine {}", engine.name()))?;
         let graph = match (graph, Container::read(bytes)?) {
             (None, Some(container)) => Some(Graph::from_binary(container.graph)?.validate()?),
             (graph, _) => graph,
@@ -55,7 +70,11 @@ impl Handle {
             let agrees = has_its_tensors && graph.is_override_shape_enabled == is_override_shape_enabled;
             ensure!(agrees, "the saved plan is damaged: it does not match its graph");
         }
-        let (constants, declined) = (Arc::default(), Vec::new());
+        if !constants.is_empty() {
+            let graph = graph.as_ref().ok_or_else(|| error!(Invalid, "the saved constants lack their graph"))?;
+            BuildOptions::default().with_saved(graph, &constants).map(drop)?;
+        }
+        let (constants, declined) = (Arc::new(super::copies(self, constants.into_iter())?), Vec::new());
         Ok(Plan {
             engine,
             runner,

@@ -65,6 +65,17 @@ impl Handle {
         Ok(BuildOptions { knobs: joined(&options.knobs, &found), ..options })
     }
 
+    /// [`autotune`](Self::autotune) on these inputs.
+    #[doc(hidden)]
+    pub fn autotune_on(
+        &self,
+        graph: &ValidGraph,
+        inputs: BTreeMap<TensorId, Array>,
+        progress: impl FnMut(usize, usize),
+    ) -> Result<Tuning> {
+        self.tune(graph, Setting { inputs: Some(inputs), ..Setting::default() }, progress)
+    }
+
     fn tune(&self, graph: &ValidGraph, setting: Setting, progress: impl FnMut(usize, usize)) -> Result<Tuning> {
         let mut ranking = self.applicable(graph);
         ranking.check_support()?;

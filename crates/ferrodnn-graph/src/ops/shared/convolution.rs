@@ -3,7 +3,7 @@
 use ferrodnn_ir::{Direction, Form, Slide};
 
 use crate::lower::Lowering;
-use crate::shape::{Shapes, check_spatial};
+use crate::shape::{Shapes, check_spatial, fill_spatial};
 use crate::{Graph, Result, Sampler, TensorId, ensure, limits};
 
 mode! {
@@ -24,7 +24,7 @@ mode! {
 
 fields! {
     /// The attributes of a convolution in any direction. Each list has an entry for each spatial axis; one that is left
-    /// empty becomes no padding, or steps of 1.
+    /// empty becomes no padding, or steps of 1, and a single entry stands for all axes.
     pub struct Convolution {
         /// Zeros before the first element of `x`.
         Attribute pre_padding: Vec<i64> = (3, HIPDNN_ATTR_CONVOLUTION_PRE_PADDINGS = 1505),
@@ -47,15 +47,13 @@ impl Convolution {
         self.pre_padding(padding.clone()).post_padding(padding)
     }
 
-    /// Fills the lists that are empty, to the length that another list or one of the node's tensors implies.
+    /// Fills the lists that have no entry or one, to the length that another list or one of the node's tensors implies.
     pub(crate) fn fill_defaults(&mut self, graph: &Graph, tensors: [TensorId; 3]) {
         let lists =
             [(&mut self.pre_padding, 0), (&mut self.post_padding, 0), (&mut self.stride, 1), (&mut self.dilation, 1)];
-        let axes_in = |graph: &Graph| tensors.iter().filter_map(|&id| graph.get(id)?.dims.len().checked_sub(2)).max();
-        let stated = lists.iter().map(|(list, _)| list.len()).max().max(axes_in(graph)).filter(|&axes| axes > 0);
-        // Between virtual tensors, only inference tells the rank.
-        let axes = stated.or_else(|| axes_in(&graph.resolved().ok()?)).unwrap_or(0);
-        lists.into_iter().filter(|(list, _)| list.is_empty()).for_each(|(list, default)| list.resize(axes, default));
+        let stated = lists.iter().map(|(list, _)| list.len()).max().filter(|&axes| axes > 1);
+        let axes = stated.or_else(|| graph.rank_among(&tensors)?.checked_sub(2)).unwrap_or(1);
+        lists.into_iter().for_each(|(list, default)| fill_spatial(list, axes, default));
     }
 
     /// Checks `x` and `w` against each other and the attributes, and returns the dims of `y`.

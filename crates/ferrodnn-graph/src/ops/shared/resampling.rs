@@ -4,8 +4,8 @@ use ferrodnn_ir::{Pooling, Primitive, Slide, Window};
 
 use crate::lower::{Lowering, sizes};
 use crate::schema::Mode;
-use crate::shape::{Shapes, check_spatial};
-use crate::{DataType, Result, Sampler, TensorId, ensure};
+use crate::shape::{Shapes, check_spatial, fill_spatial};
+use crate::{DataType, Graph, Result, Sampler, TensorId, ensure};
 
 mode! {
     /// What pooling makes of a window.
@@ -45,7 +45,7 @@ mode! {
 
 fields! {
     /// The attributes of pooling in either direction. Each list has an entry for each spatial axis; padding that is left
-    /// empty becomes none, and an empty stride that of the window.
+    /// empty becomes none, and an empty stride that of the window. A single entry stands for all axes.
     pub struct Resampling {
         /// Padding before the first element of `x`.
         Attribute pre_padding: Vec<i64> = (3, HIPDNN_ATTR_RESAMPLE_PRE_PADDINGS = 3401),
@@ -70,13 +70,16 @@ impl Resampling {
         self.pre_padding(padding.clone()).post_padding(padding)
     }
 
-    pub(crate) fn fill_defaults(&mut self) {
-        for padding in [&mut self.pre_padding, &mut self.post_padding].into_iter().filter(|list| list.is_empty()) {
-            padding.resize(self.window.len(), 0);
-        }
+    pub(crate) fn fill_defaults(&mut self, graph: &Graph, image: TensorId) {
+        let stated = Some(self.window.len()).filter(|&axes| axes != 1);
+        let axes = stated.or_else(|| graph.rank_among(&[image])?.checked_sub(2)).unwrap_or(1);
+        fill_spatial(&mut self.window, axes, 1);
+        fill_spatial(&mut self.pre_padding, axes, 0);
+        fill_spatial(&mut self.post_padding, axes, 0);
         if self.stride.is_empty() {
             self.stride = self.window.clone();
         }
+        fill_spatial(&mut self.stride, axes, 1);
     }
 
     pub(crate) fn check_lists(&self, rank: usize) -> Result<()> {

@@ -20,6 +20,7 @@ use saved::Saved;
 use sized::WithSizes;
 
 use super::{BehaviorNote, BuildOptions, EngineDetails, Identity, Provider, Restored, Runner, id_of};
+use crate::plan::constants::SavedConstants;
 use crate::{Device, Handle, Result, VERSION, ValidGraph};
 
 pub(crate) struct Builtin {
@@ -92,11 +93,12 @@ impl Provider for Builtin {
         self.runner(handle, graph, options, &[])
     }
 
-    fn restore(&self, handle: &Handle, saved: &[u8]) -> Result<Restored> {
+    fn restore(&self, handle: &Handle, saved: &[u8], constants: &SavedConstants) -> Result<Restored> {
         let saved = Saved::read(saved)?;
         let graph = saved.graph()?;
         let (options, kernels) = saved.for_device(&graph, &handle.model())?;
-        Ok(Restored { runner: self.runner(handle, &graph, &options, kernels)?, graph: Some(graph), options })
+        let runner = self.runner(handle, &graph, &options.clone().with_saved(&graph, constants)?, kernels)?;
+        Ok(Restored { runner, graph: Some(graph), options })
     }
 }
 
