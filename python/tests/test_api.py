@@ -330,3 +330,21 @@ def test_an_output_that_is_exported_as_a_copy_is_refused():
     assert plan.execute({x: Copying()})[y].tolist() == [-1, -1, -1]
     with pytest.raises(ferrodnn.InvalidError, match="gave a copy"):
         plan.execute({x: Copying(), y: Copying()})
+
+
+def test_graphs_read_naturally():
+    image, filters = numpy.ones((2, 2, 3, 3), "float32"), numpy.ones((4, 2, 3, 3), "float32")
+    weights = numpy.arange(45, dtype="float32").reshape(9, 5) - 20
+    graph = ferrodnn.Graph()
+    x, w, m = graph.tensor([ferrodnn.Size("batch", 3), 2, 3, 3]), graph.tensor_like(filters), graph.tensor_like(weights)
+    features = graph.conv_fprop(x + x, w, padding=1)
+    scores = graph.pointwise("relu", graph.view(features, shape=[-1, 4, 9]) @ m)
+    total = graph.output(graph.view(1 - numpy.float32(2) * -graph.reduction("add", scores, axis=1) / 4, shape=-1))
+    pooled = graph.output(graph.resample_fwd(features, window=2, stride=1).y)
+
+    outputs = graph.build().execute({x: image, w: filters, m: weights})
+    plane = 4 * numpy.array([4, 6, 4, 6, 9, 6, 4, 6, 4])
+    assert outputs[total].tolist() == 2 * (1 + 2 * numpy.maximum(plane @ weights, 0)).tolist()
+    assert numpy.array_equal(outputs[pooled], numpy.full((2, 4, 2, 2), 36))
+    stored = ferrodnn.Graph.from_json(graph.with_sizes().to_json())
+    assert [node.outputs["y"].dims for node in stored.nodes if node.operation == "reduction"] == [(3, 1, 5)]
