@@ -205,3 +205,11 @@ def test_dequantized_weights_stay_quantized(blocks):
     weights = {"w": integers(-128, 128, 128, 48, dtype="int8"), "s": floats(4, 48) if "block" in blocks else floats(48)}
     model = parse(f"(float[n, 128] x) => (float[] y) {{ e = DequantizeLinear<{blocks}>(w, s) y = MatMul(x, e) }}", **weights)
     assert "quantized weights" in check(model, [floats(1, 128)], [floats(20, 128)])
+
+
+@pytest.mark.parametrize("bits, zeros", [(4, ""), (4, ", zeros"), (8, "")])
+def test_an_embedding_of_quantized_blocks(bits, zeros, device):
+    table = {"w": integers(0, 256, 9, 96 * bits // 8, dtype="uint8"), "zeros": integers(0, 256, 9, 2, dtype="uint8")}
+    node = f"y = com.microsoft.GatherBlockQuantized<bits={bits}, block_size=32>(w, ids, scales{zeros})"
+    model = parse(f"(int64[b, s] ids) => (float[] y) {{ {node} }}", scales=floats(9, 3), **table)
+    check(model, [integers(0, 9, 2, 5)], [integers(0, 9, 1, 1)], device=device)

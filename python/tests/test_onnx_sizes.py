@@ -100,3 +100,8 @@ def test_an_index_out_of_range_is_an_error():
     assert model.run({"ids": [-100, 99]})["y"].shape == (2, 4)
     with pytest.raises(IndexError):
         model.run({"ids": [0, 100]})
+
+
+def test_a_constant_in_the_shape_of_an_input(device):
+    model = parse("(float[a, b] x) => (float[] y) { s = Shape(x) r = Reshape(w, s) c = Cast<to=1>(r) y = Sub(x, c) }", w=range(12))
+    check(model, [floats(3, 4)], [floats(4, 3)], [floats(2, 6)], device=device)

@@ -395,3 +395,42 @@ fn generated_files_are_up_to_date() {
         assert!(is_current, "{path} is stale: run scripts/generate");
     }
 }
+
+/// Row `r` of its table adds `[6r + 2, 2 − 3r]` to the scores, before a ReLU.
+const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/bag_of_words.onnx");
+const SIZES: [&str; 2] = ["--size=batch=2", "--size=tokens=2"];
+
+#[test]
+fn a_model_runs_as_it_is_and_converted_and_built() {
+    let desk = Desk::new();
+    desk.write_floats("in", &[("ids", &[2, 2], &[0.0, 1.0, 2.0, 3.0])]);
+    desk.says(&[&["convert", MODEL, "graph.json"][..], &SIZES].concat(), "");
+    desk.says(&["build", MODEL, "plan", "--size", "ids=2x2"], "");
+    for source in [&[MODEL][..], &["graph.json", "--constants", "graph.safetensors"], &["plan", "--restore"], &["plan"]] {
+        desk.says(&[&["run", "--inputs", "in", "--output", "out"], source].concat(), "\"scores\": float [2, 2]");
+        assert_eq!(desk.read_floats("out", "scores"), [10.0, 1.0, 34.0, 0.0]);
+        desk.says(&[&["check"], source].concat(), "ok on cpu");
+    }
+    desk.says(&["explain", MODEL], "is taken to be [1, 1]; --size sets it");
+    desk.says(&[&["tune", MODEL][..], &SIZES].concat(), "(stored)");
+    desk.refuses(&["run", MODEL, "--size", "rows=2"], "its inputs are \"ids\": int64 [batch, tokens]");
+    desk.write("cut.onnx", &fs::read(MODEL).unwrap()[..99]);
+    desk.refuses(&["run", "cut.onnx"], "cut.onnx: it is cut off");
+}
+
+#[test]
+fn bench_has_one_table_for_its_graphs_and_a_profile_of_each() {
+    let desk = Desk::new();
+    let name = "a \"graph\" <b>";
+    desk.write(name, fs::read(EXAMPLE).unwrap());
+    let text = desk.says(&[&["bench", name, MODEL, "--seconds", "0.01", "--profile=trace"][..], &SIZES].concat(), "");
+    let lines = Vec::from_iter(text.lines());
+    assert!(lines[0].starts_with("graph ") && lines[1].starts_with(name) && lines[2].starts_with(MODEL), "{text}");
+    assert!(lines.iter().any(|line| line.contains("matmul") && line.ends_with("product, scores")), "{text}");
+
+    let trace: serde_json::Value = serde_json::from_slice(&desk.read("trace")).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
+    assert_eq!(events[0]["args"]["name"], name);
+    let product = events.iter().find(|event| event["name"] == "matmul").unwrap();
+    assert!(product["ph"] == "X" && product["pid"] == 2 && product["ts"].is_f64() && product["dur"].is_f64());
+}

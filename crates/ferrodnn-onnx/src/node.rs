@@ -3,13 +3,13 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use ferrodnn_graph::{Result, ensure, error};
+use ferrodnn_graph::{Error, Result, axes_among, ensure, error};
 
 use crate::builder::{Builder, Source, Value};
 use crate::file::proto::{AttributeProto, AttributeType, GraphProto, NodeProto};
 use crate::operators::Rule;
 use crate::scope::Scope;
-use crate::sizes::Dim;
+use crate::sizes::{Dim, fixed};
 use crate::{ElementType, limits};
 
 /// By name. The first of a name counts.
@@ -128,7 +128,7 @@ impl<'b> Node<'b> {
 
     /// The same for axes, of which there may be `rank`.
     pub fn axes(&self, position: usize, rank: usize) -> Result<Option<Vec<usize>>> {
-        let among = |axes: Vec<Dim>| ferrodnn_graph::axes_among(&Vec::from_iter(axes.into_iter().map(Dim::get)), rank);
+        let among = |axes: Vec<Dim>| axes_among(&fixed(&axes), rank);
         self.list("axes", position)?.map(among).transpose()
     }
 
@@ -233,7 +233,7 @@ pub fn unrolled(steps: Dim) -> Result<i64> {
     Ok(steps.get())
 }
 
-pub fn missing(name: &str) -> ferrodnn_graph::Error {
+pub fn missing(name: &str) -> Error {
     error!(Invalid, "its {name} is missing")
 }
 

@@ -19,6 +19,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             write("plan", number, &if number % 5 == 0 { plan.to_bytes() } else { plan.to_bare_bytes() }?)?;
         }
     }
+    write("onnx", 0, include_bytes!("../../../examples/bag_of_words.onnx"))?;
     write("tuning", 0, include_bytes!("../../../crates/ferrodnn-cli/tests/tuning.json"))?;
     write(
         "miopen",

@@ -8,7 +8,7 @@ use ferrodnn_graph::{DataType, Graph, Op, Place, Result, Scalar, Tensor, TensorI
 
 use super::{Builder, Constant, Source, Step, Value};
 use crate::ElementType;
-use crate::sizes::{Dim, hints, volume};
+use crate::sizes::{Dim, fixed, hints, volume};
 
 /// A graph, and what its inputs and outputs stand for. All of those are row-major, and a scalar has dims `[1]`.
 #[derive(Clone, Debug)]
@@ -106,7 +106,7 @@ impl<'b> Emitter<'b> {
         if value.volume().hint() == 1 {
             return self.scalar(value.ty, value.rank(), Scalar::read(carrier, &constant.bytes, 0));
         }
-        let id = self.program.graph.tensor(Tensor::new(hints(&value.shape)).data_type(carrier));
+        let id = self.program.graph.tensor(Tensor::new(fixed(&value.shape)).data_type(carrier));
         self.program.constants.push((id, constant));
         id
     }
@@ -134,7 +134,7 @@ impl<'b> Emitter<'b> {
             return Ok(only);
         }
         let joined = self.program.graph.add(ops::concat(scalars, 0)).y;
-        Ok(self.program.graph.add(ops::view(joined).shape(hints(&value.shape))).y)
+        Ok(self.program.graph.add(ops::view(joined).shape(fixed(&value.shape))).y)
     }
 
     fn node(&mut self, step: &Step<'b>) -> Result<Vec<TensorId>> {

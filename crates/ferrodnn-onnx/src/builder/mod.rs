@@ -114,7 +114,7 @@ pub struct Builder<'b> {
     /// The title of the node that is being translated.
     pub node: Cell<&'b str>,
     work: Cell<usize>,
-    mistake: RefCell<Option<Error>>,
+    mistake: OnceCell<Error>,
 }
 
 impl<'b> Builder<'b> {
@@ -129,7 +129,7 @@ impl<'b> Builder<'b> {
             evaluator,
             node: Cell::new(""),
             work: Cell::new(0),
-            mistake: RefCell::default(),
+            mistake: OnceCell::new(),
         }
     }
 
@@ -143,11 +143,11 @@ impl<'b> Builder<'b> {
                 limits::WORK
             ));
         }
-        self.mistake.take().map_or(Ok(()), Err)
+        self.mistake.get().cloned().map_or(Ok(()), Err)
     }
 
     fn fail(&self, mistake: Error) {
-        self.mistake.borrow_mut().get_or_insert(mistake);
+        self.mistake.get_or_init(|| mistake);
     }
 
     pub fn define(&'b self, ty: ElementType, shape: &[Dim<'b>], source: Source<'b>) -> Value<'b> {

@@ -8,13 +8,13 @@ use super::window::{Window, per_axis, spatial};
 use super::{Rules, activation, quantization};
 use crate::builder::Value;
 use crate::node::Node;
-use crate::sizes::Dim;
+use crate::sizes::{Dim, fixed};
 
 pub const RULES: Rules =
     &[("Conv", Like(conv)), ("ConvTranspose", Like(conv_transpose)), ("CausalConvWithState", Many(causal_conv))];
 
 fn taps(n: &Node, w: Value) -> Result<Vec<i64>> {
-    let taps = Vec::from_iter(spatial(w)?.into_iter().map(Dim::get));
+    let taps = fixed(&spatial(w)?);
     ensure!(
         n.ints("kernel_shape")?.is_none_or(|stated| stated == taps),
         "its kernel_shape is not the filter's {taps:?}"
@@ -84,7 +84,7 @@ fn causal_conv<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
     let window = Window { dilations: vec![dilation], ..Window::stated(n, vec![taps.get()])? };
     let history = window.reach(0) - 1;
     let past = n.optional(3)?.unwrap_or_else(|| n.builder.full(x.ty, &x.shape_with(2, history), 0.0));
-    let whole = n.builder.concat(&[past, x], 2);
+    let whole = n.builder.concat(&[past.with_rank(3), x], 2);
     let mut y = biased(convolve(whole, w, &window), n.optional(2)?).cast(x.ty);
     if n.choice("activation", &[("none", false), ("silu", true), ("swish", true)])? {
         y = activation::swish(y, 1.0).cast(x.ty);

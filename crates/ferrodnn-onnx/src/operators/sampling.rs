@@ -9,7 +9,7 @@ use super::window::{Window, spatial};
 use crate::ElementType::Int64;
 use crate::builder::{Operand, Value};
 use crate::node::Node;
-use crate::sizes::{Dim, volume};
+use crate::sizes::{Dim, fixed, volume};
 
 pub const RULES: Rules =
     &[("GridSample", Like(grid_sample)), ("AffineGrid", Like(affine_grid)), ("Col2Im", Like(col2im))];
@@ -137,7 +137,7 @@ fn affine_grid<'b>(n: &Node<'b>, theta: Value<'b>) -> Result<Value<'b>> {
 
 fn col2im<'b>(n: &Node<'b>, columns: Value<'b>) -> Result<Value<'b>> {
     let (image, block, [batch, rows, _]) = (n.input(1)?.integers()?, n.input(2)?.integers()?, columns.dims()?);
-    let (window, axes) = (Window::stated(n, block.iter().map(|size| size.get()).collect())?, image.len());
+    let (window, axes) = (Window::stated(n, fixed(&block))?, image.len());
     ensure!(axes == block.len() && axes <= SPATIAL_AXES, "blocks of {block:?} do not suit an image of {image:?}");
     // The place in the padded image of each tap of each block.
     let (mut places, mut padded) = (0.value(n.builder), Vec::new());

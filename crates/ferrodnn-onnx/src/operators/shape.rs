@@ -7,7 +7,7 @@ use super::Rule::{Like, Many, One};
 use super::Rules;
 use crate::builder::{Operand, Value, broadcast};
 use crate::node::{Node, missing, unrolled};
-use crate::sizes::{Dim, volume};
+use crate::sizes::{Dim, fixed, volume};
 
 pub const RULES: Rules = &[
     ("Identity", One(|n| n.any(0).ok_or_else(|| missing("input")))),
@@ -68,7 +68,7 @@ fn squeeze<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Value<'b>> {
 }
 
 fn unsqueeze<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Value<'b>> {
-    let axes = Vec::from_iter(n.list("axes", 1)?.ok_or_else(|| missing("list of axes"))?.into_iter().map(Dim::get));
+    let axes = fixed(&n.list("axes", 1)?.ok_or_else(|| missing("list of axes"))?);
     let (mut axes, mut shape) = (axes_among(&axes, x.rank() + axes.len())?, x.shape.clone());
     axes.sort_unstable();
     axes.into_iter().for_each(|axis| shape.insert(axis, Dim::Fixed(1)));

@@ -18,6 +18,9 @@ use crate::sizes::are_always_equal;
 /// A score that a mask sets to less than this is the same as one to which it adds that.
 const ABSORBING: f64 = -1e30;
 
+/// The most factors, or masks, that are looked behind. Scores may have a causal mask, one for padding and a relative bias.
+const DEEPEST: usize = 3;
+
 /// The operands of a sum or a product, in both orders.
 fn commuted<'b>(operands: Option<[Value<'b>; 2]>) -> impl Iterator<Item = [Value<'b>; 2]> {
     operands.into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
@@ -25,15 +28,14 @@ fn commuted<'b>(operands: Option<[Value<'b>; 2]>) -> impl Iterator<Item = [Value
 
 /// As something else times a constant number.
 fn without_factor(x: Value) -> (Value, f64) {
-    let (mut x, mut total) = (x.before_rounding(), 1.0);
-    loop {
-        let quotient = x.operands_of(Div).and_then(|[x, divisor]| Some((x, divisor.constant()?.recip())));
+    let peeled = |&(x, total): &(_, f64)| {
+        let quotient = Value::operands_of(x, Div).and_then(|[x, divisor]| Some((x, divisor.constant()?.recip())));
         let product = || commuted(x.operands_of(Mul)).find_map(|[x, factor]| Some((x, factor.constant()?)));
-        match quotient.or_else(product).filter(|(inner, _)| inner.ty.is_float() && inner.rank() == x.rank()) {
-            Some((inner, factor)) => (x, total) = (inner.before_rounding(), total * factor),
-            None => return (x, total),
-        }
-    }
+        let (inner, factor) = quotient.or_else(product)?;
+        let is_float_alike = inner.ty.is_float() && inner.rank() == x.rank();
+        (is_float_alike && (total * factor).is_normal()).then(|| (inner.before_rounding(), total * factor))
+    };
+    std::iter::successors(Some((x.before_rounding(), 1.0)), peeled).take(DEEPEST + 1).last().unwrap_or((x, 1.0))
 }
 
 /// `a · b`. GELU's `x · (1 + erf(x / √2))` becomes twice the operation, whose half a later factor takes.
@@ -135,7 +137,6 @@ fn without_guard(x: Value) -> (Value, Option<Value>) {
 
 /// A matrix product, its factor, and what is then added to it.
 fn without_masks<'b>(scores: Value<'b>) -> Option<(Value<'b>, f64, Vec<Value<'b>>)> {
-    // A causal mask, one for padding and a relative bias are the most that models have.
     let mut candidates = vec![(scores.before_rounding(), Vec::new())];
     while let Some((x, masks)) = candidates.pop() {
         if let (product, scale) = without_factor(x)
@@ -144,7 +145,7 @@ fn without_masks<'b>(scores: Value<'b>) -> Option<(Value<'b>, f64, Vec<Value<'b>
             return Some((product, scale, masks));
         }
         let mut peel = |inner: Value<'b>, mask: Value<'b>| {
-            if masks.len() < 3 && are_always_equal(&inner.shape, &x.shape) && mask.ty.is_float() {
+            if masks.len() < DEEPEST && are_always_equal(&inner.shape, &x.shape) && mask.ty.is_float() {
                 candidates.push((inner.before_rounding(), [&masks[..], &[mask]].concat()));
             }
         };

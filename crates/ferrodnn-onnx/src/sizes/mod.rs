@@ -151,6 +151,11 @@ pub fn are_always_equal<'b>(a: &[Dim<'b>], b: &[Dim<'b>]) -> bool {
     a.len() == b.len() && a.iter().zip(b).all(|(a, &b)| a.is_always(b))
 }
 
+/// The [values](Dim::get).
+pub fn fixed(dims: &[Dim]) -> Vec<i64> {
+    dims.iter().map(|dim| dim.get()).collect()
+}
+
 pub fn hints(dims: &[Dim]) -> Vec<i64> {
     dims.iter().map(|dim| dim.hint()).collect()
 }

@@ -148,8 +148,8 @@ impl Model {
         let mut translations = self.translations.lock().unwrap_or_else(PoisonError::into_inner);
         let translated =
             translations.find_or_make(|known| known.translation.instance(arguments).is_some(), make)?.clone();
-        let instance = translated.translation.instance(arguments).expect("a translation suits what it was made for");
-        Ok((translated, instance))
+        let instance = translated.translation.instance(arguments);
+        Ok((translated, instance.ok_or_else(|| error!(Invalid, "the model's arithmetic on sizes overflows"))?))
     }
 }
 

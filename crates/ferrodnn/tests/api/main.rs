@@ -3,7 +3,9 @@
 mod custom_ops;
 mod execution;
 mod extremes;
+mod expressions;
 mod load;
+mod onnx;
 mod planning;
 mod stored;
 

@@ -31,6 +31,23 @@ fn a_plan_is_restored_bare_or_from_its_container() {
 }
 
 #[test]
+fn a_plan_may_be_saved_with_its_constants() {
+    let (graph, [_, b, _]) = difference();
+    let plan = cpu().build_with(&graph, &BuildOptions::default().constant(b, &[1.0_f32, 2.0, 3.0, 4.0])).unwrap();
+    let mut bytes = plan.to_bytes_with_constants().unwrap();
+    let (restored, mut c) = (restore(&bytes).unwrap(), [0.0_f32; 4]);
+    let id = |name| restored.graph().unwrap().tensor_by_name(name).unwrap();
+    let bindings = [Binding::input(id("a"), &[5.0_f32; 4]), Binding::output(id("c"), &mut c)];
+    restored.execute(&bindings, &mut restored.workspace().unwrap()).unwrap();
+    assert_eq!(c, [4.0, 3.0, 2.0, 1.0]);
+    assert_eq!(Graph::from_binary(&bytes), graph.resolved());
+    assert_eq!(result_of(&restore(&plan.to_bytes().unwrap()).unwrap()), [2.0; 4]);
+
+    bytes[plan.to_bytes().unwrap().len() + 20] ^= 1;
+    assert_says(restore(&bytes), "the saved constants are damaged");
+}
+
+#[test]
 fn a_restored_plan_still_runs_in_place() {
     let mut graph = Graph::new(DataType::Float);
     let x = graph.input("x", [2, 2]);

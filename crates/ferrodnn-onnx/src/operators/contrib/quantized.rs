@@ -15,6 +15,7 @@ pub const RULES: Rules = &[
     ("QuantizeLinear", One(quantization::quantize_linear)),
     ("DequantizeLinear", One(quantization::dequantize_linear)),
     ("MatMulNBits", Like(matmul_n_bits)),
+    ("GatherBlockQuantized", One(gather_block_quantized)),
     ("DynamicQuantizeMatMul", Like(|n, a| with_bias(n, dynamically(a), [1, 2, 3], 4))),
     (
         "MatMulIntegerToFloat",
@@ -63,11 +64,33 @@ fn concat<'b>(n: &Node<'b>) -> Result<Value<'b>> {
     requantized(n, n.builder.concat(&parts, parts[0].axis(n.required_int("axis")?)?), 0, n.input(2)?.ty)
 }
 
-/// Rows of bytes as rows of the codes in them, from the low bits up.
-fn unpacked<'b>(bytes: Value<'b>, rows: Dim<'b>, bits: i64) -> Value<'b> {
-    let bytes = bytes.reshape(&dims![rows, bytes.volume() / rows, 1]);
-    let shifts = bytes.builder.positions(Dim::Fixed(8 / bits), 2, 3) * bits;
-    bytes.combine(ShiftRight, shifts).combine(BitwiseAnd, (1 << bits) - 1).cast(Uint8).merge(1..3)
+/// The codes in the bytes along the last axis, from the low bits up.
+fn unpacked(bytes: Value, bits: i64) -> Result<Value> {
+    ensure!([2, 4, 8].contains(&bits), Unsupported, "codes of {bits} bits are not supported");
+    let last = bytes.axis(-1)?;
+    let shifts = bytes.builder.positions(Dim::Fixed(8 / bits), 0, 1) * bits;
+    let codes = bytes.unsqueeze(last + 1).combine(ShiftRight, shifts).combine(BitwiseAnd, (1 << bits) - 1);
+    Ok(codes.cast(Uint8).merge(last..last + 2))
+}
+
+/// An embedding whose table has a scale for each block. Only the rows that are picked are dequantized.
+fn gather_block_quantized<'b>(n: &Node<'b>) -> Result<Value<'b>> {
+    let (table, indices, bits, block) = (n.input(0)?, n.input(1)?, n.int("bits", 4)?, n.int("block_size", 128)?);
+    let (axis, last) = (table.axis(n.int("gather_axis", 0)?)?, table.rank() - 1);
+    let are_in_rows = table.axis(n.int("quantize_axis", 1)?)? == last && axis < last;
+    ensure!(are_in_rows, Unsupported, "its blocks must lie along the last axis, and its indices along another");
+    let picked = |x: Value<'b>| {
+        ensure!(x.rank() == table.rank(), "parameters of {:?} do not suit a table of {:?}", x.shape, table.shape);
+        x.gather(axis, indices).and_then(|rows| if x.ty == Uint8 { unpacked(rows, bits) } else { Ok(rows) })
+    };
+    let (codes, scales) = (picked(table)?, picked(n.input(2)?)?);
+    let last = codes.rank() - 1;
+    let spread = |parameter: Value<'b>| parameter.repeat_each(last, Dim::Fixed(block)).narrow(last, 0, codes.shape[last]);
+    let zero = match n.optional(3)? {
+        Some(zeros) => Some(spread(picked(zeros)?)),
+        None => (table.ty == Uint8).then(|| n.builder.full(Uint8, &[], f64::from(1 << (bits - 1)))),
+    };
+    Ok(Quantized { codes, scale: spread(scales), zero }.dequantized(scales.ty))
 }
 
 /// Floats times weights of a few bits, which have a scale for each block along K.
@@ -75,15 +98,15 @@ fn matmul_n_bits<'b>(n: &Node<'b>, a: Value<'b>) -> Result<Value<'b>> {
     // These allow less precision, and we keep all.
     n.ignore(&["accuracy_level"]);
     let (k, columns, block, bits) = (n.positive("K")?, n.positive("N")?, n.positive("block_size")?, n.int("bits", 4)?);
-    ensure!([2, 4, 8].contains(&bits), Unsupported, "weights of {bits} bits are not supported");
     let (columns, blocks) = (Dim::Fixed(columns), Dim::Fixed(k).div_ceil(block));
     let per_block = |parameter: Value<'b>| parameter.reshape(&dims![columns, blocks, 1]);
+    let rows = |bytes: Value<'b>| unpacked(bytes.reshape(&[columns, bytes.volume() / columns]), bits);
+    let codes = rows(n.input(1)?)?.reshape(&dims![columns, blocks, block]);
     let zero = match n.optional(3)? {
-        Some(packed) if packed.ty == Uint8 => per_block(unpacked(packed, columns, bits).narrow(1, 0, blocks)),
+        Some(packed) if packed.ty == Uint8 => per_block(rows(packed)?.narrow(1, 0, blocks)),
         Some(floats) => per_block(floats),
         None => n.builder.full(Uint8, &[], f64::from(1 << (bits - 1))),
     };
-    let codes = unpacked(n.input(1)?, columns, bits).reshape(&dims![columns, blocks, block]);
     let quantized = Quantized { codes, scale: per_block(n.alike(2)?), zero: Some(zero) };
     let weights = quantized.dequantized_as(Float, &[columns, blocks * block]);
     // The last block is stored whole.
