@@ -21,7 +21,9 @@ def parse(text, opset=21, **weights):
     model = onnx.parser.parse_model(
         f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1, "local": 1]> model {text}'
     )
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(numpy.asarray(it), name) for name, it in weights.items())
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(numpy.asarray(it), name) for name, it in weights.items()
+    )
     return model
 
 

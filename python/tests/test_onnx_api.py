@@ -149,7 +149,7 @@ def test_every_cut_of_a_file_is_refused():
 
 
 def test_files_past_the_limits(linear, tmp_path):
-    with pytest.raises(InvalidError, match="limit of 4194304 fields"):
+    with pytest.raises(InvalidError, match="limit of 4194304 strings"):
         ferrodnn.onnx.load(b"\x42\x00" * 5_000_000)
     with (tmp_path / "large.onnx").open("wb") as file:
         file.truncate(2**31)
@@ -210,7 +210,10 @@ def test_minilm_matches_onnx_runtime(device):
         paths = [hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/model{it}.onnx") for it in ("", "_quantized")]
     except OSError as cause:
         pytest.skip(f"the model cannot be downloaded: {cause}")
-    ours, theirs = [ferrodnn.onnx.load(path, device) for path in paths], [oracle(path, "ORT_ENABLE_EXTENDED") for path in paths]
+    ours, theirs = (
+        [ferrodnn.onnx.load(path, device) for path in paths],
+        [oracle(path, "ORT_ENABLE_EXTENDED") for path in paths],
+    )
     for batch, tokens in [(2, 24), (3, 17), (1, 9)]:
         ids = numpy.random.default_rng(0).integers(1000, 30000, (batch, tokens))
         mask = (numpy.arange(tokens) < numpy.linspace(tokens, 5, batch)[:, None]).astype("int64")

@@ -71,7 +71,13 @@ ROWS = {
 
 @pytest.mark.parametrize("body", ROWS.values(), ids=ROWS)
 def test_norms_and_activations_are_one_kernel(body):
-    model = parse(f"(float[b, s, 16] x) => (float[] y) {{ {body} }}", w=floats(16), last=[-1], root=numpy.float32(2**0.5), **NUMBERS)
+    model = parse(
+        f"(float[b, s, 16] x) => (float[] y) {{ {body} }}",
+        w=floats(16),
+        last=[-1],
+        root=numpy.float32(2**0.5),
+        **NUMBERS,
+    )
     assert check(model, [floats(2, 5, 16)], [floats(3, 9, 16)]).startswith("1 kernel ")
 
 
@@ -97,7 +103,9 @@ def test_packed_attention(causal, has_lengths, device):
 def test_multi_head_attention(causal, device):
     node = f"com.microsoft.MultiHeadAttention<num_heads=2, unidirectional={causal}>(q, k, v, bias, mask, extra, pk, pv)"
     ports = "float[] q, float[] k, float[] v, int32[] mask, float[] extra, float[] pk, float[] pv"
-    model = parse(f"({ports}) => (float[] y, float[] keys, float[] values) {{ y, keys, values = {node} }}", bias=floats(48))
+    model = parse(
+        f"({ports}) => (float[] y, float[] keys, float[] values) {{ y, keys, values = {node} }}", bias=floats(48)
+    )
     cases = [
         [*floats(3, b, s, 16), padding(b, p + s), floats(1, 2, s, p + s), *floats(2, b, 2, p, 8)]
         for b, s, p in [(2, 5, 3), (3, 1, 6)]
@@ -112,10 +120,14 @@ def test_rotary_embedding(interleaved, device):
     check(model, [floats(2, 5, 24), integers(0, 30, 2, 5)], [floats(2, 3, 5, 8), numpy.array([7])], device=device)
 
 
-@pytest.mark.parametrize("extra", ["scale=0.5", "do_rotary=1", "local_window_size=3", "softcap=1.5", "smooth_softmax=1"])
+@pytest.mark.parametrize(
+    "extra", ["scale=0.5", "do_rotary=1", "local_window_size=3", "softcap=1.5", "smooth_softmax=1"]
+)
 def test_group_query_attention_from_a_prompt_on(extra, device):
     caches = ", cos, sin" if "rotary" in extra else ""
-    node = f"com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, {extra}>(q, k, v, pk, pv, last, total{caches})"
+    node = (
+        f"com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, {extra}>(q, k, v, pk, pv, last, total{caches})"
+    )
     ports = "float[b, s, 64] q, float[b, s, 32] k, float[b, s, 32] v, float[b, 2, p, 16] pk, float[b, 2, p, 16] pv"
     text = f"({ports}, int32[b] last, int32 total) => (float[] y, float[] keys, float[] values) {{ y, keys, values = {node} }}"
 
@@ -133,7 +145,10 @@ def quantized(codes="int8", zero=0, axis=None, **shapes):
     for name, shape in shapes.items():
         along = [] if axis is None else [shape[axis]]
         parts[name] = integers(*limits, *shape, dtype=codes)
-        parts |= {f"{name}s": numpy.abs(floats(*along)) / 100 + numpy.float32(1e-3), f"{name}z": numpy.full(along, zero, codes)}
+        parts |= {
+            f"{name}s": numpy.abs(floats(*along)) / 100 + numpy.float32(1e-3),
+            f"{name}z": numpy.full(along, zero, codes),
+        }
     return parts
 
 
@@ -174,6 +189,7 @@ QLINEAR = {
     "Mul": "(x, s, z, x, s, z, big, z)",
     "Sigmoid": "(x, s, z, s, z)",
     "LeakyRelu": "<alpha=0.3>(x, s, z, big, z)",
+    "AveragePool": "<kernel_shape=[3, 3], channels_last=1>(x, s, z, s, z)",
     "GlobalAveragePool": "<channels_last=0>(x, s, z, s, z)",
     "Concat": "<axis=1>(big, z, x, s, z, x, big, z)",
 }
@@ -203,7 +219,9 @@ def test_matmul_n_bits_keeps_its_weights_quantized(bits, k, has_zeros):
 @pytest.mark.parametrize("blocks", ["axis=1", "axis=0, block_size=32"])
 def test_dequantized_weights_stay_quantized(blocks):
     weights = {"w": integers(-128, 128, 128, 48, dtype="int8"), "s": floats(4, 48) if "block" in blocks else floats(48)}
-    model = parse(f"(float[n, 128] x) => (float[] y) {{ e = DequantizeLinear<{blocks}>(w, s) y = MatMul(x, e) }}", **weights)
+    model = parse(
+        f"(float[n, 128] x) => (float[] y) {{ e = DequantizeLinear<{blocks}>(w, s) y = MatMul(x, e) }}", **weights
+    )
     assert "quantized weights" in check(model, [floats(1, 128)], [floats(20, 128)])
 
 

@@ -69,7 +69,11 @@ def test_images(body, device):
 def test_a_cache_that_starts_empty_and_grows(device):
     model = parse("""(float[1, past, 4] cache, float[1, new, 4] x) => (float[] all, float[] mean) {
         all = Concat<axis=1>(cache, x) mean = ReduceMean(all, one) }""", **NUMBERS)  # fmt: skip
-    check(model, *([floats(1, past, 4), floats(1, new, 4)] for past, new in [(0, 5), (5, 1), (6, 1), (7, 3)]), device=device)
+    check(
+        model,
+        *([floats(1, past, 4), floats(1, new, 4)] for past, new in [(0, 5), (5, 1), (6, 1), (7, 3)]),
+        device=device,
+    )
 
 
 def test_one_name_for_sizes_that_differ(device):
@@ -91,7 +95,9 @@ def test_recurrent_layers_on_sequences_of_their_own_lengths(layer, gates, device
     weights = {"w": floats(2, 5 * gates, 3), "r": floats(2, 5 * gates, 5) / 2, "b": floats(2, 10 * gates)}
     model = parse(f"""(float[t, n, 3] x, int32[n] lengths, float[2, n, 5] first) => (float[] y, float[] last) {{
         y, last = {name}<{attributes}>(x, w, r, b, lengths, first) }}""", **weights)  # fmt: skip
-    cases = [[floats(t, n, 3), integers(1, t + 1, n, dtype="int32"), floats(2, n, 5)] for t, n in [(4, 3), (4, 2), (2, 3)]]
+    cases = [
+        [floats(t, n, 3), integers(1, t + 1, n, dtype="int32"), floats(2, n, 5)] for t, n in [(4, 3), (4, 2), (2, 3)]
+    ]
     check(model, *cases, device=device)
 
 
@@ -103,5 +109,7 @@ def test_an_index_out_of_range_is_an_error():
 
 
 def test_a_constant_in_the_shape_of_an_input(device):
-    model = parse("(float[a, b] x) => (float[] y) { s = Shape(x) r = Reshape(w, s) c = Cast<to=1>(r) y = Sub(x, c) }", w=range(12))
+    model = parse(
+        "(float[a, b] x) => (float[] y) { s = Shape(x) r = Reshape(w, s) c = Cast<to=1>(r) y = Sub(x, c) }", w=range(12)
+    )
     check(model, [floats(3, 4)], [floats(4, 3)], [floats(2, 6)], device=device)

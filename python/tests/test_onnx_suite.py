@@ -19,7 +19,9 @@ def test_none_is_wrong_and_few_are_refused(device):
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = [it for it in load_model_tests(kind="node") if not any(word in it.name for word in DRAWS_RANDOM_NUMBERS)]
+        cases = [
+            it for it in load_model_tests(kind="node") if not any(word in it.name for word in DRAWS_RANDOM_NUMBERS)
+        ]
     refused, wrong = [], {}
     for case in cases:
         try:

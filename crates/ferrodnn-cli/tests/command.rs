@@ -406,7 +406,8 @@ fn a_model_runs_as_it_is_and_converted_and_built() {
     desk.write_floats("in", &[("ids", &[2, 2], &[0.0, 1.0, 2.0, 3.0])]);
     desk.says(&[&["convert", MODEL, "graph.json"][..], &SIZES].concat(), "");
     desk.says(&["build", MODEL, "plan", "--size", "ids=2x2"], "");
-    for source in [&[MODEL][..], &["graph.json", "--constants", "graph.safetensors"], &["plan", "--restore"], &["plan"]] {
+    for source in [&[MODEL][..], &["graph.json", "--constants", "graph.safetensors"], &["plan", "--restore"], &["plan"]]
+    {
         desk.says(&[&["run", "--inputs", "in", "--output", "out"], source].concat(), "\"scores\": float [2, 2]");
         assert_eq!(desk.read_floats("out", "scores"), [10.0, 1.0, 34.0, 0.0]);
         desk.says(&[&["check"], source].concat(), "ok on cpu");

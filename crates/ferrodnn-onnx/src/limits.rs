@@ -6,7 +6,7 @@ pub const OLDEST_OPSET: i64 = 7;
 pub const NEWEST_OPSET: i64 = 29;
 /// Bytes of a model file without its external data, which is also protobuf's limit.
 pub const FILE_BYTES: usize = i32::MAX as usize;
-/// Fields in all the messages of a file. A packed list counts as one.
+/// Strings, packed lists and messages in a file.
 pub const FIELDS: usize = 1 << 22;
 /// Subgraphs and function calls inside each other.
 pub const NESTING: usize = 32;

@@ -32,7 +32,12 @@ type Described = (String, &'static str, Option<Vec<Option<Size>>>);
 impl Model {
     /// `source` is a path, or the bytes of a file.
     #[new]
-    fn new(handle: &Handle, source: &Bound<'_, PyAny>, engine: Option<String>, knobs: HashMap<String, Setting>) -> PyResult<Self> {
+    fn new(
+        handle: &Handle,
+        source: &Bound<'_, PyAny>,
+        engine: Option<String>,
+        knobs: HashMap<String, Setting>,
+    ) -> PyResult<Self> {
         let model = match source.cast::<PyBytes>() {
             Ok(bytes) => onnx::Model::from_bytes(&handle.0, bytes.as_bytes()),
             Err(_) => onnx::Model::load(&handle.0, source.extract::<PathBuf>()?),
@@ -50,7 +55,11 @@ impl Model {
             _ => None,
         };
         let described = |port: &Port| {
-            (port.name.clone(), port.element_type.name(), port.shape.as_ref().map(|shape| shape.iter().map(size).collect()))
+            (
+                port.name.clone(),
+                port.element_type.name(),
+                port.shape.as_ref().map(|shape| shape.iter().map(size).collect()),
+            )
         };
         [self.0.inputs(), self.0.outputs()].map(|ports| ports.iter().map(described).collect())
     }

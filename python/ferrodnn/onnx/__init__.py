@@ -1,4 +1,4 @@
-"""Runs ONNX models. Only NumPy is needed, and `ml_dtypes` for the types that it lacks.
+"""Runs ONNX models. Only NumPy is needed, and `ml_dtypes` for the types that NumPy lacks.
 
     model = ferrodnn.onnx.load("resnet50.onnx")
     logits = model.run({"pixel_values": pixels})["logits"]

@@ -36,7 +36,9 @@ class Prepared:
 
 def prepare(model: ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
     """Loads a model on `"CPU"`, `"CUDA"` or `"CUDA:N"`. Of other arguments it uses `engine` and `knobs`, as `load` does."""
-    return Prepared(load(model.SerializeToString(), device.lower(), engine=kwargs.get("engine"), knobs=kwargs.get("knobs")))
+    return Prepared(
+        load(model.SerializeToString(), device.lower(), engine=kwargs.get("engine"), knobs=kwargs.get("knobs"))
+    )
 
 
 def run_model(model: ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:

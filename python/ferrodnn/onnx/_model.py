@@ -33,7 +33,10 @@ class Model:
     def __init__(self, native: _native.Model) -> None:
         self._native = native
         self._inputs, self._outputs = (
-            [Port(name=name, dtype=dtype, shape=None if shape is None else tuple(shape)) for name, dtype, shape in ports]
+            [
+                Port(name=name, dtype=dtype, shape=None if shape is None else tuple(shape))
+                for name, dtype, shape in ports
+            ]
             for ports in native.ports()
         )
         self._dtypes = {port.name: port.dtype for port in self._inputs}

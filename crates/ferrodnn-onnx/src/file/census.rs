@@ -57,7 +57,11 @@ pub fn check(file: &[u8]) -> Result<()> {
             if key & 7 == 2 {
                 open.extend(kind.of_field(key >> 3).map(|inner| (inner, content)));
                 fields += 1;
-                ensure!(fields <= limits::FIELDS, "it has more than the limit of {} fields", limits::FIELDS);
+                ensure!(
+                    fields <= limits::FIELDS,
+                    "it has more than the limit of {} strings, lists and messages",
+                    limits::FIELDS
+                );
             }
         }
     }

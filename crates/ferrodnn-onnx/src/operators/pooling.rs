@@ -101,7 +101,7 @@ fn max_pool<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
     Ok(vec![y, index + planes * volume(&x.shape[2..])])
 }
 
-fn average_pool<'b>(n: &Node<'b>, mut x: Value<'b>) -> Result<Value<'b>> {
+pub fn average_pool<'b>(n: &Node<'b>, mut x: Value<'b>) -> Result<Value<'b>> {
     let ((mut window, overhangs), counts_padding) = (geometry(n, x)?, n.flag("count_include_pad", false)?);
     if counts_padding && window.is_plain() && overhangs.iter().all(|&overhang| overhang == 0) {
         return Ok(window.pool(x, ResampleMode::AvgpoolIncludePadding));

@@ -1,15 +1,4 @@
-//! Running ONNX models.
-//!
-//! ```no_run
-//! use ferrodnn::onnx::{Model, Tensor};
-//! use ferrodnn::{Device, Handle};
-//!
-//! let model = Model::load(&Handle::new(Device::Cpu)?, "resnet50.onnx")?;
-//! let pixels = vec![0.0_f32; 3 * 224 * 224];
-//! let outputs = model.run([("pixel_values", Tensor::new([1, 3, 224, 224], &pixels)?)])?;
-//! let logits: &[f32] = outputs["logits"].as_slice()?;
-//! # Ok::<(), ferrodnn::Error>(())
-//! ```
+//! Running ONNX models: [`Model::load`], and then [`Model::run`] on a [`Tensor`] for each input.
 
 #[cfg(feature = "ndarray")]
 mod ndarray;

@@ -2,8 +2,8 @@
 
 mod custom_ops;
 mod execution;
-mod extremes;
 mod expressions;
+mod extremes;
 mod load;
 mod onnx;
 mod planning;

@@ -1,7 +1,7 @@
 //! ONNX models from Rust. python/tests has those of the operators.
 
-use ferrodnn::onnx::{Dimension, ElementType, Model, Tensor};
 use ferrodnn::ErrorKind;
+use ferrodnn::onnx::{Dimension, ElementType, Model, Tensor};
 
 /// `relu(Σ table[id] · weights)`, where row `r` of the table is `[3r, 3r + 1, 3r + 2]` and so adds `[6r + 2, 2 − 3r]`.
 fn bag_of_words() -> Model {

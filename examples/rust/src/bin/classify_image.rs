@@ -13,7 +13,9 @@ const MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 const DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let [_, model, picture] = &Vec::from_iter(std::env::args())[..] else { return Err("give a model and a picture".into()) };
+    let [_, model, picture] = &Vec::from_iter(std::env::args())[..] else {
+        return Err("give a model and a picture".into());
+    };
     let model = Model::load(&Handle::new(Device::Cpu)?, model)?;
     let picture = image::open(picture)?.resize_to_fill(224, 224, FilterType::Triangle).to_rgb32f();
     let pixels = Array4::from_shape_fn([1, 3, 224, 224], |(_, channel, y, x)| {

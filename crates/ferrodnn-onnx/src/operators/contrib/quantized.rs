@@ -26,7 +26,8 @@ pub const RULES: Rules = &[
     ("QLinearMul", Like(|n, a| requantized(n, operand(n, 0)? * operand(n, 3)?, 6, a.ty))),
     ("QLinearSigmoid", Like(|n, x| requantized(n, operand(n, 0)?.sigmoid(), 3, x.ty))),
     ("QLinearLeakyRelu", Like(leaky_relu)),
-    ("QLinearGlobalAveragePool", Like(global_average_pool)),
+    ("QLinearAveragePool", Like(|n, _| pooled(n, pooling::average_pool))),
+    ("QLinearGlobalAveragePool", Like(|n, _| pooled(n, |_, x| Ok(x.mean(&pooling::plane(x)))))),
     ("QLinearConcat", One(concat)),
 ];
 
@@ -53,10 +54,10 @@ fn leaky_relu<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Value<'b>> {
     requantized(n, activation::leaky_relu(operand(n, 0)?, n.float("alpha", 0.01)?), 3, x.ty)
 }
 
-fn global_average_pool<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Value<'b>> {
-    let shift = usize::from(n.flag("channels_last", false)?);
-    let axes = Vec::from_iter(pooling::plane(x).into_iter().map(|axis| axis - shift));
-    requantized(n, operand(n, 0)?.mean(&axes), 3, x.ty)
+fn pooled<'b>(n: &Node<'b>, pool: fn(&Node<'b>, Value<'b>) -> Result<Value<'b>>) -> Result<Value<'b>> {
+    let x = operand(n, 0)?;
+    let (first, channel) = (x.axis(1)?, x.axis(if n.flag("channels_last", false)? { -1 } else { 1 })?);
+    requantized(n, pool(n, x.move_axis(channel, first))?.move_axis(first, channel), 3, n.input(0)?.ty)
 }
 
 fn concat<'b>(n: &Node<'b>) -> Result<Value<'b>> {
@@ -85,7 +86,8 @@ fn gather_block_quantized<'b>(n: &Node<'b>) -> Result<Value<'b>> {
     };
     let (codes, scales) = (picked(table)?, picked(n.input(2)?)?);
     let last = codes.rank() - 1;
-    let spread = |parameter: Value<'b>| parameter.repeat_each(last, Dim::Fixed(block)).narrow(last, 0, codes.shape[last]);
+    let spread =
+        |parameter: Value<'b>| parameter.repeat_each(last, Dim::Fixed(block)).narrow(last, 0, codes.shape[last]);
     let zero = match n.optional(3)? {
         Some(zeros) => Some(spread(picked(zeros)?)),
         None => (table.ty == Uint8).then(|| n.builder.full(Uint8, &[], f64::from(1 << (bits - 1)))),
