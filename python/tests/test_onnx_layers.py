@@ -94,7 +94,7 @@ def test_embed_layer_normalization(device):
 def test_packed_attention(causal, has_lengths, device):
     node = f"y, present = com.microsoft.Attention<num_heads=2, unidirectional={causal}>(x, w, bias, mask, past)"
     text = f"(float[b, s, 16] x, int32[] mask, float[2, b, 2, p, 8] past) => (float[] y, float[] present) {{ {node} }}"
-    mask = lambda b, total: padding(b, total).sum(1, dtype="int32") if has_lengths else padding(b, total)  # noqa: E731
+    mask = lambda b, total: padding(b, total).sum(1, dtype="int32") if has_lengths else padding(b, total)
     cases = [[floats(b, s, 16), mask(b, p + s), floats(2, b, 2, p, 8)] for b, s, p in [(2, 5, 3), (3, 1, 6)]]
     check(parse(text, w=floats(16, 48) / 4, bias=floats(48)), *cases, device=device)
 

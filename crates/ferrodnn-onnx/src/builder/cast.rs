@@ -53,9 +53,9 @@ impl<'b> Value<'b> {
         overflows.select(f64::NAN, self).cast(ty)
     }
 
-    /// What it was before any casts among floats of 16 bits or more.
+    /// What it was before any casts among floats of 16 and 32 bits.
     pub fn before_rounding(mut self) -> Self {
-        let is_wide = |x: Self| x.ty.is_float() && x.ty.bits() >= 16;
+        let is_wide = |x: Self| matches!(x.ty, Float | Float16 | BFloat16);
         while let Some((Op::Cast(_), &[earlier])) =
             self.producer().filter(|(_, inputs)| is_wide(self) && is_wide(inputs[0]))
         {

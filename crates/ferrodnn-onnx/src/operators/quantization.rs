@@ -12,7 +12,7 @@ use super::window::Window;
 use crate::ElementType::{self, Float, Int8, Int32, Int64, Uint8};
 use crate::builder::{Dependence, Value};
 use crate::node::Node;
-use crate::sizes::Dim;
+use crate::sizes::{Dim, volume};
 
 pub const RULES: Rules = &[
     ("QuantizeLinear", One(quantize_linear)),
@@ -23,6 +23,9 @@ pub const RULES: Rules = &[
     ("QLinearMatMul", One(qlinear_matmul)),
     ("QLinearConv", One(qlinear_conv)),
 ];
+
+/// The most products of two differences of bytes whose sum is sure to fit in 32 bits.
+const MOST_TERMS: i64 = i32::MAX as i64 / (255 * 255);
 
 /// The elements `(codes − zero) · scale`. The parameters broadcast against the codes.
 #[derive(Clone, Copy)]
@@ -230,7 +233,7 @@ fn integer_conv<'b>(n: &Node<'b>, x: Codes<'b>, w: Codes<'b>) -> Result<Value<'b
 
 /// The product of the codes of two dequantized values, if their scales can be applied to its sums.
 pub fn matmul<'b>(a: Value<'b>, b: Value<'b>) -> Option<Result<Value<'b>>> {
-    let columns = b.rank().checked_sub(1).filter(|&axis| axis > 0)?;
+    let columns = b.rank().checked_sub(1).filter(|&axis| axis > 0 && b.shape[axis - 1] <= MOST_TERMS)?;
     let (a, b) = (Quantized::bytes_behind(a, None)?, Quantized::bytes_behind(b, Some(columns))?);
     Some(scaled_matmul(a, b))
 }
@@ -242,7 +245,9 @@ pub fn scaled_matmul<'b>(a: Quantized<'b>, b: Quantized<'b>) -> Result<Value<'b>
 /// The same for a convolution, if its filter is constant and has no zero point to speak of.
 pub fn convolve<'b>(x: Value<'b>, w: Value<'b>, window: &Window<'b>) -> Option<Value<'b>> {
     let (image, filters) = (Quantized::bytes_behind(x, None)?, Quantized::bytes_behind(w, Some(0))?);
-    let suits = w.dependence == Dependence::Nothing && filters.unscaled().signed().zero.is_none();
+    let suits = w.dependence == Dependence::Nothing
+        && volume(&w.shape[1..]) <= MOST_TERMS
+        && filters.unscaled().signed().zero.is_none();
     let sums = suits.then(|| convolve_codes(image.unscaled(), filters.unscaled(), window))?;
     Some(sums.cast(Int32).cast(Float) * (image.scale * filters.scale).along(1, x.rank()))
 }

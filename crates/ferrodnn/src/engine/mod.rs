@@ -13,7 +13,7 @@ pub(crate) use knob::Knobs;
 pub use knob::{Knob, KnobValue};
 pub use options::BuildOptions;
 
-use crate::plan::constants::SavedConstants;
+use crate::plan::constants::SavedConstant;
 use crate::{Handle, Kernel, Launch, Layout, Plan, Result, TensorId, ValidGraph};
 
 /// One way to run graphs on a handle's device.
@@ -170,7 +170,7 @@ pub(crate) trait Provider: Send + Sync {
     fn compile(&self, handle: &Handle, graph: &ValidGraph, options: &BuildOptions) -> Result<Box<dyn Runner>>;
 
     /// The inverse of [`Runner::save`].
-    fn restore(&self, handle: &Handle, saved: &[u8], constants: &SavedConstants) -> Result<Restored>;
+    fn restore(&self, handle: &Handle, saved: &[u8], constants: &[SavedConstant]) -> Result<Restored>;
 }
 
 pub(crate) struct Restored {

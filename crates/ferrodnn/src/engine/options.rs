@@ -6,7 +6,7 @@ use ferrodnn_graph::ensure;
 use ferrodnn_ir::Digest;
 
 use super::{KnobValue, Knobs};
-use crate::plan::constants::SavedConstants;
+use crate::plan::constants::SavedConstant;
 use crate::{DataType, Element, Result, TensorId, ValidGraph};
 
 /// The knob that hipDNN's engines have for the most workspace.
@@ -80,7 +80,7 @@ impl<'a> BuildOptions<'a> {
     }
 
     /// With the constants of a saved plan of this graph, which are checked.
-    pub(crate) fn with_saved(self, graph: &ValidGraph, constants: &SavedConstants<'a>) -> Result<Self> {
+    pub(crate) fn with_saved(self, graph: &ValidGraph, constants: &[SavedConstant<'a>]) -> Result<Self> {
         let ids: BTreeMap<_, _> = graph.inputs().iter().map(|&id| (graph.uid(id), id)).collect();
         ensure!(constants.iter().all(|(uid, _)| ids.contains_key(uid)), "a saved constant is no input of the graph");
         let options = constants.iter().fold(self, |options, (uid, bytes)| options.constant(ids[uid], bytes));

@@ -10,10 +10,10 @@ use crate::Result;
 
 const MARK: &[u8; 8] = b"FDNNCST1";
 
-/// By uid.
-pub(crate) type SavedConstants<'a> = [(i64, &'a [u8])];
+/// A uid, and the tensor's bytes.
+pub type SavedConstant<'a> = (i64, &'a [u8]);
 
-pub(super) fn append(file: &mut Vec<u8>, constants: &SavedConstants) {
+pub(super) fn append(file: &mut Vec<u8>, constants: &[SavedConstant]) {
     let start = file.len();
     for (uid, bytes) in constants {
         file.extend([&uid.to_le_bytes(), &(bytes.len() as u64).to_le_bytes(), *bytes].into_iter().flatten());
@@ -22,7 +22,7 @@ pub(super) fn append(file: &mut Vec<u8>, constants: &SavedConstants) {
 }
 
 /// A file without the constants at its end, and those, if it has any.
-pub fn split(file: &[u8]) -> Result<(&[u8], Vec<(i64, &[u8])>)> {
+pub fn split(file: &[u8]) -> Result<(&[u8], Vec<SavedConstant<'_>>)> {
     let Some((body, footer)) = file.strip_suffix(MARK).and_then(<[u8]>::split_last_chunk::<16>) else {
         return Ok((file, Vec::new()));
     };

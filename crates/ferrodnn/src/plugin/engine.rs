@@ -11,7 +11,7 @@ use super::abi::{Data, DeviceBuffer, ENGINE, NOT_APPLICABLE, Raw, Status, text};
 use super::library::{Library, are_distinct};
 use crate::dynamic::symbols;
 use crate::engine::{Addresses, Identity, Provider, Restored, Runner, id_of, wire};
-use crate::plan::constants::SavedConstants;
+use crate::plan::constants::SavedConstant;
 use crate::{BuildOptions, EngineDetails, Handle, Launch, Result, ShapeOverride, Stream, ValidGraph};
 
 type Lists = *const *const i64;
@@ -243,7 +243,7 @@ impl Provider for PluginEngine {
         Context::adopt(&self.instance, context)
     }
 
-    fn restore(&self, _: &Handle, saved: &[u8], _: &SavedConstants) -> Result<Restored> {
+    fn restore(&self, _: &Handle, saved: &[u8], _: &[SavedConstant]) -> Result<Restored> {
         // A copy, which is aligned for any FlatBuffer in it.
         let (saving, saved, mut context) = (self.instance.saving()?, saved.to_vec(), ptr::null_mut());
         // SAFETY: the handle is live, and the call writes one pointer.

@@ -20,7 +20,7 @@ use saved::Saved;
 use sized::WithSizes;
 
 use super::{BehaviorNote, BuildOptions, EngineDetails, Identity, Provider, Restored, Runner, id_of};
-use crate::plan::constants::SavedConstants;
+use crate::plan::constants::SavedConstant;
 use crate::{Device, Handle, Result, VERSION, ValidGraph};
 
 pub(crate) struct Builtin {
@@ -93,7 +93,7 @@ impl Provider for Builtin {
         self.runner(handle, graph, options, &[])
     }
 
-    fn restore(&self, handle: &Handle, saved: &[u8], constants: &SavedConstants) -> Result<Restored> {
+    fn restore(&self, handle: &Handle, saved: &[u8], constants: &[SavedConstant]) -> Result<Restored> {
         let saved = Saved::read(saved)?;
         let graph = saved.graph()?;
         let (options, kernels) = saved.for_device(&graph, &handle.model())?;
