@@ -2,7 +2,8 @@
 
 The files are the inference models of `models.py` as PyTorch exports them, and MiniLM in f32 and quantized. They are made
 or downloaded once, and kept in --folder. A ratio is the faster rival's time over ferrodnn's, so above 1 ferrodnn is ahead.
-The exit status is 1 after a result in f32 that differs from ONNX Runtime's. It needs the packages of `pip install --group bench`.
+The exit status is 1 after a result in f32 that differs from ONNX Runtime's. It needs the packages of
+`pip install --group bench`.
 """
 
 import argparse

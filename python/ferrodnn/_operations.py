@@ -31,13 +31,16 @@ PointwiseMode = Literal[
     "cmp_neq",
     "div",
     "elu_bwd",
+    "elu",
     "elu_fwd",
     "erf",
     "exp",
     "floor",
     "gelu_approx_tanh_bwd",
+    "gelu_approx_tanh",
     "gelu_approx_tanh_fwd",
     "gelu_bwd",
+    "gelu",
     "gelu_fwd",
     "gen_index",
     "identity",
@@ -51,19 +54,24 @@ PointwiseMode = Literal[
     "neg",
     "reciprocal",
     "relu_bwd",
+    "relu",
     "relu_fwd",
     "rsqrt",
     "sigmoid_bwd",
+    "sigmoid",
     "sigmoid_fwd",
     "sin",
     "softplus_bwd",
+    "softplus",
     "softplus_fwd",
     "sqrt",
     "sub",
     "swish_bwd",
+    "swish",
     "swish_fwd",
     "tan",
     "tanh_bwd",
+    "tanh",
     "tanh_fwd",
 ]
 
@@ -295,7 +303,10 @@ class MoeRoutingOutputs(NamedTuple):
 
 
 class Operations:
-    """A number in place of an input is a constant. `True` in place of an optional output asks for it."""
+    """A number in place of an input is a constant. `True` in place of an optional output asks for it.
+
+    An integer in place of a list is a list of one, and a mode may leave out its `_fwd`.
+    """
 
     __slots__ = ()
 
@@ -308,12 +319,12 @@ class Operations:
         w: Tensor | float,
         *,
         y: Tensor | None = None,
-        pre_padding: Sequence[int] | None = None,
-        post_padding: Sequence[int] | None = None,
-        stride: Sequence[int] | None = None,
-        dilation: Sequence[int] | None = None,
+        pre_padding: Sequence[int] | int | None = None,
+        post_padding: Sequence[int] | int | None = None,
+        stride: Sequence[int] | int | None = None,
+        dilation: Sequence[int] | int | None = None,
         conv_mode: ConvMode | None = None,
-        padding: Sequence[int] | None = None,
+        padding: Sequence[int] | int | None = None,
         name: str | None = None,
         compute_data_type: DataTypeLike | None = None,
     ) -> Tensor:
@@ -344,12 +355,12 @@ class Operations:
         w: Tensor | float,
         *,
         dx: Tensor | None = None,
-        pre_padding: Sequence[int] | None = None,
-        post_padding: Sequence[int] | None = None,
-        stride: Sequence[int] | None = None,
-        dilation: Sequence[int] | None = None,
+        pre_padding: Sequence[int] | int | None = None,
+        post_padding: Sequence[int] | int | None = None,
+        stride: Sequence[int] | int | None = None,
+        dilation: Sequence[int] | int | None = None,
         conv_mode: ConvMode | None = None,
-        padding: Sequence[int] | None = None,
+        padding: Sequence[int] | int | None = None,
         name: str | None = None,
         compute_data_type: DataTypeLike | None = None,
     ) -> Tensor:
@@ -379,12 +390,12 @@ class Operations:
         x: Tensor | float,
         *,
         dw: Tensor | None = None,
-        pre_padding: Sequence[int] | None = None,
-        post_padding: Sequence[int] | None = None,
-        stride: Sequence[int] | None = None,
-        dilation: Sequence[int] | None = None,
+        pre_padding: Sequence[int] | int | None = None,
+        post_padding: Sequence[int] | int | None = None,
+        stride: Sequence[int] | int | None = None,
+        dilation: Sequence[int] | int | None = None,
         conv_mode: ConvMode | None = None,
-        padding: Sequence[int] | None = None,
+        padding: Sequence[int] | int | None = None,
         name: str | None = None,
         compute_data_type: DataTypeLike | None = None,
     ) -> Tensor:
@@ -417,8 +428,8 @@ class Operations:
     ) -> Tensor:
         """Batched matrix product. Strides express a transposition.
 
-        The ranks are equal. On each batch axis one size divides the other, and the smaller operand repeats each of its
-        matrices consecutively.
+        On each batch axis one size divides the other, and the smaller operand repeats each of its matrices
+        consecutively. Batch axes that an operand lacks in front have size 1, though hipDNN itself needs equal ranks.
 
         Args:
             a: `[B.., M, K]`.
@@ -487,7 +498,7 @@ class Operations:
         Args:
             mode: How elements are combined.
             x: The input.
-            y: The result, laid out like `x`. Its dims must be given: each is that of `x`, or 1.
+            y: The result, laid out like `x`. Each of its dims is that of `x`, or 1. Give them, or the axes.
             is_deterministic: Has no effect, since every reduction is deterministic.
             name: Any text.
             compute_data_type: The least precision of the arithmetic, if not the graph's.
@@ -935,13 +946,13 @@ class Operations:
         y: Tensor | None = None,
         index: Tensor | Literal[True] | None = None,
         generate_index: bool | None = None,
-        pre_padding: Sequence[int] | None = None,
-        post_padding: Sequence[int] | None = None,
-        stride: Sequence[int] | None = None,
-        window: Sequence[int] | None = None,
+        pre_padding: Sequence[int] | int | None = None,
+        post_padding: Sequence[int] | int | None = None,
+        stride: Sequence[int] | int | None = None,
+        window: Sequence[int] | int | None = None,
         resample_mode: ResampleMode | None = None,
         padding_mode: PaddingMode | None = None,
-        padding: Sequence[int] | None = None,
+        padding: Sequence[int] | int | None = None,
         name: str | None = None,
         compute_data_type: DataTypeLike | None = None,
     ) -> ResampleFwdOutputs:
@@ -970,13 +981,13 @@ class Operations:
         *,
         dx: Tensor | None = None,
         index: Tensor | float | None = None,
-        pre_padding: Sequence[int] | None = None,
-        post_padding: Sequence[int] | None = None,
-        stride: Sequence[int] | None = None,
-        window: Sequence[int] | None = None,
+        pre_padding: Sequence[int] | int | None = None,
+        post_padding: Sequence[int] | int | None = None,
+        stride: Sequence[int] | int | None = None,
+        window: Sequence[int] | int | None = None,
         resample_mode: ResampleMode | None = None,
         padding_mode: PaddingMode | None = None,
-        padding: Sequence[int] | None = None,
+        padding: Sequence[int] | int | None = None,
         name: str | None = None,
         compute_data_type: DataTypeLike | None = None,
     ) -> Tensor:
@@ -1034,7 +1045,7 @@ class Operations:
         scale: Tensor | float,
         *,
         y: Tensor | None = None,
-        block_size: Sequence[int] | None = None,
+        block_size: Sequence[int] | int | None = None,
         is_negative_scale: bool | None = None,
         name: str | None = None,
         compute_data_type: DataTypeLike | None = None,
@@ -1138,11 +1149,11 @@ class Operations:
         x: Tensor | float,
         *,
         y: Tensor | None = None,
-        start: Sequence[int] | None = None,
-        stop: Sequence[int] | None = None,
-        step: Sequence[int] | None = None,
-        permutation: Sequence[int] | None = None,
-        shape: Sequence[int] | None = None,
+        start: Sequence[int] | int | None = None,
+        stop: Sequence[int] | int | None = None,
+        step: Sequence[int] | int | None = None,
+        permutation: Sequence[int] | int | None = None,
+        shape: Sequence[int] | int | None = None,
         name: str | None = None,
         compute_data_type: DataTypeLike | None = None,
     ) -> Tensor:
@@ -1157,7 +1168,7 @@ class Operations:
             stop: The index on each axis before which the slice ends.
             step: The positive step on each axis.
             permutation: For each axis of the permuted tensor, the axis that it was.
-            shape: New dims for the same elements in row-major order.
+            shape: New dims for the same elements in row-major order. One may be −1, for as many as are left.
             name: Any text.
             compute_data_type: The least precision of the arithmetic, if not the graph's.
         """
@@ -1213,7 +1224,7 @@ class Operations:
         self,
         x: Tensor | float,
         indices: Sequence[Tensor | float],
-        axes: Sequence[int],
+        axes: Sequence[int] | int,
         *,
         y: Tensor | None = None,
         wraps_negative: bool | None = None,
@@ -1242,7 +1253,7 @@ class Operations:
         x: Tensor | float,
         updates: Tensor | float,
         indices: Sequence[Tensor | float],
-        axes: Sequence[int],
+        axes: Sequence[int] | int,
         *,
         y: Tensor | None = None,
         mode: ScatterMode | None = None,
@@ -1297,8 +1308,8 @@ class Operations:
     def pad(
         self,
         x: Tensor | float,
-        before: Sequence[int],
-        after: Sequence[int],
+        before: Sequence[int] | int,
+        after: Sequence[int] | int,
         *,
         value: Tensor | float | None = None,
         y: Tensor | None = None,
@@ -1324,8 +1335,8 @@ class Operations:
     def pad_backward(
         self,
         dy: Tensor | float,
-        before: Sequence[int],
-        after: Sequence[int],
+        before: Sequence[int] | int,
+        after: Sequence[int] | int,
         mode: PadMode,
         *,
         dx: Tensor | None = None,
@@ -1349,7 +1360,7 @@ class Operations:
     def flip(
         self,
         x: Tensor | float,
-        axes: Sequence[int],
+        axes: Sequence[int] | int,
         *,
         y: Tensor | None = None,
         name: str | None = None,
@@ -1370,7 +1381,7 @@ class Operations:
     def roll(
         self,
         x: Tensor | float,
-        shifts: Sequence[int],
+        shifts: Sequence[int] | int,
         *,
         y: Tensor | None = None,
         name: str | None = None,

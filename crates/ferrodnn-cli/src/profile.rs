@@ -34,7 +34,10 @@ impl Profile {
     }
 
     pub fn json(&self) -> Value {
-        let entry = |(kernel, time): &(Kernel, Duration)| json!({"kind": kernel.kind, "method": kernel.method, "nodes": kernel.nodes, "median_seconds": time.as_secs_f64()});
+        let entry = |(kernel, time): &(Kernel, Duration)| {
+            let Kernel { kind, method, nodes, .. } = kernel;
+            json!({"kind": kind, "method": method, "nodes": nodes, "median_seconds": time.as_secs_f64()})
+        };
         self.kernels.iter().map(entry).collect()
     }
 }
