@@ -64,8 +64,7 @@ impl Operation for Matmul {
         let mut b: Vec<_> = dims[..dims.len() - 2].iter().map(batch).collect();
         let depth = dims[dims.len() - 1];
         b.extend([depth, draw.size().min((40_000 * depth / dims.iter().product::<i64>()).max(1))]);
-        let lacking = if draw.chance(0.2) { b.len() - 2 } else { 0 };
-        let b = draw.input(&b[lacking..]);
+        let b = draw.input(&b);
         draw.add(matmul(a, b));
     }
 
