@@ -139,9 +139,8 @@ fn without_guard(x: Value) -> (Value, Option<Value>) {
 fn without_masks<'b>(scores: Value<'b>) -> Option<(Value<'b>, f64, Vec<Value<'b>>)> {
     let mut candidates = vec![(scores.before_rounding(), Vec::new())];
     while let Some((x, masks)) = candidates.pop() {
-        if let (product, scale) = without_factor(x)
-            && matches!(product.producer(), Some((Op::Matmul(_), _)))
-        {
+        let (product, scale) = without_factor(x);
+        if matches!(product.producer(), Some((Op::Matmul(_), _))) {
             return Some((product, scale, masks));
         }
         let mut peel = |inner: Value<'b>, mask: Value<'b>| {
