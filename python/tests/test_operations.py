@@ -115,7 +115,8 @@ def test_operation(operation, device):
 
 @pytest.mark.parametrize("operation", ["pointwise", "reduction", "elementwise", "scatter", "pad", "resize"])
 def test_every_mode(operation, device):
-    missing = dict.fromkeys(typing.get_args(getattr(_operations, f"{operation.title()}Mode")), 4)
+    names = typing.get_args(getattr(_operations, f"{operation.title()}Mode"))
+    missing = {name: 4 for name in names if f"{name}_fwd" not in names}  # "relu" is short for "relu_fwd"
     for graph in (sample(operation, seed) for seed in range(2000)):
         if missing[mode := graph.nodes[0].attributes["mode"]]:
             missing[mode] -= 1
