@@ -1,8 +1,8 @@
 //! Fusion makes the kernels that it should, and they compute what the unfused ones do.
 
 use ferrodnn_ir::{
-    CompileOptions, Control, Convolution, DataType, Device, Direction, Expr, Form, Interpreter, NegativeIndex, Passes,
-    Pooling, Primitive, Program, Reduction, Role, Scalar, Scatter, Slide, Space, View, Window, in_place_pairs,
+    CompileOptions, Control, Convolution, DataType, Device, Direction, Expr, Form, Interpreter, NegativeIndex, Op,
+    Passes, Pooling, Primitive, Program, Reduction, Role, Scalar, Scatter, Slide, Space, View, Window, in_place_pairs,
     packed_strides,
 };
 
@@ -101,8 +101,11 @@ impl Builder {
 
     /// The titles of the fused kernels, which must give the outputs of the unfused ones.
     fn fused(&self) -> Vec<&'static str> {
-        let fused = fuse(&self.0);
-        for (got, want) in outputs(&fused).into_iter().zip(outputs(&self.0)) {
+        self.titles_of(&fuse(&self.0))
+    }
+
+    fn titles_of(&self, fused: &Program) -> Vec<&'static str> {
+        for (got, want) in outputs(fused).into_iter().zip(outputs(&self.0)) {
             assert!((got - want).abs() <= 1e-5 * (1.0 + want.abs()), "{got} is not {want}");
         }
         fused.kernels().iter().map(|kernel| kernel.primitive.title()).collect()
@@ -314,6 +317,55 @@ fn sums_down_the_columns_join_a_loop_along_the_rows() {
     columns.store(&total, columns.load(&x).sum());
     b.0.push_loop(columns);
     assert_eq!(b.fused(), ["reduce"]);
+}
+
+#[test]
+fn sums_down_the_columns_join_a_later_loop_along_the_rows() {
+    let mut b = Builder::default();
+    let x = b.input(&[4, 6]);
+    let (columns, total) = (Space::reducing(&x.dims, [0]), b.0.output("", DataType::Float, &[1, 6], &[6, 1]));
+    columns.store(&total, columns.load(&x).sum());
+    b.0.push_loop(columns);
+    let greatest = b.reduce(&x, 1, Reduction::Max);
+    let y = b.map(&x, &greatest, |x, greatest| x - greatest);
+    b.keep(&y);
+    assert_eq!(b.fused(), ["reduce"]);
+}
+
+#[test]
+fn a_residual_sum_that_is_wider_than_its_product_goes_to_the_norm() {
+    let mut b = Builder::default();
+    let (x, w, residual) = (b.input(&[4, 5]), b.input(&[5, 6]), b.input(&[4, 6]));
+    let product = b.0.temporary("", DataType::BFloat16, &[4, 6], &[6, 1]);
+    b.0.push_matmul(&x, &w, &product);
+    let sum = b.map(&product, &residual, |product, residual| product + residual);
+    let greatest = b.reduce(&sum, 1, Reduction::Max);
+    let y = b.map(&sum, &greatest, |sum, greatest| sum - greatest);
+    b.keep(&y);
+    let without_reducing_epilogues = |primitive: &Primitive| match primitive {
+        Primitive::Contraction(own) if own.epilogue.ops.iter().any(|op| matches!(op, Op::Reduce(..))) => None,
+        _ => Some(100.0),
+    };
+    let fused = Passes::default().run(&b.0, &without_reducing_epilogues);
+    assert_eq!(b.titles_of(&fused), ["matmul", "reduce"]);
+    assert_eq!(fused.kernels()[0].primitive.writes()[0].data_type, DataType::BFloat16);
+}
+
+#[test]
+fn an_epilogue_hoists_what_it_computes_for_each_column_if_that_costs_less() {
+    let mut b = Builder::default();
+    let (x, w, variance) = (b.input(&[64, 5]), b.input(&[5, 6]), b.input(&[1, 6]));
+    let product = b.matmul(&x, &w);
+    let y = b.map(&product, &variance, |product, variance| product / (variance * variance + 1.0));
+    b.keep(&y);
+    for (launch, wanted) in [(1e6, &["matmul"][..]), (100.0, &["map", "matmul"])] {
+        let cost = |primitive: &Primitive| match primitive {
+            Primitive::Contraction(own) => Some(launch + (own.dims[0] * own.epilogue.ops.len()) as f64),
+            Primitive::Loop(own) => Some(launch + (own.dims.iter().product::<usize>() / 6 * own.body.ops.len()) as f64),
+            _ => None,
+        };
+        assert_eq!(b.titles_of(&Passes::default().run(&b.0, &cost)), wanted);
+    }
 }
 
 #[test]

@@ -35,7 +35,8 @@ def _reads_int4_tiles(node: fx.Node, packed: fx.Node) -> bool:
     """Sizes that do not fit are left to PyTorch, and so is ROCm, which packs its tiles otherwise."""
     if node.target is not aten._weight_int4pack_mm.default or node.args[1] is not packed or torch.version.hip:
         return False
-    x, tiles, group, parameters = (it.meta["spec"] if isinstance(it, fx.Node) else it for it in node.args)
+    operands: list[Any] = [it.meta["spec"] if isinstance(it, fx.Node) else it for it in node.args]
+    x, tiles, group, parameters = operands
     if not (isinstance(x, Spec) and isinstance(parameters, Spec) and isinstance(group, int) and tiles):
         return False
     columns, k = _int4_sizes(tiles)

@@ -119,6 +119,22 @@ fn a_few_rows_stream_their_weights_in_one_launch() {
 }
 
 #[test]
+fn a_few_rows_never_expand_their_integer_weights() {
+    let [m, k, n, block] = [4, 2048, 512, 64];
+    for narrow in [DataType::Int4, DataType::Int8] {
+        let mut program = Program::default();
+        let (x, y) = (program.input("x", BFloat16, &[m, k], &[k, 1]), program.output("y", BFloat16, &[m, n], &[n, 1]));
+        let codes = program.input("codes", narrow, &[k, n], &[1, k]);
+        let scales = program.input("scales", BFloat16, &[k / block, n], &[n, 1]);
+        let (space, weights) = (Space::new(&[k, n]), program.temporary("weights", BFloat16, &[k, n], &[1, k]));
+        space.store(&weights, space.load(&codes) * space.load_blocks(&scales, &[block, 1]));
+        program.push_loop(space);
+        program.push_matmul(&x, &weights, &y);
+        assert_eq!(Vec::from_iter(plan(&program).sources().map(|source| &*source.name)), ["gemm_skinny"]);
+    }
+}
+
+#[test]
 fn a_vocabulary_that_is_not_aligned_needs_no_copy() {
     let (mut program, [m, words, n]) = (Program::default(), [4096, 50257, 768]);
     let (logits, weights) = (
