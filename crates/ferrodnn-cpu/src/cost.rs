@@ -11,7 +11,7 @@ pub(crate) fn cycles(planner: &mut Planner, primitive: &Primitive) -> Option<f64
     let own = match primitive {
         Primitive::Loop(kernel) => loops::cycles(planner, kernel)?,
         Primitive::Contraction(contraction) => {
-            match (integer::narrowed(planner.isa, contraction), contraction.accumulator()) {
+            match (integer::narrowed(planner.features(), contraction), contraction.accumulator()) {
                 (Some(narrowed), _) => of_contraction::<f32>(planner, &narrowed)?,
                 (_, Precision::Single) => of_contraction::<f32>(planner, contraction)?,
                 (_, Precision::Double) => of_contraction::<f64>(planner, contraction)?,

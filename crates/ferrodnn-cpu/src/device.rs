@@ -83,6 +83,11 @@ impl Cpu {
         Self { core: Core { emits_code: false, ..self.core }, ..self }
     }
 
+    /// The same device, with the microkernels for AMX on tile registers that plain code emulates, slowly, for tests.
+    pub fn with_emulated_amx(self) -> Self {
+        Self { core: Core { emulates_amx: true, ..self.core }, ..self }
+    }
+
     fn planner<'a>(&'a self, options: &'a CompileOptions, variant: Variant) -> Planner<'a> {
         Planner::new(self.isa, self.core, &self.threads, options, variant)
     }

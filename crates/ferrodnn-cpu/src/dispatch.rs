@@ -8,7 +8,7 @@ use crate::{attention, convolution, gemm, integer, loops, pooling, scan, scatter
 
 pub(crate) fn plan(planner: &mut Planner, primitive: &Primitive) {
     if let Primitive::Contraction(contraction) = primitive
-        && let Some(narrowed) = integer::narrowed(planner.isa, contraction)
+        && let Some(narrowed) = integer::narrowed(planner.features(), contraction)
     {
         return plan_in::<f32>(planner, &Primitive::Contraction(narrowed));
     }

@@ -3,21 +3,21 @@
 //! Lowering makes them exact by summing in floats that are wide enough. Where the microkernels for bytes apply, integers give
 //! the same sums several times faster.
 
-use ferrodnn_ir::{Body, Contraction, DataType, Direction, Form, Op, Operand, OperandPair, Type};
+use ferrodnn_ir::{Body, Contraction, DataType, Direction, Form, Op, Operand, OperandPair, Type, View};
 
 use crate::evaluator::as_cells;
-use crate::isa::Isa;
+use crate::isa::Features;
 use crate::kernels::Microkernel;
+use crate::simd::CellFormat;
 
-/// The most products of a signed and an unsigned byte whose sum is sure to fit.
-const MOST_TERMS: usize = i32::MAX as usize / (128 * 255);
 /// A group with fewer results would leave most lanes idle, which the kernels for narrow groups do not.
 const LEAST_FEATURES: usize = 8;
 
 /// The contraction with an epilogue that takes integer sums, if it can be run so.
-pub(crate) fn narrowed(isa: Isa, contraction: &Contraction) -> Option<Contraction> {
+pub(crate) fn narrowed(features: Features, contraction: &Contraction) -> Option<Contraction> {
     let suits = contraction.pairs.iter().all(|pair| takes(contraction, pair)) && !contraction.reduces();
-    if !suits || Microkernel::<f32>::of_bytes(isa, true).is_none() {
+    let OperandPair { a, b } = &contraction.pairs[0];
+    if !suits || Microkernel::<f32>::packing(features, format_of([&a.view, &b.view])).is_none() {
         return None;
     }
     let mut epilogue = contraction.epilogue.rewritten(|body, op| match op {
@@ -42,6 +42,11 @@ pub(crate) fn narrowed(isa: Isa, contraction: &Contraction) -> Option<Contractio
     takes_integers(&epilogue).then(|| Contraction { epilogue, ..contraction.clone() })
 }
 
+/// The cells of an A and a B of bytes.
+pub(crate) fn format_of(operands: [&View; 2]) -> CellFormat {
+    CellFormat::Quads { are_signed: operands.map(|view| view.data_type == DataType::Int8) }
+}
+
 pub(crate) fn takes_integers(epilogue: &Body) -> bool {
     epilogue.ops.iter().any(|op| matches!(op, Op::Accumulator(Type::I64, _)))
 }
@@ -52,21 +57,28 @@ fn is_exact(contraction: &Contraction, own: Type) -> bool {
 }
 
 fn takes(contraction: &Contraction, pair: &OperandPair) -> bool {
-    use DataType::{Int8, Uint8};
     let OperandPair { a: Operand { view: a, prologue: None }, b: Operand { view: b, prologue: None } } = pair else {
         return false;
     };
-    let (first, types) = (&contraction.pairs[0], (a.data_type, b.data_type));
-    let (run, terms, suits) = match &contraction.form {
-        Form::Matmul => {
-            let k = a.dims[a.dims.len() - 1];
-            (k, k, matches!(types, (Int8 | Uint8, Int8) | (Int8, Uint8)))
-        }
+    let (Some(a_bound), Some(b_bound)) = (byte_bound(a), byte_bound(b)) else { return false };
+    let (terms, suits) = match &contraction.form {
+        Form::Matmul => (a.dims[a.dims.len() - 1], a.dims[a.dims.len() - 1] >= 4),
         Form::Convolution(convolution) if convolution.direction == Direction::Fprop => {
             let is_wide = convolution.groups == 1 || b.dims[0] / convolution.groups >= LEAST_FEATURES;
-            (b.dims[1], b.dims[1..].iter().product(), is_wide && b.data_type == Int8 && as_cells(a, 1, 4).is_some())
+            (b.dims[1..].iter().product(), is_wide && b.dims[1].is_multiple_of(4) && as_cells(a, 1, 4).is_some())
         }
         _ => return false,
     };
-    suits && run.is_multiple_of(4) && terms <= MOST_TERMS && types == (first.a.view.data_type, first.b.view.data_type)
+    let first = &contraction.pairs[0];
+    let is_like_first = (a.data_type, b.data_type) == (first.a.view.data_type, first.b.view.data_type);
+    suits && terms <= i32::MAX as usize / (a_bound * b_bound) && is_like_first
+}
+
+/// The greatest magnitude in a tensor, if it is of bytes.
+fn byte_bound(view: &View) -> Option<usize> {
+    match view.data_type {
+        DataType::Int8 => Some(128),
+        DataType::Uint8 => Some(255),
+        _ => None,
+    }
 }

@@ -13,6 +13,8 @@ pub enum Isa {
     Portable,
     /// Arm's NEON.
     Neon,
+    /// NEON with its dot products of bytes.
+    NeonDot,
     /// AVX2 with FMA and F16C.
     Avx2,
     /// AVX-512 F, BW, DQ and VL.
@@ -21,6 +23,8 @@ pub enum Isa {
     Avx512Vnni,
     /// The same, with its bfloat16 products too.
     Avx512Bf16,
+    /// The same, with AMX's tiles for bfloat16 and bytes, where Linux grants them.
+    Amx,
 }
 
 /// A set of extensions: what an [`Isa`] allows, or what a microkernel needs.
@@ -34,6 +38,9 @@ impl Features {
     pub const AVX512_BF16: Self = Self(1 << 2);
     pub const AVX512_VNNI: Self = Self(1 << 3);
     pub const NEON: Self = Self(1 << 4);
+    pub const NEON_DOT: Self = Self(1 << 5);
+    pub const AMX: Self = Self(1 << 6);
+    pub const EMULATED_AMX: Self = Self(1 << 7);
 
     pub fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)
@@ -45,8 +52,17 @@ impl Features {
 }
 
 impl Isa {
-    pub(crate) const BEST: Self = Self::Avx512Bf16;
-    const ALL: [Self; 6] = [Self::Portable, Self::Neon, Self::Avx2, Self::Avx512, Self::Avx512Vnni, Self::Avx512Bf16];
+    pub(crate) const BEST: Self = Self::Amx;
+    const ALL: [Self; 8] = [
+        Self::Portable,
+        Self::Neon,
+        Self::NeonDot,
+        Self::Avx2,
+        Self::Avx512,
+        Self::Avx512Vnni,
+        Self::Avx512Bf16,
+        Self::Amx,
+    ];
 
     /// Those that this processor has, the best last.
     pub fn available() -> impl Iterator<Item = Self> {
@@ -57,10 +73,12 @@ impl Isa {
         match self {
             Self::Portable => Features::NONE,
             Self::Neon => Features::NEON,
+            Self::NeonDot => Features::NEON.with(Features::NEON_DOT),
             Self::Avx2 => Features::AVX2,
             Self::Avx512 => Self::Avx2.features().with(Features::AVX512),
             Self::Avx512Vnni => Self::Avx512.features().with(Features::AVX512_VNNI),
             Self::Avx512Bf16 => Self::Avx512Vnni.features().with(Features::AVX512_BF16),
+            Self::Amx => Self::Avx512Bf16.features().with(Features::AMX),
         }
     }
 
@@ -77,6 +95,10 @@ impl Isa {
             Self::Avx512Bf16 => crate::simd::Bfloat16Products::detect().is_some() && Self::Avx512Vnni.is_available(),
             #[cfg(target_arch = "aarch64")]
             Self::Neon => crate::simd::Neon::detect().is_some(),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonDot => crate::simd::NeonDot::detect().is_some(),
+            #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+            Self::Amx => crate::simd::Amx::is_present() && Self::Avx512Bf16.is_available(),
             _ => false,
         }
     }
@@ -85,10 +107,12 @@ impl Isa {
         match self {
             Self::Portable => "portable",
             Self::Neon => "neon",
+            Self::NeonDot => "neondot",
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
             Self::Avx512Vnni => "avx512vnni",
             Self::Avx512Bf16 => "avx512bf16",
+            Self::Amx => "amx",
         }
     }
 }

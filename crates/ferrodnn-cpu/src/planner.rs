@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferrodnn_ir::{BufferId, CompileOptions, View};
 
-use crate::isa::Isa;
+use crate::isa::{Features, Isa};
 use crate::kernels::{self, Kernels};
 use crate::packing::Packing;
 use crate::prefetch::PREFETCHED_BYTES;
@@ -79,6 +79,11 @@ impl<'a> Planner<'a> {
 
     pub fn kernels<E: Cell>(&self) -> &'static dyn Kernels<E> {
         kernels::of(self.isa)
+    }
+
+    /// What microkernels may use.
+    pub fn features(&self) -> Features {
+        self.isa.features().with(if self.core.emulates_amx { Features::EMULATED_AMX } else { Features::NONE })
     }
 
     pub fn costs(&self) -> &'static Costs {

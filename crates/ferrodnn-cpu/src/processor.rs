@@ -13,6 +13,8 @@ pub(crate) struct Core {
     pub shares_buffers: bool,
     /// Whether scalar code may become machine code.
     pub emits_code: bool,
+    /// Whether plain code stands in for tile registers.
+    pub emulates_amx: bool,
     pub costs: &'static Costs,
 }
 
@@ -23,6 +25,8 @@ pub(crate) struct Costs {
     pub waking_thread: f64,
     /// A multiply-add of vectors.
     pub fma: f64,
+    /// As much of a product of tile registers, with its share of loading them.
+    pub tile_fma: f64,
 
     /// Per cell, moving a tensor whose elements are adjacent along the rows of the tile.
     pub copying: f64,
@@ -97,6 +101,7 @@ impl Costs {
     const GENERIC: Self = Self {
         waking_thread: 12_000.0,
         fma: 0.5,
+        tile_fma: 0.15,
         copying: 0.3,
         transposing: 0.6,
         gathering: 2.0,
@@ -152,7 +157,7 @@ impl Core {
 
     /// A core of any maker but Intel.
     pub fn generic(cache: usize) -> Self {
-        Self { cache, shares_buffers: false, emits_code: true, costs: &Costs::GENERIC }
+        Self { cache, shares_buffers: false, emits_code: true, emulates_amx: false, costs: &Costs::GENERIC }
     }
 
     /// Whether kernels should fetch the next block of their operands as they multiply.
@@ -169,7 +174,7 @@ impl Core {
 
 #[cfg(target_arch = "x86_64")]
 #[allow(unused_unsafe, reason = "the intrinsic is unsafe in the oldest Rust that we support")]
-fn cpuid(leaf: u32, subleaf: u32) -> std::arch::x86_64::CpuidResult {
+pub(crate) fn cpuid(leaf: u32, subleaf: u32) -> std::arch::x86_64::CpuidResult {
     // SAFETY: every x86-64 processor has the instruction.
     unsafe { std::arch::x86_64::__cpuid_count(leaf, subleaf) }
 }

@@ -113,7 +113,7 @@ impl<E: Cell> BackwardPass<E> {
         self.gradients.d_o.read_tile(frame, queries, lanes, d_o, Lying::Flat);
         dq.fill(extent, E::default());
         let queue = &mut scores.prefetch_buffer.open(frame);
-        for keys in Scores::<E>::blocks(seen) {
+        for keys in Scores::<E>::blocks(seen, self.gradients.scores.microkernel) {
             let block = self.gradients.compute(frame, queries, &keys, queue);
             for (summed, (weights, b)) in self.dk_dv.iter().zip([(block.d_scores, q), (block.probabilities, d_o)]) {
                 let sums = self

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ferrodnn_ir::{Attention, Sequence};
 
+use super::paired::Paired;
 use super::queries::{Queries, QueryTiling};
 use super::rows::Rows;
 use super::scores::{KEYS_PER_BLOCK, Scores};
@@ -23,6 +24,7 @@ const OUTPUTS: usize = 3;
 
 struct ForwardPass<E: 'static> {
     scores: Scores<E>,
+    paired: Option<Paired<E>>,
     parts: usize,
     /// The state of each thread or, if keys are split, of each job.
     states: Region<E>,
@@ -46,7 +48,14 @@ pub(super) fn plan<E: Cell>(
     let state = (OUTPUTS + scores.v.features()) * scores.pitch;
     let states = if parts > 1 { planner.scratch.shared(tiles * parts * state) } else { planner.scratch.local(state) };
     let statistics = statistics.map(|output| output.as_ref().map(|sequence| Rows::new(kernels, sequence)));
-    planner.add(ForwardPass { scores, parts, states, o: Rows::new(kernels, o), statistics });
+    planner.add(ForwardPass {
+        scores,
+        paired: Paired::new(planner, attention),
+        parts,
+        states,
+        o: Rows::new(kernels, o),
+        statistics,
+    });
 }
 
 impl<E: Cell> ForwardPass<E> {
@@ -69,25 +78,30 @@ impl<E: Cell> ForwardPass<E> {
                 state.set(SUM, lane, E::from_f64((score != f64::NEG_INFINITY).into()));
             }
         }
-        self.scores.begin(frame, queries);
+        match &self.paired {
+            Some(paired) => paired.begin(&self.scores, frame, queries),
+            None => self.scores.begin(frame, queries),
+        }
+        let microkernel = self.paired.as_ref().map_or(self.scores.microkernel, |paired| paired.microkernel);
         let queue = &mut self.scores.prefetch_buffer.open(frame);
-        for block in Scores::<E>::blocks(keys.clone()) {
-            let ((scores, _), is_first) =
-                (self.scores.compute(frame, queries, &block, queue), block.start == keys.start);
+        for block in Scores::blocks(keys.clone(), microkernel) {
+            let scores = match &self.paired {
+                Some(paired) => paired.compute(&self.scores, frame, queries, &block, queue),
+                None => self.scores.compute(frame, queries, &block, queue).0,
+            };
+            let is_first = block.start == keys.start;
             let (vectors, features) = (cols / kernels.lanes(), if is_first { 0 } else { features });
             kernels.exponentiate(&Exponentials { scores, keys: block.len(), vectors, state, outputs, features });
             if let Some(factors) = self.scores.dropout(frame, queries, &block) {
                 kernels.update(scores, Update::Mul, factors, Extent { rows: block.len(), cols: queries.lanes() });
             }
-            self.scores.multiply(
-                frame,
-                self.scores.values(frame, queries, &block).transposed(),
-                scores,
-                outputs,
-                (cols, !is_first),
-                queue,
-            );
+            let values = match &self.paired {
+                Some(paired) => paired.values(&self.scores, frame, queries, &block, scores),
+                None => self.scores.values(frame, queries, &block).transposed(),
+            };
+            self.scores.multiply_with(frame, microkernel, (values, scores), outputs, (cols, !is_first), queue);
         }
+        microkernel.release();
     }
 
     /// Takes the state of more keys into that of others.
@@ -142,7 +156,7 @@ impl<E: Cell> ForwardPass<E> {
 impl<E: Cell> Step for ForwardPass<E> {
     fn method(&self) -> String {
         let split = if self.parts > 1 { format!(", the keys split in {}", self.parts) } else { String::new() };
-        self.scores.method() + &split
+        self.scores.method() + if self.paired.is_some() { ", from pairs of bfloat16 on AMX" } else { "" } + &split
     }
 
     fn run(&self, run: &Run) {

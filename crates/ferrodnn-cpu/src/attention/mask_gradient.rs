@@ -50,7 +50,7 @@ impl<E: Cell> MaskGradient<E> {
         for index in (0..self.summed.iter().product()).map(|number| unflatten(number, self.summed)) {
             let queries = scores.tile(frame, [0, 1, 2].map(|axis| own[axis] + index[axis]));
             self.gradients.begin(frame, &queries);
-            for keys in Scores::<E>::blocks(scores.seen(&queries)) {
+            for keys in Scores::<E>::blocks(scores.seen(&queries), scores.microkernel) {
                 let d_scores = Broadcast::of(self.gradients.compute(frame, &queries, &keys, queue).d_scores);
                 scores.kernels.update(
                     sums.from(keys.start, 0),

@@ -8,6 +8,7 @@ mod backward;
 mod forward;
 mod gradients;
 mod mask_gradient;
+mod paired;
 mod queries;
 mod rows;
 mod scores;

@@ -42,16 +42,16 @@ pub(super) struct Scores<E: 'static> {
     pub attention: Attention,
     pub tiling: QueryTiling,
     pub kernels: &'static dyn Kernels<E>,
-    microkernel: Microkernel<E>,
+    pub microkernel: Microkernel<E>,
     /// The pitch of every tile that has queries on its lanes.
     pub pitch: usize,
     pub q: Rows<E>,
     pub k: Rows<E>,
     pub v: Rows<E>,
     /// The queries times the scale, on the lanes.
-    queries: Region<E>,
+    pub queries: Region<E>,
     keys: Region<E>,
-    values: Region<E>,
+    pub values: Region<E>,
     scores: Region<E>,
     /// A mask, and then the factors of dropout.
     spare: Region<E>,
@@ -123,9 +123,9 @@ impl<E: Cell> Scores<E> {
         }
     }
 
-    /// Some keys, in blocks of even size.
-    pub fn blocks(keys: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        chunks(keys.clone(), Tiling::even(keys.len().max(1), KEYS_PER_BLOCK, 6).size)
+    /// Some keys, in blocks of even size that suit a microkernel.
+    pub fn blocks(keys: Range<usize>, microkernel: Microkernel<E>) -> impl Iterator<Item = Range<usize>> {
+        chunks(keys.clone(), Tiling::even(keys.len().max(1), KEYS_PER_BLOCK, microkernel.mr(microkernel.nr)).size)
     }
 
     pub fn float(frame: Frame, view: &View, index: &[usize]) -> f64 {
@@ -162,11 +162,25 @@ impl<E: Cell> Scores<E> {
         (cols, accumulate): (usize, bool),
         queue: &mut PrefetchQueue,
     ) {
+        self.multiply_with(frame, self.microkernel, (a, b), c, (cols, accumulate), queue);
+    }
+
+    /// The same, for the cells that a microkernel takes.
+    #[inline]
+    pub fn multiply_with(
+        &self,
+        frame: Frame,
+        microkernel: Microkernel<E>,
+        (a, b): (TileA<E>, Tile<E>),
+        c: Tile<E>,
+        (cols, accumulate): (usize, bool),
+        queue: &mut PrefetchQueue,
+    ) {
         let rows = frame.list(&self.starts, (0..a.rows).map(|row| a.start.offset(row * a.row_step)));
-        for cols in chunks(0..cols, self.microkernel.nr) {
+        for cols in chunks(0..cols, microkernel.nr) {
             let (b, c, cols) = (b.from(0, cols.start), c.from(0, cols.start), cols.len());
             let (run_len, step) = (a.k, a.k_step);
-            self.microkernel.multiply(&Panels { rows, runs: &[0], run_len, step, b, c, cols, accumulate }, queue);
+            microkernel.multiply(&Panels { rows, runs: &[0], run_len, step, b, c, cols, accumulate }, queue);
         }
     }
 
@@ -189,17 +203,34 @@ impl<E: Cell> Scores<E> {
         keys: &Range<usize>,
         queue: &mut PrefetchQueue,
     ) -> (Tile<E>, TileA<E>) {
-        let (scores, spare) = (frame.tile(&self.scores, self.pitch), frame.tile(&self.keys, self.k.features()));
+        let (scores, block) = self.products(frame, (self.microkernel, &self.k), queries, keys, queue);
+        self.mask(frame, queries, keys, scores);
+        (scores, block)
+    }
+
+    /// The same before any masking, from keys in the cells that a microkernel takes.
+    pub fn products(
+        &self,
+        frame: Frame,
+        (microkernel, k): (Microkernel<E>, &Rows<E>),
+        queries: &Queries,
+        keys: &Range<usize>,
+        queue: &mut PrefetchQueue,
+    ) -> (Tile<E>, TileA<E>) {
+        let (scores, spare) = (frame.tile(&self.scores, self.pitch), frame.tile(&self.keys, k.features()));
         queue.clear();
-        for (rows, keys) in [(&self.v, keys.clone()), (&self.k, keys.end..queries.keys.min(keys.end + keys.len()))] {
+        for (rows, keys) in [(&self.v, keys.clone()), (k, keys.end..queries.keys.min(keys.end + keys.len()))] {
             rows.prefetch(frame, queries.batch, self.head_of(rows, queries), keys, queue);
         }
-        let block = self.k.fetch(frame, queries.batch, self.head_of(&self.k, queries), keys.clone(), spare);
-        let block = TileA::of(block, keys.len(), spare.pitch);
-        self.multiply(frame, block, frame.tile(&self.queries, self.pitch), scores, (self.width(queries), false), queue);
+        let block = k.fetch(frame, queries.batch, self.head_of(k, queries), keys.clone(), spare);
+        let operands = (TileA::of(block, keys.len(), spare.pitch), frame.tile(&self.queries, self.pitch));
+        self.multiply_with(frame, microkernel, operands, scores, (self.width(queries), false), queue);
+        (scores, operands.0)
+    }
+
+    pub fn mask(&self, frame: Frame, queries: &Queries, keys: &Range<usize>, scores: Tile<E>) {
         self.bias(frame, queries, keys, scores);
         self.hide(queries, keys, scores);
-        (scores, block)
     }
 
     /// A block of a `[B, H, Sq, Skv]` tensor, laid out as the scores are.

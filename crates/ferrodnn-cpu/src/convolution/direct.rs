@@ -3,21 +3,25 @@
 use std::ops::Range;
 
 use super::geometry::{Geometry, split_channels};
+use super::paired_taps::PairedTaps;
 use super::patch::{Patch, lines, offsets};
 use super::{FilterGradient, Forward};
 use crate::evaluator::{Axes, Formula, as_cells};
 use crate::gemm::{
     Dimension, Epilogue, Matrices, Nest, OperandA, OperandB, Operands, Problem, Side, Staged, moving_cost,
 };
+use crate::integer;
 use crate::kernels::Microkernel;
 use crate::planner::Planner;
 use crate::prefetch::PrefetchQueue;
 use crate::scratch::{Frame, Region, staggered};
-use crate::simd::Cell;
+use crate::simd::{Cell, CellFormat};
 use crate::tile::Address;
 use crate::tiling::shifted;
 
-use ferrodnn_ir::{DataType, View};
+use ferrodnn_ir::View;
+
+const TITLE: &str = "a direct convolution";
 
 /// Of an image with its channels split: a matrix for each group, with a row for each pixel.
 pub(super) fn image_axes() -> Axes {
@@ -42,21 +46,14 @@ fn side(formula: Formula, axes: Axes) -> Side {
     Side { formulas: vec![formula], axes }
 }
 
-/// The microkernel, the inputs and the filter, with the channels in pairs if they can be.
-pub(super) fn paired<E: Cell>(
+/// The microkernel, the inputs and the filter, with several channels in each cell if they can be.
+pub(super) fn packed<E: Cell>(
     planner: &Planner,
     Forward { x, filter, .. }: &Forward,
+    format: CellFormat,
 ) -> Option<(Microkernel<E>, View, Formula)> {
-    Some((Microkernel::packing(planner.isa, 2)?, as_cells(x, 4, 2)?, Formula::of(filter).grouped(4, 2)?))
-}
-
-/// The same, with the channels of bytes in fours.
-fn in_quads<E: Cell>(
-    planner: &Planner,
-    Forward { x, filter, .. }: &Forward,
-) -> Option<(Microkernel<E>, View, Formula)> {
-    let microkernel = Microkernel::of_bytes(planner.isa, x.data_type == DataType::Int8)?;
-    Some((microkernel, as_cells(x, 4, 4)?, Formula::of(filter).grouped(4, 4)?))
+    let (x, filter) = (as_cells(x, 4, format.k_pack())?, Formula::of(filter).grouped(4, format.k_pack())?);
+    Some((Microkernel::packing(planner.features(), format)?, x, filter))
 }
 
 /// The convolution as plain GEMMs, if each output meets just one input.
@@ -78,8 +75,8 @@ pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, forward: &Forward) {
     }
 
     let (microkernel, x, filter) = match epilogue.sums_integers() {
-        true => in_quads(planner, forward).expect("only what can run is narrowed"),
-        false => paired::<E>(planner, forward)
+        true => packed(planner, forward, integer::format_of([x, filter])).expect("only what can run is narrowed"),
+        false => packed::<E>(planner, forward, CellFormat::Pairs)
             .unwrap_or_else(|| (Microkernel::new(planner.isa), x.clone(), Formula::of(filter))),
     };
     let (channels, rows) = (filter.dims[4], Dimension::Pixels(geometry.pixels()));
@@ -108,14 +105,21 @@ pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, forward: &Forward) {
     }
     let a = Windows { patch, channels, runs, taps_per_run, rows: planner.scratch.local(blocking.rows.size) };
     let operands = Operands::single(a, OperandB::new(planner, &filter, &filter_axes(), &blocking));
-    let nest = Nest::new(planner, "a direct convolution", microkernel, blocking, operands, &epilogue);
+    let nest = Nest::new(planner, TITLE, microkernel, blocking, operands, &epilogue);
     planner.add(nest);
 }
 
-pub(super) fn plan_gradient<E: Cell>(
-    planner: &mut Planner,
-    FilterGradient { geometry, x, dy, epilogue }: &FilterGradient,
-) {
+/// The microkernel, and the gradient of the output with two images in each cell, if tile registers can take those.
+pub(super) fn paired_images<E: Cell>(
+    planner: &Planner,
+    FilterGradient { geometry, x, dy, .. }: &FilterGradient,
+) -> Option<(Microkernel<E>, Formula)> {
+    let dy = Formula::of(&split_channels(dy, geometry.groups)).grouped(0, 2).filter(|_| x.data_type == dy.data_type)?;
+    Some((Microkernel::on_tiles(planner.features(), CellFormat::Pairs)?, dy))
+}
+
+pub(super) fn plan_gradient<E: Cell>(planner: &mut Planner, gradient: &FilterGradient) {
+    let FilterGradient { geometry, x, dy, epilogue } = gradient;
     let (epilogue, dy) = (
         Epilogue { dims: &geometry.filter_dims(), body: epilogue, axes: filter_axes() },
         Formula::of(&split_channels(dy, geometry.groups)),
@@ -125,23 +129,31 @@ pub(super) fn plan_gradient<E: Cell>(
         return Matrices { gemms: 1, a, b, epilogue }.plan::<E>(planner);
     }
 
-    let microkernel = Microkernel::<E>::new(planner.isa);
+    let (microkernel, dy) = paired_images::<E>(planner, gradient).unwrap_or((Microkernel::new(planner.isa), dy));
+    let (is_paired, [images, d, h, w]) = (microkernel.format == CellFormat::Pairs, geometry.pixels());
     let (packing, _) = OperandB::<E>::cost_and_max_kc(planner, &dy, &image_axes(), usize::MAX);
+    let staging = moving_cost(planner, &Formula::of(x), &[4], &[3]);
     let problem = Problem {
         batch: geometry.groups,
         rows: Dimension::Repeated { len: geometry.channels, repeats: geometry.taps() },
         cols: geometry.features,
-        k: Dimension::Pixels(geometry.pixels()),
+        k: Dimension::Pixels([images / microkernel.format.k_pack(), d, h, w]),
         gemms: 1,
         tallest: 48 * geometry.taps(),
         max_kc: Some(384),
         spread: (planner.costs().patch_halo * geometry.spread()).min(1.0),
-        staging: moving_cost(planner, &Formula::of(x), &[4], &[3]),
+        staging: if is_paired { 2.0 * staging + planner.costs().transposing } else { staging },
         packing,
         storing: planner.costs().transposing,
         can_split: true,
     };
     let blocking = problem.block(planner, microkernel);
+    let b = OperandB::new(planner, &dy, &image_axes(), &blocking);
+    if is_paired {
+        let operands = Operands::single(PairedTaps::new(planner, x, geometry, &blocking), b);
+        let nest = Nest::new(planner, TITLE, microkernel, blocking, operands, &epilogue);
+        return planner.add(nest);
+    }
     let pitch = if blocking.rows.size < 32 { blocking.rows.size } else { staggered::<E>(blocking.rows.size) };
     let patch = Patch::new(planner, x, &geometry.sweeps, blocking.k, pitch);
     let a = Taps {
@@ -151,8 +163,7 @@ pub(super) fn plan_gradient<E: Cell>(
         rows: planner.scratch.local(blocking.rows.most()),
         runs: planner.scratch.local(blocking.k.size),
     };
-    let operands = Operands::single(a, OperandB::new(planner, &dy, &image_axes(), &blocking));
-    let nest = Nest::new(planner, "a direct convolution", microkernel, blocking, operands, &epilogue);
+    let nest = Nest::new(planner, TITLE, microkernel, blocking, Operands::single(a, b), &epilogue);
     planner.add(nest);
 }
 
@@ -202,6 +213,10 @@ impl<E: Cell> OperandA<E> for Windows<E> {
             )
         };
         Staged { rows, runs: &self.runs, run_len: channels.len() * self.taps_per_run, step: 1 }
+    }
+
+    fn line(&self) -> Option<usize> {
+        Some(self.patch.line())
     }
 }
 

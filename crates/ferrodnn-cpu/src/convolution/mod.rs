@@ -5,6 +5,7 @@ mod depthwise;
 mod direct;
 mod geometry;
 mod lanewise;
+mod paired_taps;
 mod patch;
 mod phase_group;
 mod phases;

@@ -89,16 +89,29 @@ pub(super) struct Patch<E: 'static> {
 
 impl<E: Cell> Patch<E> {
     /// For the `boxes` of the sweeps' outputs, with `pitch` cells to a pixel. A vector may be read from any cell.
-    pub fn new(planner: &mut Planner, x: &View, sweeps: &[Sweep; 4], boxes: Tiling, mut pitch: usize) -> Self {
+    pub fn new(planner: &mut Planner, x: &View, sweeps: &[Sweep; 4], boxes: Tiling, pitch: usize) -> Self {
+        Self::with_slots_by_tap(planner, x, sweeps, boxes, pitch, [false; 4])
+    }
+
+    /// The same, where each tap has its own slots at least along the axes that are marked.
+    pub fn with_slots_by_tap(
+        planner: &mut Planner,
+        x: &View,
+        sweeps: &[Sweep; 4],
+        boxes: Tiling,
+        mut pitch: usize,
+        are_by_tap: [bool; 4],
+    ) -> Self {
         let largest = box_of(&boxes.piece(0), sweeps.map(|sweep| sweep.outputs));
         let mut axes: [PatchAxis; 4] = std::array::from_fn(|at| PatchAxis {
             sweep: sweeps[at],
             outputs: largest[at].len(),
-            is_by_tap: false,
+            is_by_tap: are_by_tap[at],
             pitch: 0,
         });
         for axis in axes.iter_mut().rev() {
-            (axis.is_by_tap, axis.pitch) = (axis.outputs * axis.sweep.taps < axis.slots(), pitch);
+            axis.is_by_tap |= axis.outputs * axis.sweep.taps < axis.slots();
+            axis.pitch = pitch;
             pitch = pitch.saturating_mul(axis.slots());
         }
         let kernels = planner.kernels::<E>();
@@ -114,6 +127,11 @@ impl<E: Cell> Patch<E> {
     /// The pixels that it has room for.
     pub fn pixels(&self) -> usize {
         self.axes.iter().map(PatchAxis::slots).product()
+    }
+
+    /// The most outputs in a line of a box.
+    pub fn line(&self) -> usize {
+        self.axes[3].outputs
     }
 
     /// By axis, the cells from one output's inputs to the next one's.

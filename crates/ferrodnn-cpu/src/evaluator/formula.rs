@@ -1,6 +1,7 @@
 //! Tensors that are read as floats, whether they are stored or computed.
 
 use std::fmt::Debug;
+use std::ops::Range;
 
 use ferrodnn_ir::{Binary, Body, DataType, Op, Operand, Quantization, Scalar, Type, ValueId, View};
 
@@ -121,27 +122,47 @@ impl Formula {
         self.body.ops.iter().filter_map(Op::strides).all(|strides| strides[axis] == 0)
     }
 
-    /// A stored tensor with each `count` neighbours along an axis in one cell, if they fill it and none is left over.
+    /// A stored tensor with `count` values along an axis in each cell, if they fill it. They are neighbours if none is left
+    /// over. Otherwise they must be bytes, and tensors with as many along the axis are grouped alike.
     pub fn grouped(&self, axis: usize, count: usize) -> Option<Self> {
-        let view = self.as_view().filter(|view| fills_cell(view, count) && view.dims[axis] % count == 0)?;
+        let view =
+            self.as_view().filter(|view| fills_cell(view, count) && (count == 4 || view.dims[axis] % count == 0))?;
         if let Some(cells) = as_cells(view, axis, count) {
             return Some(Self::of(&cells));
         }
-        let members = (0..count).map(|start| Op::Load(view.sliced(axis, start, view.dims[axis] / count, count)));
-        let mut body = Body { ops: members.collect(), ..Body::default() };
+        let (len, cells, mut body) = (view.dims[axis], view.dims[axis].div_ceil(count), Body::default());
+        let members = Vec::from_iter((0..count).map(|member| match len % count {
+            0 => body.push(Op::Load(view.sliced(axis, member, cells, count))),
+            _ => padded_run(&mut body, view, axis, member * cells..(member + 1) * cells),
+        }));
         let dims = body.loads().next()?.dims.clone();
-        if count == 2 {
-            return Some(Self { neighbour: Some(1), ..Self::computing(&dims, body, 0) });
+        if let [low, high] = members[..] {
+            return Some(Self { neighbour: Some(high), ..Self::computing(&dims, body, low) });
         }
-        let word = (0..count).fold(body.constant(Type::I64, Scalar::Int(0)), |word, member| {
-            let weight = body.constant(Type::I64, Scalar::Int(1 << (8 * member)));
-            // The last byte gives the word its sign.
-            let byte = body.push(Op::Wrap(if member + 1 < count { DataType::Uint8 } else { DataType::Int8 }, member));
-            let placed = body.push(Op::Binary(Binary::Mul, byte, weight));
-            body.push(Op::Binary(Binary::Add, word, placed))
-        });
+        let word =
+            members.into_iter().enumerate().fold(body.constant(Type::I64, Scalar::Int(0)), |word, (at, member)| {
+                let weight = body.constant(Type::I64, Scalar::Int(1 << (8 * at)));
+                // The last byte gives the word its sign.
+                let byte = body.push(Op::Wrap(if at + 1 < count { DataType::Uint8 } else { DataType::Int8 }, member));
+                let placed = body.push(Op::Binary(Binary::Mul, byte, weight));
+                body.push(Op::Binary(Binary::Add, word, placed))
+            });
         Some(Self { is_word: true, ..Self::computing(&dims, body, word) })
     }
+}
+
+/// A run of a tensor along an axis. If it passes the end it is moved back, and has zeros for the elements that it moves onto.
+fn padded_run(body: &mut Body, view: &View, axis: usize, run: Range<usize>) -> ValueId {
+    let excess = run.end.saturating_sub(view.dims[axis]);
+    let value = body.push(Op::Load(view.sliced(axis, run.start - excess, run.len(), 1)));
+    if excess == 0 {
+        return value;
+    }
+    let index = body.push(Op::Index((0..view.dims.len()).map(|at| usize::from(at == axis && run.len() > 1)).collect()));
+    let (first, zero) =
+        (body.constant(Type::I64, Scalar::Int(excess as i64)), body.constant(body.type_of(value), Scalar::Int(0)));
+    let is_padding = body.push(Op::Binary(Binary::Lt, index, first));
+    body.push(Op::Select(is_padding, zero, value))
 }
 
 fn fills_cell(view: &View, count: usize) -> bool {

@@ -105,7 +105,7 @@ impl Problem {
     pub fn block<E: Cell>(&self, planner: &mut Planner, microkernel: Microkernel<E>) -> Blocking {
         let (lanes, cache) = (microkernel.lanes, planner.cache / size_of::<E>());
         let panel = Tiling::even(self.cols, microkernel.nr, lanes).size.next_multiple_of(lanes);
-        let threads = planner.choose_thread_count(self.work(planner.costs(), lanes));
+        let threads = planner.choose_thread_count(self.work(planner.costs(), microkernel));
         let result_bytes =
             size_of::<E>() * self.gemms * self.batch * self.rows.total() * self.cols.next_multiple_of(lanes);
         let most_splits = if self.can_split { (planner.allowance() / result_bytes).clamp(1, threads) } else { 1 };
@@ -125,15 +125,20 @@ impl Problem {
                 for parts in doublings(4 * threads) {
                     let share = self.rows.total().div_ceil(parts);
                     let kept = if splits.size > 1 { cache / 4 / width } else { usize::MAX };
-                    let rows = self
-                        .rows
-                        .cut(staged.min(kept).max(24).min(self.tallest).min(share.max(8)), microkernel.mr(panel));
+                    let rows = self.rows.cut(
+                        staged
+                            .min(kept)
+                            .max(microkernel.mr(panel).max(24))
+                            .min(self.tallest)
+                            .min(share.max(microkernel.mr(panel).max(8))),
+                        microkernel.mr(panel),
+                    );
                     // Small jobs cost nothing while a thread can keep its packed block from one to the next.
                     let per_chunk =
                         if splits.size > 1 { (kept / rows.most()).min(rows.count().div_ceil(parts)) } else { 1 };
                     let chunks = Tiling::even(rows.count(), per_chunk, 1);
                     let mut choice = Blocking { batch: self.batch, rows, chunks, cols, panel, k, splits, cycles: 0.0 };
-                    choice.cycles = self.estimate(planner.costs(), &choice, lanes, threads);
+                    choice.cycles = self.estimate(planner.costs(), &choice, microkernel, threads);
                     best = best.filter(|best| best.cycles <= choice.cycles).or(Some(choice));
                 }
             }
@@ -142,9 +147,13 @@ impl Problem {
     }
 
     /// The cycles of the multiplications alone.
-    fn arithmetic(&self, costs: &Costs, lanes: usize) -> f64 {
+    fn arithmetic<E: Cell>(&self, costs: &Costs, microkernel: Microkernel<E>) -> f64 {
         let [rows, k] = [self.rows, self.k].map(|dimension| dimension.total() as f64);
-        (self.batch * self.gemms) as f64 * rows * k * self.cols.div_ceil(lanes) as f64 * costs.fma
+        (self.batch * self.gemms) as f64
+            * rows
+            * k
+            * self.cols.div_ceil(microkernel.lanes) as f64
+            * microkernel.cost(costs)
     }
 
     /// The cycles of moving each cell of A, B and the result once.
@@ -154,11 +163,11 @@ impl Problem {
             .map(|cycles| cycles * (self.batch * self.gemms) as f64)
     }
 
-    fn work(&self, costs: &Costs, lanes: usize) -> f64 {
-        self.arithmetic(costs, lanes) + self.traffic().iter().sum::<f64>()
+    fn work<E: Cell>(&self, costs: &Costs, microkernel: Microkernel<E>) -> f64 {
+        self.arithmetic(costs, microkernel) + self.traffic().iter().sum::<f64>()
     }
 
-    fn estimate(&self, costs: &Costs, choice: &Blocking, lanes: usize, threads: usize) -> f64 {
+    fn estimate<E: Cell>(&self, costs: &Costs, choice: &Blocking, microkernel: Microkernel<E>, threads: usize) -> f64 {
         let Blocking { rows, chunks, cols, k, splits, .. } = *choice;
         let [staging, packing, storing] = self.traffic();
         let (jobs, blocks) = (choice.jobs(), choice.jobs() / chunks.count());
@@ -171,7 +180,7 @@ impl Problem {
         let results = (self.batch * self.gemms * rows.total()) as f64 * self.cols as f64;
         let sharing = if splits.count() > 1 { splits.count() as f64 * costs.split_k } else { 0.0 };
         let pieces = (self.batch * rows.count()) as f64 * (cols.count() * k.count()) as f64;
-        let total = self.arithmetic(costs, lanes)
+        let total = self.arithmetic(costs, microkernel)
             + staging * cols.count() as f64
             + packing * packs
             + storing

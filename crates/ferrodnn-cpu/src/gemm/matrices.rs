@@ -1,15 +1,17 @@
 //! Plans a GEMM of plain matrices, whichever way round suits their layouts.
 
-use ferrodnn_ir::{DataType, View};
+use ferrodnn_ir::View;
 
 use super::operand_a::MatrixA;
+use super::quantized_b::QuantizedB;
 use super::quantized_thin::QuantizedThin;
 use super::thin::Thin;
 use super::{Blocking, Dimension, Epilogue, Nest, OperandB, Operands, Problem};
 use crate::evaluator::{Axes, Formula};
+use crate::integer;
 use crate::kernels::Microkernel;
 use crate::planner::Planner;
-use crate::simd::Cell;
+use crate::simd::{Cell, CellFormat};
 
 /// The A, or the transposed B, of each GEMM, or one that all share. The columns of its axes are K.
 #[derive(Clone)]
@@ -48,8 +50,8 @@ impl Side {
         self.formulas.iter().all(|formula| lies_along_k(formula) == lies_along_k(&self.formulas[0]))
     }
 
-    fn is_signed(&self) -> bool {
-        self.formulas[0].as_view().is_some_and(|view| view.data_type == DataType::Int8)
+    fn is_quantized<E: Cell>(&self, planner: &Planner) -> bool {
+        self.formulas.iter().all(|formula| QuantizedB::<E>::block(planner, formula, &self.axes.transposed()).is_some())
     }
 
     fn grouped(&self, count: usize) -> Option<Self> {
@@ -96,51 +98,52 @@ impl Matrices<'_> {
             || [self.clone(), self.clone().transposed()].into_iter().all(|way| way.folded().epilogue.can_run())
     }
 
-    fn choose<E: Cell>(mut self, planner: &mut Planner) -> (Self, Method<E>) {
+    fn choose<E: Cell>(self, planner: &mut Planner) -> (Self, Method<E>) {
         let ways = [self.clone(), self.clone().transposed()].map(Self::folded);
         if self.epilogue.sums_integers() {
-            return Self::choose_for_bytes(planner, ways);
+            return Self::choose_nest(
+                planner,
+                ways.map(|way| way.in_quads(planner).expect("only what can run is narrowed")),
+            );
         }
-        if let Some(way) = ways.iter().find(|way| QuantizedThin::<E>::suits(planner, way)) {
-            return (way.clone(), Method::QuantizedThin);
+        let singles = Microkernel::new(planner.isa);
+        // Only as B are quantized weights packed, whatever the other way round is estimated to take.
+        if let Some(way) = ways.iter().find(|way| way.b.is_quantized::<E>(planner)) {
+            let method = match QuantizedThin::<E>::suits(planner, way) {
+                true => Method::QuantizedThin,
+                false => Method::Nest(singles, Box::new(way.problem(planner, singles).block(planner, singles))),
+            };
+            return (way.clone(), method);
         }
-        if let Some(way) = ways.into_iter().find(|way| Thin::<E>::suits(planner, way)) {
-            return (way, Method::Thin);
+        if let Some(way) = ways.iter().find(|way| Thin::<E>::suits(planner, way)) {
+            return (way.clone(), Method::Thin);
         }
-        let mut microkernel = Microkernel::<E>::new(planner.isa);
-        if let Some(paired) = Microkernel::packing(planner.isa, 2)
-            && let Some(sides) = self.a.grouped(2).zip(self.b.grouped(2))
-        {
-            (microkernel, (self.a, self.b)) = (paired, sides);
-        }
-        let [straight, turned] = [self.clone(), self.transposed()].map(|way| {
-            let way = way.folded();
-            let problem = way.problem::<E>(planner);
-            (problem.block(planner, microkernel).cycles, problem, way)
+        Self::choose_nest(planner, ways.map(|way| way.packed(planner, CellFormat::Pairs).unwrap_or((way, singles))))
+    }
+
+    fn choose_nest<E: Cell>(planner: &mut Planner, ways: [(Self, Microkernel<E>); 2]) -> (Self, Method<E>) {
+        let [straight, turned] = ways.map(|(way, microkernel)| {
+            let problem = way.problem(planner, microkernel);
+            (problem.block(planner, microkernel).cycles, problem, microkernel, way)
         });
-        let (_, problem, way) = if planner.prefers(turned.0 < straight.0) { turned } else { straight };
+        let (_, problem, microkernel, way) = if planner.prefers(turned.0 < straight.0) { turned } else { straight };
         (way, Method::Nest(microkernel, Box::new(problem.block(planner, microkernel))))
     }
 
-    /// B must be the signed side, if only one is.
-    fn choose_for_bytes<E: Cell>(planner: &mut Planner, ways: [Self; 2]) -> (Self, Method<E>) {
-        let [straight, turned] = ways.map(|way| {
-            let microkernel = Microkernel::of_bytes(planner.isa, way.a.is_signed()).filter(|_| way.b.is_signed())?;
-            let way = Self { a: way.a.grouped(4)?, b: way.b.grouped(4)?, ..way };
-            let problem = way.problem::<E>(planner);
-            Some((problem.block(planner, microkernel).cycles, problem, microkernel, way))
-        });
-        let (_, problem, microkernel, way) = match (straight, turned) {
-            (Some(straight), Some(turned)) if !planner.prefers(turned.0 < straight.0) => straight,
-            (straight, turned) => turned.or(straight).expect("only what can run is narrowed"),
-        };
-        (way, Method::Nest(microkernel, Box::new(problem.block(planner, microkernel))))
+    /// The same GEMMs with several values in each cell, and their microkernel.
+    fn packed<E: Cell>(&self, planner: &Planner, format: CellFormat) -> Option<(Self, Microkernel<E>)> {
+        let (a, b) = (self.a.grouped(format.k_pack())?, self.b.grouped(format.k_pack())?);
+        Some((Self { a, b, ..self.clone() }, Microkernel::packing(planner.features(), format)?))
+    }
+
+    fn in_quads<E: Cell>(&self, planner: &Planner) -> Option<(Self, Microkernel<E>)> {
+        self.packed(planner, integer::format_of([self.a.formulas[0].as_view()?, self.b.formulas[0].as_view()?]))
     }
 
     pub(super) fn plan_segments<E: Cell>(mut self, planner: &mut Planner, starts: &View) {
         self.b.formulas.iter_mut().for_each(Formula::treat_as_variable);
         let microkernel = Microkernel::<E>::new(planner.isa);
-        let blocking = Problem { can_split: false, ..self.problem::<E>(planner) }.block(planner, microkernel);
+        let blocking = Problem { can_split: false, ..self.problem(planner, microkernel) }.block(planner, microkernel);
         self.add(planner, microkernel, blocking, Some(starts));
     }
 
@@ -154,7 +157,10 @@ impl Matrices<'_> {
         let Self { gemms, a, b, epilogue } = self;
         let operands = Operands {
             gemms: *gemms,
-            a: a.formulas.iter().map(|formula| MatrixA::new(planner, formula, &a.axes, &blocking)).collect(),
+            a: a.formulas
+                .iter()
+                .map(|formula| MatrixA::new(planner, microkernel, formula, &a.axes, &blocking))
+                .collect(),
             b: b.formulas
                 .iter()
                 .map(|formula| OperandB::new(planner, formula, &b.axes.transposed(), &blocking))
@@ -191,11 +197,11 @@ impl Matrices<'_> {
         self
     }
 
-    fn problem<E: Cell>(&self, planner: &Planner) -> Problem {
+    fn problem<E: Cell>(&self, planner: &Planner, microkernel: Microkernel<E>) -> Problem {
         let Self { gemms, a, b, epilogue } = self;
         let (costs, formula_a, formula_b) = (planner.costs(), &a.formulas[0], &b.formulas[0]);
         let ([batch, rows, k], [_, cols, _]) = (a.sizes(), b.sizes());
-        let is_column_major = MatrixA::<E>::is_column_major(planner, formula_a, &a.axes);
+        let is_column_major = MatrixA::is_column_major(planner, microkernel, formula_a, &a.axes);
         let staging = match formula_a.as_view() {
             Some(view) if view.data_type == E::TYPE && formula_a.step(&a.axes.cols) == Some(1) => costs.a_in_place,
             _ if is_column_major => costs.a_column_major + moving_cost(planner, formula_a, &a.axes.rows, &a.axes.cols),

@@ -10,7 +10,7 @@ use crate::kernels::{Microkernel, Panels};
 use crate::planner::Planner;
 use crate::prefetch::{PrefetchBuffer, PrefetchQueue};
 use crate::scratch::{Frame, Region};
-use crate::simd::Cell;
+use crate::simd::{Cell, CellFormat, TILE_SIDE};
 use crate::step::{Run, Step};
 use crate::tiling::{chunks, shifted, unflatten};
 
@@ -80,7 +80,13 @@ impl<E: Cell, L: OperandA<E>> Nest<E, L> {
     ) -> Self {
         planner.limit_thread_count(blocking.jobs());
         let pitch = blocking.cols.size.next_multiple_of(microkernel.lanes);
-        let strip = (STRIP_CELLS / (pitch * operands.gemms) / STRIP_UNIT).max(1) * STRIP_UNIT;
+        let unit = match operands.a[0].line() {
+            _ if !microkernel.uses_tiles() => STRIP_UNIT,
+            // Whole lines, which take an even number of tile registers.
+            Some(line) if line <= 8 * TILE_SIDE => line << (line.div_ceil(TILE_SIDE) % 2),
+            _ => microkernel.mr(blocking.panel),
+        };
+        let strip = (STRIP_CELLS / (pitch * operands.gemms) / unit).max(1) * unit;
         let rows = if blocking.keeps_sums() {
             blocking.chunks.size * blocking.rows.most()
         } else {
@@ -156,6 +162,7 @@ impl<E: Cell, L: OperandA<E>> Nest<E, L> {
                 }
             }
         }
+        self.microkernel.release();
     }
 
     fn prefetch(&self, frame: Frame, visit: &Visit, piece: usize, needs_blocks: bool, queue: &mut PrefetchQueue) {
@@ -215,16 +222,17 @@ impl<E: Cell, L: OperandA<E>> Nest<E, L> {
 impl<E: Cell, L: OperandA<E>> Step for Nest<E, L> {
     fn method(&self) -> String {
         let Blocking { rows, chunks, cols, panel, k, splits, .. } = self.blocking;
-        let cells = match self.microkernel.k_pack {
-            2 => "pairs of bfloat16",
-            4 => "quads of bytes",
-            _ => E::TYPE.name(),
+        let cells = match self.microkernel.format {
+            CellFormat::Single => E::TYPE.name(),
+            CellFormat::Pairs => "pairs of bfloat16",
+            CellFormat::Quads { .. } => "quads of bytes",
         };
+        let unit = if self.microkernel.uses_tiles() { " on AMX" } else { "" };
         let split = if splits.count() > 1 { format!(", each sum split in {}", splits.count()) } else { String::new() };
         let (height, tall) = (self.microkernel.mr(panel), chunks.size * rows.most());
         let weights = if self.operands.b.iter().any(OperandB::is_quantized) { " of quantized weights" } else { "" };
         format!(
-            "{}{weights} in {cells}, tiles {height}×{panel}, blocks {tall}×{}×{}{split}{}",
+            "{}{weights} in {cells}{unit}, tiles {height}×{panel}, blocks {tall}×{}×{}{split}{}",
             self.title,
             cols.size,
             k.most(),

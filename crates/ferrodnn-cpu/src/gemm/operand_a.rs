@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Blocking;
 use crate::evaluator::{Axes, Evaluator, Formula};
+use crate::kernels::Microkernel;
 use crate::planner::Planner;
 use crate::prefetch::PrefetchQueue;
 use crate::scratch::{Frame, Region, staggered};
@@ -27,6 +28,11 @@ pub(crate) trait OperandA<E>: Send + Sync + 'static {
 
     /// Queues the memory that staging will read.
     fn prefetch(&self, frame: Frame, batch: usize, rows: Range<usize>, k: Range<usize>, queue: &mut PrefetchQueue);
+
+    /// The length of the runs of evenly spaced rows that staging gives, if it gives several.
+    fn line(&self) -> Option<usize> {
+        None
+    }
 }
 
 /// A matrix, which is copied unless its rows can be used where they are.
@@ -39,8 +45,14 @@ pub(super) struct MatrixA<E: 'static> {
 }
 
 impl<E: Cell> MatrixA<E> {
-    pub fn new(planner: &mut Planner, formula: &Formula, axes: &Axes, blocking: &Blocking) -> Self {
-        let is_column_major = Self::is_column_major(planner, formula, axes);
+    pub fn new(
+        planner: &mut Planner,
+        microkernel: Microkernel<E>,
+        formula: &Formula,
+        axes: &Axes,
+        blocking: &Blocking,
+    ) -> Self {
+        let is_column_major = Self::is_column_major(planner, microkernel, formula, axes);
         let reader =
             Evaluator::reader::<E>(planner, formula, &if is_column_major { axes.transposed() } else { axes.clone() });
         let (rows, k) = (blocking.rows.size, blocking.k.size);
@@ -58,10 +70,11 @@ impl<E: Cell> MatrixA<E> {
     }
 
     /// Such strips must be shallow to fit the first-level cache, which only pays if they are fetched ahead. Otherwise
-    /// rows are transposed as they are copied, unless they are too few for that.
-    pub fn is_column_major(planner: &Planner, formula: &Formula, axes: &Axes) -> bool {
+    /// rows are transposed as they are copied, unless they are too few for that. Tile registers take only rows.
+    pub fn is_column_major(planner: &Planner, microkernel: Microkernel<E>, formula: &Formula, axes: &Axes) -> bool {
         let [_, rows, _] = axes.sizes(&formula.dims);
         (planner.core.prefetches_operands() || rows < 16)
+            && !microkernel.uses_tiles()
             && formula.step(&axes.rows) == Some(1)
             && formula.step(&axes.cols).is_some_and(|step| step != 1)
     }

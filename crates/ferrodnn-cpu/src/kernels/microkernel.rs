@@ -1,62 +1,92 @@
 //! The GEMM microkernels that there are, and the choice among them.
 
 use std::any::Any;
+use std::sync::{LazyLock, OnceLock};
 
-use super::gemm::{Multiply, Panels, most_rows, most_vectors};
+use super::gemm::{Multiply, OnTiles, Panels, most_rows, most_vectors};
 use crate::isa::{Features, Isa};
 use crate::prefetch::PrefetchQueue;
-use crate::simd::{Cell, Portable, Simd};
+use crate::processor::Costs;
+use crate::simd::{Cell, CellFormat, EmulatedAmx, Portable, Simd, TILE_SIDE, TileUnit};
+
+const SIGNS: [[bool; 2]; 4] = [[false, false], [false, true], [true, false], [true, true]];
 
 /// Multiplies [`Panels`] of `E` cells, a register tile at a time.
 #[derive(Clone, Copy)]
 pub(crate) struct Microkernel<E: 'static> {
     needs: Features,
-    /// The values that follow each other along K in one cell of A or B: 1, 2 for bfloat16, or 4 for bytes.
-    pub k_pack: usize,
-    /// Whether it takes the bytes of A as signed. Those of B always are.
-    is_a_signed: bool,
+    pub format: CellFormat,
     /// The most columns in a panel.
     pub nr: usize,
     /// The cells in a vector. A panel of B is read in whole ones.
     pub lanes: usize,
-    registers: usize,
+    kind: Kind,
     code: &'static dyn Multiply<E>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// An instruction multiplies a cell by a vector.
+    Vectors {
+        registers: usize,
+    },
+    #[cfg(target_arch = "x86_64")]
+    Widening,
+    Tiles,
+}
+
 impl<E: Cell> Microkernel<E> {
-    /// The widest for cells of one value each.
+    /// The fastest for cells of one value each.
     pub fn new(isa: Isa) -> Self {
-        Self::packing(isa, 1).expect("the portable microkernel needs no feature")
+        let portable = || Self::on::<Portable<E>>(Features::NONE, CellFormat::Single, &Portable::<E>::TOKEN);
+        Self::best(&ON_VECTORS, isa.features(), CellFormat::Single).unwrap_or_else(portable)
     }
 
-    /// The widest with this k-pack among those whose features the instruction set has.
-    pub fn packing(isa: Isa, k_pack: usize) -> Option<Self> {
-        Self::best(isa, k_pack, false)
+    /// The fastest for a format with several values in a cell, if these features have one.
+    pub fn packing(features: Features, format: CellFormat) -> Option<Self> {
+        Self::on_tiles(features, format).or_else(|| Self::best(&ON_VECTORS, features, format))
     }
 
-    /// The best for cells of four bytes, with sums that are `i32` bit patterns.
-    pub fn of_bytes(isa: Isa, is_a_signed: bool) -> Option<Self> {
-        Self::best(isa, 4, is_a_signed)
+    /// The same, among those that [use tiles](Self::uses_tiles).
+    pub fn on_tiles(features: Features, format: CellFormat) -> Option<Self> {
+        Self::best(tile_kernels(features), features, format)
     }
 
-    /// Of equally wide ones, the last is the fastest.
-    fn best(isa: Isa, k_pack: usize, is_a_signed: bool) -> Option<Self> {
-        let portable = Self::on::<Portable<E>>(Features::NONE, 1, &Portable::<E>::TOKEN);
-        let native = native().filter_map(|kernel| (&kernel as &dyn Any).downcast_ref::<Self>().copied());
-        let suits = |kernel: &Self| {
-            (kernel.k_pack, kernel.is_a_signed) == (k_pack, is_a_signed) && isa.features().contains(kernel.needs)
-        };
-        native.chain([portable]).filter(suits).max_by_key(|kernel| kernel.nr)
+    /// The last that suits is the fastest.
+    fn best(kernels: &[Microkernel<f32>], features: Features, format: CellFormat) -> Option<Self> {
+        let kernel = kernels.iter().rfind(|kernel| kernel.format == format && features.contains(kernel.needs))?;
+        (kernel as &dyn Any).downcast_ref().copied()
     }
 
-    fn on<S: Simd<Cell = E>>(needs: Features, k_pack: usize, code: &'static dyn Multiply<E>) -> Self {
+    fn on<S: Simd<Cell = E>>(needs: Features, format: CellFormat, code: &'static dyn Multiply<E>) -> Self {
         let nr = S::LANES * most_vectors::<E>(S::REGISTERS);
-        Self { needs, k_pack, is_a_signed: false, nr, lanes: S::LANES, registers: S::REGISTERS, code }
+        Self { needs, format, nr, lanes: S::LANES, kind: Kind::Vectors { registers: S::REGISTERS }, code }
+    }
+
+    /// Whether it works on tile registers. The cells of each row of A must then be adjacent, and it is fast only where many
+    /// rows are evenly spaced.
+    pub fn uses_tiles(self) -> bool {
+        self.kind == Kind::Tiles
     }
 
     /// The rows of a register tile, in a panel of this many columns. A panel narrower than NR has room for more.
     pub fn mr(self, cols: usize) -> usize {
-        most_rows::<E>(self.registers, cols.min(self.nr).div_ceil(self.lanes))
+        match self.kind {
+            Kind::Vectors { registers } => most_rows::<E>(registers, cols.min(self.nr).div_ceil(self.lanes)),
+            #[cfg(target_arch = "x86_64")]
+            Kind::Widening => super::gemm::widening::ROWS,
+            Kind::Tiles => 2 * TILE_SIDE,
+        }
+    }
+
+    /// The cycles of multiplying a cell of A by a vector of B.
+    pub fn cost(self, costs: &Costs) -> f64 {
+        match self.kind {
+            Kind::Vectors { .. } => costs.fma,
+            #[cfg(target_arch = "x86_64")]
+            Kind::Widening => 2.0 * costs.fma,
+            Kind::Tiles => costs.tile_fma,
+        }
     }
 
     /// Takes some lines from the queue meanwhile.
@@ -64,50 +94,79 @@ impl<E: Cell> Microkernel<E> {
     pub fn multiply(self, panels: &Panels<E>, queue: &mut PrefetchQueue) {
         self.code.multiply(panels, queue);
     }
+
+    /// Lets go of the registers that the thread has kept from one multiplication to the next.
+    pub fn release(self) {
+        self.code.release();
+    }
 }
 
 /// Those written for one architecture, as far as this processor can run them.
-#[cfg(target_arch = "x86_64")]
-fn native() -> impl Iterator<Item = Microkernel<f32>> {
-    use crate::simd::{Avx2, Avx512, Bfloat16Products, Vnni};
-    static QUADS: std::sync::LazyLock<Vec<Microkernel<f32>>> = std::sync::LazyLock::new(|| {
-        let vnni = Features::AVX512.with(Features::AVX512_VNNI);
-        let all = [
-            Avx2::detect().map(|&token| quads(Features::AVX2, token)),
-            Avx512::detect().map(|&token| quads(Features::AVX512, token)),
-            Vnni::detect().map(|&token| quads(vnni, token)),
-        ];
-        all.into_iter().flatten().flatten().collect()
-    });
-    let bfloat16 = Features::AVX512.with(Features::AVX512_BF16);
-    [
-        Avx2::detect().map(|token| Microkernel::on::<Avx2>(Features::AVX2, 1, token)),
-        Avx512::detect().map(|token| Microkernel::on::<Avx512>(Features::AVX512, 1, token)),
-        Bfloat16Products::detect().map(|token| Microkernel::on::<Avx512>(bfloat16, 2, token)),
-    ]
-    .into_iter()
-    .flatten()
-    .chain(QUADS.iter().copied())
-}
+static ON_VECTORS: LazyLock<Vec<Microkernel<f32>>> = LazyLock::new(|| {
+    #[allow(unused_mut, reason = "other architectures have none")]
+    let mut kernels = Vec::new();
+    #[cfg(target_arch = "x86_64")]
+    {
+        use crate::simd::{Avx2, Avx512, Bfloat16Products, Vnni};
+        let [vnni, bfloat16] = [Features::AVX512_VNNI, Features::AVX512_BF16].map(|it| Features::AVX512.with(it));
+        kernels.extend(Avx2::detect().map(|token| Microkernel::on::<Avx2>(Features::AVX2, CellFormat::Single, token)));
+        kernels.extend(
+            Avx512::detect().map(|token| Microkernel::on::<Avx512>(Features::AVX512, CellFormat::Single, token)),
+        );
+        kernels.extend(
+            Bfloat16Products::detect().map(|token| Microkernel::on::<Avx512>(bfloat16, CellFormat::Pairs, token)),
+        );
+        kernels.extend(Avx2::detect().into_iter().flat_map(|&token| widening(Features::AVX2, token)));
+        kernels.extend(Avx512::detect().into_iter().flat_map(|&token| widening(Features::AVX512, token)));
+        kernels.extend(Vnni::detect().into_iter().flat_map(|token| quads(vnni, token)));
+    }
+    #[cfg(target_arch = "aarch64")]
+    {
+        use crate::simd::{Neon, NeonDot};
+        kernels.extend(Neon::detect().map(|token| Microkernel::on::<Neon>(Features::NEON, CellFormat::Single, token)));
+        kernels.extend(NeonDot::detect().into_iter().flat_map(|token| quads(Features::NEON_DOT, token)));
+    }
+    kernels
+});
 
-/// For an unsigned A and a signed one. They are made once, and last as long as the process.
-#[cfg(target_arch = "x86_64")]
-fn quads<T: crate::simd::ByteProducts>(needs: Features, token: T) -> [Microkernel<f32>; 2] {
-    [false, true].map(|is_a_signed| {
-        let code = Box::leak(Box::new(super::gemm::Quads { token, is_a_signed }));
-        Microkernel { is_a_signed, ..Microkernel::on::<T::Simd>(needs, 4, code) }
+/// Their code lasts as long as the process.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+fn quads<T: crate::simd::ByteProducts>(needs: Features, token: T) -> [Microkernel<f32>; 4] {
+    SIGNS.map(|are_signed| {
+        let code = Box::leak(Box::new(super::gemm::Quads { token, are_signed }));
+        Microkernel::on::<T::Simd>(needs, CellFormat::Quads { are_signed }, code)
     })
 }
 
-#[cfg(target_arch = "aarch64")]
-fn native() -> impl Iterator<Item = Microkernel<f32>> {
-    use crate::simd::Neon;
-    Neon::detect().map(|token| Microkernel::on::<Neon>(Features::NEON, 1, token)).into_iter()
+#[cfg(target_arch = "x86_64")]
+fn widening<S: crate::simd::WordProducts>(needs: Features, simd: S) -> [Microkernel<f32>; 4] {
+    use super::gemm::widening::{PANEL_VECTORS, Widening};
+    SIGNS.map(|are_signed| {
+        let (format, code) = (CellFormat::Quads { are_signed }, Box::leak(Box::new(Widening { simd, are_signed })));
+        Microkernel { needs, format, nr: PANEL_VECTORS * S::LANES, lanes: S::LANES, kind: Kind::Widening, code }
+    })
 }
 
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-fn native() -> impl Iterator<Item = Microkernel<f32>> {
-    std::iter::empty()
+/// They are made when they are first wanted, since that asks the system for the tiles.
+fn tile_kernels(features: Features) -> &'static [Microkernel<f32>] {
+    fn of(needs: Features, unit: impl TileUnit) -> Vec<Microkernel<f32>> {
+        let formats = SIGNS.map(|are_signed| CellFormat::Quads { are_signed }).into_iter().chain([CellFormat::Pairs]);
+        Vec::from_iter(formats.map(|format| {
+            let code = Box::leak(Box::new(OnTiles { unit, format }));
+            Microkernel { needs, format, nr: 2 * TILE_SIDE, lanes: TILE_SIDE, kind: Kind::Tiles, code }
+        }))
+    }
+    if features.contains(Features::EMULATED_AMX) {
+        static EMULATED: OnceLock<Vec<Microkernel<f32>>> = OnceLock::new();
+        return EMULATED.get_or_init(|| of(Features::EMULATED_AMX, EmulatedAmx));
+    }
+    #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+    if features.contains(Features::AMX) {
+        static NATIVE: OnceLock<Vec<Microkernel<f32>>> = OnceLock::new();
+        return NATIVE
+            .get_or_init(|| crate::simd::Amx::request().map_or_else(Vec::new, |unit| of(Features::AMX, unit)));
+    }
+    &[]
 }
 
 #[cfg(test)]
@@ -116,6 +175,6 @@ fn microkernels_have_the_lanes_of_the_other_kernels() {
     for isa in Isa::available() {
         assert_eq!(Microkernel::<f32>::new(isa).lanes, super::of::<f32>(isa).lanes());
         assert_eq!(Microkernel::<f64>::new(isa).lanes, super::of::<f64>(isa).lanes());
-        assert_eq!(Microkernel::<f32>::packing(isa, 2).is_some(), isa == Isa::Avx512Bf16);
+        assert_eq!(Microkernel::<f32>::packing(isa.features(), CellFormat::Pairs).is_some(), isa >= Isa::Avx512Bf16);
     }
 }

@@ -10,6 +10,7 @@ mod lanewise;
 mod magnitudes;
 mod microkernel;
 mod narrow;
+mod pairs;
 mod pool;
 mod quantized;
 mod softmax;
@@ -55,6 +56,10 @@ pub(crate) trait Kernels<E>: Send + Sync {
     fn add_sums(&self, terms: Tile<E>, extent: Extent, along: Along, sums: Address<E>);
     /// Raises a cell for each row or column to the greatest magnitude in it.
     fn raise_to_magnitudes(&self, x: Tile<E>, extent: Extent, along: Along, greatest: Address<E>);
+    /// Makes each cell a pair of bfloat16 values: its own, and that of `high`.
+    fn join_pairs(&self, low: Tile<E>, high: Tile<E>, extent: Extent);
+    /// Makes each cell a pair of bfloat16 values that add up to it, to 16 bits.
+    fn split_into_pairs(&self, cells: Tile<E>, extent: Extent);
 
     /// A GEMM of a few rows, whose B is transposed.
     fn add_dots(&self, job: &Dots<E>, extent: Extent);
@@ -84,9 +89,11 @@ pub(crate) fn of<E: Cell>(isa: Isa) -> &'static dyn Kernels<E> {
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2 => crate::simd::Avx2::detect().map(|token| token as _),
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 | Isa::Avx512Vnni | Isa::Avx512Bf16 => crate::simd::Avx512::detect().map(|token| token as _),
+        Isa::Avx512 | Isa::Avx512Vnni | Isa::Avx512Bf16 | Isa::Amx => {
+            crate::simd::Avx512::detect().map(|token| token as _)
+        }
         #[cfg(target_arch = "aarch64")]
-        Isa::Neon => crate::simd::Neon::detect().map(|token| token as _),
+        Isa::Neon | Isa::NeonDot => crate::simd::Neon::detect().map(|token| token as _),
         _ => None,
     };
     singles.and_then(|kernels| (&kernels as &dyn Any).downcast_ref().copied()).unwrap_or(&Portable::<E>::TOKEN)
@@ -142,6 +149,8 @@ impl<S: Simd> Kernels<S::Cell> for S {
         update(to: Tile<S::Cell>, function: Update, other: Broadcast<S::Cell>, extent: Extent) => elementwise::update;
         add_sums(terms: Tile<S::Cell>, extent: Extent, along: Along, sums: Address<S::Cell>) => elementwise::add_sums;
         raise_to_magnitudes(x: Tile<S::Cell>, extent: Extent, along: Along, greatest: Address<S::Cell>) => magnitudes::run;
+        join_pairs(low: Tile<S::Cell>, high: Tile<S::Cell>, extent: Extent) => pairs::join;
+        split_into_pairs(cells: Tile<S::Cell>, extent: Extent) => pairs::split;
         add_dots(job: &Dots<S::Cell>, extent: Extent) => dots::run;
         multiply_coded(job: &CodedProduct<S::Cell>) => quantized::multiply;
         decode(panel: &CodedPanel<S::Cell>, k: Range<usize>, cols: Range<usize>, to: Tile<S::Cell>) => quantized::decode;

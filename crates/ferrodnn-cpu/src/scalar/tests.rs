@@ -241,8 +241,13 @@ fn cases(exact: bool, most_steps: usize) -> impl Strategy<Value = Case> {
     })
 }
 
+/// Without those that add only microkernels to the one before.
+fn isas() -> impl Iterator<Item = Isa> {
+    Isa::available().filter(|isa| !matches!(isa, Isa::NeonDot | Isa::Amx))
+}
+
 fn backends() -> impl Iterator<Item = (Isa, bool)> {
-    Isa::available().flat_map(|isa| [(isa, false), (isa, true)])
+    isas().flat_map(|isa| [(isa, false), (isa, true)])
 }
 
 proptest! {
@@ -250,7 +255,7 @@ proptest! {
 
     #[test]
     fn machine_code_gives_the_bits_of_the_interpreter(case in cases(false, 60)) {
-        for isa in Isa::available() {
+        for isa in isas() {
             prop_assert_eq!(difference(&case.run(isa, true), &case.run(isa, false), true), None, "with {}", isa);
         }
     }
@@ -342,7 +347,7 @@ fn functions_keep_within_their_stated_error() {
         let x = case.input(DataType::Float, Shape::FULL, &values);
         let y = case.body.push(Op::Unary(function, x));
         let y = case.store(y, DataType::Float, false);
-        for isa in Isa::available() {
+        for isa in isas() {
             for (&x, got) in values.iter().zip(&case.run(isa, true)[y]) {
                 let (got, want) = (got.as_f64(), function.apply(x).as_f64());
                 let allowed = want.abs() * error_bound(function) * f64::from(f32::EPSILON);
@@ -365,7 +370,7 @@ fn a_power_is_within_one_unit_in_the_last_place() {
         let power = case.body.push(Op::Binary(Binary::Pow, x, y));
         let power = case.store(power, DataType::Float, false);
         let expected = case.expected();
-        for isa in Isa::available() {
+        for isa in isas() {
             for (got, want) in case.run(isa, true)[power].iter().zip(&expected[power]) {
                 let [got, want] = [got, want].map(|value| value.as_f64() as f32);
                 let is_near = got.to_bits().abs_diff(want.to_bits()) <= 1 || (got.is_nan() && want.is_nan());

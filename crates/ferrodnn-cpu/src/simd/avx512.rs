@@ -44,7 +44,13 @@ impl Simd for Avx512 {
         unsafe { call(code) }
     }
 
-    intrinsics! { fn splat(self, value: f32) -> F32x16 { F32x16(_mm512_set1_ps(value)) } }
+    intrinsics! {
+        fn splat(self, value: f32) -> F32x16 { F32x16(_mm512_set1_ps(value)) }
+        fn pair(self, low: F32x16, high: F32x16) -> F32x16 {{
+            let low = _mm512_srli_epi32::<16>(_mm512_castps_si512(low.0));
+            F32x16(_mm512_castsi512_ps(_mm512_mask_blend_epi16(0xaaaa_aaaa, low, _mm512_castps_si512(high.0))))
+        }}
+    }
 
     #[inline(always)]
     unsafe fn load_first(self, from: *const f32, count: usize) -> F32x16 {

@@ -3,11 +3,12 @@
 //! Generic code is written against [`Simd`] and marked `#[inline(always)]`, so that it is compiled with the features of
 //! the [`Simd::enabled`] call that it ends up in.
 
+mod amx;
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod bytes;
 mod cell;
 mod four;
@@ -18,19 +19,24 @@ mod portable;
 
 use std::ops::{Add, Div, Mul, Sub};
 
-#[cfg(target_arch = "aarch64")]
-pub(crate) use neon::Neon;
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+pub(crate) use amx::Amx;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(crate) use bytes::ByteProducts;
+pub(crate) use {
+    amx::{EmulatedAmx, TILE_SIDE, TileRegisters, TileShapes, TileUnit},
+    cell::{Cell, CellFormat},
+    four::{Four, InFours, four},
+    portable::Portable,
+};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use {
     avx2::Avx2,
     avx512::{Avx512, Bfloat16Products},
-    bytes::{ByteProducts, Vnni},
+    bytes::{Vnni, WordProducts},
 };
-pub(crate) use {
-    cell::Cell,
-    four::{Four, InFours, four},
-    portable::Portable,
-};
+#[cfg(target_arch = "aarch64")]
+pub(crate) use {bytes::NeonDot, neon::Neon};
 
 /// The most lanes in any vector.
 pub(crate) const MOST_LANES: usize = 16;
@@ -92,6 +98,17 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
         // SAFETY: the array has room for any vector.
         unsafe { self.store(lanes.as_mut_ptr(), value) };
         lanes
+    }
+
+    /// In each lane, two `f32` values cut to bfloat16, as the bits of one.
+    #[inline(always)]
+    fn pair(self, low: Self::Vector, high: Self::Vector) -> Self::Vector {
+        let (mut cells, high) = (self.lanes(low), self.lanes(high));
+        for (cell, high) in cells.iter_mut().zip(high).take(Self::LANES) {
+            *cell = Self::Cell::from_bits(cell.to_bits() >> 16 | high.to_bits() & 0xffff_0000);
+        }
+        // SAFETY: the array has room for any vector.
+        unsafe { self.load(cells.as_ptr()) }
     }
 
     /// Transposes the square in the first [`LANES`](Self::LANES) vectors, by perfect shuffles.

@@ -143,7 +143,7 @@ impl Simd for Neon {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct F32x4(float32x4_t);
+pub(crate) struct F32x4(pub(super) float32x4_t);
 
 operators!(F32x4: Add::add = vaddq_f32, Sub::sub = vsubq_f32, Mul::mul = vmulq_f32, Div::div = vdivq_f32);
 

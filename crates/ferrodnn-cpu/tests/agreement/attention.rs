@@ -28,12 +28,12 @@ fn repeating(case: &mut Case, scores: [usize; 4], make: impl FnOnce(&mut Case, &
     make(case, &dims).broadcast(&scores)
 }
 
-fn attend(case: &mut Case, backward: bool) {
+pub fn attend(case: &mut Case, backward: bool) {
     let (batch, heads) = (case.size(1..=2), case.pick(&[1, 1, 2, 4, 6]));
     let [key_heads, value_heads] =
         [(); 2].map(|()| case.pick(&[1, 2, 3, heads])).map(|own| if heads % own == 0 { own } else { 1 });
     let [queries, keys] = case.pick(&[[150, 250], [4, 900]]).map(|most: usize| case.size(most.div_ceil(30)..=most));
-    let [d, dv] = [(); 2].map(|()| case.size(1..=80));
+    let [d, dv] = [(); 2].map(|()| case.size(1..=80).next_multiple_of(if case.innermost.is_some() { 2 } else { 1 }));
     let ([q, k, v, o], scores) = (
         [
             [batch, heads, queries, d],

@@ -24,6 +24,8 @@ pub struct Case {
     pub data_type: DataType,
     /// How rarely its inputs are constants.
     pub constants_one_in: usize,
+    /// The axis that most tensors have innermost, if they are not to lie at random.
+    pub innermost: Option<usize>,
     inputs: HashMap<BufferId, Vec<u8>>,
     outputs: Vec<View>,
 }
@@ -37,6 +39,7 @@ impl Case {
             program: Program::default(),
             data_type: DataType::Float,
             constants_one_in: 4,
+            innermost: None,
             inputs: HashMap::new(),
             outputs: Vec::new(),
         };
@@ -89,9 +92,10 @@ impl Case {
     /// Row-major, with the second axis innermost, or in any order; sometimes with gaps.
     fn strides(&mut self, dims: &[usize]) -> Vec<usize> {
         let mut order: Vec<usize> = (0..dims.len()).collect();
-        match self.among(0..=4) {
-            4 => self.shuffle(&mut order),
-            2 | 3 if dims.len() > 1 => order[1..].rotate_left(1),
+        match (self.among(0..=4), self.innermost.filter(|&axis| axis < dims.len())) {
+            (0..4, Some(axis)) => order[axis..].rotate_left(1),
+            (4, _) => self.shuffle(&mut order),
+            (2 | 3, _) if dims.len() > 1 => order[1..].rotate_left(1),
             _ => {}
         }
         let (mut strides, mut step, has_gaps) = (vec![0; dims.len()], 1, self.one_in(5));
@@ -169,11 +173,25 @@ impl Case {
         bytes
     }
 
+    /// The instruction sets that can make a difference, each with whether it emulates AMX.
+    fn processors(&self) -> Vec<(Isa, bool)> {
+        let has = |data_type| self.inputs.keys().any(|id| self.program.buffers()[id.index()].data_type == data_type);
+        let has_bytes = has(DataType::Int8) || has(DataType::Uint8);
+        let suits_tiles = has_bytes || has(DataType::BFloat16);
+        let isas = Isa::available().filter(|isa| match isa {
+            Isa::NeonDot => has_bytes,
+            Isa::Amx => suits_tiles,
+            _ => true,
+        });
+        let emulating = Isa::available().last().filter(|_| suits_tiles);
+        isas.map(|isa| (isa, false)).chain(emulating.map(|isa| (isa, true))).collect()
+    }
+
     /// Says which methods ran, or what differs.
     pub fn compare(&mut self) -> Result<Vec<String>, String> {
         let expected = self.run(&*Interpreter.compile(&self.program, &CompileOptions::default()).unwrap(), 1);
         let mut methods = Vec::new();
-        for isa in Isa::available() {
+        for (isa, emulates_amx) in self.processors() {
             let (threads, cache) = (self.pick(&[1, 2, 3, 7]), self.pick(&[1 << 20, 64 << 10, 16 << 10]));
             let variants = ferrodnn_ir::Variants::All(self.pick(&[0, 0, 3, 3, 1, 2]));
             let is_interpreted = self.one_in(6);
@@ -188,6 +206,7 @@ impl Case {
             let options = CompileOptions { constants, workspace_limit, variants, ..CompileOptions::default() };
             let cpu = Cpu::new(isa, threads).with_cache(cache);
             let cpu = if is_interpreted { cpu.without_emitted_code() } else { cpu };
+            let cpu = if emulates_amx { cpu.with_emulated_amx() } else { cpu };
             let executable = cpu.compile(&self.program, &options).unwrap();
             let reports: Vec<_> =
                 (0..executable.program().kernels().len()).map(|at| executable.report(at).method).collect();

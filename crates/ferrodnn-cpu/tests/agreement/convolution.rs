@@ -4,7 +4,7 @@ use crate::case::Case;
 use crate::check::check;
 
 /// A convolution in any direction. Each axis has its inputs, its taps, its slide and its padding at the end.
-fn convolve(case: &mut Case, [n, groups, channels, features]: [usize; 4], axes: &[(usize, usize, Slide, usize)]) {
+pub fn convolve(case: &mut Case, [n, groups, channels, features]: [usize; 4], axes: &[(usize, usize, Slide, usize)]) {
     let (mut x, mut w, mut y) =
         (vec![n, groups * channels], vec![groups * features, channels], vec![n, groups * features]);
     for &(inputs, taps, slide, after) in axes {
@@ -26,7 +26,7 @@ fn convolve(case: &mut Case, [n, groups, channels, features]: [usize; 4], axes: 
     case.with_epilogue(result, 1, |program, sums| program.push_contraction(form, &a, &b, sums));
 }
 
-fn any_axes(case: &mut Case, pixels: usize) -> Vec<(usize, usize, Slide, usize)> {
+pub fn any_axes(case: &mut Case, pixels: usize) -> Vec<(usize, usize, Slide, usize)> {
     let (rank, is_pointwise) = (case.pick(&[1, 2, 2, 3]), case.one_in(5));
     let axis = |_| {
         let taps = if is_pointwise { 1 } else { case.size(1..=[9, 7, 3][rank - 1]) };
@@ -61,7 +61,7 @@ fn narrow_groups() {
 #[test]
 fn three_by_three() {
     check(90, &["transformed ahead", "transformed once", "transformed as needed", "tiles, each sum split"], |case| {
-        let sizes = [case.size(1..=3), case.pick(&[1, 1, 1, 2]), case.size(12..=80), case.size(12..=80)];
+        let sizes = [case.size(1..=4), case.pick(&[1, 1, 1, 2]), case.size(12..=80), case.size(12..=80)];
         let mut axes = if case.one_in(5) { any_axes(case, 3) } else { Vec::new() };
         axes.truncate(1);
         axes.iter_mut().for_each(|axis| axis.1 = axis.1.min(3));

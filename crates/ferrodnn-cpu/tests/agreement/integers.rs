@@ -29,14 +29,16 @@ fn with_requantization(case: &mut Case, dims: &[usize], axis: usize, produce: im
     case.program.push_loop(space);
 }
 
-/// Portable code sums in floats.
-fn where_vectorized(method: &str) -> Vec<&str> {
-    Vec::from_iter(Isa::available().nth(1).map(|_| method))
+/// On emulated tiles and, if the processor has products of bytes, on vectors.
+fn check_in_quads(title: &str, build: impl Fn(&mut Case)) {
+    let [on_tiles, on_vectors] = [" on AMX", ","].map(|end| format!("{title} in quads of bytes{end}"));
+    let has_vectors = Isa::available().any(|isa| isa > Isa::Neon);
+    check(150, &[&on_tiles, if has_vectors { &on_vectors } else { &on_tiles }], build);
 }
 
 #[test]
 fn matrices() {
-    check(150, &where_vectorized("a GEMM in quads of bytes"), |case| {
+    check_in_quads("a GEMM", |case| {
         let [m, n, k] = case.pick(&[[120, 150, 300], [20, 70, 12_000]]).map(|most| case.size(1..=most));
         let (k, batch) = (k.next_multiple_of(case.pick(&[4, 4, 16, 1])), case.pick(&[1, 1, 2]));
         let [a, b] = [[m, k], [k, n]].map(|[rows, cols]| {
@@ -50,7 +52,7 @@ fn matrices() {
 
 #[test]
 fn convolutions() {
-    check(150, &where_vectorized("a direct convolution in quads of bytes"), |case| {
+    check_in_quads("a direct convolution", |case| {
         let (images, groups) = (case.size(1..=2), case.pick(&[1, 1, 2]));
         let (channels, features) = (case.size(1..=70).next_multiple_of(case.pick(&[4, 4, 4, 1])), case.size(1..=80));
         let [(h, r, p, down), (w, s, q, across)] = [(); 2].map(|()| {

@@ -10,3 +10,4 @@ mod integers;
 mod loops;
 mod pooling;
 mod quantized;
+mod tiles;

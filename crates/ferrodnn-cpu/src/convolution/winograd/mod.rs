@@ -17,8 +17,9 @@ pub(super) use gradient::plan as plan_gradient;
 use super::geometry::{Geometry, Sweep};
 use super::{FilterGradient, Forward, direct};
 use crate::evaluator::Formula;
+use crate::kernels::Microkernel;
 use crate::planner::Planner;
-use crate::simd::Cell;
+use crate::simd::{Cell, CellFormat};
 
 /// The outputs along each side of a tile, its inputs, and all its points.
 const OUTPUTS: usize = 4;
@@ -70,6 +71,11 @@ fn filter_cycles<E: Cell>(planner: &Planner, geometry: &Geometry) -> f64 {
             as f64
 }
 
+/// How many times faster a microkernel is than the one for single values.
+fn speedup<E: Cell>(planner: &Planner, microkernel: Microkernel<E>) -> f64 {
+    microkernel.format.k_pack() as f64 * planner.costs().fma / microkernel.cost(planner.costs())
+}
+
 pub(super) fn suits_forward<E: Cell>(
     planner: &Planner,
     forward @ Forward { geometry, x, filter, .. }: &Forward,
@@ -78,19 +84,21 @@ pub(super) fn suits_forward<E: Cell>(
         return false;
     }
     let (direct, winograd) = cycles::<E>(planner, geometry);
-    let direct =
-        direct::paired::<E>(planner, forward).map_or(direct, |(microkernel, ..)| direct / microkernel.k_pack as f64);
+    let direct = direct::packed::<E>(planner, forward, CellFormat::Pairs)
+        .map_or(direct, |(microkernel, ..)| direct / speedup(planner, microkernel));
     let share = if Formula::of(filter).is_constant(planner) { planner.costs().winograd_prepacked } else { 1.0 };
     planner.prefers(winograd + share * filter_cycles::<E>(planner, geometry) < direct)
 }
 
 pub(super) fn suits_gradient<E: Cell>(
     planner: &Planner,
-    FilterGradient { geometry, x, dy, .. }: &FilterGradient,
+    gradient @ FilterGradient { geometry, x, dy, .. }: &FilterGradient,
 ) -> bool {
     let has_core = geometry.sweeps[2..].iter().all(|sweep| !guard::core(sweep).is_empty());
     applies::<E>(planner, geometry, [x, dy]) && has_core && planner.allowance() >= 4 * planner.cache && {
         let (direct, winograd) = cycles::<E>(planner, geometry);
+        let direct = direct::paired_images::<E>(planner, gradient)
+            .map_or(direct, |(microkernel, _)| direct / speedup(planner, microkernel));
         planner.prefers(planner.costs().winograd_gradient * winograd + filter_cycles::<E>(planner, geometry) < direct)
     }
 }

@@ -1,10 +1,16 @@
 //! GEMM, a register tile at a time.
 
+mod amx;
 #[cfg(target_arch = "x86_64")]
-mod x86;
+mod pairs;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod quads;
+#[cfg(target_arch = "x86_64")]
+pub(super) mod widening;
 
-#[cfg(target_arch = "x86_64")]
-pub(super) use x86::Quads;
+pub(super) use amx::OnTiles;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(super) use quads::Quads;
 
 use super::vectorized;
 
@@ -98,7 +104,7 @@ macro_rules! by_register_tiles {
     };
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use by_register_tiles;
 
 /// How the cells of a register tile are multiplied and summed.
@@ -127,6 +133,8 @@ impl<S: Simd> Arithmetic<S> for S {
 /// The code of a [`Microkernel`](super::Microkernel). It is called through the token of its instructions.
 pub(super) trait Multiply<E>: Send + Sync {
     fn multiply(&self, panels: &Panels<E>, queue: &mut PrefetchQueue);
+
+    fn release(&self) {}
 }
 
 impl<S: Simd> Multiply<S::Cell> for S {
