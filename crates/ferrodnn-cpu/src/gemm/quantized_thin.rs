@@ -1,10 +1,11 @@
 //! A few rows times constant quantized weights, which go from memory to registers and are never written out.
 
 use super::quantized_b::QuantizedB;
-use super::{Matrices, Results};
+use super::{MOST_GEMMS, Matrices, Results};
 use crate::evaluator::Evaluator;
-use crate::kernels::{Along, CodedProduct, Kernels, PANEL_VECTORS};
+use crate::kernels::{Along, CodedPanel, CodedProduct, Kernels, Microkernel, PANEL_VECTORS, Panels};
 use crate::planner::Planner;
+use crate::prefetch::PrefetchQueue;
 use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
@@ -15,10 +16,13 @@ use crate::tiling::{Tiling, chunks, unflatten};
 const KC: usize = 512;
 /// More rows pay for writing the weights out.
 const MOST_TILES: usize = 2;
+/// The rows of weights that are written out at once, where they have to be. It is even.
+const DECODED_ROWS: usize = 64;
 const MOST_COLUMNS_PER_JOB: usize = 256;
 
 pub(super) struct QuantizedThin<E: 'static> {
     kernels: &'static dyn Kernels<E>,
+    microkernel: Microkernel<E>,
     /// One for each GEMM, or one that all share.
     a: Vec<Evaluator>,
     b: Vec<QuantizedB<E>>,
@@ -31,15 +35,15 @@ pub(super) struct QuantizedThin<E: 'static> {
     spare: Vec<Region<E>>,
     /// By GEMM, the sums of its A that its offsets are multiplied by.
     totals: Vec<Region<E>>,
+    decoded: Region<E>,
     sums: Region<E>,
     results: Results<E>,
 }
 
 impl<E: Cell> QuantizedThin<E> {
-    pub fn suits(planner: &Planner, Matrices { a, b, .. }: &Matrices) -> bool {
-        let tallest = planner.kernels::<E>().registers() / 4;
-        a.sizes()[1] <= MOST_TILES * tallest
-            && b.formulas.iter().all(|formula| QuantizedB::<E>::block(planner, formula, &b.axes.transposed()).is_some())
+    /// B must be quantized.
+    pub fn suits(planner: &Planner, Matrices { a, .. }: &Matrices) -> bool {
+        a.sizes()[1] <= MOST_TILES * planner.kernels::<E>().registers() / 4
     }
 
     /// Chooses the thread count, and gives the pieces of the columns with the cycles of all the work.
@@ -68,6 +72,8 @@ impl<E: Cell> QuantizedThin<E> {
         let step = Self {
             totals: blocks.map(|count| planner.scratch.local(rows * count)).collect(),
             kernels,
+            microkernel: Microkernel::new(planner.isa),
+            decoded: planner.scratch.local(DECODED_ROWS * panel),
             a: a.formulas.iter().map(|formula| Evaluator::reader::<E>(planner, formula, &a.axes)).collect(),
             b,
             gemms,
@@ -81,7 +87,8 @@ impl<E: Cell> QuantizedThin<E> {
         planner.add(step);
     }
 
-    fn sum_blocks(&self, a: Tile<E>, blocks: Tiling, totals: Tile<E>) {
+    /// Gives a bit for each row that has a total which is not finite.
+    fn sum_blocks(&self, a: Tile<E>, blocks: Tiling, totals: Tile<E>) -> u64 {
         let (rows, whole, rest) = (self.sizes[1], blocks.len / blocks.size, blocks.len % blocks.size);
         totals.fill(Extent { rows, cols: blocks.count() }, E::default());
         for row in 0..rows {
@@ -97,13 +104,33 @@ impl<E: Cell> QuantizedThin<E> {
                 self.kernels.add_sums(terms.from(whole, 0), last, Along::Rows, totals.address(row, whole));
             }
         }
+        let is_finite = |row| (0..blocks.count()).all(|block| totals.get(row, block).to_f64().is_finite());
+        (0..rows).filter(|&row| !is_finite(row)).map(|row| 1 << row).sum()
+    }
+
+    /// `C = A × B` for the rows that have their bit set, with each weight whole. An infinity times a weight's code and times its
+    /// offset may have opposite signs, or the code be zero, and either would give a NaN.
+    #[cold]
+    fn multiply_decoded(&self, frame: Frame, a: Tile<E>, rows: u64, b: &CodedPanel<E>, c: Tile<E>) {
+        let decoded = frame.tile(&self.decoded, self.panel);
+        for k in chunks(0..self.sizes[2], DECODED_ROWS) {
+            self.kernels.decode(b, k.clone(), 0..self.panel, decoded);
+            for row in (0..self.sizes[1]).filter(|row| rows >> row & 1 != 0) {
+                for cols in chunks(0..self.panel, self.microkernel.nr) {
+                    let (rows, b, c) = (&[a.address(row, 0)], decoded.from(0, cols.start), c.from(row, cols.start));
+                    let (runs, run_len, cols, accumulate) = (&[k.start], k.len(), cols.len(), k.start > 0);
+                    let panels = Panels { rows, runs, run_len, step: 1, b, c, cols, accumulate };
+                    self.microkernel.multiply(&panels, &mut PrefetchQueue::default());
+                }
+            }
+        }
     }
 
     /// Does a thread's jobs. Its rows of A last from one to the next.
     fn work(&self, frame: Frame, jobs: &mut dyn Iterator<Item = usize>) {
         let ([batch, rows, k], pitch) = (self.sizes, self.cols.size.next_multiple_of(self.panel));
         let sums = |gemm: usize| frame.tile(&self.sums, pitch).from(gemm * rows, 0);
-        let (mut fetched, mut a) = (None, [None; super::MOST_GEMMS]);
+        let (mut fetched, mut a, mut unbounded) = (None, [None; MOST_GEMMS], [0; MOST_GEMMS]);
         for job in jobs {
             let [batch, piece] = unflatten(job, [batch, self.cols.count()]);
             let is_new = fetched.replace(batch) != Some(batch);
@@ -117,7 +144,7 @@ impl<E: Cell> QuantizedThin<E> {
                 let blocks = b.blocks_of_offsets();
                 let totals = frame.tile(&self.totals[gemm], blocks.map_or(0, Tiling::count));
                 if let Some(blocks) = blocks.filter(|_| is_new) {
-                    self.sum_blocks(*a, blocks, totals);
+                    unbounded[gemm] = self.sum_blocks(*a, blocks, totals);
                 }
                 sums(gemm).fill(Extent { rows, cols: pitch }, E::default());
                 for col in cols.clone().step_by(self.panel) {
@@ -125,6 +152,9 @@ impl<E: Cell> QuantizedThin<E> {
                     let (b, c) = (b.panel(frame, batch, col / self.panel), sums(gemm).from(0, col - cols.start));
                     for k in chunks(0..k, KC) {
                         self.kernels.multiply_coded(&CodedProduct { a: a.from(0, k.start), totals, rows, b, k, c });
+                    }
+                    if unbounded[gemm] != 0 {
+                        self.multiply_decoded(frame, *a, unbounded[gemm], &b, c);
                     }
                 }
             }

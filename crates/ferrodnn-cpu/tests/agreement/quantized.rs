@@ -64,3 +64,19 @@ fn quantized_weights() {
         }
     });
 }
+
+/// An infinity keeps its sign, though a weight's code and its offset are multiplied apart.
+#[test]
+fn infinite_inputs() {
+    check(60, &["decoded in registers"], |case| {
+        case.constants_one_in = 1;
+        let (m, n, k) = (case.size(1..=8), case.size(1..=100), 32 * case.size(1..=20));
+        let x = case.input_of(case.data_type, &[1, m, k], |random| match random.usize(..2 * k) {
+            0 => f64::INFINITY,
+            1 => f64::NEG_INFINITY,
+            _ => 2.0 * random.f64() - 1.0,
+        });
+        let (w, output) = (weights(case, [1, k, n], 32), case.output(&[1, m, n]));
+        case.program.push_matmul(&x, &w, &output);
+    });
+}
