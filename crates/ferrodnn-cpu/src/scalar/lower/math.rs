@@ -50,7 +50,7 @@ pub(super) fn apply(function: Function, x: Value) -> Value {
             if function == Function::Cos { value } else { value.flip_sign(x) }
         }
         Function::Exp => exp(x),
-        Function::Sigmoid => 1.0 / (exp(x ^ -0.0) + 1.0),
+        Function::Sigmoid => sigmoid(x),
         Function::Exp2 => {
             let x = x.at_least(-151.0).at_most(129.0);
             let rounded = x + ROUNDER;
@@ -189,6 +189,17 @@ fn exp_m1_near_zero(x: Value) -> Value {
 fn exp(x: Value) -> Value {
     let (rounded, rest) = split_at_powers_of_two(x.at_least(-110.0).at_most(90.0));
     scale(exp_m1_near_zero(rest) + 1.0, rounded)
+}
+
+/// With `−x = n ln 2 − r`. Where `2ⁿ` overflows the result is subnormal, so one step of scaling is enough.
+fn sigmoid(x: Value) -> Value {
+    const BIASED_ROUNDER: f64 = ROUNDER + 127.0;
+    let x = x.at_least(-89.0).at_most(20.0);
+    let biased = x.mul_add(-LOG2_E, BIASED_ROUNDER);
+    let power = biased - BIASED_ROUNDER;
+    let rest = power.mul_add(LN_2 - LN_2_HIGH, power.mul_add(LN_2_HIGH, x));
+    let [a, b, c, d, e] = EXP_M1_FIT;
+    1.0 / polynomial(rest, &[a, -b, c, -d, e, -1.0, 1.0]).mul_add((biased.bits() << 23).seen_as(Lane::F32), 1.0)
 }
 
 /// For `|x| ≤ 20`.
