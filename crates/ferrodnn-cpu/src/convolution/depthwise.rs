@@ -1,6 +1,7 @@
 //! Depthwise convolutions that do so little with each input that copying it to a patch would take most of the time.
 //!
-//! They read a channels-last tensor where it lies, and leave out the taps that meet padding.
+//! They read a channels-last tensor where it lies. The common small windows slide along a line, whose padding points to
+//! zeros. Other filters leave out the taps that meet padding.
 
 use std::ops::Range;
 
@@ -11,12 +12,12 @@ use super::geometry::{Geometry, Sweep};
 use super::lanewise::{filter_axes, image_axes};
 use super::phase_group::GroupedPhase;
 use crate::evaluator::{Evaluator, Formula, Pace};
-use crate::kernels::{Depthwise, Kernels, Tap};
+use crate::kernels::{Depthwise, Kernels, Sliding, Tap, WINDOWS};
 use crate::planner::Planner;
 use crate::prefetch::PrefetchQueue;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
-use crate::tile::{Extent, Strided, Tile};
+use crate::tile::{Address, Extent, Strided, Tile};
 use crate::tiling::{Tiling, box_of};
 
 /// The weights of this many channels stay in the first-level cache.
@@ -28,11 +29,16 @@ fn most_adjacent_taps(registers: usize) -> usize {
     if registers > 16 { 3 } else { 5 }
 }
 
+fn slides(geometry: &Geometry) -> bool {
+    let [_, deep, _, across] = geometry.sweeps;
+    WINDOWS.contains(&(across.taps, across.stride)) && across.dilation == 1 && deep.taps == 1
+}
+
 pub(super) fn suits<E: Cell>(planner: &Planner, Forward { geometry, x, .. }: &Forward) -> bool {
     let Sweep { taps, stride, dilation, .. } = geometry.sweeps[3];
     geometry.channels * geometry.features == 1
         && (x.data_type, x.strides[4]) == (E::TYPE, 1)
-        && (taps <= most_adjacent_taps(planner.kernels::<E>().registers()) || stride != dilation)
+        && (slides(geometry) || taps <= most_adjacent_taps(planner.kernels::<E>().registers()) || stride != dilation)
 }
 
 pub(super) struct InPlace<E: 'static> {
@@ -44,15 +50,17 @@ pub(super) struct InPlace<E: 'static> {
     boxes: Tiling,
     filter: Evaluator,
     epilogue: Evaluator,
-    /// A row for each tap.
+    /// A row for each tap in the order of the sweeps, and then one of zeros.
     weights: Region<E>,
     taps: Region<Tap>,
+    /// The pixels that a window slides over.
+    inputs: Region<Address<E>>,
     y: Region<E>,
 }
 
 impl<E: Cell> InPlace<E> {
     fn weights(&self, frame: Frame) -> Tile<E> {
-        frame.tile(&self.weights, self.blocks.size)
+        frame.tile(&self.weights, self.blocks.size.next_multiple_of(self.kernels.lanes()))
     }
 
     /// Starts the queue afresh with the lines of inputs that the next line of outputs will be the first to need.
@@ -97,7 +105,7 @@ impl<E: Cell> InPlace<E> {
                     input: deep.input(d, plane) * strides[1]
                         + down.input(h, line) * strides[2]
                         + across.input(pixels.start, column) * strides[3],
-                    weight: weights.pitch * self.geometry.filter_rows(number, &(0..1)).start,
+                    weight: weights.pitch * number,
                 }
             };
             let rows = planes.clone().flat_map(|plane| lines.clone().map(move |line| (plane, line)));
@@ -107,6 +115,40 @@ impl<E: Cell> InPlace<E> {
             let job = Depthwise { x, taps: frame.list(&self.taps, taps), filter: weights.address(0, 0), y, lines };
             self.kernels.convolve_depthwise(&job, Extent::of(&pixels, channels));
         }
+    }
+
+    /// The same, with a window that [slides].
+    fn slide(
+        &self,
+        frame: Frame,
+        [n, d, h]: [usize; 3],
+        along: &Range<usize>,
+        channels: &Range<usize>,
+        y: Tile<E>,
+        queue: &PrefetchQueue,
+    ) {
+        let ([_, deep, down, across], strides) = (self.geometry.sweeps, &self.x.strides);
+        let (weights, lines) =
+            (self.weights(frame), if deep.real_taps(d).is_empty() { 0..0 } else { down.real_taps(h) });
+        let start = across.first + (along.start * across.stride) as isize;
+        let reach = (along.len() - 1) * across.stride + across.taps;
+        let (real, zeros) = (across.real(start, 1, reach), weights.address(self.geometry.taps(), 0));
+        let image = frame.strided(&self.x, self.x.position(&[n, 0, 0, 0, channels.start])).address::<E>(0, 0);
+        let inputs = lines.clone().flat_map(|line| {
+            let (first, real) =
+                (image.offset(deep.input(d, 0) * strides[1] + down.input(h, line) * strides[2]), real.clone());
+            (0..reach).map(move |at| {
+                if real.contains(&at) { first.offset(at.wrapping_add_signed(start) * strides[3]) } else { zeros }
+            })
+        });
+        let job = Sliding {
+            inputs: frame.list(&self.inputs, inputs),
+            window: (across.taps, across.stride),
+            filter: weights.from(lines.start * across.taps, 0),
+            y,
+            lines: queue.pending(),
+        };
+        self.kernels.slide(&job, Extent::of(along, channels));
     }
 }
 
@@ -121,7 +163,8 @@ impl<E: Cell> GroupedPhase for InPlace<E> {
         let cells = BOX_CELLS.min(planner.cache / 4 / size_of::<E>()) / phases;
         let most = (cells / blocks.size).min((pixels * blocks.count()).div_ceil(4 * threads));
         let boxes = Tiling::boxes(&geometry.pixels(), most.max(32));
-        let dims = geometry.output_dims();
+        let (dims, [.., down, across]) = (geometry.output_dims(), geometry.sweeps);
+        let reach = boxes.size.min(across.outputs) * across.stride + across.taps;
         Self {
             kernels,
             geometry: *geometry,
@@ -131,14 +174,16 @@ impl<E: Cell> GroupedPhase for InPlace<E> {
             boxes,
             filter: Evaluator::reader::<E>(planner, &Formula::of(filter), &filter_axes()),
             epilogue: Evaluator::epilogue(planner, &dims, epilogue, &image_axes(), Pace::Memory { lead: 0 }),
-            weights: planner.scratch.local(taps * blocks.size),
+            weights: planner.scratch.local((taps + 1) * blocks.size.next_multiple_of(kernels.lanes())),
+            inputs: planner.scratch.local(if slides(geometry) { down.taps * reach } else { 0 }),
             taps: planner.scratch.local(taps),
             y: planner.scratch.local(boxes.size * blocks.size),
         }
     }
 
     fn method(&self) -> String {
-        format!("a depthwise pass in {}, boxes of {} pixels", E::TYPE, self.boxes.size)
+        let window = if slides(&self.geometry) { " with a sliding window" } else { "" };
+        format!("a depthwise pass{window} in {}, boxes of {} pixels", E::TYPE, self.boxes.size)
     }
 
     fn blocks(&self) -> usize {
@@ -150,7 +195,12 @@ impl<E: Cell> GroupedPhase for InPlace<E> {
     }
 
     fn pack_filter(&self, frame: Frame, block: usize) {
-        self.filter.read(frame, 0, 0..self.geometry.taps(), self.blocks.piece(block), self.weights(frame))
+        let (weights, taps) = (self.weights(frame), self.geometry.taps());
+        frame.clear(&self.weights);
+        self.filter.read(frame, 0, 0..taps, self.blocks.piece(block), weights);
+        for tap in (0..taps / 2).filter(|_| self.geometry.reversed) {
+            weights.swap_rows(tap, taps - 1 - tap);
+        }
     }
 
     fn convolve(&self, frame: Frame, block: usize, piece: usize, queue: &mut PrefetchQueue) {
@@ -167,7 +217,10 @@ impl<E: Cell> GroupedPhase for InPlace<E> {
             // The pixels of a line are evenly spaced in any output.
             let output = self.epilogue.in_place(frame, 0, first, channels.start);
             let y = output.map_or(spare.from(first - pixels.start, 0), |(y, _)| y);
-            self.line(frame, line, &along, &channels, y, queue);
+            match slides(&self.geometry) {
+                true => self.slide(frame, line, &along, &channels, y, queue),
+                false => self.line(frame, line, &along, &channels, y, queue),
+            }
         }
         if !self.epilogue.is_direct() {
             self.epilogue.write(frame, 0, pixels, channels, spare);

@@ -13,6 +13,7 @@ mod narrow;
 mod pairs;
 mod pool;
 mod quantized;
+mod sliding;
 mod softmax;
 mod transfer;
 mod winograd;
@@ -25,6 +26,7 @@ pub(crate) use lanewise::{Lanewise, RUN_LENS};
 pub(crate) use microkernel::Microkernel;
 pub(crate) use pool::{Combine, Member, PooledPixel};
 pub(crate) use quantized::{CodedPanel, CodedProduct, LEAD_BYTES, PANEL_VECTORS, RowFormat};
+pub(crate) use sliding::{Sliding, WINDOWS};
 pub(crate) use softmax::{Exponentials, ScoreGradients};
 
 pub(crate) use winograd::{Grid, Transform};
@@ -73,6 +75,8 @@ pub(crate) trait Kernels<E>: Send + Sync {
     fn correlate_lanes(&self, job: &Lanewise<E>);
     /// A depthwise convolution, with a row for each pixel and a column for each channel.
     fn convolve_depthwise(&self, job: &Depthwise<E>, extent: Extent);
+    /// The same, for a line of pixels and a small window.
+    fn slide(&self, job: &Sliding<E>, extent: Extent);
     /// One pixel of a pooling.
     fn pool(&self, job: &PooledPixel<E>);
     /// One of Winograd's transforms, for each of `count` tiles.
@@ -157,6 +161,7 @@ impl<S: Simd> Kernels<S::Cell> for S {
         convolve_lanes(job: &Lanewise<S::Cell>) => lanewise::convolve;
         correlate_lanes(job: &Lanewise<S::Cell>) => lanewise::correlate;
         convolve_depthwise(job: &Depthwise<S::Cell>, extent: Extent) => depthwise::run;
+        slide(job: &Sliding<S::Cell>, extent: Extent) => sliding::run;
         pool(job: &PooledPixel<S::Cell>) => pool::run;
         transform(transform: Transform, from: Grid<S::Cell>, to: Grid<S::Cell>, count: usize, vectors: usize) => winograd::run;
         exponentiate(job: &Exponentials<S::Cell>) => softmax::exponentiate;

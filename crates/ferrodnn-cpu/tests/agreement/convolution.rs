@@ -1,4 +1,4 @@
-use ferrodnn_ir::{Convolution, Direction, Form, Slide};
+use ferrodnn_ir::{Convolution, DataType, Direction, Form, Slide};
 
 use crate::case::Case;
 use crate::check::check;
@@ -50,10 +50,22 @@ fn wide_groups() {
 
 #[test]
 fn narrow_groups() {
-    check(150, &["groups to a vector", "depthwise pass", "in each of"], |case| {
+    check(150, &["groups to a vector", "depthwise pass in", "in each of"], |case| {
         let (channels, features) = if case.one_in(2) { (1, 1) } else { (case.size(1..=8), case.size(1..=8)) };
         let sizes = [case.size(1..=3), case.size(2..=200 / channels.max(features)), channels, features];
         let axes = any_axes(case, 900);
+        convolve(case, sizes, &axes);
+    });
+}
+
+#[test]
+fn sliding_windows() {
+    check(60, &["sliding window"], |case| {
+        (case.data_type, case.innermost) = (case.pick(&[DataType::Float, DataType::Float, DataType::Double]), Some(1));
+        let (sizes, mut axes) = ([case.size(1..=2), case.size(2..=600), 1, 1], any_axes(case, 12));
+        let (taps, stride) = (case.pick(&[3, 5]), case.pick(&[1, 1, 2]));
+        let slide = Slide { stride, dilation: 1, padding: case.among(0..=taps) };
+        *axes.last_mut().unwrap() = (case.size(1..=40), taps, slide, case.among(0..=taps));
         convolve(case, sizes, &axes);
     });
 }
