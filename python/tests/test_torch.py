@@ -16,7 +16,7 @@ torch = pytest.importorskip("torch")
 import torch.nn.functional as F
 from torch import nn
 
-from ferrodnn.torch import _segment, reports
+from ferrodnn.torch import _segment, _upsampling, reports
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -209,6 +209,14 @@ def test_upsampling_is_traced_once_for_all_sizes(device):
         with torch.compiler.set_stance(stance):
             torch.testing.assert_close(with_gradients(ours, [x]), with_gradients(enlarge, [x]))
     assert_is_whole()
+
+
+def test_tracing_does_not_change_what_pytorch_exports_with():
+    expected = set(torch.export.default_decompositions().keys())
+    torch._export.utils._collect_all_valid_cia_ops_for_aten_namespace.cache_clear()
+    with _upsampling.whole_upsampling():
+        torch.export.default_decompositions()
+    assert set(torch.export.default_decompositions().keys()) == expected
 
 
 def test_what_is_declined_stays_one_operation():

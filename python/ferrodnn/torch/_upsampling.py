@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey
 from torch._decomp.decompositions import upsample_compute_output_size
+from torch._export.utils import _collect_all_valid_cia_ops_for_aten_namespace
 from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
@@ -46,6 +47,8 @@ def _kernels(name: str) -> dict[Any, dict[Any, Any]]:
 
 @contextmanager
 def whole_upsampling() -> Iterator[None]:
+    # PyTorch lists its composite operations once. Listed without these, every later `torch.onnx.export` would fail.
+    _collect_all_valid_cia_ops_for_aten_namespace()
     changed = {overload: kernels for name in MODES for overload, kernels in _kernels(name).items()}
     saved = {overload: overload.py_kernels for overload in changed}
     try:
