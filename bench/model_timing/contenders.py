@@ -23,7 +23,8 @@ def contenders(case: Case, is_training: bool, device: str, is_narrow: bool) -> d
     def calling(forward: Callable[..., Tensor]) -> Call:
         def call() -> Tensor:
             torch.compiler.cudagraph_mark_step_begin()
-            case.model.zero_grad()
+            if is_training:
+                case.model.zero_grad()
             autocast = torch.autocast(device, torch.bfloat16, enabled=is_training and is_narrow)
             with torch.set_grad_enabled(is_training), autocast:
                 output = forward(*case.inputs)
