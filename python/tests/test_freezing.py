@@ -84,6 +84,20 @@ def test_memory_that_others_can_write_is_not_frozen():
     assert reports()[0].unfrozen == 1 and "not frozen" in str(reports()[0])
 
 
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_weight_that_was_lent_to_numpy_stays_frozen_unless_the_array_is_kept(is_kept):
+    model, x = network(), torch.randn(2, 3, 4, 4)
+    ours, kept = frozen(model), []
+    ours(x)
+    for _ in range(2):
+        array = kept.pop() if kept else model[4].weight.numpy()
+        array *= 3
+        kept += [array] if is_kept else []
+        del array
+        torch.testing.assert_close(ours(x), copy.deepcopy(model)(x))
+    assert reports()[0].unfrozen == is_kept
+
+
 def test_weights_are_packed_once_for_each_change(constants):
     model, other, x = network(), network(), torch.randn(2, 3, 4, 4)
     ours = frozen(model)

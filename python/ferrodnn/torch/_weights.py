@@ -44,7 +44,9 @@ class _Marks:
         with self._lock:
             was_touched = storage in self._derived and not _is_marked(weight)
             if was_touched or storage not in self._derived:
-                if not storage.resizable() or (weight.is_cpu and storage.is_shared()):
+                # Lending memory to NumPy, as an export does, leaves it unresizable even after the arrays are gone.
+                is_private = storage.resizable() or (was_touched and _has_one_tensor(storage))
+                if not is_private or (weight.is_cpu and storage.is_shared()):
                     return None
                 if not was_touched:
                     weakref.finalize(storage, self._advance)
@@ -62,6 +64,11 @@ class _Marks:
 
 
 marks = _Marks()
+
+
+def _has_one_tensor(storage: torch.UntypedStorage) -> bool:
+    """Its Python object counts as a use too, and so does each NumPy array, through a tensor of its own."""
+    return bool(torch._C._storage_Use_Count(storage._cdata) == 2)
 
 
 def span_of(tensor: torch.Tensor) -> int:
