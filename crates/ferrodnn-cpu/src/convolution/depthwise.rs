@@ -11,14 +11,16 @@ use super::Forward;
 use super::geometry::{Geometry, Sweep};
 use super::lanewise::{filter_axes, image_axes};
 use super::phase_group::GroupedPhase;
-use crate::evaluator::{Evaluator, Formula, Pace};
+use crate::evaluator::{Axes, Evaluator, Formula, Pace};
+use crate::gemm::{Epilogue, PlannedEpilogue};
 use crate::kernels::{Depthwise, Kernels, Sliding, Tap, WINDOWS};
 use crate::planner::Planner;
 use crate::prefetch::PrefetchQueue;
 use crate::scratch::{Frame, Region};
 use crate::simd::Cell;
+use crate::step::Run;
 use crate::tile::{Address, Extent, Strided, Tile};
-use crate::tiling::{Tiling, box_of};
+use crate::tiling::{Tiling, box_of, shifted};
 
 /// The weights of this many channels stay in the first-level cache.
 const CHANNELS_PER_BLOCK: usize = 512;
@@ -41,15 +43,25 @@ pub(super) fn suits<E: Cell>(planner: &Planner, Forward { geometry, x, .. }: &Fo
         && (slides(geometry) || taps <= most_adjacent_taps(planner.kernels::<E>().registers()) || stride != dilation)
 }
 
+/// The axes of an epilogue. Each image is a matrix of its own if it has results of its own, as a global pooling's are.
+pub(super) fn epilogue_axes(Forward { geometry, epilogue, .. }: &Forward) -> Axes {
+    match (Epilogue { dims: &geometry.output_dims(), body: epilogue, axes: image_axes() }).can_run() {
+        true => image_axes(),
+        false => Axes::new([0], 1..4, [4, 5]),
+    }
+}
+
 pub(super) struct InPlace<E: 'static> {
     kernels: &'static dyn Kernels<E>,
     geometry: Geometry,
     x: View,
     is_prefetched: bool,
     blocks: Tiling,
+    /// The epilogue's matrices, and the boxes of each.
+    matrices: usize,
     boxes: Tiling,
     filter: Evaluator,
-    epilogue: Evaluator,
+    epilogue: PlannedEpilogue,
     /// A row for each tap in the order of the sweeps, and then one of zeros.
     weights: Region<E>,
     taps: Region<Tap>,
@@ -153,7 +165,8 @@ impl<E: Cell> InPlace<E> {
 }
 
 impl<E: Cell> GroupedPhase for InPlace<E> {
-    fn new(planner: &mut Planner, Forward { geometry, x, filter, epilogue }: &Forward, phases: usize) -> Self {
+    fn new(planner: &mut Planner, forward: &Forward, phases: usize) -> Self {
+        let Forward { geometry, x, filter, epilogue, .. } = forward;
         let (kernels, taps, pixels) =
             (planner.kernels::<E>(), geometry.taps(), geometry.pixels().iter().product::<usize>());
         let vectors = phases * pixels * geometry.groups.div_ceil(kernels.lanes());
@@ -162,8 +175,9 @@ impl<E: Cell> GroupedPhase for InPlace<E> {
         let blocks = Tiling::even(geometry.groups, CHANNELS_PER_BLOCK, kernels.lanes());
         let cells = BOX_CELLS.min(planner.cache / 4 / size_of::<E>()) / phases;
         let most = (cells / blocks.size).min((pixels * blocks.count()).div_ceil(4 * threads));
-        let boxes = Tiling::boxes(&geometry.pixels(), most.max(32));
-        let (dims, [.., down, across]) = (geometry.output_dims(), geometry.sweeps);
+        let epilogue = Epilogue { dims: &geometry.output_dims(), body: epilogue, axes: epilogue_axes(forward) };
+        let boxes = Tiling::boxes(&geometry.pixels()[epilogue.axes.batch.len()..], most.max(32));
+        let [.., down, across] = geometry.sweeps;
         let reach = boxes.size.min(across.outputs) * across.stride + across.taps;
         Self {
             kernels,
@@ -171,9 +185,10 @@ impl<E: Cell> GroupedPhase for InPlace<E> {
             x: x.clone(),
             is_prefetched: planner.prefetches(x),
             blocks,
+            matrices: pixels / boxes.len,
             boxes,
             filter: Evaluator::reader::<E>(planner, &Formula::of(filter), &filter_axes()),
-            epilogue: Evaluator::epilogue(planner, &dims, epilogue, &image_axes(), Pace::Memory { lead: 0 }),
+            epilogue: epilogue.plan(planner, [boxes, blocks], Pace::Memory { lead: 0 }),
             weights: planner.scratch.local((taps + 1) * blocks.size.next_multiple_of(kernels.lanes())),
             inputs: planner.scratch.local(if slides(geometry) { down.taps * reach } else { 0 }),
             taps: planner.scratch.local(taps),
@@ -183,7 +198,7 @@ impl<E: Cell> GroupedPhase for InPlace<E> {
 
     fn method(&self) -> String {
         let window = if slides(&self.geometry) { " with a sliding window" } else { "" };
-        format!("a depthwise pass{window} in {}, boxes of {} pixels", E::TYPE, self.boxes.size)
+        format!("a depthwise pass{window} in {}, boxes of {} pixels{}", E::TYPE, self.boxes.size, self.epilogue.method())
     }
 
     fn blocks(&self) -> usize {
@@ -191,7 +206,7 @@ impl<E: Cell> GroupedPhase for InPlace<E> {
     }
 
     fn boxes(&self) -> usize {
-        self.boxes.count()
+        self.matrices * self.boxes.count()
     }
 
     fn pack_filter(&self, frame: Frame, block: usize) {
@@ -204,26 +219,31 @@ impl<E: Cell> GroupedPhase for InPlace<E> {
     }
 
     fn convolve(&self, frame: Frame, block: usize, piece: usize, queue: &mut PrefetchQueue) {
-        let (pixels, channels) = (self.boxes.piece(piece), self.blocks.piece(block));
+        let (matrix, rows) = (piece / self.boxes.count(), self.boxes.piece(piece % self.boxes.count()));
+        let (pixels, channels) = (shifted(&rows, matrix * self.boxes.len), self.blocks.piece(block));
         let ([images, planes, lines, along], spare) =
             (box_of(&pixels, self.geometry.pixels()), frame.tile(&self.y, channels.len()));
         let lines = images
             .flat_map(|n| planes.clone().map(move |d| (n, d)))
             .flat_map(|(n, d)| lines.clone().map(move |h| [n, d, h]));
-        for (line, first) in lines.zip(pixels.clone().step_by(along.len())) {
+        for (line, first) in lines.zip(rows.clone().step_by(along.len())) {
             if self.is_prefetched {
                 self.prefetch(frame, line, &along, &channels, queue);
             }
             // The pixels of a line are evenly spaced in any output.
-            let output = self.epilogue.in_place(frame, 0, first, channels.start);
-            let y = output.map_or(spare.from(first - pixels.start, 0), |(y, _)| y);
+            let output = self.epilogue.evaluator().in_place(frame, matrix, first, channels.start);
+            let y = output.map_or(spare.from(first - rows.start, 0), |(y, _)| y);
             match slides(&self.geometry) {
                 true => self.slide(frame, line, &along, &channels, y, queue),
                 false => self.line(frame, line, &along, &channels, y, queue),
             }
         }
-        if !self.epilogue.is_direct() {
-            self.epilogue.write(frame, 0, pixels, channels, spare);
+        if !self.epilogue.evaluator().is_direct() {
+            self.epilogue.apply(frame, (matrix, rows, channels), &|_| spare.bytes());
         }
+    }
+
+    fn finish(&self, run: &Run) {
+        self.epilogue.finish(run);
     }
 }

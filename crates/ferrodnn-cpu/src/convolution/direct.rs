@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
-use super::geometry::{Geometry, split_channels};
+use ferrodnn_ir::{Body, Operand, View};
+
+use super::geometry::{Geometry, Sweep, split_channels};
 use super::paired_taps::PairedTaps;
 use super::patch::{Patch, lines, offsets};
-use super::{FilterGradient, Forward};
+use super::{FilterGradient, Forward, moved};
 use crate::evaluator::{Axes, Formula, as_cells};
 use crate::gemm::{
     Dimension, Epilogue, Matrices, Nest, OperandA, OperandB, Operands, Problem, Side, Staged, moving_cost,
@@ -18,8 +20,6 @@ use crate::scratch::{Frame, Region, staggered};
 use crate::simd::{Cell, CellFormat};
 use crate::tile::Address;
 use crate::tiling::shifted;
-
-use ferrodnn_ir::View;
 
 const TITLE: &str = "a direct convolution";
 
@@ -34,12 +34,15 @@ pub(super) fn filter_axes() -> Axes {
 }
 
 /// The inputs as a plain matrix, if each output meets just one.
-fn as_matrix(geometry: &Geometry, x: &View) -> Option<Formula> {
-    let mut picked = split_channels(x, geometry.groups);
-    for (axis, sweep) in geometry.sweeps.iter().enumerate() {
-        picked = sweep.only_picks().then(|| picked.sliced(axis, sweep.first as usize, sweep.outputs, sweep.stride))?;
-    }
-    Some(Formula::of(&picked))
+fn as_matrix(geometry: &Geometry, x: &View, prologue: Option<&Body>) -> Option<Formula> {
+    let picked = |image: &View| {
+        geometry.sweeps.iter().enumerate().fold(split_channels(image, geometry.groups), |view, (axis, sweep)| {
+            view.sliced(axis, sweep.first as usize, sweep.outputs, sweep.stride)
+        })
+    };
+    geometry.sweeps.iter().all(Sweep::only_picks).then(|| {
+        Formula::of_operand(&Operand { view: picked(x), prologue: prologue.map(|body| moved(body, picked)) })
+    })
 }
 
 fn side(formula: Formula, axes: Axes) -> Side {
@@ -57,20 +60,22 @@ pub(super) fn packed<E: Cell>(
 }
 
 /// The convolution as plain GEMMs, if each output meets just one input.
-fn as_matrices<'a>(Forward { geometry, x, filter, .. }: &Forward, epilogue: &Epilogue<'a>) -> Option<Matrices<'a>> {
-    let (a, b) = (side(as_matrix(geometry, x)?, image_axes()), side(Formula::of(filter), filter_axes().transposed()));
-    Some(Matrices { gemms: 1, a, b, epilogue: epilogue.clone() })
+pub(super) fn as_matrices<'a>(forward: &'a Forward, dims: &'a [usize]) -> Option<Matrices<'a>> {
+    let Forward { geometry, x, prologue, filter, epilogue } = forward;
+    let a = side(as_matrix(geometry, x, prologue.as_ref())?, image_axes());
+    let b = side(Formula::of(filter), filter_axes().transposed());
+    Some(Matrices { gemms: 1, a, b, epilogue: Epilogue { dims, body: epilogue, axes: image_axes() } })
 }
 
 pub(super) fn can_run_epilogue(forward: &Forward) -> bool {
     let epilogue = Epilogue { dims: &forward.geometry.output_dims(), body: &forward.epilogue, axes: image_axes() };
-    as_matrices(forward, &epilogue).map_or_else(|| epilogue.can_run(), |matrices| matrices.can_run_epilogue())
+    as_matrices(forward, epilogue.dims).map_or_else(|| epilogue.can_run(), |matrices| matrices.can_run_epilogue())
 }
 
 pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, forward: &Forward) {
-    let Forward { geometry, x, filter, epilogue } = forward;
+    let Forward { geometry, x, filter, epilogue, .. } = forward;
     let epilogue = Epilogue { dims: &geometry.output_dims(), body: epilogue, axes: image_axes() };
-    if let Some(matrices) = as_matrices(forward, &epilogue) {
+    if let Some(matrices) = as_matrices(forward, epilogue.dims) {
         return matrices.plan::<E>(planner);
     }
 
@@ -124,7 +129,7 @@ pub(super) fn plan_gradient<E: Cell>(planner: &mut Planner, gradient: &FilterGra
         Epilogue { dims: &geometry.filter_dims(), body: epilogue, axes: filter_axes() },
         Formula::of(&split_channels(dy, geometry.groups)),
     );
-    if let Some(x) = as_matrix(geometry, x) {
+    if let Some(x) = as_matrix(geometry, x, None) {
         let (a, b) = (side(x, image_axes().transposed()), side(dy, image_axes().transposed()));
         return Matrices { gemms: 1, a, b, epilogue }.plan::<E>(planner);
     }

@@ -196,7 +196,7 @@ pub(super) struct Convolve<E: 'static> {
 }
 
 impl<E: Cell> GroupedPhase for Convolve<E> {
-    fn new(planner: &mut Planner, Forward { geometry, x, filter, epilogue }: &Forward, phases: usize) -> Self {
+    fn new(planner: &mut Planner, Forward { geometry, x, filter, epilogue, .. }: &Forward, phases: usize) -> Self {
         let dims = geometry.output_dims();
         Self {
             lanes: Lanes::new(planner, geometry, x, phases),

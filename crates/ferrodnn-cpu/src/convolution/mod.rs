@@ -28,6 +28,8 @@ const STRIP_ROWS: usize = 64;
 struct Forward {
     geometry: Geometry,
     x: View,
+    /// Code that computes `x`, if it is not stored. Only a convolution that is a plain GEMM can have it.
+    prologue: Option<Body>,
     filter: View,
     /// Code over `y`.
     epilogue: Body,
@@ -53,6 +55,7 @@ enum Reformulated {
 impl Reformulated {
     fn of(contraction: &Contraction, convolution: &Convolution) -> Self {
         let OperandPair { a, b } = &contraction.pairs[0];
+        let prologue = a.prologue.as_ref().map(|prologue| moved(prologue, as_image));
         let (a, b, groups) = (&a.view, &b.view, convolution.groups);
         let [x, w, y] = convolution.direction.as_xwy(&a.dims, &b.dims, &contraction.dims);
         let geometry = Geometry::new(convolution, x, w, y);
@@ -62,7 +65,7 @@ impl Reformulated {
         match convolution.direction {
             Direction::Fprop => {
                 let epilogue = moved(&contraction.epilogue, as_output);
-                Self::Forward(vec![Forward { geometry, x, filter: as_filter(b), epilogue }], Vec::new())
+                Self::Forward(vec![Forward { geometry, x, prologue, filter: as_filter(b), epilogue }], Vec::new())
             }
             Direction::Wgrad => {
                 let epilogue = moved(&contraction.epilogue, as_filter);
@@ -73,7 +76,7 @@ impl Reformulated {
                 for phase in phases::of(&geometry) {
                     let epilogue = moved(&contraction.epilogue, |view| phase.pixels_of(&as_output(view)));
                     match phase.convolution(&as_filter(b)) {
-                        Some((geometry, filter)) => forwards.push(Forward { geometry, x: x.clone(), filter, epilogue }),
+                        Some((geometry, filter)) => forwards.push(Forward { geometry, x: x.clone(), prologue: None, filter, epilogue }),
                         None => unreached.push(epilogue),
                     }
                 }
@@ -86,6 +89,9 @@ impl Reformulated {
 pub(crate) fn plan<E: Cell>(planner: &mut Planner, contraction: &Contraction, convolution: &Convolution) {
     match Reformulated::of(contraction, convolution) {
         Reformulated::FilterGradient(gradient) => gradient.plan::<E>(planner),
+        Reformulated::Forward(phases, _) if contraction.reduces() && is_depthwise::<E>(planner, &phases[0]) => {
+            phase_group::plan::<depthwise::InPlace<E>>(planner, &phases)
+        }
         Reformulated::Forward(phases, _) if contraction.reduces() || takes_integers(&contraction.epilogue) => {
             direct::plan_forward::<E>(planner, &phases[0])
         }
@@ -99,18 +105,30 @@ pub(crate) fn plan<E: Cell>(planner: &mut Planner, contraction: &Contraction, co
 /// The cycles that the slowest thread is expected to compute for, by the direct algorithm, if the convolution can run.
 ///
 /// An epilogue is moved to other axes by moving its views, which only loads and stores have. It may reduce only where one
-/// implicit GEMM is the best way.
+/// implicit GEMM or one depthwise pass is the best way.
 pub(crate) fn cycles<E: Cell>(
     planner: &mut Planner,
     contraction: &Contraction,
     convolution: &Convolution,
 ) -> Option<f64> {
-    let [OperandPair { a: Operand { view: a, prologue: None }, b: Operand { view: b, prologue: None } }] =
+    let [OperandPair { a: Operand { view: a, prologue }, b: Operand { view: b, prologue: None } }] =
         &contraction.pairs[..]
     else {
         return None;
     };
-    if contraction.epilogue.ops.iter().any(|op| matches!(op, Op::Index(_) | Op::LoadBlock(..))) {
+    let mut ops = prologue.iter().chain([&contraction.epilogue]).flat_map(|body| &body.ops);
+    if ops.any(|op| matches!(op, Op::Index(_) | Op::LoadBlock(..))) {
+        return None;
+    }
+    let reformulated = Reformulated::of(contraction, convolution);
+    if let Reformulated::Forward(phases, _) = &reformulated
+        && convolution.direction == Direction::Fprop
+        && !lanewise::suits::<E>(planner, &phases[0].geometry)
+        && let Some(matrices) = direct::as_matrices(&phases[0], &phases[0].geometry.output_dims())
+    {
+        return matrices.cycles::<E>(planner);
+    }
+    if prologue.is_some() {
         return None;
     }
     let [_, w, y] = convolution.direction.as_xwy(&a.dims, &b.dims, &contraction.dims);
@@ -124,28 +142,33 @@ pub(crate) fn cycles<E: Cell>(
         let [.., cols] = axes.sizes(dims);
         Epilogue { dims, body, axes }.cycles(planner, [STRIP_ROWS, cols]).map(|cycles| work += cycles)
     };
-    match Reformulated::of(contraction, convolution) {
+    match reformulated {
         Reformulated::FilterGradient(_) if contraction.reduces() => return None,
         Reformulated::FilterGradient(gradient) => {
             add(&gradient.geometry.filter_dims(), &gradient.epilogue, direct::filter_axes())?
         }
         Reformulated::Forward(phases, unreached) => {
             let can_reduce = |phase: &Forward| {
-                !lanewise::suits::<E>(planner, &phase.geometry)
-                    && !winograd::suits_forward::<E>(planner, phase)
-                    && direct::can_run_epilogue(phase)
+                match lanewise::suits::<E>(planner, &phase.geometry) {
+                    true => depthwise::suits::<E>(planner, phase),
+                    false => !winograd::suits_forward::<E>(planner, phase) && direct::can_run_epilogue(phase),
+                }
             };
             if contraction.reduces() && !(matches!(&phases[..], [phase] if can_reduce(phase)) && unreached.is_empty()) {
                 return None;
             }
-            for Forward { geometry, epilogue, .. } in &phases {
-                let axes =
-                    if lanewise::suits::<E>(planner, geometry) { lanewise::image_axes() } else { direct::image_axes() };
+            for phase @ Forward { geometry, epilogue, .. } in &phases {
+                let is_lanewise = lanewise::suits::<E>(planner, geometry);
+                let axes = if is_lanewise { depthwise::epilogue_axes(phase) } else { direct::image_axes() };
                 add(&geometry.output_dims(), epilogue, axes)?;
             }
         }
     }
     Some(work / threads as f64)
+}
+
+fn is_depthwise<E: Cell>(planner: &Planner, phase: &Forward) -> bool {
+    lanewise::suits::<E>(planner, &phase.geometry) && depthwise::suits::<E>(planner, phase)
 }
 
 /// Phases all have the same groups and channels.

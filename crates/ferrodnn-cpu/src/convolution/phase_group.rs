@@ -22,6 +22,8 @@ pub(super) trait GroupedPhase: Send + Sync + 'static {
     fn pack_filter(&self, frame: Frame, block: usize);
     /// Computes a box of the packed block.
     fn convolve(&self, frame: Frame, block: usize, piece: usize, queue: &mut PrefetchQueue);
+    /// Ends a run that has computed every box.
+    fn finish(&self, _: &Run) {}
 }
 
 struct PhaseGroup<P> {
@@ -59,5 +61,6 @@ impl<P: GroupedPhase> Step for PhaseGroup<P> {
                 }
             }
         });
+        self.phases.iter().for_each(|phase| phase.finish(run));
     }
 }

@@ -65,12 +65,12 @@ impl Epilogue<'_> {
         Some(Reductions::new(self.body, shape, MOST_GEMMS))
     }
 
-    fn tasks<'a>(&'a self, reductions: &'a Reductions, widest: usize) -> PassTasks<'a> {
+    fn tasks<'a>(&'a self, reductions: &'a Reductions, widest: usize, pace: Pace) -> PassTasks<'a> {
         let stores = self.body.stores.iter().filter(|store| !self.stores_results(store)).cloned().map(Output::Store);
         let task = Task {
             outputs: stores.collect(),
             widest,
-            ..Task::new(self.dims, &self.axes, &reductions.body, Pace::Arithmetic)
+            ..Task::new(self.dims, &self.axes, &reductions.body, pace)
         };
         let made = (0..self.body.ops.len()).filter(|&value| matches!(self.body.ops[value], Op::Reduce(..)));
         reductions.pass(task, &Vec::from_iter(made))
@@ -87,13 +87,13 @@ impl Epilogue<'_> {
         }
         let finishing =
             if self.reduces() { partials * planner.costs().joining + 2.0 * planner.launching() } else { 0.0 };
-        Some(self.tasks(&reductions, cols).cycles(planner, piece) + finishing)
+        Some(self.tasks(&reductions, cols, Pace::Arithmetic).cycles(planner, piece) + finishing)
     }
 
     /// Sums will come in these pieces of the rows and of the columns, each piece's rows in order.
-    pub(super) fn plan(&self, planner: &mut Planner, pieces: [Tiling; 2]) -> PlannedEpilogue {
+    pub fn plan(&self, planner: &mut Planner, pieces: [Tiling; 2], pace: Pace) -> PlannedEpilogue {
         let reductions = self.reductions().expect("fusion makes only the reductions that have a cost");
-        let pass = self.tasks(&reductions, pieces[1].size).plan(planner);
+        let pass = self.tasks(&reductions, pieces[1].size, pace).plan(planner);
         let partials = self.reduces().then(|| {
             let [matrices, rows, cols] = self.axes.sizes(self.dims);
             let (parts, results, kept) = match reductions.shape.by_row {
@@ -113,7 +113,7 @@ impl Epilogue<'_> {
     }
 }
 
-pub(super) struct PlannedEpilogue {
+pub(crate) struct PlannedEpilogue {
     reductions: Reductions,
     pass: ReducingPass,
     partials: Option<Partials>,
@@ -137,8 +137,9 @@ impl PlannedEpilogue {
         &self.pass.evaluator
     }
 
-    pub fn reduces(&self) -> bool {
-        self.partials.is_some()
+    /// What it adds to a step's method.
+    pub fn method(&self) -> &'static str {
+        if self.partials.is_some() { ", reducing" } else { "" }
     }
 
     fn states(&self, partials: &Partials, frame: Frame, matrix: usize, part: usize) -> States {

@@ -19,7 +19,7 @@ mod thin;
 use ferrodnn_ir::{Contraction, Operand, OperandPair, View};
 
 pub(crate) use blocking::{Blocking, Dimension, Problem};
-pub(crate) use epilogue::Epilogue;
+pub(crate) use epilogue::{Epilogue, PlannedEpilogue};
 pub(crate) use matrices::{Matrices, Side, moving_cost};
 pub(crate) use nest::{Nest, Operands};
 pub(crate) use operand_a::{OperandA, Staged};

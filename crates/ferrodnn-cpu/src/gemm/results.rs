@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::epilogue::{Epilogue, PlannedEpilogue};
+use crate::evaluator::Pace;
 use crate::kernels::Kernels;
 use crate::planner::Planner;
 use crate::prefetch::PrefetchQueue;
@@ -49,7 +50,7 @@ impl<E: Cell> Results<E> {
         let copies = if splits > 1 { gemms * splits } else { 0 };
         Self {
             kernels: planner.kernels(),
-            epilogue: epilogue.plan(planner, pieces),
+            epilogue: epilogue.plan(planner, pieces, Pace::Arithmetic),
             sizes,
             gemms,
             splits,
@@ -60,7 +61,7 @@ impl<E: Cell> Results<E> {
 
     /// What the epilogue adds to a step's method.
     pub fn method(&self) -> &'static str {
-        if self.epilogue.reduces() { ", reducing" } else { "" }
+        self.epilogue.method()
     }
 
     /// The output itself, if sums can be left there as they are.

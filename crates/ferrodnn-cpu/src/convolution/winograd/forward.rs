@@ -57,7 +57,7 @@ pub(super) fn most_tiles<E: Cell>(planner: &Planner, geometry: &Geometry) -> usi
 
 pub(in crate::convolution) fn plan<E: Cell>(
     planner: &mut Planner,
-    Forward { geometry, x, filter, epilogue }: &Forward,
+    Forward { geometry, x, filter, epilogue, .. }: &Forward,
 ) {
     let microkernel = Microkernel::<E>::new(planner.isa);
     let (lanes, counts) = (microkernel.lanes, tile_counts(geometry));
