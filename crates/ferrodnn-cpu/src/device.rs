@@ -4,8 +4,8 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use ferrodnn_ir::{
-    Backend, BufferId, CompileOptions, CostModel, Declined, Device, Executable, Family, Outline, Primitive, Procedure,
-    Program,
+    Backend, BufferId, CompileOptions, CostModel, Declined, Device, Executable, Family, Form, Outline, Primitive,
+    Procedure, Program,
 };
 
 use crate::executable::Compiled;
@@ -148,13 +148,17 @@ impl Family for Members {
 }
 
 impl Cpu {
-    /// Only partial sums, which take room, set a limit to the sizes of a fused kernel.
+    /// Only partial sums, which take room, and a convolution's prologue, which must meet no padding, set a limit to the
+    /// sizes of a fused kernel.
     fn declines(&self, primitive: &Primitive, options: &CompileOptions) -> bool {
-        let keeps_partial_sums = match primitive {
+        let is_limited = match primitive {
             Primitive::Loop(kernel) => kernel.body.stores.iter().any(|store| store.across_rows),
-            Primitive::Contraction(contraction) => contraction.reduces(),
+            Primitive::Contraction(contraction) => {
+                let has_prologue = contraction.operands().any(|operand| operand.prologue.is_some());
+                contraction.reduces() || has_prologue && matches!(contraction.form, Form::Convolution(_))
+            }
             _ => false,
         };
-        keeps_partial_sums && cost::cycles(&mut self.planner(options, Variant::Estimated), primitive).is_none()
+        is_limited && cost::cycles(&mut self.planner(options, Variant::Estimated), primitive).is_none()
     }
 }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -55,14 +54,15 @@ def partition(
             subgraph = Subgraph(stage.ours, _inputs(stage, stages), outputs[stage], stage.updates)
             outer.call(Segment(subgraph, assumptions, role.options, report), subgraph)
             report.subgraphs += 1
-    outer.copy(graph.output_node())
     LATEST.append(report)
-    return fx.GraphModule(module, outer.graph).forward
+    return fx.GraphModule(module, outer.finish(graph.output_node())).forward
 
 
 def _inputs(stage: Stage, stages: Stages) -> list[fx.Node]:
+    """The graph's own come first."""
     operands = [stages.root(operand) for node in stage.ours for operand in node.all_input_nodes]
-    return [it for it in dict.fromkeys([*operands, *stage.updates]) if stages.homes.get(it) is not stage]
+    inputs = [it for it in dict.fromkeys([*operands, *stage.updates]) if stages.homes.get(it) is not stage]
+    return sorted(inputs, key=lambda node: node.op != "placeholder")
 
 
 def _outputs(graph: fx.Graph, stages: Stages, role: Role) -> dict[Stage, dict[fx.Node, bool]]:
@@ -82,22 +82,18 @@ def _outputs(graph: fx.Graph, stages: Stages, role: Role) -> dict[Stage, dict[fx
     return outputs
 
 
-class _Unpacking(fx.graph.CodeGen):
-    """Takes the inputs out of a list, in one statement: a small model has hundreds, and its time is the host's."""
-
-    def gen_fn_def(self, free_vars: list[str], *_: Any, **__: Any) -> str:
-        names = ", ".join(re.split("[:=]", it)[0] for it in free_vars if it != "self")
-        return f"def forward(self, ferrodnn_inputs):\n    {names}, = ferrodnn_inputs\n    ferrodnn_inputs.clear()"
-
-
 class _Outer:
     """The graph of PyTorch's nodes, with one call for each segment."""
 
     def __init__(self, graph: fx.Graph, stages: Stages, assumptions: Assumptions, role: Role) -> None:
         self.graph, self._stages, self._assumptions, self._role = fx.Graph(), stages, assumptions, role
-        self.graph.set_codegen(_Unpacking())
-        self._copies: dict[fx.Node, Any] = {it: self.graph.node_copy(it) for it in graph.find_nodes(op="placeholder")}
-        self._sizes = self.graph.placeholder("ferrodnn_sizes")
+        self._positions = {node: at for at, node in enumerate(graph.find_nodes(op="placeholder"))}
+        self._inputs = self.graph.placeholder("ferrodnn_inputs")
+        self._sizes = self.graph.call_function(operator.getitem, (self._inputs, -1))
+        self._copies: dict[fx.Node, Any] = {
+            node: self.graph.call_function(operator.getitem, (self._inputs, at)) for node, at in self._positions.items()
+        }
+        self._clearing = self.graph.call_method("clear", (self._inputs,))
         self._numbers: dict[str, fx.Node] = {}
         self._conformed: dict[fx.Node, fx.Node] = {}
 
@@ -107,12 +103,27 @@ class _Outer:
         return copy
 
     def call(self, segment: Segment, subgraph: Subgraph) -> None:
-        def ferrodnn(sizes: Sizes, *tensors: torch.Tensor) -> list[torch.Tensor]:
-            return segment.run(sizes, tensors)
+        def pick(inputs: list[Any]) -> list[torch.Tensor]:
+            return list(map(inputs.__getitem__, positions))
 
-        results = self.graph.call_function(ferrodnn, (self._sizes, *(self._copies[node] for node in subgraph.inputs)))
+        def ferrodnn(sizes: Sizes, given: list[torch.Tensor], *computed: torch.Tensor) -> list[torch.Tensor]:
+            return segment.run(sizes, (*given, *computed))
+
+        # A small model has hundreds of inputs, and its time is the host's, so they get no statement each.
+        positions = [self._positions[node] for node in subgraph.inputs if node in self._positions]
+        with self.graph.inserting_before(self._clearing):
+            given = self.graph.call_function(pick, (self._inputs,))
+        computed = [self._copies[node] for node in subgraph.inputs[len(positions) :]]
+        results = self.graph.call_function(ferrodnn, (self._sizes, given, *computed))
         for position, node in enumerate(subgraph.outputs):
             self._copies[node] = self.graph.call_function(operator.getitem, (results, position))
+
+    def finish(self, output: fx.Node) -> fx.Graph:
+        self.copy(output)
+        for node in self._positions:
+            if not self._copies[node].users:
+                self.graph.erase_node(self._copies[node])
+        return self.graph
 
     def _argument(self, given: Any) -> Any:
         if isinstance(given, Dim):

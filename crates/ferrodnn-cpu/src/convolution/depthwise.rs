@@ -198,7 +198,12 @@ impl<E: Cell> GroupedPhase for InPlace<E> {
 
     fn method(&self) -> String {
         let window = if slides(&self.geometry) { " with a sliding window" } else { "" };
-        format!("a depthwise pass{window} in {}, boxes of {} pixels{}", E::TYPE, self.boxes.size, self.epilogue.method())
+        format!(
+            "a depthwise pass{window} in {}, boxes of {} pixels{}",
+            E::TYPE,
+            self.boxes.size,
+            self.epilogue.method()
+        )
     }
 
     fn blocks(&self) -> usize {

@@ -40,9 +40,11 @@ fn as_matrix(geometry: &Geometry, x: &View, prologue: Option<&Body>) -> Option<F
             view.sliced(axis, sweep.first as usize, sweep.outputs, sweep.stride)
         })
     };
-    geometry.sweeps.iter().all(Sweep::only_picks).then(|| {
-        Formula::of_operand(&Operand { view: picked(x), prologue: prologue.map(|body| moved(body, picked)) })
-    })
+    geometry
+        .sweeps
+        .iter()
+        .all(Sweep::only_picks)
+        .then(|| Formula::of_operand(&Operand { view: picked(x), prologue: prologue.map(|body| moved(body, picked)) }))
 }
 
 fn side(formula: Formula, axes: Axes) -> Side {

@@ -76,7 +76,9 @@ impl Reformulated {
                 for phase in phases::of(&geometry) {
                     let epilogue = moved(&contraction.epilogue, |view| phase.pixels_of(&as_output(view)));
                     match phase.convolution(&as_filter(b)) {
-                        Some((geometry, filter)) => forwards.push(Forward { geometry, x: x.clone(), prologue: None, filter, epilogue }),
+                        Some((geometry, filter)) => {
+                            forwards.push(Forward { geometry, x: x.clone(), prologue: None, filter, epilogue })
+                        }
                         None => unreached.push(epilogue),
                     }
                 }
@@ -149,10 +151,9 @@ pub(crate) fn cycles<E: Cell>(
         }
         Reformulated::Forward(phases, unreached) => {
             let can_reduce = |phase: &Forward| {
-                match lanewise::suits::<E>(planner, &phase.geometry) {
-                    true => depthwise::suits::<E>(planner, phase),
-                    false => !winograd::suits_forward::<E>(planner, phase) && direct::can_run_epilogue(phase),
-                }
+                is_depthwise::<E>(planner, phase)
+                    || !(lanewise::suits::<E>(planner, &phase.geometry) || winograd::suits_forward::<E>(planner, phase))
+                        && direct::can_run_epilogue(phase)
             };
             if contraction.reduces() && !(matches!(&phases[..], [phase] if can_reduce(phase)) && unreached.is_empty()) {
                 return None;

@@ -67,11 +67,8 @@ impl Epilogue<'_> {
 
     fn tasks<'a>(&'a self, reductions: &'a Reductions, widest: usize, pace: Pace) -> PassTasks<'a> {
         let stores = self.body.stores.iter().filter(|store| !self.stores_results(store)).cloned().map(Output::Store);
-        let task = Task {
-            outputs: stores.collect(),
-            widest,
-            ..Task::new(self.dims, &self.axes, &reductions.body, pace)
-        };
+        let task =
+            Task { outputs: stores.collect(), widest, ..Task::new(self.dims, &self.axes, &reductions.body, pace) };
         let made = (0..self.body.ops.len()).filter(|&value| matches!(self.body.ops[value], Op::Reduce(..)));
         reductions.pass(task, &Vec::from_iter(made))
     }

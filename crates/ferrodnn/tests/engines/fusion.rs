@@ -104,6 +104,32 @@ fn groups_with_zero_points_into_a_matmul() {
     assert_engines_agree(&graph);
 }
 
+/// The mean goes into the depthwise convolution, and the gate into the convolution that reads its product.
+#[test]
+fn squeeze_and_excitation() {
+    for (images, taps, stride, kept) in [(1, 3, 1, 1), (3, 5, 2, 3), (3, 3, 1, 1)] {
+        let mut graph = Graph::new(DataType::Float);
+        let [x, depthwise, excite, project] =
+            [[images, 40, 45, 38], [40, 1, taps, taps], [40, 40, 1, 1], [16, 40, 1, 1]]
+                .map(|dims| graph.tensor(Tensor::new(dims).channels_last()));
+        let sliding = Convolution::default().padding([1, 1]).stride([stride, stride]);
+        let sums = graph.add(conv_fprop(x, depthwise, sliding)).y;
+        let activated = graph.pointwise(SwishFwd, [sums]);
+        let mean = graph.tensor(Tensor::intermediate().dims([kept, 40, 1, 1]));
+        graph.add(reduction(ReductionMode::Avg, activated).y(mean));
+        let excited = graph.add(conv_fprop(mean, excite, Convolution::default())).y;
+        let gate = graph.pointwise(SigmoidFwd, [excited]);
+        let gated = graph.pointwise(Mul, [activated, gate]);
+        let y = graph.add(conv_fprop(gated, project, Convolution::default().stride([stride, stride]))).y;
+        graph.output(y);
+        for (name, engine) in TUNED.iter().filter(|(name, _)| name == "cpu") {
+            let plan = build(engine, &graph.validate().unwrap());
+            assert_eq!(plan.kernels().len(), 3, "{name}, {images} images: {plan}");
+        }
+        assert_engines_agree(&graph);
+    }
+}
+
 #[test]
 fn a_chain_of_maps() {
     assert_one_kernel(|graph| {
