@@ -23,7 +23,7 @@ use clap::Parser;
 use ferrodnn_graph::abi::severity;
 
 const GRAPHS: &str = "\
-A GRAPH is a hipDNN graph file, JSON or binary; a .onnx model; a MIOpenDriver conv or bnorm line in quotes; or a file of
+A GRAPH is a hipDNN graph file, JSON or binary; a .onnx model; a MIOpenDriver line in quotes; or a log or list of
 such lines.
 
 Examples:

@@ -1,6 +1,7 @@
 //! From a GRAPH argument to graphs.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -18,6 +19,8 @@ use crate::{miopen, tensors};
 pub struct Source {
     pub name: String,
     pub graph: Graph,
+    /// How many times a log calls it.
+    pub count: u64,
     /// The inputs whose elements come with it, laid out as they declare.
     pub constants: BTreeMap<TensorId, Constant>,
     /// The file, if it is one graph's, which may hold a plan too.
@@ -34,7 +37,10 @@ pub struct Loading {
     pub constants: Option<PathBuf>,
 }
 
-pub fn load_all(arguments: &[impl AsRef<Path>], loading: &Loading) -> Result<Vec<Source>> {
+/// Graphs, and in their places the commands of a log that cannot run.
+pub type Sources = Vec<Result<Source>>;
+
+pub fn load_all(arguments: &[impl AsRef<Path>], loading: &Loading) -> Result<Sources> {
     let each = arguments.iter().map(|argument| load(argument.as_ref(), loading, None));
     Ok(each.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
@@ -43,32 +49,34 @@ pub fn load_one(argument: &Path, loading: &Loading) -> Result<Source> {
     only(argument, load(argument, loading, None)?)
 }
 
-pub fn only(argument: &Path, sources: Vec<Source>) -> Result<Source> {
-    match <[_; 1]>::try_from(sources) {
+pub fn only(argument: &Path, sources: Sources) -> Result<Source> {
+    match <[_; 1]>::try_from(sources.into_iter().collect::<Result<Vec<_>>>()?) {
         Ok([source]) => Ok(source),
         Err(several) => bail!("{}: it holds {} graphs, and this takes one", argument.display(), several.len()),
     }
 }
 
 /// A model takes its sizes from the `inputs`, if there are any.
-pub fn load(argument: &Path, loading: &Loading, inputs: Option<&SafeTensors>) -> Result<Vec<Source>> {
+pub fn load(argument: &Path, loading: &Loading, inputs: Option<&SafeTensors>) -> Result<Sources> {
     let name = argument.display().to_string();
     let mut sources = if !argument.exists() && miopen::is_command(&name) {
         lines(&name)?
     } else if onnx::is_model(argument) {
         let (graph, constants) = onnx::load(argument, &loading.sizing, inputs).context(name.clone())?;
-        vec![Source { name, graph, constants, bytes: Vec::new() }]
+        vec![Ok(Source { name, graph, count: 1, constants, bytes: Vec::new() })]
     } else {
-        from_file(argument, &name).context(name)?
+        let sources = from_file(argument, &name).context(name.clone())?;
+        sources.into_iter().map(|source| source.with_context(|| name.clone())).collect()
     };
     if let Some(path) = &loading.constants {
-        let mut bind = |bytes: Vec<u8>| sources.iter_mut().try_for_each(|source| source.bind(&tensors::open(&bytes)?));
+        let mut bind =
+            |bytes: Vec<u8>| sources.iter_mut().flatten().try_for_each(|source| source.bind(&tensors::open(&bytes)?));
         fs::read(path).map_err(Into::into).and_then(&mut bind).with_context(|| path.display().to_string())?;
     }
     Ok(sources)
 }
 
-fn from_file(path: &Path, name: &str) -> Result<Vec<Source>> {
+fn from_file(path: &Path, name: &str) -> Result<Sources> {
     let bytes = read(path)?;
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii_start();
     // A binary graph starts with a small offset, and UTF-16 has zeros too.
@@ -77,17 +85,40 @@ fn from_file(path: &Path, name: &str) -> Result<Vec<Source>> {
         return lines(&String::from_utf8_lossy(&bytes));
     }
     let (file, saved) = split_constants(&bytes)?;
-    let graph = Graph::from_bytes(file)?;
+    let graph = match Graph::from_bytes(file) {
+        // A program's other output may start with a brace too.
+        Err(_) if miopen::is_log(&bytes) => return lines(&String::from_utf8_lossy(&bytes)),
+        graph => graph?,
+    };
     let ids: BTreeMap<_, _> = graph.tensors().into_iter().map(|id| (graph[id].uid, id)).collect();
     let constant = |(uid, bytes): (i64, &[u8])| Some((*ids.get(&Some(uid))?, Constant::new(bytes.to_vec())));
     let constants = saved.into_iter().map(constant).collect::<Option<_>>().context("a constant is no tensor's")?;
-    Ok(vec![Source { name: name.into(), graph, constants, bytes }])
+    Ok(vec![Ok(Source { name: name.into(), graph, count: 1, constants, bytes })])
 }
 
-fn lines(text: &str) -> Result<Vec<Source>> {
-    let source =
-        |graph: Graph| Source { name: graph.name.clone(), graph, constants: BTreeMap::new(), bytes: Vec::new() };
-    Ok(miopen::read(text)?.into_iter().map(source).collect())
+fn lines(text: &str) -> Result<Sources> {
+    let mut sources = Vec::new();
+    for miopen::Command { count, graphs } in miopen::read(text)? {
+        let source = |graph: Graph| {
+            Ok(Source { name: graph.name.clone(), graph, count, constants: BTreeMap::new(), bytes: Vec::new() })
+        };
+        match graphs {
+            Ok(graphs) => sources.extend(graphs.into_iter().map(source)),
+            Err(error) => sources.push(Err(error)),
+        }
+    }
+    Ok(sources)
+}
+
+/// A name, after its count unless that is 1.
+pub fn counted(count: u64, name: &str) -> String {
+    if count == 1 { name.into() } else { format!("{count} × {name}") }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&counted(self.count, &self.name))
+    }
 }
 
 impl Source {

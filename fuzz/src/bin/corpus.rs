@@ -32,5 +32,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         b"# 3-D\nconv -n 1 -_ 3 -! 5 -@ 3 -$ 1 -# 2 -^ 1 -H 4 -W 4 -y 3 -x 3 -p 1 -q 1 -c 16 -k 16 -F 7",
     )?;
     write("miopen", 2, b"bnormbfp16 -n 2 -c 3 -H 4 -W 4 -D 2 -L NHWC -F 2 -b 0 -m 1 -r 1")?;
+    let logged = [
+        "poolfp16 -M 0 --input 2x3x5x4,60x1x12x3 -y 3 -x 2 -p 1 -q 0 -v 2 -u 1 -m max -F 0 -t 1",
+        "activ -n 2 -c 3 -H 4 -W 5 -m 6 -F 0 -A 0.5 -B 2 -G 3",
+        "softmax -n 2 -c 3 -H 4 -W 5 -F 0 -a 2 -m 0 -A 2 -B 0.5",
+        "layernormfp32 -n 2 -c 3 -W 5 -F 0 -m 1",
+        "gemm -b 2 -m 3 -n 4 -k 5 -u 1 -C 1 -A 2 -B 1",
+        "CBAInfer -J 0 -n 2 -c 4 -H 5 -W 5 -k 6 -y 3 -x 3 -g 2",
+        "conv -n 2 -c 4 -H 5 -W 5 -k 3 -u 2 -Y 1 -m trans -g 2 -F 0 -b 1",
+    ];
+    for (number, command) in (3..).zip(logged) {
+        write("miopen", number, format!("MIOpen(HIP): Command [Log] ./bin/MIOpenDriver {command}").as_bytes())?;
+    }
     Ok(write("c_calls", 0, &[0; 64])?)
 }

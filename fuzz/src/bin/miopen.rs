@@ -1,5 +1,6 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    ferrodnn_cli::miopen::read(text).iter().flatten().for_each(ferrodnn_fuzz::exercise);
+    let commands = ferrodnn_cli::miopen::read(text).unwrap_or_default();
+    commands.iter().flat_map(|command| &command.graphs).flatten().for_each(ferrodnn_fuzz::exercise);
 });

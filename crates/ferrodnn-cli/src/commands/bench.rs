@@ -17,7 +17,7 @@ use crate::{table, tensors};
 /// the direct algorithm, and GB/s each input and output once.
 #[derive(clap::Args)]
 pub struct Bench {
-    /// Graph files, ONNX models, MIOpenDriver lines, or files of such lines
+    /// Graph files, ONNX models, MIOpenDriver lines, or logs and lists of such lines
     #[arg(required = true, value_name = "GRAPH")]
     graphs: Vec<PathBuf>,
     /// Print a JSON array with an object for each graph
@@ -35,6 +35,7 @@ pub struct Bench {
 
 struct Row {
     graph: String,
+    count: u64,
     engine: String,
     build: Duration,
     median: Duration,
@@ -77,6 +78,10 @@ impl Bench {
                 say!("{}", table::of(headings, rows.iter().map(Row::cells)))?
             }
         }
+        if !self.json && rows.iter().any(|row| row.count != 1) {
+            let seconds: f64 = rows.iter().map(|row| row.median.as_secs_f64() * row.count as f64).sum();
+            say!("all these calls together take {:.3} ms", seconds * 1e3)?;
+        }
         for profile in profiles.iter().filter(|_| !self.json) {
             say!("\n{}\n{}", profile.graph, profile.table())?;
         }
@@ -101,14 +106,14 @@ impl Bench {
             kernels: plan.kernels().into_iter().zip(times).collect(),
         });
         let (graph, workspace) = (source.name.clone(), plan.workspace_size());
-        Ok((Row { graph, engine, build, median, spread, gflops, gbytes, workspace }, profile))
+        Ok((Row { graph, count: source.count, engine, build, median, spread, gflops, gbytes, workspace }, profile))
     }
 }
 
 impl Row {
     fn cells(&self) -> [String; 8] {
         [
-            self.graph.clone(),
+            source::counted(self.count, &self.graph),
             self.engine.clone(),
             format!("{:.2?}", self.median),
             format!("{:.0}%", self.spread * 100.0),
@@ -122,6 +127,7 @@ impl Row {
     fn json(&self, profile: Option<&Profile>) -> serde_json::Value {
         let mut object = serde_json::json!({
             "graph": self.graph,
+            "count": self.count,
             "engine": self.engine,
             "build_seconds": self.build.as_secs_f64(),
             "median_seconds": self.median.as_secs_f64(),

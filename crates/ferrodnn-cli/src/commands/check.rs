@@ -10,7 +10,7 @@ use crate::{source, tensors};
 /// Compare each graph's outputs with the reference engine's, and fail on a mismatch
 #[derive(clap::Args)]
 pub struct Check {
-    /// Graph files, ONNX models, MIOpenDriver lines, or files of such lines
+    /// Graph files, ONNX models, MIOpenDriver lines, or logs and lists of such lines
     #[arg(required = true, value_name = "GRAPH")]
     graphs: Vec<PathBuf>,
     /// The seed of the random inputs
@@ -45,11 +45,7 @@ impl Check {
                 ensure!(error <= limit, "mismatch in {}: error {error:.1e} is above {limit:.1e}", graph[id].label());
                 worst = worst.max(error);
             }
-            Ok(Some(format!(
-                "{}: ok on {}, error {worst:.1e} of at most {limit:.1e}",
-                source.name,
-                plan.engine().name()
-            )))
+            Ok(Some(format!("{source}: ok on {}, error {worst:.1e} of at most {limit:.1e}", plan.engine().name())))
         })
     }
 }

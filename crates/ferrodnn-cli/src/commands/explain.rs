@@ -11,7 +11,7 @@ use crate::setup::Planning;
 /// Show a graph's kernels, what each has fused, and why an engine declined
 #[derive(clap::Args)]
 pub struct Explain {
-    /// A graph file, an ONNX model, a MIOpenDriver line, or a file of such lines
+    /// A graph file, an ONNX model, a MIOpenDriver line, or a log or list of such lines
     graph: PathBuf,
     /// Print the kernels and the tensors between them for Graphviz
     #[arg(long)]
@@ -28,7 +28,7 @@ impl Explain {
         let handle = self.planning.target.open()?;
         super::for_each_graph(crate::source::load(&self.graph, &self.planning.loading, None)?, |source, _| {
             let plan = self.planning.plan_with(&handle, source, BuildOptions::default().record_ir(self.ir))?;
-            Ok(Some(if self.dot { dot(&plan)? } else { format!("{}{}: {plan}", plan.ir(), source.name) }))
+            Ok(Some(if self.dot { dot(&plan)? } else { format!("{}{source}: {plan}", plan.ir()) }))
         })
     }
 }

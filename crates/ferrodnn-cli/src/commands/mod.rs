@@ -22,20 +22,23 @@ pub use run::Run;
 pub use schema::Schema;
 pub use tune::Tune;
 
-use crate::source::Source;
+use crate::source::{Source, Sources};
 
 /// Does something with every graph and prints the result, under a progress bar. One failure does not stop the rest.
 fn for_each_graph(
-    sources: Vec<Source>,
+    sources: Sources,
     mut act: impl FnMut(&Source, &ProgressBar) -> Result<Option<String>>,
 ) -> Result<()> {
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")?;
-    let (bar, mut failures) = (ProgressBar::new(sources.len() as u64).with_style(style), 0);
-    for source in &sources {
-        bar.set_message(source.name.clone());
-        match act(source, &bar).with_context(|| source.name.clone()) {
+    let (style, total) = (ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")?, sources.len());
+    let (bar, mut failures) = (ProgressBar::new(total as u64).with_style(style), 0);
+    for source in sources {
+        let outcome = source.and_then(|source| {
+            bar.set_message(source.name.clone());
+            act(&source, &bar).context(source.name)
+        });
+        match outcome {
             Ok(report) => report.map_or(Ok(()), |report| bar.suspend(|| say!("{report}")))?,
-            Err(error) if sources.len() == 1 => return Err(error),
+            Err(error) if total == 1 => return Err(error),
             Err(error) => {
                 bar.suspend(|| crate::complain(&error));
                 failures += 1;
@@ -43,6 +46,6 @@ fn for_each_graph(
         }
         bar.inc(1);
     }
-    ensure!(failures == 0, "{failures} of {} graphs failed", sources.len());
+    ensure!(failures == 0, "{failures} of {total} graphs failed");
     Ok(())
 }

@@ -13,7 +13,7 @@ use crate::tensors;
 /// Run a graph, and print a summary of each output
 #[derive(clap::Args)]
 pub struct Run {
-    /// A graph file, an ONNX model, a MIOpenDriver line, or a file of such lines
+    /// A graph file, an ONNX model, a MIOpenDriver line, or a log or list of such lines
     graph: PathBuf,
     /// A safetensors file with every input under its uid or unique name, in logical dimension order. Types are
     /// converted, and a model takes its sizes from it. Without it the inputs are random
@@ -38,7 +38,7 @@ impl Run {
         let inputs = bytes.as_deref().map(tensors::open).transpose().with_context(|| self.inputs_name())?;
         let mut sources = source::load(&self.graph, &self.planning.loading, inputs.as_ref())?;
         if self.output.is_some() {
-            sources = vec![source::only(&self.graph, sources)?];
+            sources = vec![Ok(source::only(&self.graph, sources)?)];
         }
         super::for_each_graph(sources, |source, _| self.run(&handle, source, inputs.as_ref()).map(Some))
     }
@@ -61,7 +61,7 @@ impl Run {
             source::save(path, &tensors::write(graph, &outputs)?)?;
         }
         let lines = outputs.iter().map(|(&id, array)| format!("\n  {}: {}", graph[id].label(), summary(array)));
-        Ok(format!("{} on {}{}", source.name, plan.engine().name(), lines.collect::<String>()))
+        Ok(format!("{source} on {}{}", plan.engine().name(), lines.collect::<String>()))
     }
 }
 

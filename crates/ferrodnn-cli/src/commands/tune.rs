@@ -14,7 +14,7 @@ use crate::tensors;
 /// structure and the device.
 #[derive(clap::Args)]
 pub struct Tune {
-    /// Graph files, ONNX models, MIOpenDriver lines, or files of such lines
+    /// Graph files, ONNX models, MIOpenDriver lines, or logs and lists of such lines
     #[arg(required = true, value_name = "GRAPH")]
     graphs: Vec<PathBuf>,
     #[command(flatten)]
@@ -37,7 +37,7 @@ impl Tune {
                 handle.autotune_on(&graph, inputs, progress)?
             };
             let winner = if tuning.stored.is_ok() { " (stored)" } else { " (fastest)" };
-            let mut report = source.name.clone();
+            let mut report = source.to_string();
             for (position, timing) in tuning.timings.iter().enumerate() {
                 let knobs: String = timing.knobs.iter().map(|(name, value)| format!(" {name}={value}")).collect();
                 let time = timing.time.as_ref().map_or_else(ToString::to_string, |time| format!("{time:.2?}"));

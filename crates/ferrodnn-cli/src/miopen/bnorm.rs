@@ -3,14 +3,13 @@
 use anyhow::{Result, bail, ensure};
 use ferrodnn::{DataType, Graph, Tensor, TensorId, ops};
 
-use super::flags::{Flag, Flags};
+use super::activ::Activation;
+use super::flags::{Flag, Flags, IMAGE};
+use super::nodes::{alike, output, per_channel};
 
 const FLAGS: &[Flag] = &[
     ("n", "batchsize", "32"),
-    ("c", "in_channels", "3"),
     ("D", "in_d", "0"),
-    ("H", "in_h", "32"),
-    ("W", "in_w", "32"),
     ("L", "layout", "NCHW"),
     ("F", "forw", "0"),
     ("b", "back", "0"),
@@ -19,7 +18,6 @@ const FLAGS: &[Flag] = &[
     ("r", "run", "0"),
     ("I", "inverse_variance", "0"),
     ("f", "activ_mode", "0"),
-    // Only an activation reads these.
     ("x", "activ_alpha", "1"),
     ("y", "activ_beta", "1"),
     ("z", "activ_gamma", "1"),
@@ -30,19 +28,10 @@ const EPSILON: f64 = 1e-3;
 /// The driver's running statistics are the mean over its iterations, and this is the first.
 const MOMENTUM: f64 = 1.0;
 
-/// The types that the command's name stands for. Statistics and the gradients of parameters are float.
-pub struct Types {
-    /// Of `x` and `y`.
-    pub x: DataType,
-    /// Of the scale and the bias.
-    pub parameters: DataType,
-    /// Of `dx` and `dy`.
-    pub gradients: DataType,
-}
-
-pub fn graph(arguments: &[&str], types: Types) -> Result<Graph> {
-    let flags = Flags::new(arguments, FLAGS)?;
-    flags.expect("activ_mode", "0")?;
+/// A mixed type has parameters of 16 bits and float gradients, where the others have it the other way round.
+pub fn graph(arguments: &[&str], data_type: DataType, is_mixed: bool) -> Result<Graph> {
+    let flags = Flags::new(arguments, &[IMAGE, FLAGS])?;
+    let activation = Activation::new(&flags, ["activ_mode", "activ_alpha", "activ_beta", "activ_gamma"])?;
     let (forward, is_backward) = (flags.number("forw")?, flags.switch("back")?);
     let (is_saved, is_running) = (flags.switch("save")?, flags.switch("run")?);
     let is_inverse = flags.switch("inverse_variance")?;
@@ -53,7 +42,9 @@ pub fn graph(arguments: &[&str], types: Types) -> Result<Graph> {
         // With statistics for each activation, every position is a channel. The bytes are the same in either layout.
         dims = vec![dims[0], dims[1..].iter().fold(1, |count, &size| size.saturating_mul(count))];
     }
-    let mut builder = Builder { graph: Graph::new(types.x), image: flags.tensor(&dims, "layout")?, types };
+    let [parameters, gradients] = if is_mixed { [data_type, DataType::Float] } else { [DataType::Float, data_type] };
+    let (graph, image) = (Graph::new(data_type), flags.tensor(&dims, "layout")?);
+    let mut builder = Builder { graph, image, parameters, gradients, activation };
     match forward {
         0 if is_backward => builder.backward(is_saved),
         0 | 1 => builder.training(is_saved, is_running),
@@ -68,13 +59,17 @@ pub fn graph(arguments: &[&str], types: Types) -> Result<Graph> {
 struct Builder {
     graph: Graph,
     image: Tensor,
-    types: Types,
+    /// The type of the scale and the forward bias. Statistics and the gradients of parameters are float.
+    parameters: DataType,
+    /// The type of `dx` and `dy`.
+    gradients: DataType,
+    activation: Activation,
 }
 
 impl Builder {
     fn training(&mut self, is_saved: bool, is_running: bool) {
-        let ([x, y], [scale, bias]) = (self.images(["x", "y"], self.types.x), self.parameters(["scale", "bias"]));
-        let mut op = ops::batchnorm(x, scale, bias, self.constant("epsilon", EPSILON)).y(y);
+        let ([x], [scale, bias]) = (alike(&mut self.graph, &self.image, ["x"]), self.parameters(["scale", "bias"]));
+        let mut op = ops::batchnorm(x, scale, bias, self.constant("epsilon", EPSILON));
         if is_saved {
             [op.mean, op.inv_variance] = self.statistics(["mean", "inv_variance"]).map(Some);
         }
@@ -85,53 +80,56 @@ impl Builder {
                 self.statistics(["next_running_mean", "next_running_variance"]).map(Some);
             op.momentum = Some(self.constant("momentum", MOMENTUM));
         }
-        self.graph.add(op);
+        let normal = self.graph.add(op).y;
+        self.activate(normal);
     }
 
     fn inference(&mut self, is_inverse: bool) {
-        let ([x, y], [scale, bias]) = (self.images(["x", "y"], self.types.x), self.parameters(["scale", "bias"]));
-        if is_inverse {
+        let ([x], [scale, bias]) = (alike(&mut self.graph, &self.image, ["x"]), self.parameters(["scale", "bias"]));
+        let normal = if is_inverse {
             let [mean, inv_variance] = self.statistics(["mean", "inv_variance"]);
-            self.graph.add(ops::batchnorm_inference(x, mean, inv_variance, scale, bias).y(y));
+            self.graph.add(ops::batchnorm_inference(x, mean, inv_variance, scale, bias)).y
         } else {
             let ([mean, variance], epsilon) =
                 (self.statistics(["mean", "variance"]), self.constant("epsilon", EPSILON));
-            self.graph.add(ops::batchnorm_inference_variance_ext(x, mean, variance, scale, bias, epsilon).y(y));
-        }
+            self.graph.add(ops::batchnorm_inference_variance_ext(x, mean, variance, scale, bias, epsilon)).y
+        };
+        self.activate(normal);
+    }
+
+    fn activate(&mut self, normal: TensorId) {
+        let y = self.activation.forward(&mut self.graph, normal);
+        output(&mut self.graph, y, &self.image, "y");
     }
 
     fn backward(&mut self, is_saved: bool) {
-        let ([x], [scale]) = (self.images(["x"], self.types.x), self.parameters(["scale"]));
-        let ([dy, dx], [dscale, dbias]) =
-            (self.images(["dy", "dx"], self.types.gradients), self.statistics(["dscale", "dbias"]));
+        let ([x], [scale]) = (alike(&mut self.graph, &self.image, ["x"]), self.parameters(["scale"]));
+        let [mut dy, dx] = alike(&mut self.graph, &self.image.clone().data_type(self.gradients), ["dy", "dx"]);
+        let [dscale, dbias] = self.statistics(["dscale", "dbias"]);
         let [mean, inv_variance] = if is_saved {
-            self.statistics(["mean", "inv_variance"]).map(Some)
+            self.statistics(["mean", "inv_variance"])
         } else {
             // The gradient would find them with another epsilon. This node's `y`, and so its bias, goes unused.
             let epsilon = self.constant("epsilon", EPSILON);
-            let forward = self.graph.add(ops::batchnorm(x, scale, scale, epsilon));
-            [forward.mean, forward.inv_variance]
+            let statistics = [(); 2].map(|()| self.graph.tensor(Tensor::intermediate()));
+            self.graph.add(ops::batchnorm(x, scale, scale, epsilon).mean(statistics[0]).inv_variance(statistics[1]));
+            statistics
         };
+        if self.activation != Activation::Identity {
+            let [bias] = self.statistics(["bias"]);
+            let normal = self.graph.add(ops::batchnorm_inference(x, mean, inv_variance, scale, bias)).y;
+            dy = self.activation.backward(&mut self.graph, dy, normal);
+        }
         let op = ops::batchnorm_backward(dy, x, scale).mean(mean).inv_variance(inv_variance);
         self.graph.add(op.dx(dx).dscale(dscale).dbias(dbias));
     }
 
-    fn images<const N: usize>(&mut self, names: [&str; N], data_type: DataType) -> [TensorId; N] {
-        names.map(|name| self.graph.tensor(self.image.clone().name(name).data_type(data_type)))
-    }
-
     fn parameters<const N: usize>(&mut self, names: [&str; N]) -> [TensorId; N] {
-        names.map(|name| self.per_channel(name, self.types.parameters))
+        alike(&mut self.graph, &per_channel(&self.image.dims).data_type(self.parameters), names)
     }
 
     fn statistics<const N: usize>(&mut self, names: [&str; N]) -> [TensorId; N] {
-        names.map(|name| self.per_channel(name, DataType::Float))
-    }
-
-    fn per_channel(&mut self, name: &str, data_type: DataType) -> TensorId {
-        let mut dims = vec![1; self.image.dims.len()];
-        dims[1] = self.image.dims[1];
-        self.graph.tensor(Tensor::new(dims).name(name).data_type(data_type))
+        alike(&mut self.graph, &per_channel(&self.image.dims).data_type(DataType::Float), names)
     }
 
     fn constant(&mut self, name: &str, value: f64) -> TensorId {

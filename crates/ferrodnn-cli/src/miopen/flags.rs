@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use ferrodnn::Tensor;
 
 /// A flag's letter, its long name, and the driver's default.
@@ -11,12 +11,17 @@ pub type Flag = (&'static str, &'static str, &'static str);
 /// How the driver measures and verifies, which does not change the problem.
 const MEASUREMENT: &[Flag] = &[("t", "time", "0"), ("V", "verify", "1"), ("i", "iter", "10"), ("w", "wall", "0")];
 
+/// The shape of the input, in most commands.
+pub const IMAGE: &[Flag] =
+    &[("n", "batchsize", "100"), ("c", "in_channels", "3"), ("H", "in_h", "32"), ("W", "in_w", "32")];
+
 /// The value of every flag, given or not, by its long name.
 pub struct Flags<'a>(HashMap<&'static str, &'a str>);
 
 impl<'a> Flags<'a> {
-    pub fn new(arguments: &[&'a str], own: &[Flag]) -> Result<Self> {
-        let known = own.iter().chain(MEASUREMENT);
+    /// Of two defaults for a flag, that of the later group holds.
+    pub fn new(arguments: &[&'a str], groups: &[&[Flag]]) -> Result<Self> {
+        let known = groups.iter().copied().flatten().chain(MEASUREMENT);
         let mut values: HashMap<_, _> = known.clone().map(|&(_, name, default)| (name, default)).collect();
         for pair in arguments.chunks(2) {
             let is_meant = |(letter, name, _): &&Flag| {
@@ -27,6 +32,15 @@ impl<'a> Flags<'a> {
             values.insert(name, pair.get(1).with_context(|| format!("{} has no value", pair[0]))?);
         }
         Ok(Self(values))
+    }
+
+    pub fn text(&self, name: &str) -> &str {
+        self.0[name]
+    }
+
+    pub fn real(&self, name: &str) -> Result<f64> {
+        let text = self.0[name];
+        text.parse().map_err(|_| anyhow!("--{name} is {text:?}, but must be a number"))
     }
 
     pub fn number(&self, name: &str) -> Result<i64> {
@@ -58,10 +72,16 @@ impl<'a> Flags<'a> {
 
     /// A tensor in the layout that a flag names.
     pub fn tensor(&self, dims: &[i64], flag: &str) -> Result<Tensor> {
-        match &*self.0[flag].to_ascii_uppercase() {
-            "NCHW" | "NCDHW" => Ok(Tensor::new(dims).row_major()),
-            "NHWC" | "NDHWC" => Ok(Tensor::new(dims).channels_last()),
-            other => bail!("--{flag} is {other:?}, but must be NCHW, NHWC, NCDHW or NDHWC"),
-        }
+        let layout = self.0[flag];
+        laid_out(dims, layout)
+            .with_context(|| format!("--{flag} is {layout:?}, but must be NCHW, NHWC, NCDHW or NDHWC"))
+    }
+}
+
+pub fn laid_out(dims: &[i64], layout: &str) -> Option<Tensor> {
+    match &*layout.to_ascii_uppercase() {
+        "NW" | "NCHW" | "NCDHW" => Some(Tensor::new(dims).row_major()),
+        "NHWC" | "NDHWC" => Some(Tensor::new(dims).channels_last()),
+        _ => None,
     }
 }

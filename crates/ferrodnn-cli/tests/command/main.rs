@@ -1,11 +1,13 @@
 //! The command, run as a user runs it.
 
+mod miopen;
+
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
 use ferrodnn::ops::{PointwiseMode, pointwise};
-use ferrodnn::{DataType, Graph, Op, Tensor};
+use ferrodnn::{DataType, Graph, Tensor};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use tempfile::TempDir;
@@ -205,120 +207,12 @@ fn bad_input_gives_one_message() {
     desk.refuses(&["run", "missing.json"], "missing.json: No such file");
     desk.refuses(&["run", "."], "Is a directory");
     desk.refuses(&["run", "/dev/zero"], "larger than the limit of 128 MiB");
-    for (contents, cause) in [("", "empty"), ("{\"nodes\": [", "line 1"), ("hello", "line 1: \"hello\" starts neither")]
-    {
+    for (contents, cause) in [("", "empty"), ("{\"nodes\": [", "line 1"), ("hello", "neither a graph nor")] {
         desk.write("bad", contents);
         desk.refuses(&["explain", "bad"], cause);
     }
     desk.refuses(&["run", EXAMPLE, "--knob", "speed=11"], "there is no knob \"speed\"");
     desk.refuses(&["run", "conv -n 4096 -c 512 -H 1024 -W 1024 -F 1"], "there is no memory for");
-    desk.refuses(&["run", "conv -c 3 -g 2"], "2 groups do not divide 3 channels");
-    desk.refuses(&["run", "conv -H 2 -y 3"], "conv_fprop");
-    desk.refuses(&["run", "conv -n -1"], "--batchsize is \"-1\"");
-    desk.refuses(&["run", "conv -b 1"], "--bias is \"1\", but only 0 is supported");
-    desk.refuses(&["run", "conv -z same"], "only default is supported");
-    desk.refuses(&["run", "bnorm -f 3"], "--activ_mode is \"3\"");
-    desk.refuses(&["run", "bnorm -F 1 -I 1"], "--inverse_variance needs --forw 2");
-    desk.refuses(&["run", "bnorm -m 2"], "--mode is 2, but must be 0 or 1");
-    desk.refuses(&["run", "bnorm -c 4000000000 -H 4000000000 -W 4000000000"], "more than 2^48 elements");
-    desk.refuses(&["run", "conv -m trans"], "only conv is supported");
-    desk.refuses(&["run", "bnorm -k 1"], "there is no flag \"-k\"");
-}
-
-#[test]
-fn driver_lines_become_graphs() {
-    let desk = Desk::new();
-    let line = "convbfp16 -n 2 -c 6 -H 9 -W 8 -k 4 -y 3 -x 2 -p 1 -q 0 -u 2 -v 1 -l 1 -j 2 -g 2 -F 4 -I NHWC --time 1";
-    desk.says(&["convert", line, "graph.json"], "");
-    let graph = Graph::from_bytes(&desk.read("graph.json")).unwrap();
-    let Op::ConvWgrad(op) = &graph.nodes()[0].op else { panic!("{graph:?}") };
-    assert_eq!((&graph[op.x].strides[..], graph[op.x].data_type), (&[432, 1, 48, 6][..], Some(DataType::BFloat16)));
-    assert_eq!([&graph[op.dy].dims[..], &graph[op.dw].dims], [[2, 4, 5, 6], [4, 3, 3, 2]]);
-
-    let lines = [
-        "\u{feff}# a model",
-        "",
-        "3 ./bin/MIOpenDriver conv -n 1 -k 2 -H 4 -W 4 -_ 3 -! 4 -@ 2 -# 2 -F 0",
-        "MIOpen(HIP): Command [LogCmdBNorm] ./bin/MIOpenDriver bnorm -n 2 -c 3 -H 5 -D 2 -m 1 --forw 0 -b 1 -s 1",
-        "bnormfp16fp32 -c 8 -F 2 -m 1 -r 1 -L nhwc  # the last layer",
-    ];
-    desk.write("lines.sh", [lines.join("\r\n").as_bytes(), b"\n# caf\xe9"].concat());
-    assert_eq!(desk.says(&["check", "lines.sh"], "(dgrad): ok").lines().count(), 5);
-    desk.refuses(&["convert", "lines.sh", "graph.json"], "it holds 5 graphs");
-}
-
-/// The operands of each graph of a driver's line, in the order of their names.
-fn operands(line: &str) -> Vec<String> {
-    let describe = |graph: &Graph| {
-        let graph = graph.validate().unwrap();
-        let operand = |id| format!("{} {} {:?}", graph[id].name, graph.layout(id).data_type, graph[id].dims);
-        let mut operands: Vec<_> = graph.operands().map(operand).collect();
-        operands.sort();
-        operands.join("; ")
-    };
-    ferrodnn_cli::miopen::read(line).unwrap().iter().map(describe).collect()
-}
-
-#[test]
-fn a_conv_line_has_the_drivers_defaults() {
-    let all = [
-        "w float [32, 3, 3, 3]; x float [100, 3, 32, 32]; y float [100, 32, 30, 30]",
-        "dx float [100, 3, 32, 32]; dy float [100, 32, 30, 30]; w float [32, 3, 3, 3]",
-        "dw float [32, 3, 3, 3]; dy float [100, 32, 30, 30]; x float [100, 3, 32, 32]",
-    ];
-    assert_eq!(operands("conv -t 1"), all);
-    assert_eq!(operands("conv -! 4 -@ 2 -$ 1 -# 2 -^ 2 -M 1 -b 0 -F 5"), [all[0], all[2]]);
-    let deep = "w half [32, 3, 3, 3, 3]; x half [100, 3, 32, 32, 32]; y half [100, 32, 30, 30, 30]";
-    assert_eq!(operands("convfp16 -_ 3 -F 1"), [deep]);
-}
-
-#[test]
-fn a_bnorm_line_has_the_drivers_defaults_and_types() {
-    let cases = [
-        ("bnorm -t 1", "bias float [1, 3072]; scale float [1, 3072]; x float [32, 3072]; y float [32, 3072]"),
-        ("bnorm -m 1 -D 0", "bias float C; scale float C; x float X; y float X"),
-        ("bnorm -m 1 -F 1 -b 1", "bias float C; scale float C; x float X; y float X"),
-        ("bnormfp16fp32 -m 1 -F 2", "bias half C; scale half C; x half X; y half X"),
-        ("bnormfp16 -m 1 -s 1", "bias float C; inv_variance float C; mean float C; scale float C; x half X; y half X"),
-        (
-            "bnorm -m 1 -r 1",
-            "bias float C; next_running_mean float C; next_running_variance float C; prev_running_mean float C; \
-             prev_running_variance float C; scale float C; x float X; y float X",
-        ),
-        ("bnorm -m 1 -F 2 -r 1", "bias float C; mean float C; scale float C; variance float C; x float X; y float X"),
-        (
-            "bnorm -m 1 -F 2 -r 1 -I 1",
-            "bias float C; inv_variance float C; mean float C; scale float C; x float X; y float X",
-        ),
-        ("bnormfp16 -m 1 -b 1", "dbias float C; dscale float C; dx half X; dy half X; scale float C; x half X"),
-        (
-            "bnormfp16fp32 -m 1 -b 1 -s 1",
-            "dbias float C; dscale float C; dx float X; dy float X; inv_variance float C; mean float C; \
-             scale half C; x half X",
-        ),
-    ];
-    for (line, expected) in cases {
-        assert_eq!(operands(line), [expected.replace('C', "[1, 3, 1, 1]").replace('X', "[32, 3, 32, 32]")], "{line}");
-    }
-    assert!(operands("bnorm -m 1 -D 1")[0].ends_with("y float [32, 3, 1, 32, 32]"));
-}
-
-#[test]
-fn a_bnorm_line_normalizes_each_activation_with_the_drivers_epsilon() {
-    let desk = Desk::new();
-    // The two positions have variances of 0.009 and 0, so with epsilon their deviations are 0.1 and √0.001.
-    let (distance, pair, square) = (0.009_f32.sqrt(), &[1, 2][..], &[2, 2][..]);
-    let x = ("x", square, &[-distance, 7.0, distance, 7.0][..]);
-    let (scale, bias) = (("scale", pair, &[1.0, 1.0][..]), ("bias", pair, &[0.0, 5.0][..]));
-    desk.write_floats("in", &[x, scale, bias, ("dy", square, &[0.0, 0.0, 1.0, 0.0])]);
-    let normal = distance / 0.1;
-    for (flags, name, expected) in [("-F 1", "y", &[-normal, 5.0, normal, 5.0][..]), ("-b 1", "dscale", &[normal, 0.0])]
-    {
-        let line = format!("bnorm -n 2 -c 1 -H 1 -W 2 {flags}");
-        desk.says(&["run", &line, "--inputs", "in", "--output", "out"], name);
-        let got = desk.read_floats("out", name);
-        assert!(got.len() == expected.len() && got.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-5), "{got:?}");
-    }
 }
 
 #[test]
@@ -342,9 +236,9 @@ fn tuning_is_stored_under_the_structure_and_survives_damage() {
     assert_eq!(entries[0].to_str().unwrap().rsplit('-').next(), Some("27370b2e62fa043d.json"));
 
     // A result of the first release, in which the reference engine won.
-    fs::write(&entries[0], include_bytes!("tuning.json")).unwrap();
+    fs::write(&entries[0], include_bytes!("../tuning.json")).unwrap();
     desk.says(&["explain", "renamed.json"], "on engine reference");
-    fs::write(&entries[0], include_str!("tuning.json").replacen('1', "2", 2)).unwrap();
+    fs::write(&entries[0], include_str!("../tuning.json").replacen('1', "2", 2)).unwrap();
     assert!(desk.says(&["explain", "graph.json"], "on engine cpu").contains("is passed over"));
 
     fs::remove_dir_all(desk.path("cache")).unwrap();
