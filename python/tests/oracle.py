@@ -315,12 +315,18 @@ def alibi_slopes(heads):
     return 2 ** -torch.tensor(exponents, dtype=torch.float64).view(-1, 1, 1)
 
 
+def lengths(given, sequences):
+    """As `[B, 1, 1, 1]`, also from running totals."""
+    return (given.diff() if given.numel() > sequences else given).view(-1, 1, 1, 1)
+
+
 def scores(a, t, q, k, mask):
     factor = (
         t.get("scale", a.get("attn_scale_value", q.shape[-1] ** -0.5)) * t.get("descale_q", 1) * t.get("descale_k", 1)
     )
     i, j = torch.arange(q.shape[2])[:, None], torch.arange(k.shape[2])
-    queries, keys = t.get("seq_len_q", q.shape[2]), t.get("seq_len_kv", k.shape[2])
+    queries = lengths(t["seq_len_q"], len(q)) if "seq_len_q" in t else q.shape[2]
+    keys = lengths(t["seq_len_kv"], len(q)) if "seq_len_kv" in t else k.shape[2]
     left, right, corner = a.get("left_bound", -1), a.get("right_bound", -1), a["diagonal_alignment"] == "bottom_right"
     if a["causal_mask"] or a["causal_mask_bottom_right"]:
         left, right, corner = -1, 0, a["causal_mask_bottom_right"]
@@ -346,9 +352,11 @@ def sdpa(a, t, out):
     def unpaged(cache, table):
         if table not in t:
             return t[cache]
-        return t[cache][t[table][:, 0, :, 0].long()].transpose(1, 2).flatten(2, 3)[:, :, : a.get("max_seq_len_kv")]
+        return t[cache][t[table].flatten(1).long()].transpose(1, 2).flatten(2, 3)[:, :, : a.get("max_seq_len_kv")]
 
     q, k, v = t["q"], unpaged("k", "page_table_k"), unpaged("v", "page_table_v")
+    if len(q) < len(k):
+        return packed_sdpa(a, t, len(k))
     s = scores(a, t, q, k, t.get("attn_mask", 0))
     with_sink = torch.cat([s, t["sink_token"].expand(*s.shape[:3], 1)], -1) if "sink_token" in t else s
     stats, greatest, (kept, factor) = with_sink.logsumexp(-1, True), with_sink.amax(-1, True), dropout(a, t, s.shape)
@@ -356,6 +364,17 @@ def sdpa(a, t, out):
     o = (p * kept * factor) @ for_each_head(v, q) * t.get("descale_v", 1) * t.get("descale_s", 1) * t.get("scale_s", 1)
     sums = {"stats": stats, "max": greatest, "sum_exp": (stats - greatest).exp().nan_to_num(0)}
     return {"o": o * t.get("scale_o", 1), "rng_dump": kept, "amax_s": p.max(), "amax_o": o.abs().max(), **sums}
+
+
+def packed_sdpa(a, t, sequences):
+    """Gives each sequence a batch of its own, and joins the rows that count."""
+    q = t["q"]
+    counts = lengths(t.get("seq_len_q", torch.full([sequences], q.shape[2] // sequences)), sequences).flatten().long()
+    padded = torch.cat([q.roll(-int(start), 2) for start in counts.cumsum(0) - counts])
+    results = sdpa(a, t | {"q": padded, "seq_len_q": counts}, None)
+    for port in ["o", "stats", "max", "sum_exp"]:
+        results[port] = torch.cat([rows[:, :count] for rows, count in zip(results[port], counts)], 1)
+    return results
 
 
 def sdpa_backward(a, t, out):

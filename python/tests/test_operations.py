@@ -93,7 +93,7 @@ def check(graph, device):
                 if not tensor.is_virtual:
                     got, want = memories[tensor].read(values), values[tensor]
                     if tensor.ragged_offset is not None:
-                        lengths = inputs["seq_len_kv" if port in ("dk", "dv") else "seq_len_q"]
+                        lengths = oracle.lengths(inputs["seq_len_kv" if port in ("dk", "dv") else "seq_len_q"], len(got))
                         got = torch.where(torch.arange(tensor.dims[2])[:, None] < lengths, got, want)
                     assert error(got, want) <= tolerance(graph), f"{port} on {plan.engine}: {graph.to_json()}"
 

@@ -1,7 +1,8 @@
 use ferrodnn_ir::{AttentionPass, Placement, Reduction, ScoreDraws, Sequence, Space};
 
 use super::shared::attention::{INTEGERS, Scores, has_scores, push, sequence};
-use super::shared::positive;
+use super::shared::lengths::Batch;
+use super::shared::{packing, positive};
 use super::{DiagonalAlignment, Operation};
 use crate::lower::{Lowering, along, sizes};
 use crate::schema::{Json, Mode};
@@ -33,6 +34,10 @@ operation! {
     /// Head `h` uses key head `h / (H / Hk)`, and likewise for values. A query that sees no key gives 0, and statistics of
     /// −∞. `q`, `k`, `v`, `o` and the statistics may be ragged, with `B + 1` offsets `[B + 1, 1, 1, 1]`: batch `b`
     /// starts at element `offset[b] · ragged_offset_multiplier`.
+    ///
+    /// With a page table of `B` rows, `q` may be packed: `[1, H, T, D]`, with the sequences end to end along `T`. The
+    /// results are then packed too, and rows after the last sequence give 0 and −∞. The bounds and the causal masks apply
+    /// within each sequence. `attn_mask`, `dropout_mask` and `rng_dump` need a batch for each.
     pub fn sdpa(q: TensorId, k: TensorId, v: TensorId) -> Sdpa {
         /// The queries, `[B, H, Sq, D]`.
         Input q: TensorId = (0, HIPDNN_ATTR_OPERATION_SDPA_FWD_QDESC = 2600),
@@ -46,9 +51,11 @@ operation! {
         Input attn_mask: Option<TensorId> = (4, HIPDNN_ATTR_OPERATION_SDPA_FWD_ATTN_MASK_EXT = 2604),
         /// A scalar, in place of `attn_scale_value`.
         Input scale: Option<TensorId> = (5, HIPDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC = 2605),
-        /// Integers `[B, 1, 1, 1]`: how many queries of each batch count. The others see nothing.
+        /// Integers `[B]` or `[B, 1, 1, 1]`: how many queries of each batch count. The others see nothing. `[B + 1]` are
+        /// running totals, whose differences are the lengths; for a `B` of 1 they need a page table, since they could also
+        /// be two lengths. With a page table it may be absent: all queries count, and packed ones are split evenly.
         Input seq_len_q: Option<TensorId> = (6, HIPDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_QDESC = 2606),
-        /// Integers `[B, 1, 1, 1]`: how many keys of each batch count.
+        /// How many keys of each batch count, in the same forms.
         Input seq_len_kv: Option<TensorId> = (7, HIPDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC = 2607),
         /// An integer that, with `offset`, names the random stream of dropout. Every engine draws the same numbers.
         Input seed: Option<TensorId> = (8, HIPDNN_ATTR_OPERATION_SDPA_FWD_SEED_EXT = 2608),
@@ -58,7 +65,7 @@ operation! {
         Input dropout_mask: Option<TensorId> = (10, HIPDNN_ATTR_OPERATION_SDPA_FWD_DROPOUT_MASK_EXT = 2610),
         /// A scalar that multiplies `dropout_mask`; `1 / (1 − dropout_probability)` if absent.
         Input dropout_scale: Option<TensorId> = (11, HIPDNN_ATTR_OPERATION_SDPA_FWD_DROPOUT_SCALE_EXT = 2611),
-        /// Integers `[B, 1, pages per batch, 1]`: the pages of `k` that hold each batch's keys. It needs the lengths.
+        /// Integers `[B, M]` or `[B, 1, M, 1]`: the pages of `k` that hold each batch's keys. It needs `seq_len_kv`.
         Input page_table_k: Option<TensorId> = (12, HIPDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_KDESC = 2612),
         /// The same for `v`.
         Input page_table_v: Option<TensorId> = (13, HIPDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_VDESC = 2613),
@@ -145,35 +152,44 @@ impl Operation for Sdpa {
     }
 
     fn infer(&self, node: &mut Shapes) -> Result<()> {
-        let [batch, ..] = node.exactly::<4>(self.q)?;
+        let [entries, ..] = node.exactly::<4>(self.q)?;
         for (cache, table) in self.caches() {
             node.exactly::<4>(cache)?;
             if let Some(table) = table {
-                node.expect(table, &[batch, 1, node.exactly::<4>(table)?[2], 1])?;
+                let dims = node.dims(table);
+                let rule = format_args!("has dims {dims:?}, but needs [sequences, pages] or [sequences, 1, pages, 1]");
+                node.require(table, matches!(dims[..], [_, _] | [_, 1, _, 1]), rule)?;
                 node.expect_type(table, INTEGERS)?;
-                node.require(table, self.seq_len_kv.is_some(), "needs seq_len_q and seq_len_kv")?;
+                node.require(table, self.seq_len_kv.is_some(), "needs seq_len_kv")?;
                 node.require(cache, node.tensor(cache).ragged_offset.is_none(), "cannot be both paged and ragged")?;
             }
         }
-        let keys = self.keys(|id| node.dims(id));
+        let batch @ Batch { sequences, keys, .. } = self.batch(|id| node.dims(id));
         ensure!((1..=crate::limits::ELEMENTS).contains(&keys), "there are {keys} keys");
-        for (cache, _) in self.caches().into_iter().filter(|(_, table)| table.is_none()) {
-            node.expect(cache, &[batch, node.dims(cache)[1], keys, node.dims(cache)[3]])?;
+        for (cache, table) in self.caches() {
+            let dims = node.dims(table.unwrap_or(cache));
+            match table {
+                Some(table) => node.expect(table, &[&[sequences], &dims[1..]].concat())?,
+                None => node.expect(cache, &[sequences, dims[1], keys, dims[3]])?,
+            }
         }
-        let dims @ [_, heads, queries, _] = self.scores().infer(node, keys, &self.ragged_ports())?;
+        if entries != sequences {
+            self.check_packed(node, sequences)?;
+        }
+        let dims @ [_, heads, queries, _] = self.scores().infer(node, batch, &self.ragged_ports())?;
         node.expect(self.sink_token, &[1, heads, 1, 1])?;
         self.fp8_factors().into_iter().try_for_each(|factor| node.expect_scalar(factor))?;
         ensure!(self.rng_dump.is_none() || self.seed.is_some(), NotSet, "rng_dump needs seed and offset");
 
         node.output(self.o, &dims, Strides::Packed)?;
         for statistic in [self.stats, self.max, self.sum_exp] {
-            node.output(statistic, &[batch, heads, queries, 1], Strides::Packed)?;
+            node.output(statistic, &[entries, heads, queries, 1], Strides::Packed)?;
         }
         for amax in [self.amax_s, self.amax_o].into_iter().flatten() {
             let rank = Some(node.dims(amax).len()).filter(|&rank| rank > 0).unwrap_or(4);
             node.output(amax, &vec![1; rank], Strides::Packed)?;
         }
-        node.output(self.rng_dump, &[batch, heads, queries, keys], Strides::Packed)
+        node.output(self.rng_dump, &[entries, heads, queries, keys], Strides::Packed)
     }
 
     fn promotion(&self) -> Promotion {
@@ -206,17 +222,22 @@ impl Operation for Sdpa {
             sum_exp = Some(Sequence::dense(&node.temporary("sum_exp", &[&o.view.dims[..3], &[1]].concat())));
         }
 
-        let keys = self.keys(|id| node.graph[id].dims.clone()) as usize;
+        let batch = self.batch(|id| node.graph[id].dims.clone());
         let pass = AttentionPass::Forward { o: o.clone(), stats, max, sum_exp: sum_exp.clone() };
         let input_factors: Vec<_> = self.descale_q.into_iter().chain(self.descale_k).collect();
-        let mut attention = self.scores().attention(node, keys, &input_factors, pass);
+        let mut attention = self.scores().attention(node, batch, &input_factors, pass);
         attention.sink = self.sink_token.map(|sink| along(node.view(sink), 1));
         for (cache, table) in [(&mut attention.k, self.page_table_k), (&mut attention.v, self.page_table_v)] {
             if let Some(table) = table {
-                cache.placement = Placement::Paged(node.view(table).permuted(&[0, 2]));
+                let table = node.view(table);
+                cache.placement = Placement::Paged(table.permuted(&[0, page_axis(&table.dims)]));
             }
         }
-        push(node, attention);
+        match self.seq_len_q {
+            _ if node.graph[self.q].dims[0] == batch.sequences => push(node, attention),
+            Some(_) => packing::push_uneven(node, attention),
+            None => packing::push_even(node, attention, batch.sequences as usize),
+        }
 
         if rescales {
             self.rescale(node, &o, &output_factors);
@@ -259,21 +280,20 @@ impl Operation for Sdpa {
                 (op.amax_s, op.amax_o) = (Some(TensorId::NEW), Some(TensorId::NEW));
                 [op.k, op.v].into_iter().for_each(|id| draw.retype(id, DataType::Fp8E4M3));
             }
-            3..=5 if op.seq_len_q.is_some() => {
-                let (keys, page) = (draw.graph[op.k].dims[2], draw.pick(&[1, 4, 16]));
-                let per_batch = (keys + page - 1) / page;
-                for (cache, table) in [(&mut op.k, &mut op.page_table_k), (&mut op.v, &mut op.page_table_v)] {
-                    let dense = draw.graph[*cache].dims.clone();
-                    *cache = draw.input(&[dims[0] * per_batch + 1, dense[1], page, dense[3]]);
-                    *table = Some(draw.typed(&[dims[0], 1, per_batch, 1], DataType::Int32));
-                }
-                op.max_seq_len_kv = Some(keys as i32);
-            }
+            3..=5 if op.seq_len_q.is_some() => op.sample_pages(draw, dims[0]),
             6..=8 if op.seq_len_q.is_some() && !draw.graph[q].is_virtual => {
                 op.o = draw.result(&[dims[0], dims[1], dims[2], draw.graph[op.v].dims[3]]);
                 Scores::sample_ragged(draw, &[op.q, op.k, op.v, op.o]);
             }
             _ => {}
+        }
+        let may_pack = [op.seq_len_q, op.attn_mask, op.dropout_mask, op.seed].iter().all(Option::is_none);
+        if dims[0] == 1 && may_pack && draw.chance(0.6) {
+            let sequences = draw.between(2..=4);
+            let is_even = dims[2] % sequences == 0 && draw.chance(0.5);
+            op.seq_len_q = (!is_even).then(|| Batch::sample_lengths(draw, sequences));
+            op.seq_len_kv = Some(Batch::sample_lengths(draw, sequences));
+            op.sample_pages(draw, sequences);
         }
         draw.add(op);
     }
@@ -282,7 +302,7 @@ impl Operation for Sdpa {
         let per_query: Vec<_> =
             [self.q, self.o].into_iter().chain(self.stats).chain(self.max).chain(self.sum_exp).collect();
         let mut domains =
-            self.scores().domains(graph, self.keys(|id| graph[id].dims.clone()), &per_query, &[self.k, self.v]);
+            self.scores().domains(graph, self.batch(|id| graph[id].dims.clone()), &per_query, &[self.k, self.v]);
         domains.extend(positive(self.fp8_factors()));
         for (cache, table) in self.caches() {
             domains.extend(table.map(|table| (table, Domain::Exactly((0..graph[cache].dims[0]).rev().collect()))));
@@ -304,13 +324,44 @@ impl Sdpa {
         [self.descale_q, self.descale_k, self.descale_v, self.descale_s, self.scale_s, self.scale_o]
     }
 
-    /// `Skv`.
-    fn keys(&self, dims: impl Fn(TensorId) -> Vec<i64>) -> i64 {
-        match (self.page_table_k, self.page_table_v) {
-            (None, _) => dims(self.k)[2],
-            (_, None) => dims(self.v)[2],
-            (Some(table), _) => self.max_seq_len_kv.map_or(dims(table)[2].saturating_mul(dims(self.k)[2]), i64::from),
+    fn batch(&self, dims: impl Fn(TensorId) -> Vec<i64>) -> Batch {
+        let Some(table) = self.page_table_k.or(self.page_table_v).map(&dims) else {
+            return Batch::dense(&dims(self.q), &dims(self.k));
+        };
+        let keys = match self.caches().into_iter().find(|(_, table)| table.is_none()) {
+            Some((unpaged, _)) => dims(unpaged)[2],
+            None => self.max_seq_len_kv.map_or(table[page_axis(&table)].saturating_mul(dims(self.k)[2]), i64::from),
+        };
+        Batch { sequences: table[0], keys, is_paged: true }
+    }
+
+    /// Checks queries that do not have a batch for each row of the page table.
+    fn check_packed(&self, node: &Shapes, sequences: i64) -> Result<()> {
+        let [entries, _, queries, _] = node.exactly(self.q)?;
+        let rule =
+            format_args!("has a batch of {entries}, but needs the page table's {sequences}, or 1 if it is packed");
+        node.require(self.q, entries == 1, rule)?;
+        let rule = format_args!("has {queries} rows, which {sequences} sequences cannot share evenly: give seq_len_q");
+        node.require(self.q, self.seq_len_q.is_some() || queries % sequences == 0, rule)?;
+        for id in [self.q, self.o].into_iter().chain(self.stats).chain(self.max).chain(self.sum_exp) {
+            node.require(id, node.tensor(id).ragged_offset.is_none(), "cannot be both packed and ragged")?;
         }
+        let doubt = "could count its rows along the packed queries or within each sequence: give q a batch for each";
+        let per_score = [self.attn_mask, self.dropout_mask, self.rng_dump];
+        per_score.into_iter().flatten().try_for_each(|id| node.require(id, false, doubt))
+    }
+
+    /// Replaces the keys and values with pages for this many sequences.
+    fn sample_pages(&mut self, draw: &mut Sampler, sequences: i64) {
+        let (keys, page) = (draw.graph[self.k].dims[2], draw.pick(&[1, 4, 16]));
+        let pages = (keys + page - 1) / page;
+        for (cache, table) in [(&mut self.k, &mut self.page_table_k), (&mut self.v, &mut self.page_table_v)] {
+            let dense = draw.graph[*cache].dims.clone();
+            *cache = draw.input(&[sequences * pages + 1, dense[1], page, dense[3]]);
+            let dims = draw.pick(&[vec![sequences, 1, pages, 1], vec![sequences, pages]]);
+            *table = Some(draw.typed(&dims, DataType::Int32));
+        }
+        self.max_seq_len_kv = Some(keys as i32);
     }
 
     fn rescale(&self, node: &mut Lowering, unscaled: &Sequence, factors: &[TensorId]) {
@@ -321,4 +372,9 @@ impl Sdpa {
         node.store(&space, self.amax_o, result.abs().reduce(Reduction::Max));
         node.program.push_loop(space);
     }
+}
+
+/// The axis of a page table, `[B, M]` or `[B, 1, M, 1]`, along which a sequence's pages are listed.
+fn page_axis<T>(dims: &[T]) -> usize {
+    if dims.len() == 2 { 1 } else { 2 }
 }

@@ -1,6 +1,7 @@
 use ferrodnn_ir::{AttentionPass, Dropout, Number, Space};
 
 use super::shared::attention::{Scores, has_scores, push, sequence};
+use super::shared::lengths::Batch;
 use super::shared::positive;
 use super::{DiagonalAlignment, Operation};
 use crate::lower::Lowering;
@@ -39,9 +40,9 @@ operation! {
         Input scale: Option<TensorId> = (9, HIPDNN_ATTR_OPERATION_SDPA_BWD_SCALE_EXT = 3109),
         /// Added to the scores.
         Input attn_mask: Option<TensorId> = (10, HIPDNN_ATTR_OPERATION_SDPA_BWD_ATTN_MASK_EXT = 3110),
-        /// How many queries of each batch count.
+        /// How many queries of each batch count, as lengths or as running totals.
         Input seq_len_q: Option<TensorId> = (11, HIPDNN_ATTR_OPERATION_SDPA_BWD_SEQ_LEN_Q_EXT = 3111),
-        /// How many keys of each batch count.
+        /// The same for the keys.
         Input seq_len_kv: Option<TensorId> = (12, HIPDNN_ATTR_OPERATION_SDPA_BWD_SEQ_LEN_KV_EXT = 3112),
         /// With `offset`, the random stream of dropout.
         Input seed: Option<TensorId> = (13, HIPDNN_ATTR_OPERATION_SDPA_BWD_SEED_EXT = 3113),
@@ -88,8 +89,9 @@ has_scores!(SdpaBackward);
 
 impl Operation for SdpaBackward {
     fn infer(&self, node: &mut Shapes) -> Result<()> {
-        let [.., keys, _] = node.exactly::<4>(self.k)?;
-        let dims @ [batch, heads, queries, _] = self.scores().infer(node, keys, &self.ragged_ports())?;
+        let (q, k @ [.., keys, _]) = (node.exactly::<4>(self.q)?, node.exactly::<4>(self.k)?);
+        let dims @ [batch, heads, queries, _] =
+            self.scores().infer(node, Batch::dense(&q, &k), &self.ragged_ports())?;
         for cache in [self.k, self.v] {
             node.expect(cache, &[batch, node.dims(cache)[1], keys, node.dims(cache)[3]])?;
         }
@@ -121,7 +123,7 @@ impl Operation for SdpaBackward {
         let keys = dk.view.dims[2];
         let d_mask = self.dbias.map(|dbias| node.view(dbias).broadcast(&[&o.view.dims[..3], &[keys]].concat()));
         let pass = AttentionPass::Backward { o, d_o, stats, dq, dk, dv, d_mask };
-        let mut attention = self.scores().attention(node, keys, &[], pass);
+        let mut attention = self.scores().attention(node, self.batch(node.graph), &[], pass);
         if let (Some(Dropout::Given { scale, .. }), None, Some(inverse)) =
             (&mut attention.dropout, self.dropout_scale, self.dropout_scale_inv)
         {
@@ -155,7 +157,8 @@ impl Operation for SdpaBackward {
 
     fn domains(&self, graph: &Graph) -> Vec<(TensorId, Domain)> {
         let (per_query, keys) = ([self.q, self.o, self.d_o, self.stats, self.dq], graph[self.k].dims[2]);
-        let mut domains = self.scores().domains(graph, keys, &per_query, &[self.k, self.v, self.dk, self.dv]);
+        let mut domains =
+            self.scores().domains(graph, self.batch(graph), &per_query, &[self.k, self.v, self.dk, self.dv]);
         let typical = (keys as f64).ln() + 1.0;
         domains.push((self.stats, Domain::Between(typical, typical + 1.0)));
         domains.extend(positive([self.dropout_scale_inv]));
@@ -164,5 +167,11 @@ impl Operation for SdpaBackward {
 
     fn ragged_ports(&self) -> Vec<TensorId> {
         vec![self.q, self.k, self.v, self.o, self.d_o, self.stats, self.dq, self.dk, self.dv]
+    }
+}
+
+impl SdpaBackward {
+    fn batch(&self, graph: &Graph) -> Batch {
+        Batch::dense(&graph[self.q].dims, &graph[self.k].dims)
     }
 }

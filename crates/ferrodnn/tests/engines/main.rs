@@ -24,6 +24,7 @@ mod random;
 mod replay;
 mod resizing;
 mod samples;
+mod sequences;
 #[path = "../../../ferrodnn-graph/tests/common/shrink.rs"]
 mod shrink;
 mod types;

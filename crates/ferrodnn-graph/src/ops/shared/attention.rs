@@ -4,6 +4,7 @@ use std::ops::Mul;
 
 use ferrodnn_ir::{Attention, AttentionPass, Band, Dropout, Expr, Number, Placement, Primitive, Sequence, Space, View};
 
+use super::lengths::Batch;
 use super::{all_or_none, positive};
 use crate::lower::{Lowering, along};
 use crate::schema::Mode;
@@ -81,18 +82,18 @@ scores! {
 }
 
 impl Scores {
-    /// Checks the options, and the tensors against scores of `[B, H, Sq, keys]`. Returns the dims of the output.
+    /// Checks the options, and the tensors against scores of `[B, H, Sq, Skv]`. Returns the dims of the output.
     ///
     /// The batch and length of `k` and `v` are left to the caller, since they may be paged.
-    pub fn infer(&self, node: &Shapes, keys: i64, sequences: &[TensorId]) -> Result<[i64; 4]> {
-        let [batch, heads, queries, depth] = node.exactly(self.q)?;
+    pub fn infer(&self, node: &Shapes, batch: Batch, may_be_ragged: &[TensorId]) -> Result<[i64; 4]> {
+        let [entries, heads, queries, depth] = node.exactly(self.q)?;
         let (k, v) = (node.exactly::<4>(self.k)?, node.exactly::<4>(self.v)?);
         node.expect(self.k, &[k[0], k[1], k[2], depth])?;
         for (id, own) in [(self.k, k[1]), (self.v, v[1])] {
             node.require(id, heads % own == 0, format_args!("has {own} heads, which must divide the {heads} of q"))?;
         }
         for mask in [self.attn_mask, self.dropout_mask] {
-            node.expect_broadcast(mask, &[batch, heads, queries, keys])?;
+            node.expect_broadcast(mask, &[entries, heads, queries, batch.keys])?;
         }
         for scalar in [self.scale, self.seed, self.offset, self.dropout_scale] {
             node.expect_scalar(scalar)?;
@@ -100,15 +101,19 @@ impl Scores {
         for integers in [self.seq_len_q, self.seq_len_kv, self.seed, self.offset] {
             node.expect_type(integers, INTEGERS)?;
         }
-        node.expect(self.seq_len_q, &[batch, 1, 1, 1])?;
-        node.expect(self.seq_len_kv, &[batch, 1, 1, 1])?;
-        for (id, offsets) in sequences.iter().filter_map(|&id| Some((id, node.tensor(id).ragged_offset?))) {
+        for lengths in [self.seq_len_q, self.seq_len_kv].into_iter().flatten() {
+            batch.expect_lengths(node, lengths)?;
+        }
+        if !batch.is_paged {
+            all_or_none("seq_len_q and seq_len_kv", &[self.seq_len_q, self.seq_len_kv])?;
+        }
+        for (id, offsets) in may_be_ragged.iter().filter_map(|&id| Some((id, node.tensor(id).ragged_offset?))) {
             node.require(id, self.seq_len_q.is_some(), "is ragged, which needs seq_len_q and seq_len_kv")?;
-            node.expect(offsets, &[batch + 1, 1, 1, 1])?;
+            node.expect(offsets, &[batch.sequences + 1, 1, 1, 1])?;
             node.expect_type(offsets, INTEGERS)?;
         }
         self.check_options()?;
-        Ok([batch, heads, queries, v[3]])
+        Ok([entries, heads, queries, v[3]])
     }
 
     /// The inputs that only say which scores count.
@@ -128,8 +133,7 @@ impl Scores {
             !self.alibi_mask || (right == Some(0) && !bottom_right),
             "alibi_mask needs a causal mask from the top left"
         );
-        all_or_none("seq_len_q and seq_len_kv", &[self.seq_len_q, self.seq_len_kv])?;
-        ensure!(!self.padding_mask || self.seq_len_q.is_some(), NotSet, "padding_mask needs seq_len_q and seq_len_kv");
+        ensure!(!self.padding_mask || self.seq_len_kv.is_some(), NotSet, "padding_mask needs seq_len_q and seq_len_kv");
 
         all_or_none("seed and offset", &[self.seed, self.offset])?;
         let probability = self.dropout_probability.unwrap_or(0.0);
@@ -157,8 +161,8 @@ impl Scores {
     }
 
     /// The primitive for these scores. `factors` are scalars that multiply the scale.
-    pub fn attention(&self, node: &mut Lowering, keys: usize, factors: &[TensorId], pass: AttentionPass) -> Attention {
-        let [q, k, v] = [self.q, self.k, self.v].map(|id| sequence(node, id));
+    pub fn attention(&self, node: &mut Lowering, batch: Batch, factors: &[TensorId], pass: AttentionPass) -> Attention {
+        let ([q, k, v], keys) = ([self.q, self.k, self.v].map(|id| sequence(node, id)), batch.keys as usize);
         let scores = [q.view.dims[0], q.view.dims[1], q.view.dims[2], keys];
         let value = self.attn_scale_value.map_or((q.view.dims[3] as f64).sqrt().recip(), f64::from);
         let factors: Vec<_> = self.scale.into_iter().chain(factors.iter().copied()).collect();
@@ -184,10 +188,7 @@ impl Scores {
             keys_seen: None,
             queries_seeing: None,
             band: self.band(),
-            lengths: self
-                .seq_len_q
-                .zip(self.seq_len_kv)
-                .map(|(q, kv)| (along(node.view(q), 0), along(node.view(kv), 0))),
+            lengths: self.seq_len_kv.map(|id| (self.query_lengths(node, batch), batch.lengths(node, id))),
             slopes: self.alibi_mask.then(|| alibi_slopes(node, scores[1])),
             sink: None,
             dropout,
@@ -196,6 +197,15 @@ impl Scores {
             q,
             k,
             v,
+        }
+    }
+
+    /// Without `seq_len_q`, every query counts.
+    fn query_lengths(&self, node: &mut Lowering, batch: Batch) -> View {
+        let all = Scalar::Int(node.graph[self.q].dims[2]);
+        match self.seq_len_q {
+            Some(id) => batch.lengths(node, id),
+            None => node.program.constant("lengths", DataType::Int64, &[batch.sequences as usize], all),
         }
     }
 
@@ -240,8 +250,7 @@ impl Scores {
             scores.attn_mask = Some(draw.input(&dims));
         }
         if draw.chance(0.3) {
-            [scores.seq_len_q, scores.seq_len_kv] =
-                [(); 2].map(|()| Some(draw.typed(&[batch, 1, 1, 1], DataType::Int32)));
+            [scores.seq_len_q, scores.seq_len_kv] = [(); 2].map(|()| Some(Batch::sample_lengths(draw, batch)));
             scores.padding_mask = draw.chance(0.5);
         }
         match draw.between(0..=7) {
@@ -273,22 +282,29 @@ impl Scores {
     pub fn domains(
         &self,
         graph: &Graph,
-        keys: i64,
+        batch: Batch,
         per_query: &[TensorId],
         per_key: &[TensorId],
     ) -> Vec<(TensorId, Domain)> {
-        let (batch, queries) = (graph[self.q].dims[0], graph[self.q].dims[2]);
+        let (count, queries) = (batch.sequences, graph[self.q].dims[2]);
         let mut domains = positive([self.scale, self.dropout_scale]);
         domains.extend(self.dropout_mask.map(|mask| (mask, Domain::Exactly(vec![1, 1, 0, 1, 1, 1, 0]))));
-        for (port, most, tensors) in [(self.seq_len_q, queries, per_query), (self.seq_len_kv, keys, per_key)] {
-            let lengths: Vec<_> = (0..batch).map(|entry| most - most * ((entry + 1) % 3) / 3).collect();
+        let up_to = |most: i64| Vec::from_iter((0..count).map(|entry| most - most * ((entry + 1) % 3) / 3));
+        let query_lengths = if graph[self.q].dims[0] == count {
+            up_to(queries)
+        } else {
+            let start = |entry: i64| (queries as f64 * (entry as f64 / count as f64).powi(2)) as i64;
+            (0..count).map(|entry| start(entry + 1) - start(entry)).collect()
+        };
+        let sides = [(self.seq_len_q, query_lengths, per_query), (self.seq_len_kv, up_to(batch.keys), per_key)];
+        for (port, lengths, tensors) in sides {
             for (tensor, offsets) in tensors.iter().filter_map(|&id| Some((&graph[id], graph[id].ragged_offset?))) {
                 let multiplier = tensor.ragged_offset_multiplier as u64;
                 let units = |length: &i64| ((length * tensor.strides[2]) as u64).div_ceil(multiplier) as i64;
                 let start = |entry: usize| lengths[..entry].iter().map(units).sum();
                 domains.push((offsets, Domain::Exactly((0..=lengths.len()).map(start).collect())));
             }
-            domains.extend(port.map(|port| (port, Domain::Exactly(lengths))));
+            domains.extend(port.map(|port| (port, batch.domain(graph, port, lengths))));
         }
         domains
     }
