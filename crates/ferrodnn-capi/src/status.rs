@@ -1,12 +1,12 @@
 //! Statuses, the last error, and the version.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ferrodnn::internal::{contained, install_log, log_message};
 use ferrodnn::{Error, ErrorKind, Result};
-use ferrodnn_graph::abi::{severity, status};
+use ferrodnn_graph::abi::{VERSION, severity, status};
 use ferrodnn_graph::error;
 
 use crate::buffer::{Out, TextBuffer, put};
@@ -14,8 +14,6 @@ use crate::buffer::{Out, TextBuffer, put};
 /// A `hipdnnStatus_t`.
 pub type Status = i32;
 
-/// hipDNN's frontend wants its own major number, and letters and digits after the third dot.
-const VERSION: &CStr = c"0.3.0.ferrodnn";
 /// The most bytes of a message, without its NUL.
 const LONGEST_MESSAGE: usize = 2047;
 

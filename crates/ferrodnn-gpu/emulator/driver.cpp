@@ -12,6 +12,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -196,6 +197,17 @@ int cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
 int cuCtxPushCurrent_v2(void*) { return SUCCESS; }
 int cuCtxPopCurrent_v2(void**) { return SUCCESS; }
 int cuCtxSynchronize() { return SUCCESS; }
+
+// A launch is over when its call returns, so an event is a reading of the host's clock.
+using Event = std::chrono::steady_clock::time_point;
+
+int cuEventCreate(Event** event, unsigned) { return *event = new Event, SUCCESS; }
+int cuEventDestroy_v2(Event* event) { return delete event, SUCCESS; }
+int cuEventRecord(Event* event, void*) { return *event = Event::clock::now(), SUCCESS; }
+int cuEventSynchronize(Event*) { return SUCCESS; }
+int cuEventElapsedTime(float* milliseconds, Event* start, Event* stop) {
+  return *milliseconds = std::chrono::duration<float, std::milli>(*stop - *start).count(), SUCCESS;
+}
 
 int cuThreadExchangeStreamCaptureMode(int*) { return SUCCESS; }
 int cuUserObjectCreate() { return INVALID_VALUE; }

@@ -24,5 +24,5 @@ mod target;
 pub use error::{Error, Result};
 pub use kernel::{Source, TEMPLATES};
 pub use plan::{Plan, Preferences};
-pub use runtime::{DeviceBuffer, Gpu};
+pub use runtime::{DeviceBuffer, Event, Gpu};
 pub use target::Target;

@@ -1,5 +1,10 @@
 //! The numbers of hipDNN's C API that no declaration supplies.
 
+use std::ffi::CStr;
+
+/// The version of hipDNN's backend that we implement. Its frontend wants letters and digits after the third dot.
+pub const VERSION: &CStr = c"0.4.0.ferrodnn";
+
 /// A name with its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Constant {
@@ -143,6 +148,11 @@ c_enums! {
         PROFILING_STOP_EXT = 60402,
         PROFILING_ELAPSED_MS_EXT = 60403,
         PROFILING_DEVICE_SYNC_EXT = 60404,
+        PROFILING_STALL_ARM_EXT = 60405,
+        PROFILING_STALL_RELEASE_EXT = 60406,
+        PROFILING_STALL_TIMED_OUT_EXT = 60407,
+        PROFILING_STALL_USED_EXT = 60408,
+        PROFILING_RESET_EXT = 60409,
     }
     mod tag: hipdnnBackendAttributeType_t, "HIPDNN_TYPE_" {
         HANDLE = 0,

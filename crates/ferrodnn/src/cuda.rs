@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use ferrodnn_gpu::{DeviceBuffer, Gpu};
+use ferrodnn_gpu::{DeviceBuffer, Event, Gpu};
 use ferrodnn_graph::error;
 
 use crate::buffer::Allocation;
-use crate::device::Hardware;
+use crate::device::{Hardware, Mark, Timer};
 use crate::plan::Constants;
 use crate::{Error, Result, Stream};
 
@@ -40,9 +40,25 @@ impl Hardware for Gpu {
         Gpu::synchronize(self).map_err(translate)
     }
 
+    fn timer(&self) -> Result<Box<dyn Timer>> {
+        Ok(Box::new([self.event().map_err(translate)?, self.event().map_err(translate)?]))
+    }
+
     unsafe fn share_with_capture(&self, stream: Stream, constants: &Arc<Constants>) -> Result<()> {
         // SAFETY: the caller's promise is passed on.
         unsafe { Gpu::share_with_capture(self, stream, constants) }.map_err(translate)
+    }
+}
+
+impl Timer for [Event; 2] {
+    unsafe fn record(&mut self, mark: Mark, stream: Stream) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self[mark as usize].record(stream) }.map_err(translate)
+    }
+
+    fn milliseconds(&self) -> Result<f32> {
+        let [start, stop] = self;
+        stop.milliseconds_since(start).map_err(translate)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use ferrodnn_cpu::Cpu;
 use ferrodnn_graph::error;
@@ -31,10 +32,9 @@ impl Device {
     /// The device that `FERRODNN_DEVICE` names. Without that it is `Hip` if the process has loaded the HIP runtime, so
     /// that the CPU never reads an AMD client's device pointers, and otherwise `Cpu`.
     pub fn from_env() -> Result<Self> {
-        let uses_hip = || std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("libamdhip64"));
         match variable("FERRODNN_DEVICE") {
             Some(name) => ferrodnn_graph::Context::at(name.parse(), || "FERRODNN_DEVICE"),
-            None if uses_hip() => Ok(Self::Hip),
+            None if crate::hip::loaded_runtime().is_some() => Ok(Self::Hip),
             None => Ok(Self::Cpu),
         }
     }
@@ -52,7 +52,7 @@ impl Device {
         match self {
             Self::Cpu => Ok(Arc::new(Processors(Cpu::from_env().map_err(|cause| error!(Invalid, "{cause}"))?))),
             Self::Cuda(number) => crate::cuda::open(number),
-            Self::Hip => Ok(Arc::new(PluginsOnly)),
+            Self::Hip => Ok(Arc::new(crate::hip::PluginsOnly)),
         }
     }
 }
@@ -98,6 +98,8 @@ pub(crate) trait Hardware: Send + Sync {
     /// Waits for all the work that is queued.
     fn synchronize(&self) -> Result<()>;
 
+    fn timer(&self) -> Result<Box<dyn Timer>>;
+
     /// If the work on a stream is being recorded, keeps a plan's constants alive for as long as it can be replayed.
     ///
     /// # Safety
@@ -105,6 +107,25 @@ pub(crate) trait Hardware: Send + Sync {
     unsafe fn share_with_capture(&self, _: Stream, _: &Arc<Constants>) -> Result<()> {
         Ok(())
     }
+}
+
+/// One of the two events of a [`Timer`].
+#[derive(Clone, Copy)]
+pub(crate) enum Mark {
+    Start,
+    Stop,
+}
+
+/// Two events, at which a device notes the time.
+pub(crate) trait Timer: Send {
+    /// Puts one after the work that a stream has now.
+    ///
+    /// # Safety
+    /// The stream must belong to the device.
+    unsafe fn record(&mut self, mark: Mark, stream: Stream) -> Result<()>;
+
+    /// Waits for the stop, and gives the time from the start.
+    fn milliseconds(&self) -> Result<f32>;
 }
 
 struct Processors(Cpu);
@@ -125,24 +146,21 @@ impl Hardware for Processors {
     fn synchronize(&self) -> Result<()> {
         Ok(())
     }
+
+    fn timer(&self) -> Result<Box<dyn Timer>> {
+        Ok(Box::new([Instant::now(); 2]))
+    }
 }
 
-struct PluginsOnly;
-
-impl Hardware for PluginsOnly {
-    fn model(&self) -> String {
-        "hip".into()
+/// The CPU's work is done when its call returns.
+impl Timer for [Instant; 2] {
+    unsafe fn record(&mut self, mark: Mark, _: Stream) -> Result<()> {
+        self[mark as usize] = Instant::now();
+        Ok(())
     }
 
-    fn compiler(&self) -> Option<Arc<dyn ferrodnn_ir::Device>> {
-        None
-    }
-
-    fn allocate_zeros(&self, _: usize) -> Result<Box<dyn Allocation>> {
-        Err(error!(Unsupported, "ferrodnn cannot allocate on the hip device: pass addresses from hipMalloc"))
-    }
-
-    fn synchronize(&self) -> Result<()> {
-        Err(error!(Unsupported, "ferrodnn cannot wait for the hip device: use HIP's own events"))
+    fn milliseconds(&self) -> Result<f32> {
+        let [start, stop] = *self;
+        Ok((stop - start).as_secs_f32() * 1e3)
     }
 }

@@ -19,12 +19,14 @@ mod dynamic;
 mod engine;
 mod file;
 mod handle;
+mod hip;
 mod log;
 pub mod onnx;
 mod plan;
 pub mod plugin;
 mod ranking;
 mod recent;
+mod stopwatch;
 mod support;
 mod trial;
 mod tuning;
@@ -58,6 +60,7 @@ pub mod internal {
     pub use crate::plan::constants::split as split_constants;
     pub use crate::plugin::abi::{Data, text};
     pub use crate::ranking::default_policy_order;
+    pub use crate::stopwatch::Stopwatch;
     pub use crate::support::engine_support;
     pub use crate::trial::{Trial, check_room, random_arrays, random_inputs, tolerance};
 }

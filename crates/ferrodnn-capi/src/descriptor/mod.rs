@@ -88,7 +88,7 @@ extern "C" fn hipdnnBackendCreateDescriptor(kind: i32, descriptor: Out<Box<Descr
             kind::BACKEND_EXECUTION_PLAN_DESCRIPTOR => Descriptor::empty::<PlanDraft>(),
             kind::BACKEND_KNOB_INFO_DESCRIPTOR => Descriptor::empty::<knob::InfoDraft>(),
             kind::BACKEND_KNOB_CHOICE_DESCRIPTOR => Descriptor::empty::<knob::ChoiceDraft>(),
-            kind::BACKEND_PROFILING_CONTROL_EXT => Descriptor::empty::<profiling::Stopwatch>(),
+            kind::BACKEND_PROFILING_CONTROL_EXT => Descriptor::new(profiling::Control::default()),
             tensor_or_operation => Descriptor::new(operation::Declared::new(tensor_or_operation)?),
         })
     };

@@ -1,5 +1,6 @@
 /* Every call sequence of hipDNN's frontend, and the status of each mistake. The argument seeds the order of destruction. */
 #include <pthread.h>
+#include <time.h>
 
 #include "frontend.h"
 
@@ -21,7 +22,7 @@ static void* has_no_last_error(void* unused) {
 static void versions_handles_and_errors(void) {
     const char* version;
     OK(hipdnnGetVersion_ext(&version));
-    ASSERT(!strcmp(version, hipdnnVersionString_ext()) && !strcmp(version, "0.3.0.ferrodnn"));
+    ASSERT(!strcmp(version, hipdnnVersionString_ext()) && !strcmp(version, "0.4.0.ferrodnn"));
     NULL_POINTER(hipdnnGetVersion_ext(NULL));
     ASSERT(!strcmp(hipdnnGetErrorString(HIPDNN_STATUS_PLUGIN_ERROR), "HIPDNN_STATUS_PLUGIN_ERROR"));
     ASSERT(!strcmp(hipdnnGetErrorString((hipdnnStatus_t)-1), "HIPDNN_STATUS_UNKNOWN"));
@@ -463,19 +464,77 @@ static void logging(void) {
     OK(hipdnnBackendSetGlobalLogLevel_ext(HIPDNN_SEV_OFF));
 }
 
+static double now_in_milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+}
+
 static void profiling(void) {
     D control = create(HIPDNN_BACKEND_PROFILING_CONTROL_EXT);
+    hipdnnHandle_t other;
     float milliseconds = -1;
-    OK(SET(control, PROFILING_DEVICE_SYNC_EXT, BOOLEAN, 1, &YES));
-    BAD(SET(control, PROFILING_START_EXT, BOOLEAN, 1, &YES));
+    OK(ACT(control, RESET));
+    OK(ACT(control, DEVICE_SYNC));
+    BAD(ACT(control, START));
+    BAD(ACT(control, STALL_ARM));
+    BAD(SET(control, PROFILING_RESET_EXT, INT64, 1, &n));
+    NOT_SUPPORTED(ACT(control, STALL_USED));
     OK(SET(control, PROFILING_HANDLE_EXT, HANDLE, 1, &handle));
-    BAD(SET(control, PROFILING_STOP_EXT, BOOLEAN, 1, &YES));
-    OK(SET(control, PROFILING_START_EXT, BOOLEAN, 1, &YES));
-    BAD(SET(control, PROFILING_START_EXT, BOOLEAN, 1, &YES));
-    OK(SET(control, PROFILING_STOP_EXT, BOOLEAN, 1, &YES));
-    BAD(SET(control, PROFILING_STOP_EXT, BOOLEAN, 1, &YES));
+    OK(SET(control, PROFILING_HANDLE_EXT, HANDLE, 1, &handle));
+    OK(hipdnnCreate(&other));
+    BAD(SET(control, PROFILING_HANDLE_EXT, HANDLE, 1, &other));
+    OK(hipdnnDestroy(other));
+    OK(hipdnnSetStream(handle, (hipStream_t)8));
+    BAD(SET(control, PROFILING_HANDLE_EXT, HANDLE, 1, &handle));
+    OK(hipdnnSetStream(handle, NULL));
+
+    BAD(ACT(control, STOP));
+    OK(ACT(control, START));
+    BAD(ACT(control, START));
+    BAD(ACT(control, STALL_ARM));
+    BAD(FINALIZE(control));
+    OK(ACT(control, RESET)); /* as after an execution that failed; the handle stays */
+    BAD(ACT(control, STOP));
+
+    double before = now_in_milliseconds();
+    OK(ACT(control, START));
+    nanosleep(&(struct timespec){0, 5000000}, NULL);
+    OK(ACT(control, STOP));
+    double around = now_in_milliseconds() - before;
+    BAD(ACT(control, STOP));
+    NOT_INITIALIZED(FETCH(control, PROFILING_ELAPSED_MS_EXT, FLOAT, 1, &milliseconds));
     OK(FETCH(finalized(control), PROFILING_ELAPSED_MS_EXT, FLOAT, 1, &milliseconds));
-    ASSERT(milliseconds >= 0);
+    ASSERT(milliseconds >= 5 && milliseconds <= around);
+    BAD(FINALIZE(control));
+    NOT_INITIALIZED(ACT(control, START));
+    NOT_SUPPORTED(FETCH(control, PROFILING_RESET_EXT, BOOLEAN, 1, text));
+    OK(ACT(control, RESET));
+    NOT_INITIALIZED(FETCH(control, PROFILING_ELAPSED_MS_EXT, FLOAT, 1, &milliseconds));
+}
+
+/* One descriptor times every plan. A sample that was not stalled has the whole comparison made again without stalls. */
+static void autotuning(void) {
+    D graph = difference(false), control = create(HIPDNN_BACKEND_PROFILING_CONTROL_EXT), pack = open_pack();
+    const char* names[2] = {"cpu", "reference"};
+    D plans[2];
+    int64_t ids[2];
+    float least[2] = {1e9, 1e9};
+    for (int i = 0; i < 2; i++) plans[i] = plan_of(open_config(engine_named(graph, names[i])));
+    Sample stalled = execute_timed(control, plans[0], pack, true);
+    ASSERT(stalled.milliseconds > 0 && !stalled.was_stalled && !stalled.timed_out && c[3] == 5);
+    for (int i = 0; i < 2; i++) {
+        OK(execute(plans[i], pack));
+        for (int run = 0; run < 3; run++) {
+            Sample sample = execute_timed(control, plans[i], pack, false);
+            ASSERT(sample.milliseconds > 0 && !sample.was_stalled && !sample.timed_out && c[3] == 5);
+            if (sample.milliseconds < least[i]) least[i] = sample.milliseconds;
+        }
+    }
+    int winner = least[1] < least[0];
+    for (int i = 0; i < 2; i++) OK(FETCH(plans[i], EXECUTION_PLAN_ENGINE_GLOBAL_INDEX_EXT, INT64, 1, &ids[i != winner]));
+    OK(hipdnnBackendWriteEngineRankingResults_ext(handle, graph, ids, 2, NULL));
+    ASSERT(!strcmp(ranking(open_heuristic(graph)), winner ? "reference cpu " : "cpu reference "));
 }
 
 int main(int count, char** arguments) {
@@ -495,6 +554,7 @@ int main(int count, char** arguments) {
     saved_plans();
     logging();
     profiling();
+    autotuning();
     destroy_all((unsigned)atoi(arguments[1]));
     free(workspace);
     return 0;

@@ -180,3 +180,25 @@ static hipdnnStatus_t execute(D plan, D pack) {
     memset(c, 0, sizeof c);
     return hipdnnBackendExecute(handle, plan, finalized(pack));
 }
+
+#define ACT(control, action) SET(control, PROFILING_##action##_EXT, BOOLEAN, 1, &YES)
+
+typedef struct {
+    float milliseconds;
+    bool was_stalled, timed_out;
+} Sample;
+
+static Sample execute_timed(D control, D plan, D pack, bool stalls) {
+    Sample sample = {-1, true, true};
+    OK(ACT(control, RESET));
+    OK(SET(control, PROFILING_HANDLE_EXT, HANDLE, 1, &handle));
+    if (stalls) OK(ACT(control, STALL_ARM));
+    OK(ACT(control, START));
+    OK(execute(plan, pack));
+    OK(ACT(control, STOP));
+    if (stalls) OK(ACT(control, STALL_RELEASE));
+    OK(FETCH(finalized(control), PROFILING_ELAPSED_MS_EXT, FLOAT, 1, &sample.milliseconds));
+    OK(FETCH(control, PROFILING_STALL_USED_EXT, BOOLEAN, 1, &sample.was_stalled));
+    OK(FETCH(control, PROFILING_STALL_TIMED_OUT_EXT, BOOLEAN, 1, &sample.timed_out));
+    return sample;
+}

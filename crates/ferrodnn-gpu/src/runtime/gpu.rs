@@ -11,6 +11,7 @@ use super::buffer::DeviceBuffer;
 use super::cache::Cache;
 use super::capture;
 use super::driver::Context;
+use super::driver::event::Event;
 use super::executable::LoadedPlan;
 use super::launches::Loaded;
 use crate::error::{Error, Result};
@@ -73,6 +74,11 @@ impl Gpu {
     /// New memory, filled with zeros.
     pub fn zeros(&self, bytes: usize) -> Result<DeviceBuffer> {
         DeviceBuffer::zeros(&self.context, bytes)
+    }
+
+    /// A new event, on no stream yet.
+    pub fn event(&self) -> Result<Event> {
+        Event::new(&self.context)
     }
 
     /// If a stream is being captured into a CUDA graph, keeps a resource alive for as long as that graph.

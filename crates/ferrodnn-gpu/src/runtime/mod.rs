@@ -13,4 +13,5 @@ mod library;
 mod replay;
 
 pub use buffer::DeviceBuffer;
+pub use driver::event::Event;
 pub use gpu::Gpu;

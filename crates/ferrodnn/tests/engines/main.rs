@@ -27,4 +27,5 @@ mod samples;
 mod sequences;
 #[path = "../../../ferrodnn-graph/tests/common/shrink.rs"]
 mod shrink;
+mod timing;
 mod types;

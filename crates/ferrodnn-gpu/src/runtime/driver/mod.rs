@@ -35,6 +35,11 @@ library! {
         fn cuFuncSetAttribute(Handle, c_int, c_int);
         fn cuLaunchKernelEx(*const LaunchConfig, Handle, *const *const u8, *mut Handle);
         fn cuStreamGetCaptureInfo_v3(Handle, *mut c_int, *mut u64, *mut Handle, *mut Handle, *mut Handle, *mut usize);
+        fn cuEventCreate(*mut Handle, c_uint);
+        fn cuEventDestroy_v2(Handle);
+        fn cuEventRecord(Handle, Handle);
+        fn cuEventSynchronize(Handle);
+        fn cuEventElapsedTime(*mut f32, Handle, Handle);
         fn cuStreamCreate(*mut Handle, c_uint);
         fn cuStreamDestroy_v2(Handle);
         fn cuStreamBeginCapture_v2(Handle, c_int);
@@ -86,6 +91,7 @@ macro_rules! call {
     };
 }
 
+pub(super) mod event;
 pub(super) mod graph;
 
 impl Driver {
