@@ -46,9 +46,9 @@ hipdnnPluginStatus_t hipdnnPluginGetName(const char** name);
 hipdnnPluginStatus_t hipdnnPluginGetVersion(const char** version);
 hipdnnPluginStatus_t hipdnnPluginGetType(hipdnnPluginType_t* type);
 void hipdnnPluginGetLastErrorString(const char** message);
-hipdnnPluginStatus_t hipdnnPluginSetLoggingCallback(hipdnnCallback_t callback);
 /* Optional. The devices are "cpu", "cuda" and "hip" with commas between them; without the function, "hip". */
 hipdnnPluginStatus_t hipdnnPluginGetApiVersion(const char** version);
+hipdnnPluginStatus_t hipdnnPluginSetLoggingCallback(hipdnnCallback_t callback);
 hipdnnPluginStatus_t hipdnnPluginSetLogLevel(hipdnnSeverity_t level);
 hipdnnPluginStatus_t ferrodnnPluginDevices(const char** devices);
 

@@ -5,6 +5,7 @@ if(NOT TARGET hipdnn_backend)
     set_target_properties(hipdnn_backend PROPERTIES
         IMPORTED_LOCATION "${_hipdnn_backend_prefix}/lib/libhipdnn_backend.so"
         IMPORTED_SONAME libhipdnn_backend.so
-        INTERFACE_INCLUDE_DIRECTORIES "${_hipdnn_backend_prefix}/include")
+        INTERFACE_INCLUDE_DIRECTORIES
+            "${_hipdnn_backend_prefix}/include;${_hipdnn_backend_prefix}/include/hipdnn/backend")
     unset(_hipdnn_backend_prefix)
 endif()

@@ -1,4 +1,4 @@
-"""maturin's build backend, with the C library and its header put into the package first."""
+"""maturin's build backend, with the C library and its headers put into the package first."""
 
 import json
 import os
@@ -37,10 +37,10 @@ def add_c_library() -> None:
     messages = map(json.loads, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines())
     built = (name for message in messages for name in message.get("filenames", ()))
     library = next(name for name in built if name.endswith("libhipdnn_backend.so"))
-    for source, directory in [(library, "lib"), ("include/hipdnn_backend.h", "include")]:
-        target = Path("python/ferrodnn", directory)
-        target.mkdir(exist_ok=True)
-        shutil.copy(source, target)
+    package = Path("python/ferrodnn")
+    (package / "lib").mkdir(exist_ok=True)
+    shutil.copy(library, package / "lib")
+    shutil.copytree("include", package / "include", dirs_exist_ok=True)
 
 
 def build_wheel(*arguments: Any, **options: Any) -> str:

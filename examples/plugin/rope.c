@@ -157,6 +157,5 @@ Status hipdnnEnginePluginGetEngineName(int64_t id, const char** name) { return *
 Status hipdnnPluginGetName(const char** name) { return *name = NAME, OK; }
 Status hipdnnPluginGetVersion(const char** version) { return *version = "1.0.0", OK; }
 Status hipdnnPluginGetType(hipdnnPluginType_t* type) { return *type = HIPDNN_PLUGIN_TYPE_ENGINE, OK; }
-Status hipdnnPluginSetLoggingCallback(hipdnnCallback_t callback) { return OK; }
 Status ferrodnnPluginDevices(const char** devices) { return *devices = "cpu", OK; }
 void hipdnnPluginGetLastErrorString(const char** message) { *message = "a buffer is missing, or memory has run out"; }

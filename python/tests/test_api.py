@@ -312,9 +312,10 @@ def test_the_package_has_the_command_the_library_and_the_header_and_needs_no_tor
     script = "import sys; sys.modules['torch'] = None; import ferrodnn.__main__ as m; sys.exit(m.main())"
     result = subprocess.run([sys.executable, "-c", script, "schema", "header"], check=True, capture_output=True)
     assert result.stdout == Path(ferrodnn.get_include(), "hipdnn_backend.h").read_bytes()
+    assert Path(ferrodnn.get_include(), "hipdnn/backend/HipdnnStatus.h").is_file()
     version = ctypes.CDLL(ferrodnn.get_library()).hipdnnVersionString_ext
     version.restype = ctypes.c_char_p
-    assert version().startswith(b"0.3.0")
+    assert version().startswith(b"0.4.0")
 
 
 @pytest.mark.skipif(numpy.lib.NumpyVersion(numpy.__version__) < "2.1.0", reason="older NumPy does not flag copies")

@@ -92,7 +92,7 @@ fn plugins_are_used_and_broken_ones_skipped_with_a_reason() {
     let plugins = [
         ("engines", "sound", "", "mock follows the level"),
         ("engines", "undecided", "", ""),
-        ("engines", "for_hip", "-DHIP_ONLY", "libfor_hip.so is not for cpu"),
+        ("engines", "for_hip", "-DHIP_ONLY -DSILENT", "libfor_hip.so is not for cpu"),
         ("engines", "incomplete", "-DINCOMPLETE", "it does not export hipdnnEnginePluginSetStream"),
         ("engines", "future", "", "it is written for engine API 2"),
         ("engines", "wrong_type", "", "its plugin type is 2, not 1"),
@@ -117,14 +117,64 @@ fn plugins_are_used_and_broken_ones_skipped_with_a_reason() {
 }
 
 #[test]
+fn plans_on_hip_are_timed_by_the_runtime_that_is_loaded() {
+    let directory = tempfile::tempdir().unwrap();
+    let [runtime, plugin, program] =
+        ["libamdhip64.so.7", "libmock.so", "timing"].map(|name| directory.path().join(name));
+    compile("cc", "-shared -fPIC", &format!("{PROGRAMS}/mock_hip.c"), &runtime);
+    compile("cc", "-shared -fPIC -DFAULT=\"for_hip\" -DHIP_ONLY", &format!("{PROGRAMS}/mock_plugin.c"), &plugin);
+    let flags = format!("-Wno-unused-function -Wl,--no-as-needed {}", runtime.display());
+    compile("cc", &flags, &format!("{PROGRAMS}/hip_timing.c"), &program);
+    succeeds(checked(&program).env("HIPDNN_PLUGIN_DIR", directory.path()));
+}
+
+fn install(directory: &Path) -> PathBuf {
+    let prefix = directory.join("prefix");
+    succeeds(Command::new(format!("{ROOT}/scripts/install")).arg(&prefix).env("FERRODNN_LIBRARY", library()));
+    prefix
+}
+
+#[test]
+fn each_header_of_hipdnn_compiles_alone_and_beside_its_sdks() {
+    if !is_installed("c++") {
+        return;
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let include = install(directory.path()).join("include");
+    let mut command = Command::new("c++");
+    command.args(["-std=c++11", "-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-pedantic", "-I", PROGRAMS]);
+    command.arg("-I").arg(include.join("hipdnn/backend")).arg("-I").arg(include);
+    for (header, usage) in include_str!("hipdnn_headers.tsv").lines().map(|line| line.split_once('\t').unwrap()) {
+        let own = format!("#include <{header}>\n{usage}\n");
+        let sdk = "#include <sdk_types.h>\n";
+        for text in [own.clone(), format!("{sdk}{own}"), format!("{own}{sdk}")] {
+            let source = directory.path().join(format!("{}.cpp", command.get_args().len()));
+            fs::write(&source, text).unwrap();
+            command.arg(source);
+        }
+    }
+    succeeds(&mut command);
+}
+
+#[test]
+fn cmake_finds_an_installation_by_its_version() {
+    if is_installed("cmake") {
+        let directory = tempfile::tempdir().unwrap();
+        let mut command = Command::new("cmake");
+        command.args(["-S", &format!("{PROGRAMS}/../cmake"), "-B"]).arg(directory.path().join("build"));
+        succeeds(command.env("CMAKE_PREFIX_PATH", install(directory.path())));
+    }
+}
+
+#[test]
 fn pkg_config_and_cmake_find_an_installation() {
     let directory = tempfile::tempdir().unwrap();
-    let (prefix, example) = (directory.path().join("prefix"), format!("{ROOT}/examples/c"));
-    succeeds(Command::new(format!("{ROOT}/scripts/install")).arg(&prefix).env("FERRODNN_LIBRARY", library()));
+    let (prefix, example) = (install(directory.path()), format!("{ROOT}/examples/c"));
     let scripts = [
         (
             "pkg-config",
-            "cc \"$0/wgrad.c\" $(pkg-config --cflags --libs hipdnn_backend) && LD_LIBRARY_PATH=prefix/lib ./a.out",
+            "cc \"$0/wgrad.c\" -include HipdnnStatus.h $(pkg-config --cflags --libs 'hipdnn_backend >= 0.4') && \
+             LD_LIBRARY_PATH=prefix/lib ./a.out",
         ),
         ("cmake", "(cmake -S \"$0\" -B build && cmake --build build) > log && build/wgrad"),
     ];

@@ -27,8 +27,6 @@ static const uint8_t DETAILS[] = {
     0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 6, 0, 16, 0, 4, 0, 6, 0, 0, 0, 4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 0, 0, 0, 116,
     105, 108, 101, 0, 0, 0, 0};
 
-static hipdnnCallback_t host_log;
-
 static Status list_id(int64_t* ids, uint32_t capacity, uint32_t* count) {
     uint64_t hash = 0xcbf29ce484222325;
     for (const char* c = FAULT; *c; c++) hash = (hash ^ (uint8_t)*c) * 0x100000001b3;
@@ -45,8 +43,11 @@ Status hipdnnPluginGetType(hipdnnPluginType_t* type) {
     return *type = IS("reverse") || IS("wrong_type") ? HIPDNN_PLUGIN_TYPE_HEURISTIC : HIPDNN_PLUGIN_TYPE_ENGINE, OK;
 }
 void hipdnnPluginGetLastErrorString(const char** message) { *message = "mock trouble"; }
+#ifndef SILENT
+static hipdnnCallback_t host_log;
 Status hipdnnPluginSetLoggingCallback(hipdnnCallback_t callback) { return host_log = callback, OK; }
 Status hipdnnPluginSetLogLevel(hipdnnSeverity_t level) { return host_log(level, "mock follows the level"), OK; }
+#endif
 #ifndef HIP_ONLY
 Status ferrodnnPluginDevices(const char** devices) { return *devices = "cuda, cpu", OK; }
 #endif

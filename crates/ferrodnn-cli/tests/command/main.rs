@@ -288,6 +288,10 @@ fn generated_files_are_up_to_date() {
             Desk::new().says(&["schema", document], "") == fs::read_to_string(format!("{ROOT}/{path}")).unwrap();
         assert!(is_current, "{path} is stale: run scripts/generate");
     }
+    for name in Desk::new().says(&["schema", "header-names"], "HipdnnStatus.h").lines() {
+        let path = format!("{ROOT}/include/hipdnn/backend/{name}");
+        assert!(fs::exists(path).unwrap(), "{name} is missing: run scripts/generate");
+    }
 }
 
 /// Row `r` of its table adds `[6r + 2, 2 − 3r]` to the scores, before a ReLU.

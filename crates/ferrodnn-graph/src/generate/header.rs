@@ -1,21 +1,52 @@
 //! The C header.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::abi::{Constant, ENUMS};
+use crate::abi::{Constant, ENUMS, VERSION};
 use crate::schema::Record;
 use crate::{Graph, Tensor, ops};
 
+/// hipDNN's headers, as `Hipdnn<name>.h`, other than those of the operations' enums.
+const HEADERS: [&str; 12] = [
+    "BackendAttributeName",
+    "BackendAttributeType",
+    "BackendBehaviorNote",
+    "BackendCallbackTypes",
+    "BackendDescriptorType",
+    "BackendFlatbufferData",
+    "BackendHeuristicType",
+    "BackendLimits",
+    "BackendPluginLoadingMode",
+    "BackendPluginUnloadingMode",
+    "OperationType",
+    "Status",
+];
+
 /// `hipdnn_backend.h`, valid as C and as C++.
 pub fn c_header() -> String {
-    let mut enums: Vec<(&str, Vec<Constant>)> = ENUMS.iter().map(|&(name, members)| (name, members.to_vec())).collect();
-    let mut add = |name: &'static str, members: &mut dyn Iterator<Item = Constant>| match enums
-        .iter_mut()
-        .find(|it| it.0 == name)
-    {
-        Some((_, known)) => known.extend(members),
-        None => enums.push((name, members.collect())),
-    };
+    let mut enums = enums();
+    let mut guarded = |name| members(&enums.remove(name).expect("the ABI lists it"));
+    let (severities, notes) = (guarded("hipdnnSeverity_t"), guarded("hipdnnBackendBehaviorNote_t"));
+    let others = enums.iter().map(|(name, own)| format!("typedef enum {{\n{}\n}} {name};\n", members(own)));
+    include_str!("hipdnn_backend.h.in")
+        .replace("@VERSION@", VERSION.to_string_lossy().trim_end_matches(".ferrodnn"))
+        .replace("@SEVERITIES@", &severities)
+        .replace("@BEHAVIOR_NOTES@", &notes)
+        .replace("@ENUMS@\n", &Vec::from_iter(others).join("\n"))
+}
+
+/// The files among which hipDNN divides what [`c_header`] declares.
+pub fn c_header_names() -> BTreeSet<String> {
+    let modes = super::modes().into_iter().filter(|mode| mode.is_hipdnns());
+    let of_modes = modes.map(|mode| mode.c_type.trim_start_matches("hipdnn").trim_end_matches("_t"));
+    let parts = HEADERS.into_iter().chain(of_modes).map(|name| format!("Hipdnn{name}.h"));
+    parts.chain(["hipdnn_backend.h", "hipdnn_backend_export.h"].map(String::from)).collect()
+}
+
+/// Each C type with all its members.
+fn enums() -> BTreeMap<&'static str, Vec<Constant>> {
+    let mut enums = BTreeMap::from_iter(ENUMS.iter().map(|&(name, members)| (name, members.to_vec())));
+    let mut add = |name, members: &mut dyn Iterator<Item = Constant>| enums.entry(name).or_default().extend(members);
     let fields = ops::tables().flat_map(|(schema, _)| schema.fields()).chain(Tensor::FIELDS).chain(Graph::FIELDS);
     add("hipdnnBackendAttributeName_t", &mut fields.map(|field| field.attribute));
     add("hipdnnBackendAttributeName_t", &mut ops::tables().map(|(_, table)| table.compute_type));
@@ -25,12 +56,10 @@ pub fn c_header() -> String {
         add("hipdnnBackendAttributeType_t", &mut [mode.tag].into_iter());
         add(mode.c_type, &mut mode.members.iter().map(|member| member.c));
     }
-    let enums: Vec<_> = enums.into_iter().map(|(name, members)| enumeration(name, members)).collect();
-    include_str!("hipdnn_backend.h.in").replace("@ENUMS@\n", &enums.join("\n"))
+    enums
 }
 
-fn enumeration(name: &str, members: Vec<Constant>) -> String {
-    let members: BTreeSet<_> = members.into_iter().map(|member| (member.value, member.name)).collect();
-    let lines: Vec<_> = members.into_iter().map(|(value, name)| format!("    {name} = {value}")).collect();
-    format!("typedef enum {{\n{}\n}} {name};\n", lines.join(",\n"))
+fn members(members: &[Constant]) -> String {
+    let members = BTreeSet::from_iter(members.iter().map(|member| (member.value, member.name)));
+    Vec::from_iter(members.into_iter().map(|(value, name)| format!("    {name} = {value}"))).join(",\n")
 }

@@ -6,7 +6,7 @@ mod markdown;
 mod python;
 
 pub use fbs::flatbuffers_schema;
-pub use header::c_header;
+pub use header::{c_header, c_header_names};
 pub use markdown::operation_reference;
 pub use python::python_operations;
 

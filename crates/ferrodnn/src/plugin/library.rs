@@ -13,6 +13,7 @@ use crate::log::{Severity, log_level, log_message};
 use crate::{Device, Result};
 
 type TextQuery = unsafe extern "C" fn(*mut *const c_char) -> Status;
+type SetLog = unsafe extern "C" fn(unsafe extern "C" fn(Severity, *const c_char)) -> Status;
 
 symbols! {
     struct Functions {
@@ -20,7 +21,6 @@ symbols! {
         version: hipdnnPluginGetVersion(*mut *const c_char) -> Status,
         kind: hipdnnPluginGetType(*mut i32) -> Status,
         last_error: hipdnnPluginGetLastErrorString(*mut *const c_char) -> (),
-        set_log: hipdnnPluginSetLoggingCallback(unsafe extern "C" fn(Severity, *const c_char)) -> Status,
     }
 }
 
@@ -55,7 +55,9 @@ impl Library {
             let mut own_kind = 0;
             functions.check((functions.kind)(&mut own_kind))?;
             ensure!(own_kind == kind, Plugin, "its plugin type is {own_kind}, not {kind}");
-            functions.check((functions.set_log)(log_from_plugin))?;
+            if let Ok(set_log) = symbol::<SetLog>(&code, "hipdnnPluginSetLoggingCallback") {
+                functions.check(set_log(log_from_plugin))?;
+            }
             let library = Arc::new(Self {
                 path: path.to_owned(),
                 name: ask(functions.name)?,

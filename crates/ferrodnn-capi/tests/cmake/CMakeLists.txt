@@ -1,0 +1,26 @@
+# Which requests find the package, and where its target looks for headers.
+cmake_minimum_required(VERSION 3.19)
+project(versions NONE)
+
+function(expect wanted)
+    unset(hipdnn_backend_DIR CACHE)
+    find_package(hipdnn_backend ${ARGN} QUIET NO_CMAKE_SYSTEM_PATH NO_SYSTEM_ENVIRONMENT_PATH)
+    if(NOT hipdnn_backend_FOUND EQUAL wanted)
+        message(FATAL_ERROR "asking for '${ARGN}' gives ${hipdnn_backend_FOUND}")
+    endif()
+endfunction()
+
+expect(1)
+expect(1 0.3.7)
+expect(1 0.4.0 EXACT)
+expect(1 0.3...0.4)
+expect(1 0.4...<1)
+expect(0 0.3.0 EXACT)
+expect(0 0.4.1)
+expect(0 1.0)
+expect(0 0.1...0.3)
+expect(0 0.3...<0.4)
+
+get_target_property(directories hipdnn_backend INTERFACE_INCLUDE_DIRECTORIES)
+find_file(short HipdnnStatus.h PATHS ${directories} NO_DEFAULT_PATH REQUIRED)
+find_file(long hipdnn/backend/hipdnn_backend.h PATHS ${directories} NO_DEFAULT_PATH REQUIRED)
