@@ -819,6 +819,10 @@ class Operations:
         −∞. `q`, `k`, `v`, `o` and the statistics may be ragged, with `B + 1` offsets `[B + 1, 1, 1, 1]`: batch `b`
         starts at element `offset[b] · ragged_offset_multiplier`.
 
+        With a page table of `B` rows, `q` may be packed: `[1, H, T, D]`, with the sequences end to end along `T`. The
+        results are then packed too, and rows after the last sequence give 0 and −∞. The bounds and the causal masks apply
+        within each sequence. `attn_mask`, `dropout_mask` and `rng_dump` need a batch for each.
+
         Args:
             q: The queries, `[B, H, Sq, D]`.
             k: The keys, `[B, Hk, Skv, D]`, or `[pages, Hk, page size, D]` with a page table.
@@ -826,13 +830,13 @@ class Operations:
             o: The result, `[B, H, Sq, Dv]`, row-major.
             attn_mask: Added to the scores; it broadcasts to `[B, H, Sq, Skv]`.
             scale: A scalar, in place of `attn_scale_value`.
-            seq_len_q: Integers `[B, 1, 1, 1]`: how many queries of each batch count. The others see nothing.
-            seq_len_kv: Integers `[B, 1, 1, 1]`: how many keys of each batch count.
+            seq_len_q: Integers `[B]` or `[B, 1, 1, 1]`: how many queries of each batch count. The others see nothing. `[B + 1]` are running totals, whose differences are the lengths; for a `B` of 1 they need a page table, since they could also be two lengths. With a page table it may be absent: all queries count, and packed ones are split evenly.
+            seq_len_kv: How many keys of each batch count, in the same forms.
             seed: An integer that, with `offset`, names the random stream of dropout. Every engine draws the same numbers.
             offset: An integer that goes with `seed`.
             dropout_mask: Multiplies the probabilities, in place of a random stream; it broadcasts to `[B, H, Sq, Skv]`.
             dropout_scale: A scalar that multiplies `dropout_mask`; `1 / (1 − dropout_probability)` if absent.
-            page_table_k: Integers `[B, 1, pages per batch, 1]`: the pages of `k` that hold each batch's keys. It needs the lengths.
+            page_table_k: Integers `[B, M]` or `[B, 1, M, 1]`: the pages of `k` that hold each batch's keys. It needs `seq_len_kv`.
             page_table_v: The same for `v`.
             block_mask: Block sparsity. It is stored, but no engine accepts it.
             sink_token: `[1, H, 1, 1]`: one more score in each softmax, which has no value.
@@ -917,8 +921,8 @@ class Operations:
             dv: The gradient of the values, summed over the heads that share them and laid out like them.
             scale: A scalar, in place of `attn_scale_value`.
             attn_mask: Added to the scores.
-            seq_len_q: How many queries of each batch count.
-            seq_len_kv: How many keys of each batch count.
+            seq_len_q: How many queries of each batch count, as lengths or as running totals.
+            seq_len_kv: The same for the keys.
             seed: With `offset`, the random stream of dropout.
             offset: An integer that goes with `seed`.
             dropout_mask: Multiplies the probabilities, in place of a random stream.

@@ -1,0 +1,1 @@
+#include "../../hipdnn_backend.h"
