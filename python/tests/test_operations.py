@@ -93,8 +93,9 @@ def check(graph, device):
                 if not tensor.is_virtual:
                     got, want = memories[tensor].read(values), values[tensor]
                     if tensor.ragged_offset is not None:
-                        lengths = oracle.lengths(inputs["seq_len_kv" if port in ("dk", "dv") else "seq_len_q"], len(got))
-                        got = torch.where(torch.arange(tensor.dims[2])[:, None] < lengths, got, want)
+                        given = inputs["seq_len_kv" if port in ("dk", "dv") else "seq_len_q"]
+                        counts = torch.arange(tensor.dims[2])[:, None] < oracle.lengths(given, len(got))
+                        got = torch.where(counts, got, want)
                     assert error(got, want) <= tolerance(graph), f"{port} on {plan.engine}: {graph.to_json()}"
 
 
