@@ -95,6 +95,21 @@ fn a_mean_follows_its_count() {
 }
 
 #[test]
+fn packed_queries_follow_their_rows_and_their_sequences() {
+    for is_even in [false, true] {
+        let mut graph = Named::new();
+        let q = graph.input(&["1", "2", if is_even { "batch * length" } else { "length" }, "8"]);
+        let pages = graph.input(&["5", "1", "4", "8"]);
+        let [table, keys, totals] = [&["batch", "2"][..], &["batch"], &["batch + 1"]]
+            .map(|dims| graph.with_dims(Tensor::default().data_type(DataType::Int32), dims));
+        let op = sdpa(q, pages, pages).page_table_k(table).page_table_v(table).seq_len_kv(keys);
+        let o = graph.0.add(op.seq_len_q((!is_even).then_some(totals)).causal_mask(true)).o;
+        graph.0.output(o);
+        relowered_sizes(&graph.0);
+    }
+}
+
+#[test]
 fn quotients_are_not_mistaken_for_polynomials() {
     for (length, stride) in [("length", 2), ("length", 40), ("length % 8 // 4 + 2", 1), ("min(length, 30)", 1)] {
         let mut graph = Named::new();
