@@ -839,7 +839,7 @@ class Operations:
             page_table_k: Integers `[B, M]` or `[B, 1, M, 1]`: the pages of `k` that hold each batch's keys. It needs `seq_len_kv`.
             page_table_v: The same for `v`.
             block_mask: Block sparsity. It is stored, but no engine accepts it.
-            sink_token: `[1, H, 1, 1]`: one more score in each softmax, which has no value.
+            sink_token: `[1, H, 1, 1]`: one more score in each softmax, which has no value. Queries past `seq_len_q` do not see it.
             descale_q: A scalar that multiplies `q`.
             descale_k: A scalar that multiplies `k`.
             descale_v: A scalar that multiplies `v`.

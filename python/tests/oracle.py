@@ -359,6 +359,9 @@ def sdpa(a, t, out):
         return packed_sdpa(a, t, len(k))
     s = scores(a, t, q, k, t.get("attn_mask", 0))
     with_sink = torch.cat([s, t["sink_token"].expand(*s.shape[:3], 1)], -1) if "sink_token" in t else s
+    if "seq_len_q" in t:
+        is_padding = torch.arange(q.shape[2])[:, None] >= lengths(t["seq_len_q"], len(q))
+        with_sink = with_sink.masked_fill(is_padding, -math.inf)
     stats, greatest, (kept, factor) = with_sink.logsumexp(-1, True), with_sink.amax(-1, True), dropout(a, t, s.shape)
     p = (s - stats).exp().nan_to_num(0)
     o = (p * kept * factor) @ for_each_head(v, q) * t.get("descale_v", 1) * t.get("descale_s", 1) * t.get("scale_s", 1)

@@ -71,7 +71,7 @@ operation! {
         Input page_table_v: Option<TensorId> = (13, HIPDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_VDESC = 2613),
         /// Block sparsity. It is stored, but no engine accepts it.
         Input block_mask: Option<TensorId> = (14, HIPDNN_ATTR_OPERATION_SDPA_FWD_BLOCK_MASK_DESC = 2614),
-        /// `[1, H, 1, 1]`: one more score in each softmax, which has no value.
+        /// `[1, H, 1, 1]`: one more score in each softmax, which has no value. Queries past `seq_len_q` do not see it.
         Input sink_token: Option<TensorId> = (15, HIPDNN_ATTR_OPERATION_SDPA_FWD_SINK_TOKEN_EXT = 2615),
         /// A scalar that multiplies `q`.
         Input descale_q: Option<TensorId> = (16, HIPDNN_ATTR_OPERATION_SDPA_FWD_DESCALE_Q_EXT = 2616),

@@ -29,6 +29,18 @@ fn running_totals_are_the_lengths_of_padded_sequences() {
 }
 
 #[test]
+fn a_sink_is_seen_by_a_query_without_keys_but_not_by_padding() {
+    let mut graph = Graph::new(DataType::Float);
+    let (x, sink) = (graph.input("x", [2, 1, 2, 1]), graph.input("sink", [1, 1, 1, 1]));
+    let [queries, keys] = [(); 2].map(|()| integers(&mut graph, &[2]));
+    let op = graph.add(ops::sdpa(x, x, x).seq_len_q(queries).seq_len_kv(keys).sink_token(sink).generate_stats(true));
+    let stats = op.stats.unwrap();
+    [op.o, stats].into_iter().for_each(|id| _ = graph.output(id));
+    let inputs = [(x, &[0.0][..]), (sink, &[3_f64.ln()]), (queries, &[1.0]), (keys, &[2.0, 0.0])];
+    expect(&graph, &inputs, &[(stats, &[5.0, 0.0, 3.0, 0.0].map(f64::ln))], 1e-5);
+}
+
+#[test]
 fn packed_sequences_start_where_the_one_before_ends() {
     // The first sequence has the values 2, 4 and 9, and the second 10 and 20. Each row has its result and its keys.
     let cases: [(&[f64], [f64; 4], [f64; 4]); 7] = [
