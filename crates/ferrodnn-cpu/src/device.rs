@@ -95,7 +95,7 @@ impl Cpu {
     fn plan(&self, procedure: &Procedure, options: &CompileOptions, sizes_vary: bool) -> Arc<[Planned]> {
         let is_constant = |buffer: BufferId| procedure.constants[buffer.index()];
         let mut planner = self.planner(options, Variant::numbered(procedure.variant)).with_constants(&is_constant);
-        planner.sizes_vary = sizes_vary;
+        (planner.sizes_vary, planner.runs_in_place) = (sizes_vary, procedure.runs_in_place);
         dispatch::plan(&mut planner, procedure.primitive());
         planner.finish().into()
     }

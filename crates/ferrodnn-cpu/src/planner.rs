@@ -27,6 +27,8 @@ pub(crate) struct Planner<'a> {
     pub scratch: Layout,
     /// Whether emitted code should suit other sizes too, so that they find it made.
     pub sizes_vary: bool,
+    /// Whether its stores go where its loads come from.
+    pub runs_in_place: bool,
     variant: Variant,
     threads: &'a Arc<dyn Threads>,
     thread_count: usize,
@@ -55,6 +57,7 @@ impl<'a> Planner<'a> {
             threads,
             thread_count: 1,
             sizes_vary: false,
+            runs_in_place: false,
             steps: Vec::new(),
             is_constant: &|_| false,
             packings: Vec::new(),
@@ -129,7 +132,8 @@ impl<'a> Planner<'a> {
 
     /// The least size of a tensor that the step being planned should store past the caches.
     pub fn streamed_bytes(&self) -> usize {
-        self.core.streamed_bytes(self.thread_count)
+        // A line that was just loaded has no read to save, and streaming to it is slow.
+        if self.runs_in_place { usize::MAX } else { self.core.streamed_bytes(self.thread_count) }
     }
 
     /// A choice that rests on an estimate. One variant makes each such choice the other way, for tuning to try.

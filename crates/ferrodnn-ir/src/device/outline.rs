@@ -34,12 +34,20 @@ pub struct Procedure {
     pub program: Program,
     /// By buffer, whether it is one of the [constants](CompileOptions::constants).
     pub constants: Vec<bool>,
+    /// Whether an output is [promised](Program::run_in_place) the memory of one of its inputs.
+    pub runs_in_place: bool,
     /// Which of its algorithms and tiles it takes.
     pub variant: usize,
 }
 
 impl Procedure {
-    fn of(kernel: &Kernel, program: &Program, variant: usize, options: &CompileOptions) -> (Self, Vec<BufferId>) {
+    fn of(
+        kernel: &Kernel,
+        program: &Program,
+        overwritten: &HashMap<BufferId, BufferId>,
+        variant: usize,
+        options: &CompileOptions,
+    ) -> (Self, Vec<BufferId>) {
         let (mut kernel, mut arguments) = (kernel.clone(), Vec::new());
         let mut parameters = BTreeMap::new();
         let written = BTreeSet::from_iter(kernel.primitive.writes().iter().map(|view| view.buffer));
@@ -62,7 +70,8 @@ impl Procedure {
         let mut own = Program::default();
         (own.buffers, own.kernels) = (arguments.iter().map(parameter).collect(), vec![kernel]);
         let constants = arguments.iter().map(|id| options.constants.contains_key(id)).collect();
-        (Self { program: own, constants, variant }, arguments)
+        let runs_in_place = written.iter().filter_map(|id| overwritten.get(id)).any(|id| parameters.contains_key(id));
+        (Self { program: own, constants, runs_in_place, variant }, arguments)
     }
 
     /// What it computes.
@@ -74,7 +83,8 @@ impl Procedure {
 impl PartialEq for Procedure {
     fn eq(&self, other: &Self) -> bool {
         let facts = |buffer: &Buffer| (buffer.role, buffer.alignment, buffer.len);
-        (self.primitive(), &self.constants, self.variant) == (other.primitive(), &other.constants, other.variant)
+        (self.primitive(), &self.constants) == (other.primitive(), &other.constants)
+            && (self.runs_in_place, self.variant) == (other.runs_in_place, other.variant)
             && self.program.buffers.iter().map(facts).eq(other.program.buffers.iter().map(facts))
     }
 }
@@ -84,8 +94,9 @@ impl Outline {
     pub fn new(program: Program, options: &CompileOptions) -> Self {
         let mut procedures: Vec<Arc<Procedure>> = Vec::new();
         let mut by_numbers: HashMap<_, Vec<usize>> = HashMap::new();
+        let overwritten = program.overwritten();
         let call = |(at, kernel): (usize, &Kernel)| {
-            let (mut own, arguments) = Procedure::of(kernel, &program, options.variants.of(at), options);
+            let (mut own, arguments) = Procedure::of(kernel, &program, &overwritten, options.variants.of(at), options);
             let alike = by_numbers.entry(sizes::numbers_of(&mut own)).or_default();
             let procedure = alike.iter().copied().find(|&known| *procedures[known] == own).unwrap_or_else(|| {
                 alike.push(procedures.len());

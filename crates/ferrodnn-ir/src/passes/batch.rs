@@ -17,7 +17,7 @@ const SMALL_ELEMENTS: usize = 4096;
 const QUICK_ELEMENTS: usize = 1 << 20;
 
 pub(super) fn batch(program: &mut Program, costs: &dyn CostModel) {
-    let overwritten = program.in_place.iter().map(|(input, output)| (output.buffer, *input)).collect();
+    let overwritten = program.overwritten();
     gather_loose_maps(program, &overwritten, costs);
     let kernels = std::mem::take(&mut program.kernels);
     let runs = kernels.chunk_by(|a, b| as_movable_map(a, program).and(as_movable_map(b, program)).is_some());

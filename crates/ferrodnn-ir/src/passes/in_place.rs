@@ -1,11 +1,18 @@
 //! Makes it safe for an output to take the memory of an input, where the caller has said that it will.
 
+use std::collections::HashMap;
+
 use crate::{BufferId, Op, Primitive, Program, View, in_place_pairs};
 
 impl Program {
     /// Promises that the caller passes an output at the address of an input, which has the same layout.
     pub fn run_in_place(&mut self, input: BufferId, output: View) {
         self.in_place.push((input, output));
+    }
+
+    /// By output, the input whose memory it takes.
+    pub(crate) fn overwritten(&self) -> HashMap<BufferId, BufferId> {
+        self.in_place.iter().map(|(input, output)| (output.buffer, *input)).collect()
     }
 }
 
