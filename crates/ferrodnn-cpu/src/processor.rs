@@ -44,6 +44,8 @@ pub(crate) struct Costs {
     /// Per vector, an instruction of scalar code as machine code, and in the interpreter.
     pub instruction: f64,
     pub interpreted_instruction: f64,
+    /// As much of a chain of dependent instructions as the processor hides by starting on the next.
+    pub hidden_latency: f64,
     /// Per element, a function that is left to a library.
     pub library_call: f64,
     /// Finding one of a routine's arguments for a tile.
@@ -59,8 +61,8 @@ pub(crate) struct Costs {
     pub a_column_major: f64,
     /// Per cell, reading B where it lies.
     pub b_in_place: f64,
-    /// Per cell, reading a B that was packed when the plan was built.
-    pub b_prepacked: f64,
+    /// Per cell, reading a packed B, on top of packing it.
+    pub b_packed: f64,
     /// Per cell, starting a register tile and adding it to sums in cache.
     pub summing: f64,
     /// Per cell, passing partial sums to another thread.
@@ -111,6 +113,7 @@ impl Costs {
         meeting: 3000.0,
         instruction: 0.35,
         interpreted_instruction: 2.0,
+        hidden_latency: 100.0,
         library_call: 40.0,
         binding: 15.0,
         starting_row: 4.0,
@@ -118,7 +121,7 @@ impl Costs {
         a_in_place: 0.1,
         a_column_major: 0.1,
         b_in_place: 0.2,
-        b_prepacked: 0.1,
+        b_packed: 0.1,
         summing: 0.15,
         split_k: 0.8,
         starting: 300.0,

@@ -14,7 +14,8 @@ impl Task<'_> {
         if Move::of(self, &body, space.row_axis(), usize::MAX).is_some_and(|plain| plain.is_direct(&space)) {
             return 0.0;
         }
-        let (costs, lanes) = (planner.costs(), planner.kernels::<f32>().lanes());
+        let (costs, kernels) = (planner.costs(), planner.kernels::<f32>());
+        let (lanes, registers) = (kernels.lanes(), kernels.registers());
         let code = Code::new(self, &space, body, usize::MAX);
         let (rows, cols) = if space.is_turned { (cols, rows) } else { (rows, cols) };
         let most = code.limits().largest(code.width.min(cols));
@@ -24,7 +25,11 @@ impl Task<'_> {
             let work = program.work();
             let is_emitted = Routine::can_emit(program, planner.isa) && planner.core.emits_code;
             let instruction = if is_emitted { costs.instruction } else { costs.interpreted_instruction };
-            let per_vector = work.per_point as f64 * instruction + (work.calls * lanes) as f64 * costs.library_call;
+            // Only so many vectors are interleaved as the row and the registers have room for.
+            let interleaved = cols.div_ceil(lanes).min(if work.is_wide && registers <= 16 { 2 } else { 4 });
+            let waiting = (work.latency as f64 - costs.hidden_latency) / interleaved as f64;
+            let per_vector =
+                (work.per_point as f64 * instruction).max(waiting) + (work.calls * lanes) as f64 * costs.library_call;
             let per_row =
                 cols.div_ceil(lanes) as f64 * per_vector + work.per_row as f64 * instruction + costs.starting_row;
             bindings.len() as f64 * costs.binding + rows * per_row

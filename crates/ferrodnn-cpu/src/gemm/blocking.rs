@@ -31,6 +31,12 @@ impl Dimension {
         }
     }
 
+    /// So many rows are staged at once however long they are. A box of pixels shares its borders with others, and
+    /// seldom fills whole register tiles, so it had better be large.
+    fn least_staged(self) -> usize {
+        if let Self::Pixels(_) = self { 56 } else { 24 }
+    }
+
     fn cut(self, most: usize, unit: usize) -> Tiling {
         let even = |len, most, unit| Tiling::even(len, most, if most >= unit { unit } else { 1 });
         match self {
@@ -128,7 +134,7 @@ impl Problem {
                     let rows = self.rows.cut(
                         staged
                             .min(kept)
-                            .max(microkernel.mr(panel).max(24))
+                            .max(microkernel.mr(panel).max(self.rows.least_staged()))
                             .min(self.tallest)
                             .min(share.max(microkernel.mr(panel).max(8))),
                         microkernel.mr(panel),

@@ -154,9 +154,12 @@ impl<E: Cell, L: OperandA<E>> Nest<E, L> {
                 for piece in visit.chunk.clone() {
                     queue.clear();
                     match &upcoming {
-                        _ if piece + 1 < visit.chunk.end => self.prefetch(frame, &visit, piece + 1, false, queue),
-                        Some(next) => self.prefetch(frame, next, next.chunk.start, next.key() != visit.key(), queue),
+                        _ if piece + 1 < visit.chunk.end => self.prefetch_rows(frame, &visit, piece + 1, queue),
+                        Some(next) => self.prefetch_rows(frame, next, next.chunk.start, queue),
                         None => {}
+                    }
+                    if let Some(next) = upcoming.as_ref().filter(|next| next.key() != visit.key()) {
+                        self.prefetch_blocks(frame, next, (piece - visit.chunk.start, visit.chunk.len()), queue);
                     }
                     self.take_rows(frame, &visit, piece, &blocks, queue);
                 }
@@ -165,16 +168,21 @@ impl<E: Cell, L: OperandA<E>> Nest<E, L> {
         self.microkernel.release();
     }
 
-    fn prefetch(&self, frame: Frame, visit: &Visit, piece: usize, needs_blocks: bool, queue: &mut PrefetchQueue) {
+    fn prefetch_rows(&self, frame: Frame, visit: &Visit, piece: usize, queue: &mut PrefetchQueue) {
         let (tiling, rows) = (self.blocking.rows, self.blocking.rows.piece(piece));
         for a in self.operands.a.iter().filter(|_| !visit.k.is_empty()) {
             a.prefetch(frame, visit.batch, rows.clone(), visit.k.clone(), queue);
         }
-        for b in self.operands.b.iter().filter(|_| needs_blocks && !visit.k.is_empty()) {
-            b.prefetch(frame, visit.batch, visit.block, visit.k.clone(), queue);
-        }
         for (_, rows) in tiling.spans(rows.clone(), 0..rows.len() * tiling.repeats).filter(|_| visit.is_last) {
             self.results.prefetch(frame, visit.batch, rows, self.blocking.cols.piece(visit.block), queue);
+        }
+    }
+
+    /// Queues one of some even parts of the blocks of B, so that memory is kept busy through all the rows before them.
+    fn prefetch_blocks(&self, frame: Frame, visit: &Visit, (part, parts): (usize, usize), queue: &mut PrefetchQueue) {
+        let [start, end] = [part, part + 1].map(|part| visit.k.start + visit.k.len() * part / parts);
+        for b in self.operands.b.iter().filter(|_| start < end) {
+            b.prefetch(frame, visit.batch, visit.block, start..end, queue);
         }
     }
 

@@ -64,9 +64,9 @@ impl<E: Cell> OperandB<E> {
             _ if QuantizedB::<E>::block(planner, formula, axes).is_some() => {
                 (planner.costs().decoding / planner.kernels::<E>().lanes() as f64, None)
             }
-            _ if formula.is_constant(planner) => (planner.costs().b_prepacked, None),
+            _ if formula.is_constant(planner) => (planner.costs().b_packed, None),
             Some(pitch) => (planner.costs().b_in_place, (pitch > COMPACT_PITCH).then_some(STREAMS)),
-            None => (super::moving_cost(planner, formula, &axes.cols, &axes.rows), None),
+            None => (super::moving_cost(planner, formula, &axes.cols, &axes.rows) + planner.costs().b_packed, None),
         }
     }
 

@@ -183,6 +183,21 @@ impl Operation {
         };
         registers.into_iter().take(count)
     }
+
+    /// About the cycles until its result is ready.
+    fn latency(self, lane: Lane) -> usize {
+        match self {
+            Self::Unary(Unary::Sqrt, _) | Self::Binary(Binary::Div, ..) => 12,
+            Self::Unary(Unary::Convert(_), _) => 6,
+            Self::Binary(Binary::Mul, ..) | Self::MulAdd(..) => 4,
+            Self::Binary(Binary::Add | Binary::Sub, ..) | Self::Unary(Unary::Floor | Unary::Ceil | Unary::Round, _)
+                if lane.is_float() =>
+            {
+                3
+            }
+            _ => 1,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -232,6 +247,10 @@ pub(crate) struct Work {
     pub per_row: usize,
     /// The calls of a library for each point.
     pub calls: usize,
+    /// The cycles of the longest chain of instructions that a point waits for.
+    pub latency: usize,
+    /// Whether some value at a point takes two registers.
+    pub is_wide: bool,
 }
 
 /// What a division, a product of 64-bit integers, and combining the lanes of a reduction each count for.
@@ -273,7 +292,9 @@ impl Program {
 
     pub fn work(&self) -> Work {
         let reductions = self.effects.iter().filter(|effect| matches!(effect, Effect::Reduce { .. })).count();
-        let mut work = Work { per_point: self.effects.len(), per_row: ROW_END * reductions, calls: 0 };
+        let mut work =
+            Work { per_point: self.effects.len(), per_row: ROW_END * reductions, calls: 0, latency: 0, is_wide: false };
+        let mut ready_at = vec![0; self.instructions.len()];
         for register in self.schedule() {
             let Instruction { operation, lane, shape } = self.instructions[register];
             let weight = match operation {
@@ -284,6 +305,12 @@ impl Program {
             work.per_point += weight * usize::from(shape.by_col);
             work.per_row += weight * usize::from(shape == Shape::BY_ROW);
             work.calls += usize::from(shape.by_col && matches!(operation, Operation::Call(..)));
+            if shape.by_col {
+                let start = operation.operands().map(|operand| ready_at[operand]).max();
+                ready_at[register] = start.map_or(0, |start| start + operation.latency(lane));
+                work.latency = work.latency.max(ready_at[register]);
+                work.is_wide |= lane.is_wide();
+            }
         }
         work
     }

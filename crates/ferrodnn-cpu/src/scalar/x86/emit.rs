@@ -15,8 +15,9 @@ use crate::scalar::program::{Effect, Operation, Program};
 /// The vectors that the first loop takes at once, if the registers allow. An elementary function is one long chain of
 /// dependent instructions, and a processor does not look far enough ahead to overlap many of them by itself.
 pub(super) const MOST_UNROLLED: usize = 4;
-/// A block may have one spill for this many instructions.
-const OPS_PER_SPILL: usize = 16;
+/// The vectors that are tried, each with the instructions for which its block may have one spill. A long chain gains more
+/// from a second vector than many spills cost.
+const UNROLLINGS: [(usize, usize); 2] = [(MOST_UNROLLED, 16), (2, 4)];
 
 pub(super) struct Assembled {
     pub bytes: Vec<u8>,
@@ -61,10 +62,9 @@ pub(super) fn assemble(program: &Program, target: Target, usual_cols: usize) -> 
 
 /// The block of the most vectors that seldom spills, and their number.
 fn unrolled(selector: &mut Selector) -> Option<(usize, Vec<Op>)> {
-    let counts = std::iter::successors(Some(MOST_UNROLLED), |count| Some(count / 2)).take_while(|&count| count > 1);
-    counts.into_iter().find_map(|count| {
+    UNROLLINGS.into_iter().find_map(|(count, ops_per_spill)| {
         let block = selector.points(count, false);
-        (allocate::spills(&block, &selector.storage) <= block.len() / OPS_PER_SPILL).then_some((count, block))
+        (allocate::spills(&block, &selector.storage) <= block.len() / ops_per_spill).then_some((count, block))
     })
 }
 
