@@ -10,10 +10,23 @@ torch = pytest.importorskip("torch")
 
 from programs import Generator
 from seeds import seeds
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 pytestmark = [pytest.mark.usefixtures("fresh_compiler"), pytest.mark.filterwarnings("ignore")]
 
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
+
+
+class RoundingConvolutionsOnce(TorchDispatchMode):
+    """On a processor without AVX-512, eager PyTorch rounds the running sums of some 16-bit convolutions."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        is_convolution = function in (torch.ops.aten.convolution.default, torch.ops.aten.convolution_backward.default)
+        if not is_convolution or args[0].dtype not in (torch.float16, torch.bfloat16):
+            return function(*args, **kwargs or {})
+        results = function(*tree_map_only(torch.Tensor, torch.Tensor.float, args))
+        return tree_map_only(torch.Tensor, lambda result: result.to(args[0].dtype), results)
 
 
 def assert_near(got, expected, tolerance, check_dtype=True):
@@ -28,10 +41,11 @@ def test_a_program_gives_eagers_results(seed):
     program, draw = Generator(seed).finish(), random.Random(-seed)
     trains, is_dynamic = draw.random() < 0.5, draw.random() < 0.15
     print(program.inputs, program.source, sep="\n")
-    try:
-        expected = program.run(trains)
-    except RuntimeError:
-        trains, expected = False, program.run(False)
+    with RoundingConvolutionsOnce():
+        try:
+            expected = program.run(trains)
+        except RuntimeError:
+            trains, expected = False, program.run(False)
     types = [it.dtype for it in expected] + [it for it in TOLERANCES if str(it) in program.source]
     tolerance = max(TOLERANCES.get(it, TOLERANCES[torch.float32]) for it in types)
 
@@ -46,7 +60,7 @@ def test_a_program_gives_eagers_results(seed):
         with contextlib.suppress(Exception):
             return assert_near(compiled("ferrodnn"), program.run(trains, in_doubles=True), tolerance, check_dtype=False)
         try:
-            assert_near(compiled("aot_eager"), expected, tolerance)
+            assert_near(compiled("aot_eager"), program.run(trains), tolerance)
         except (AssertionError, RuntimeError):
             pytest.skip("torch.compile itself departs from eager here")
         raise
