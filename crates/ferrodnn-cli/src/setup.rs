@@ -12,7 +12,7 @@ use crate::source::{Loading, Source};
 #[derive(Args)]
 #[command(next_help_heading = "Device")]
 pub struct Target {
-    /// cpu, cuda, cuda:N, or hip for plugins alone
+    /// cpu, cuda, cuda:N, hip or hip:N
     #[arg(long, env = "FERRODNN_DEVICE", default_value = "cpu")]
     pub device: Device,
     /// An engine plugin, or a directory of them, beside those in HIPDNN_PLUGIN_DIR

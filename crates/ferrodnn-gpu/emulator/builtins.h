@@ -1,4 +1,4 @@
-// What CUDA C++ has built in, for the host's compiler.
+// What the C++ of CUDA and HIP has built in, for the host's compiler.
 #pragma once
 #include <math.h>
 #include <string.h>
@@ -13,8 +13,6 @@
 
 inline void __syncthreads() { emulator::arrive(0, blockDim.x, true); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
-inline float __fmul_rn(float a, float b) { return a * b; }
-inline double __dmul_rn(double a, double b) { return a * b; }
 inline void atomicAnd(unsigned* word, unsigned bits) { *word &= bits; }
 inline void atomicOr(unsigned* word, unsigned bits) { *word |= bits; }
 inline float rsqrt(float x) { return 1 / sqrt(x); }

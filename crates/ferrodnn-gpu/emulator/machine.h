@@ -17,7 +17,7 @@ struct TensorMap {
   uint16_t box[5], steps[5];
 };
 
-extern uint8_t* shared;
+extern uint8_t* shared asm("emulated_shared");  // amd_builtins.h knows it by that name
 
 // Arrives at a barrier that opens for `threads` threads and, if `wait`, runs the others until it has.
 void arrive(int barrier, int threads, bool wait);
@@ -25,5 +25,17 @@ void arrive(int barrier, int threads, bool wait);
 void yield();
 void note_progress();
 [[noreturn]] void fail(const char* what);
+
+inline void await_warp(int lanes) { arrive(WARP_BARRIERS + threadIdx.x / lanes, lanes, true); }
+
+// What each lane of this thread's warp has given, valid until the exchange after the next.
+template <class T> const T* exchange(const T& mine, int lanes) {
+  static T values[2][1024];
+  static bool turn[1024];
+  T* warp = values[turn[threadIdx.x] ^= 1] + threadIdx.x / lanes * lanes;
+  warp[threadIdx.x % lanes] = mine;
+  await_warp(lanes);
+  return warp;
+}
 
 }  // namespace emulator

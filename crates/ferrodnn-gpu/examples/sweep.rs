@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use ferrodnn_gpu::{DeviceBuffer, Gpu, Plan, Preferences, Target};
+use ferrodnn_gpu::{DeviceBuffer, Gpu, Plan, Preferences, Target, Vendor};
 use ferrodnn_graph::{Domain, Graph, Lowered, NoCustomOps};
 use ferrodnn_ir::{Buffer, CompileOptions, Control, Device, Executable, Program, Role};
 
@@ -17,7 +17,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 fn main() -> Result<()> {
     let mut arguments = std::env::args().skip(1);
     let ranks: usize = arguments.next().ok_or("usage: sweep RANKS GRAPH...")?.parse()?;
-    let gpu = (ranks > 0).then(|| Gpu::open(0)).transpose()?;
+    let gpu = (ranks > 0).then(|| Gpu::open(Vendor::Nvidia, 0)).transpose()?;
     for path in arguments {
         println!("{path}");
         let graph = Graph::from_bytes(&std::fs::read(&path)?)?.validate()?;

@@ -1,21 +1,40 @@
 //! What can go wrong between a program and a running kernel.
 
+use crate::target::Vendor;
+
+const DRIVER_REMEDIES: [&str; 2] =
+    ["install version 550 or later, or use the cpu device", "install ROCm 6 or later, or set ROCM_PATH to where it is"];
+const COMPILER_REMEDIES: [&str; 2] = [
+    "run `pip install nvidia-cuda-nvrtc`, or `nvidia-cuda-nvrtc-cu12` for a driver before 580, or install the CUDA \
+     toolkit, and set FERRODNN_NVRTC to the library's path if it is not on the loader's",
+    "install it with ROCm, and set FERRODNN_HIPRTC to the library's path if it is not beside the runtime",
+];
+
 /// A failure of the GPU device.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// NVIDIA's driver could not be loaded.
-    #[error("cannot load NVIDIA's driver ({0}); install version 580 or later, or use the cpu device")]
-    NoDriver(String),
-    /// NVIDIA's run-time compiler could not be loaded.
-    #[error(
-        "cannot load NVRTC ({0}); run `pip install nvidia-cuda-nvrtc` or install the CUDA toolkit, \
-         and set FERRODNN_NVRTC to the path of libnvrtc.so.13 if it is not on the loader's path"
-    )]
-    NoCompiler(String),
+    /// The vendor's driver could not be loaded.
+    #[error("cannot load {} ({cause}); {}", .vendor.pick(["NVIDIA's driver", "AMD's HIP runtime"]), .vendor.pick(DRIVER_REMEDIES))]
+    NoDriver {
+        /// Whose it is.
+        vendor: Vendor,
+        /// What the loader says.
+        cause: String,
+    },
+    /// The vendor's run-time compiler could not be loaded.
+    #[error("cannot load {} ({cause}); {}", .vendor.pick(["NVRTC", "hipRTC"]), .vendor.pick(COMPILER_REMEDIES))]
+    NoCompiler {
+        /// Whose it is.
+        vendor: Vendor,
+        /// What the loader says.
+        cause: String,
+    },
     /// The machine has no GPU of that number.
-    #[error("there is no device cuda:{ordinal}; this machine has {count}")]
+    #[error("there is no device {kind}:{ordinal}; this machine has {count}")]
     NoSuchDevice {
+        /// `cuda` or `hip`.
+        kind: &'static str,
         /// The number asked for.
         ordinal: usize,
         /// How many GPUs the driver reports.
@@ -25,7 +44,7 @@ pub enum Error {
     #[error("{0}")]
     Unsupported(String),
     /// A generated kernel did not compile, which is a fault of this library.
-    #[error("NVRTC refused the kernel {kernel}:\n{log}")]
+    #[error("the compiler refused the kernel {kernel}:\n{log}")]
     Compile {
         /// The kernel's name.
         kernel: String,

@@ -179,7 +179,7 @@ impl Borrowed {
         match self.tensor().device {
             [CPU | PINNED, _] => Some(Device::Cpu),
             [CUDA, number] => Some(Device::Cuda(number as usize)),
-            [ROCM, _] => Some(Device::Hip),
+            [ROCM, number] => Some(Device::Hip(number as usize)),
             _ => None,
         }
     }

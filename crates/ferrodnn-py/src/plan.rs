@@ -105,9 +105,10 @@ impl Plan {
         stream: Option<usize>,
     ) -> PyResult<()> {
         let device = self.inner.engine().handle().device();
-        // DLPack calls CUDA's default stream 1.
+        // DLPack calls CUDA's default stream 1, and HIP's 0.
+        let default_stream = usize::from(matches!(device, Device::Cuda(_)));
         let borrow = |array: &Bound<'_, PyAny>, home| {
-            Borrowed::new(array, (home != Device::Cpu).then(|| stream.unwrap_or(0).max(1)))
+            Borrowed::new(array, (home != Device::Cpu).then(|| stream.unwrap_or(0).max(default_stream)))
         };
         let (mut arrays, mut scalars, mut addresses, mut overrides) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (port, value) in self.described_ports()?.iter().zip(&values).filter(|(_, value)| !value.is_none()) {

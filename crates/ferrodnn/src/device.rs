@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ferrodnn_cpu::Cpu;
+use ferrodnn_gpu::{current_hip_device, loaded_hip_runtime};
 use ferrodnn_graph::error;
 
 use crate::buffer::{Allocation, HostAllocation};
@@ -15,7 +16,7 @@ use crate::{Error, Result};
 /// A GPU's queue of work, such as a `cudaStream_t`; null is the default one. The CPU ignores it.
 pub type Stream = *mut std::ffi::c_void;
 
-/// Where a handle's plans run and its buffers live. As text it is `cpu`, `cuda`, `cuda:N` or `hip`.
+/// Where a handle's plans run and its buffers live. As text it is `cpu`, `cuda`, `cuda:N`, `hip` or `hip:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Device {
@@ -24,8 +25,8 @@ pub enum Device {
     Cpu,
     /// The NVIDIA GPU with this number.
     Cuda(usize),
-    /// The current AMD GPU, for which only plugins have engines.
-    Hip,
+    /// The AMD GPU with this number. Plain `hip` is the one that the thread has chosen with `hipSetDevice`.
+    Hip(usize),
 }
 
 impl Device {
@@ -34,9 +35,13 @@ impl Device {
     pub fn from_env() -> Result<Self> {
         match variable("FERRODNN_DEVICE") {
             Some(name) => ferrodnn_graph::Context::at(name.parse(), || "FERRODNN_DEVICE"),
-            None if crate::hip::loaded_runtime().is_some() => Ok(Self::Hip),
+            None if loaded_hip_runtime().is_some() => Ok(Self::current_hip()),
             None => Ok(Self::Cpu),
         }
+    }
+
+    fn current_hip() -> Self {
+        Self::Hip(current_hip_device().unwrap_or(0))
     }
 
     /// The name without a number, which is also the name of our engine for the device.
@@ -44,15 +49,15 @@ impl Device {
         match self {
             Self::Cpu => "cpu",
             Self::Cuda(_) => "cuda",
-            Self::Hip => "hip",
+            Self::Hip(_) => "hip",
         }
     }
 
     pub(crate) fn open(self) -> Result<Arc<dyn Hardware>> {
         match self {
             Self::Cpu => Ok(Arc::new(Processors(Cpu::from_env().map_err(|cause| error!(Invalid, "{cause}"))?))),
-            Self::Cuda(number) => crate::cuda::open(number),
-            Self::Hip => Ok(Arc::new(crate::hip::PluginsOnly)),
+            Self::Cuda(number) => crate::gpu::open_cuda(number),
+            Self::Hip(number) => crate::gpu::open_hip(number),
         }
     }
 }
@@ -61,12 +66,15 @@ impl FromStr for Device {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match text.trim().to_ascii_lowercase().as_str() {
-            "cpu" => Ok(Self::Cpu),
-            "cuda" => Ok(Self::Cuda(0)),
-            "hip" => Ok(Self::Hip),
-            other => (other.strip_prefix("cuda:").and_then(|number| number.parse().ok()).map(Self::Cuda))
-                .ok_or_else(|| error!(Invalid, "{text:?} is no device; the known ones are cpu, cuda, cuda:N and hip")),
+        let name = text.trim().to_ascii_lowercase();
+        let (kind, number) = name.split_once(':').map_or((&*name, None), |(kind, number)| (kind, Some(number.parse())));
+        match (kind, number) {
+            ("cpu", None) => Ok(Self::Cpu),
+            ("cuda", None) => Ok(Self::Cuda(0)),
+            ("hip", None) => Ok(Self::current_hip()),
+            ("cuda", Some(Ok(number))) => Ok(Self::Cuda(number)),
+            ("hip", Some(Ok(number))) => Ok(Self::Hip(number)),
+            _ => Err(error!(Invalid, "{text:?} is no device; the known ones are cpu, cuda, cuda:N, hip and hip:N")),
         }
     }
 }
@@ -74,8 +82,8 @@ impl FromStr for Device {
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Cuda(number) => write!(f, "cuda:{number}"),
-            _ => f.write_str(self.kind()),
+            Self::Cuda(number) | Self::Hip(number) => write!(f, "{}:{number}", self.kind()),
+            Self::Cpu => f.write_str(self.kind()),
         }
     }
 }
@@ -90,8 +98,13 @@ pub(crate) trait Hardware: Send + Sync {
     /// What tells it from devices on which other choices would be fastest.
     fn model(&self) -> String;
 
-    /// What compiles primitives for it, if we have anything.
-    fn compiler(&self) -> Option<Arc<dyn ferrodnn_ir::Device>>;
+    /// What compiles primitives for it.
+    fn compiler(&self) -> Arc<dyn ferrodnn_ir::Device>;
+
+    /// Checks that all is there that [`compiler`](Self::compiler) needs.
+    fn check_ready(&self) -> Result<()> {
+        Ok(())
+    }
 
     fn allocate_zeros(&self, bytes: usize) -> Result<Box<dyn Allocation>>;
 
@@ -135,8 +148,8 @@ impl Hardware for Processors {
         format!("cpu {} x{}", self.0.isa(), self.0.threads())
     }
 
-    fn compiler(&self) -> Option<Arc<dyn ferrodnn_ir::Device>> {
-        Some(Arc::new(self.0.clone()))
+    fn compiler(&self) -> Arc<dyn ferrodnn_ir::Device> {
+        Arc::new(self.0.clone())
     }
 
     fn allocate_zeros(&self, bytes: usize) -> Result<Box<dyn Allocation>> {

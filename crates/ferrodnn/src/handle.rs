@@ -7,7 +7,7 @@ use ferrodnn_ir::Interpreter;
 
 use crate::custom::{CustomOperation, Registry};
 use crate::device::Hardware;
-use crate::engine::{Builtin, Provider};
+use crate::engine::{Builtin, Provider, Vetted};
 use crate::plugin::{Instances, Plugins};
 use crate::{Buffer, BuildOptions, Device, Engine, Graph, Plan, Result, Stream};
 
@@ -41,20 +41,23 @@ impl Handle {
     /// Opens a device whose engine is this compiler: one for a given instruction set, or on a host's threads.
     #[doc(hidden)]
     pub fn with_compiler(device: Device, compiler: Arc<dyn ferrodnn_ir::Device>, plugins: &Plugins) -> Result<Self> {
-        Ok(Self::assemble(device, Some(compiler), device.open()?, plugins))
+        Ok(Self::assemble(device, compiler, device.open()?, plugins))
     }
 
     fn assemble(
         device: Device,
-        compiler: Option<Arc<dyn ferrodnn_ir::Device>>,
+        compiler: Arc<dyn ferrodnn_ir::Device>,
         hardware: Arc<dyn Hardware>,
         plugins: &Plugins,
     ) -> Self {
-        let tuned = compiler.map(|compiler| Builtin::tuned(device, compiler));
+        let tuned: Arc<dyn Provider> = Arc::new(Builtin::tuned(device, compiler));
+        // Our kernels for AMD's GPUs have only ever run on an emulator.
+        let tuned = if matches!(device, Device::Hip(_)) { Arc::new(Vetted(tuned)) } else { tuned };
         let reference = (device == Device::Cpu).then(|| Builtin::reference(Arc::new(Interpreter)));
         let plugins = Instances::new(plugins, device);
         let mut providers = plugins.providers();
-        providers.extend(tuned.into_iter().chain(reference).map(|engine| Arc::new(engine) as _));
+        providers.push(tuned);
+        providers.extend(reference.map(|engine| Arc::new(engine) as _));
         Self(Arc::new(Shared { device, hardware, providers, plugins, custom_ops: Registry::default() }))
     }
 

@@ -11,15 +11,15 @@
 
 mod array;
 mod buffer;
-mod cuda;
 pub mod custom;
 pub mod descriptor;
 mod device;
 mod dynamic;
 mod engine;
 mod file;
+mod gpu;
 mod handle;
-mod hip;
+mod known_answers;
 mod log;
 pub mod onnx;
 mod plan;

@@ -109,8 +109,7 @@ impl Ranking {
     /// Checks that some engine accepts the graph. The error has the reason of each.
     pub fn check_support(&self) -> Result<()> {
         let reasons: Vec<_> = self.declined.iter().map(|(engine, why)| format!("{}: {why}", engine.name())).collect();
-        let reasons = if reasons.is_empty() { "the device has none".to_owned() } else { reasons.join("; ") };
-        ensure!(!self.engines.is_empty(), Unsupported, "no engine runs the graph ({reasons})");
+        ensure!(!self.engines.is_empty(), Unsupported, "no engine runs the graph ({})", reasons.join("; "));
         Ok(())
     }
 

@@ -25,7 +25,7 @@ impl Engines {
             .as_deref()
             .map_or_else(|| Ok(relu()), |path| source::load_one(path, &self.loading).map(|it| it.graph))?;
         let (graph, plugins) = (graph.validate()?, self.target.plugins()?);
-        let hip = (self.target.device == Device::Hip).then_some(Device::Hip);
+        let hip = Some(self.target.device).filter(|device| matches!(device, Device::Hip(_)));
         for device in [Device::Cpu].into_iter().chain(hip).chain((0..).map(Device::Cuda)) {
             match Handle::with_plugins(device, &plugins) {
                 Ok(handle) => {

@@ -3,24 +3,17 @@
 
 constexpr int WARP = 32;
 
+#define LAUNCH_BOUNDS
+
 inline u8* shared_memory() { return emulator::shared; }
 inline u32 shared_address(const void* pointer) { return static_cast<const u8*>(pointer) - emulator::shared; }
 inline void await_previous_kernel() {}
 inline void prefetch_line(const void*) {}
 inline void load_once(u32 (&to)[4], const void* from) { memcpy(to, from, 16); }
 inline void fail_on_bad_index() { __builtin_trap(); }
-inline void sync_warp() { emulator::arrive(emulator::WARP_BARRIERS + threadIdx.x / WARP, WARP, true); }
+inline void sync_warp() { emulator::await_warp(WARP); }
 
-// Every lane's `mine`, valid until the exchange after the next.
-template <class T> const T* exchange(const T& mine) {
-  static T values[2][1024];
-  static bool turn[1024];
-  T* warp = values[turn[threadIdx.x] ^= 1] + threadIdx.x / WARP * WARP;
-  warp[threadIdx.x % WARP] = mine;
-  sync_warp();
-  return warp;
-}
-
+template <class T> const T* exchange(const T& mine) { return emulator::exchange(mine, WARP); }
 template <class T> T shuffle_xor(T value, int mask) { return exchange(value)[threadIdx.x % WARP ^ mask]; }
 template <class T> T shuffle(T value, int lane) { return exchange(value)[lane]; }
 inline int warp_uniform(int value) { return exchange(value)[0]; }
@@ -34,6 +27,8 @@ inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
   return word;
 }
 
+template <class Real> Real rounded_product(Real a, Real b) { return a * b; }
+
 inline float half_to_float(u16 bits) { return bit_cast<_Float16>(bits); }
 constexpr bool CONVERTS_E4M3 = false;
 float e4m3_to_float(u16 code);
@@ -42,13 +37,7 @@ inline u32 pack_halves(float low, float high) {
   return bit_cast<u16>(_Float16(low)) | u32(bit_cast<u16>(_Float16(high))) << 16;
 }
 
-inline u32 pack_bfloat16s(float low, float high) {
-  auto round = [](float value) {
-    u32 bits = bit_cast<u32>(value);
-    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  };
-  return round(low) | round(high) << 16;
-}
+inline u32 pack_bfloat16s(float low, float high) { return bfloat16_bits(low) | bfloat16_bits(high) << 16; }
 
 inline u32 mask_and_flip(u32 word, u32 mask, u32 flipped) { return word & mask ^ flipped; }
 

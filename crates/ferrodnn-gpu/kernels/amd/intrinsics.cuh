@@ -1,12 +1,16 @@
-// What base/ptx.cuh gives, for AMD's GPUs. It has only been compiled, never run.
-//
-// There are no matrix instructions here, so plans for these cards have capability 0. A wavefront of 64 counts as two
-// warps, whose shuffles stay within their halves.
+// What base/ptx.cuh gives, for AMD's GPUs. A warp is what AMD calls a wavefront.
 #pragma once
 
 #define __grid_constant__
 
+#ifdef __GFX9__
+constexpr int WARP = 64;
+#else
 constexpr int WARP = 32;
+#endif
+
+// The second bound counts the warps on each of a multiprocessor's four SIMD units.
+#define LAUNCH_BOUNDS __launch_bounds__(THREADS, (THREADS * BLOCKS_PER_SM + 4 * WARP - 1) / (4 * WARP))
 
 DEVICE u8* shared_memory() {
   extern __shared__ __attribute__((aligned(16))) u8 dynamic_shared[];
@@ -17,25 +21,27 @@ DEVICE void await_previous_kernel() {}
 DEVICE void prefetch_line(const void*) {}
 DEVICE void fail_on_bad_index() { __builtin_trap(); }
 
+// The lanes run in step, so this only keeps the compiler from moving accesses across it.
 DEVICE void sync_warp() {
-  __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "wavefront");
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
   __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 }
 
 template <class T> DEVICE T shuffle_xor(T value, int mask) { return __shfl_xor(value, mask, WARP); }
+
+// HIP's __fmul_rn is a plain product.
+template <class Real> DEVICE Real rounded_product(Real a, Real b) {
+#pragma clang fp contract(off)
+  return a * b;
+}
 
 DEVICE float half_to_float(u16 bits) { return bit_cast<_Float16>(bits); }
 DEVICE u32 pack_halves(float low, float high) {
   return bit_cast<u16>(_Float16(low)) | u32(bit_cast<u16>(_Float16(high))) << 16;
 }
 
-DEVICE u32 pack_bfloat16s(float low, float high) {
-  auto round = [](float value) {
-    u32 bits = bit_cast<u32>(value);
-    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  };
-  return round(low) | round(high) << 16;
-}
+DEVICE u32 pack_bfloat16s(float low, float high) { return bfloat16_bits(low) | bfloat16_bits(high) << 16; }
 
 constexpr bool REDUCES_IN_WARP = false, CONVERTS_E4M3 = false;
 __device__ int reduce_max(int value);
@@ -52,9 +58,3 @@ DEVICE void copy_async(void* to, const void* from, bool valid) {
 
 DEVICE void commit_copies() {}
 template <int PENDING> DEVICE void await_copies() {}
-
-// Named by templates that such a plan never instantiates.
-template <bool TRANSPOSE> __device__ void load_matrices(u32 (&to)[4], const void* row);
-template <bool BFLOAT16> __device__ void warp_mma(float* sums, const u32 (&a)[4], u32 b_low, u32 b_high);
-__device__ u32 round_to_tf32(float value);
-__device__ void warp_mma_tf32(float* sums, const u32 (&a)[4], u32 b_low, u32 b_high);

@@ -5,13 +5,13 @@
 KERNEL(attention_backward) {
   await_previous_kernel();
   const Job job(p, blockIdx.x);
-  Real first[1][WIDTH / 2] = {}, second[1][WIDTH / 2] = {};
+  Real first[1][sums_in(WIDTH)] = {}, second[1][sums_in(WIDTH)] = {};
   for (Index head = job.first_head; head < job.first_head + p.heads_per_job; head++) {
     const Rows rows(p, job, head, warp_row());
     Pairs pairs(p, rows);
     for (Index step = 0; step < job.steps; step++) {
       const Index start = job.start_of(step);
-      Real probabilities[1][STEP / 2] = {}, gradients[1][STEP / 2] = {};
+      Real probabilities[1][sums_in(STEP)] = {}, gradients[1][sums_in(STEP)] = {};
       pairs.of_columns = pairs_of(p, job.batch, head, start);
       dot_products<0>(p, job, head, start, step == 0, probabilities);
       recover(p, rows, pairs, probabilities[0], start);

@@ -7,9 +7,9 @@ KERNEL(attention_forward) {
   const Job job(p, blockIdx.x);
   const Rows rows(p, job, job.first_head, warp_row());
   Softmax softmax(p, job, rows);
-  Real output[1][WIDTH / 2] = {};
+  Real output[1][sums_in(WIDTH)] = {};
   for (Index step = 0; step < job.steps; step++) {
-    Real scores[1][STEP / 2] = {};
+    Real scores[1][sums_in(STEP)] = {};
     dot_products<0>(p, job, job.first_head, job.start_of(step), step == 0, scores);
     softmax.absorb(p, rows, scores[0], job.start_of(step));
     softmax.correct(output[0]);

@@ -16,16 +16,16 @@ DEVICE const Pair* pairs_of(const Params& p, Index batch, Index head, Index quer
 
 // The pairs for the sums of a fragment: those of its rows, or those of a step's columns.
 struct Pairs {
-  Pair of_rows[2];
+  Pair of_rows[LANE_ROWS];
   const Pair* of_columns;
 
   DEVICE Pairs(const Params& p, const Rows& rows) {
     if constexpr (!OWNS_KEYS) {
-    UNROLL for (int half = 0; half < 2; half++) of_rows[half] = *pairs_of(p, rows.batch, rows.heads[half], rows.positions[half]);
+      UNROLL for (int row = 0; row < LANE_ROWS; row++) of_rows[row] = *pairs_of(p, rows.batch, rows.heads[row], rows.positions[row]);
     }
   }
 
-  DEVICE const Pair& operator[](int sum) const { return OWNS_KEYS ? of_columns[fragment_column(sum)] : of_rows[sum / 2 % 2]; }
+  DEVICE const Pair& operator[](int sum) const { return OWNS_KEYS ? of_columns[fragment_column(sum)] : of_rows[own_row(sum)]; }
 };
 
 // Turns the first GEMM into probabilities.
@@ -47,12 +47,14 @@ DEVICE void differentiate(const Params& p, const Rows& rows, const Pairs& pairs,
 template <bool CONTIGUOUS, class Sequence, int N>
 DEVICE void write_gradient(const Params& p, const Job& job, const Rows& rows, const Sequence& to, const Divisor& group,
                            const Real (&sums)[N], Real factor, Index width) {
-  Index places[2];
-  UNROLL for (int half = 0; half < 2; half++) {
-    places[half] = output_row(to, job.batch, group.divide(job.first_head), rows.positions[half], job.extent.owned(),
+  Index places[LANE_ROWS];
+  Real factors[LANE_ROWS];
+  UNROLL for (int row = 0; row < LANE_ROWS; row++) {
+    factors[row] = factor;
+    places[row] = output_row(to, job.batch, group.divide(job.first_head), rows.positions[row], job.extent.owned(),
                               OWNS_KEYS ? p.keys : p.queries);
   }
-  rows.write<CONTIGUOUS>(to, places, sums, {factor, factor}, job.first_column, width);
+  rows.write<CONTIGUOUS>(to, places, sums, factors, job.first_column, width);
 }
 
 template <class P, int N, int M>

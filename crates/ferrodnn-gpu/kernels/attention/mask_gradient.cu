@@ -8,7 +8,7 @@ KERNEL(attention_mask_gradient) {
   Index own[4], rest = blockIdx.x;
   UNROLL for (int axis = 3; axis >= 0; axis--) own[axis] = p.distinct[axis].take_remainder(rest);
 
-  Real sums[STEP / 2] = {};
+  Real sums[sums_in(STEP)] = {};
   for (Index repeat = 0; repeat < p.repeat_count; repeat++) {
     Index at[4];
     rest = repeat;
@@ -18,15 +18,15 @@ KERNEL(attention_mask_gradient) {
 
     const Rows rows(p, job, at[1], warp_row());
     const Pairs pairs(p, rows);
-    Real probabilities[1][STEP / 2] = {}, gradients[1][STEP / 2] = {};
+    Real probabilities[1][sums_in(STEP)] = {}, gradients[1][sums_in(STEP)] = {};
     dot_products<0>(p, job, at[1], at[3] * STEP, true, probabilities);
     dot_products<1>(p, job, at[1], at[3] * STEP, true, gradients);
     recover(p, rows, pairs, probabilities[0], at[3] * STEP);
     differentiate(p, rows, pairs, probabilities[0], gradients[0], at[3] * STEP);
-    UNROLL for (int i = 0; i < STEP / 2; i++) sums[i] += gradients[0][i];
+    UNROLL for (int i = 0; i < sums_in(STEP); i++) sums[i] += gradients[0][i];
   }
 
-  UNROLL for (int i = 0; i < STEP / 2; i++) {
+  UNROLL for (int i = 0; i < sums_in(STEP); i++) {
     const Index query = own[2] * ROWS + warp_row() + fragment_row(i), key = own[3] * STEP + fragment_column(i);
     if (query < p.d_mask_sizes[0] && key < p.d_mask_sizes[1]) {
       store_value(p.d_mask.base, p.d_mask.position({own[0], own[1], query, key}), sums[i]);

@@ -11,14 +11,11 @@ using StreamedTile = SharedTile<Element, STEP, WIDTH, false>;
 
 DEVICE int warp_row() { return threadIdx.x / WARP * FRAGMENTS * FRAGMENT_ROWS; }
 
-// Adds a streamed tile's rows, weighted. Sums lie in registers as the tensor cores want a left operand.
-DEVICE void add_weighted(float (&sums)[FRAGMENTS][WIDTH / 2], const float (&weights)[FRAGMENTS][STEP / 2], StreamedTile& tile) {
+// Adds a streamed tile's rows, weighted.
+DEVICE void add_weighted(float (&sums)[FRAGMENTS][sums_in(WIDTH)], const float (&weights)[FRAGMENTS][sums_in(STEP)], StreamedTile& tile) {
   UNROLL for (int k = 0; k < STEP; k += 16) {
-    Slice<FRAGMENTS, true> left;
-    UNROLL for (int i = 0; i < 4 * FRAGMENTS; i++) {
-      const float* pair = weights[i / 4] + k / 2 + i % 4 * 2;
-      left.blocks[i / 4][i % 4] = Element::encode_pair(pair[0], pair[1]);
-    }
+    Slice<Element, FRAGMENTS, true> left;
+    UNROLL for (int f = 0; f < FRAGMENTS; f++) left.blocks[f] = block_of_sums<Element>(weights[f] + sums_in(k));
     multiply_slice(sums, left, tile.turned(), 0, k);
   }
 }

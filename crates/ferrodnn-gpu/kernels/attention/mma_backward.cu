@@ -28,7 +28,7 @@ KERNEL(attention_mma_backward) {
     fill_owned<0>(shared.owned[0], p, job, job.first_head), fill_owned<1>(shared.owned[1], p, job, job.first_head);
     shared.stages[0].fill(p, job, job.first_head, begin);
   }
-  float first[1][WIDTH / 2] = {}, second[1][WIDTH / 2] = {};
+  float first[1][sums_in(WIDTH)] = {}, second[1][sums_in(WIDTH)] = {};
   int turn = 0;
   NO_UNROLL for (Index head = job.first_head; head < end_head; head++) {
     const Rows rows(p, job, head, warp_row());
@@ -36,7 +36,7 @@ KERNEL(attention_mma_backward) {
     NO_UNROLL for (Index start = begin; start < end; start += STEP, turn ^= 1) {
       Stage& stage = shared.stages[turn];
       pairs.of_columns = stage.pairs;
-      float probabilities[1][STEP / 2] = {}, gradients[1][STEP / 2] = {};
+      float probabilities[1][sums_in(STEP)] = {}, gradients[1][sums_in(STEP)] = {};
       await_tiles();
       const bool is_last = start + STEP == end;
       if (head + is_last < end_head) shared.stages[turn ^ 1].fill(p, job, head + is_last, is_last ? begin : start + STEP);

@@ -18,9 +18,9 @@ KERNEL(attention_mma_forward) {
   }
   const Rows rows[] = {{p, job, job.first_head, warp_row()}, {p, job, job.first_head, warp_row() + FRAGMENT_ROWS}};
   Softmax softmax[] = {{p, job, rows[0]}, {p, job, rows[1]}};
-  float output[FRAGMENTS][WIDTH / 2] = {};
+  float output[FRAGMENTS][sums_in(WIDTH)] = {};
   NO_UNROLL for (Index start = job.start_of(0), end = job.start_of(job.steps); start < end; start += STEP) {
-    float scores[FRAGMENTS][STEP / 2] = {};
+    float scores[FRAGMENTS][sums_in(STEP)] = {};
     await_tiles();
     multiply_tiles<WIDTH>(scores, shared.queries, warp_row(), shared.keys, 0, 0, [&] { fill_streamed<1>(shared.values, p, job, job.first_head, start); });
     await_tiles();

@@ -16,25 +16,25 @@ DEVICE Real power(Real exponent) {
   if constexpr (IS_NARROW) return approximate_exp(exponent); else return exp(exponent);
 }
 
-// The two rows of a fragment that a lane has sums of.
+// The rows of a fragment that a lane has sums of.
 struct Rows {
-  Index batch, heads[2], positions[2];
-  Range bands[2];
+  Index batch, heads[LANE_ROWS], positions[LANE_ROWS];
+  Range bands[LANE_ROWS];
   bool reads_mask;
 
   template <class P>
   DEVICE Rows(const P& p, const Job& job, Index head, int first_row) : batch(job.batch), reads_mask(job.reads_mask) {
-    UNROLL for (int half = 0; half < 2; half++) {
-      const int row = first_row + fragment_row(2 * half);
-      heads[half] = head + row % PACK, positions[half] = job.position(p, row);
-      bands[half] = job.extent.band(p, positions[half], positions[half]);
-      if constexpr (HAS(span_ends)) bands[half] = bands[half] & span_of(p, batch, heads[half], real_position(p, half));
+    UNROLL for (int row = 0; row < LANE_ROWS; row++) {
+      const int line = first_row + fragment_row(sum_at(row, 0));
+      heads[row] = head + line % PACK, positions[row] = job.position(p, line);
+      bands[row] = job.extent.band(p, positions[row], positions[row]);
+      if constexpr (HAS(span_ends)) bands[row] = bands[row] & span_of(p, batch, heads[row], real_position(p, row));
     }
   }
 
   // A row's position, or the last one in place of a row past the end.
-  DEVICE Index real_position(const Params& p, int half) const {
-    return lesser(positions[half], (OWNS_KEYS ? p.keys : p.queries) - 1);
+  DEVICE Index real_position(const Params& p, int row) const {
+    return lesser(positions[row], (OWNS_KEYS ? p.keys : p.queries) - 1);
   }
 
   DEVICE bool are_plain() const { return PLAIN && !reads_mask; }
@@ -44,33 +44,33 @@ struct Rows {
 
   // The batch, head, query and key of a sum, in the step that starts at `start`.
   DEVICE Values<Index, 4> cell(int sum, Index start) const {
-    const Index own = positions[sum / 2 % 2], other = start + fragment_column(sum);
-    return {batch, heads[sum / 2 % 2], OWNS_KEYS ? other : own, OWNS_KEYS ? own : other};
+    const Index own = positions[own_row(sum)], other = start + fragment_column(sum);
+    return {batch, heads[own_row(sum)], OWNS_KEYS ? other : own, OWNS_KEYS ? own : other};
   }
 
-  DEVICE bool sees(int sum, Index start) const { return bands[sum / 2 % 2].holds(start + fragment_column(sum)); }
+  DEVICE bool sees(int sum, Index start) const { return bands[own_row(sum)].holds(start + fragment_column(sum)); }
 
   // Columns past the end repeat the last ones, so that no load needs a branch.
   template <class P, int N> DEVICE void add_mask(const P& p, Real (&sums)[N], Index start) const {
     constexpr int AXIS = OWNS_KEYS ? 2 : 3;
     const Index last = (OWNS_KEYS ? p.queries : p.keys) - MASK_RUN, stride = MASK_RUN > 1 ? 1 : p.mask.strides[AXIS];
-    Index rows[2];
-    UNROLL for (int half = 0; half < 2; half++) {
-      const Index own = real_position(p, half);
-      rows[half] = p.mask.position({batch, heads[half], OWNS_KEYS ? 0 : own, OWNS_KEYS ? own : 0});
+    Index rows[LANE_ROWS];
+    UNROLL for (int row = 0; row < LANE_ROWS; row++) {
+      const Index own = real_position(p, row);
+      rows[row] = p.mask.position({batch, heads[row], OWNS_KEYS ? 0 : own, OWNS_KEYS ? own : 0});
     }
-    if constexpr (MASK_RUN == 8) {
+    if constexpr (MASK_RUN > COLUMN_RUN) {
       // The lanes of a row load whole runs and then exchange their pairs, which takes a quarter of the cache's lookups.
       UNROLL for (int first = 0; first < N; first += 16) {
-        UNROLL for (int half = 0; half < 2; half++) {
-          auto run = load<8>(p.mask.base, rows[half] + lesser<Index>(start + 2 * first + threadIdx.x % 4 * 8, last));
+        UNROLL for (int row = 0; row < LANE_ROWS; row++) {
+          auto run = load<8>(p.mask.base, rows[row] + lesser<Index>(start + 2 * first + threadIdx.x % 4 * 8, last));
           transpose_in_quad(run.words);
-          UNROLL for (int i = 0; i < 8; i++) sums[first + i / 2 * 4 + 2 * half + i % 2] += run[i];
+          UNROLL for (int i = 0; i < 8; i++) sums[first + sum_at(row, i)] += run[i];
         }
       }
     } else {
       UNROLL for (int i = 0; i < N; i += MASK_RUN) {
-        const auto run = load<MASK_RUN>(p.mask.base, rows[i / 2 % 2] + lesser(start + fragment_column(i), last) * stride);
+        const auto run = load<MASK_RUN>(p.mask.base, rows[own_row(i)] + lesser(start + fragment_column(i), last) * stride);
         UNROLL for (int j = 0; j < MASK_RUN; j++) sums[i + j] += Real(run[j]);
       }
     }
@@ -89,18 +89,19 @@ struct Rows {
         if (reads_mask) add_mask(p, sums, start);
       }
     }
-    if (start >= greater(bands[0].begin, bands[1].begin) && start + 2 * N <= lesser(bands[0].end, bands[1].end)) return;
+    const Range common = bands[0] & bands[LANE_ROWS - 1];
+    if (start >= common.begin && start + columns_of(N) <= common.end) return;
     const Index origin = start + fragment_column(0);
     // A bit for each of this lane's sums in a row that lies before a column.
     auto bits_before = [&](Index column) {
-      const int distance = lesser<Index>(greater<Index>(column - origin, 0), 2 * N);
-      return u32((1ull << (distance / 8 * 2 + lesser(distance % 8, 2))) - 1);
+      const int distance = lesser<Index>(greater<Index>(column - origin, 0), columns_of(N));
+      return u32((1ull << (distance / COLUMN_PERIOD * COLUMN_RUN + lesser(distance % COLUMN_PERIOD, COLUMN_RUN))) - 1);
     };
-    static_assert(N <= 64);
-    UNROLL for (int half = 0; half < 2; half++) {
-      const u32 seen = bits_before(bands[half].end) & ~bits_before(bands[half].begin);
-      UNROLL for (int i = 0; i < N / 2; i++) {
-        if ((seen & 1u << i) == 0) sums[i / 2 * 4 + 2 * half + i % 2] = -infinity();
+    static_assert(N / LANE_ROWS <= 32);
+    UNROLL for (int row = 0; row < LANE_ROWS; row++) {
+      const u32 seen = bits_before(bands[row].end) & ~bits_before(bands[row].begin);
+      UNROLL for (int i = 0; i < N / LANE_ROWS; i++) {
+        if ((seen & 1u << i) == 0) sums[sum_at(row, i)] = -infinity();
       }
     }
   }
@@ -124,13 +125,14 @@ struct Rows {
       // As ScoreDraws defines them. Sums that are eight rows or columns apart name the same number, which the compiler
       // then computes once, and all numbers are reckoned from the first of their row.
       static_assert(STEP % 16 == 0 && (PACK > 1 || OWNED % 16 == 0));
-      const int half = sum / 2 % 2, row = PACK > 1 ? half : 0;
-      const Index own = positions[row] & ~8, other = start + fragment_column(0);
+      const int row = PACK > 1 ? own_row(sum) : 0;
+      const Index own = positions[row] & ~8, other = start + (fragment_column(0) & ~8);
       const i64 counter = ((i64(batch) * p.heads + heads[row]) * p.queries + (OWNS_KEYS ? other : own)) * p.keys + (OWNS_KEYS ? own : other);
       const Draw first = stream_of(p.seed({0}), p.seed_offset({0})) + counter;
       const u64 pitch = (Draw{} + (OWNS_KEYS ? i64(p.keys) : 1)).state;
-      const u64 bits = Draw{first.state + pitch * unsigned(sum / 8 * 16 + sum % 2)}.bits();
-      const int own_bit = PACK > 1 ? positions[half] / 8 % 2 : half, other_bit = sum / 4 % 2;
+      const u64 bits = Draw{first.state + pitch * unsigned(column_offset(sum) & ~8)}.bits();
+      const int own_bit = PACK > 1 || LANE_ROWS == 1 ? positions[row] / 8 % 2 : own_row(sum);
+      const int other_bit = (COLUMN_PERIOD > 8 ? fragment_column(0) : column_offset(sum)) / 8 % 2;
       const int field = OWNS_KEYS ? 2 * other_bit + own_bit : 2 * own_bit + other_bit;
       // The bits below a draw do not change how it compares with a whole number.
       const u32 draw = u32(bits >> field / 2 * 32) << (field % 2 == 0 ? 16 : 0);
@@ -142,24 +144,34 @@ struct Rows {
 
   // Writes the fragment as columns from `first` on of an output's rows, each multiplied by its factor.
   template <bool CONTIGUOUS, class Sequence, int N>
-  DEVICE void write(const Sequence& to, const Index (&rows)[2], const Real (&sums)[N], const Real (&factors)[2], Index first, Index width) const {
+  DEVICE void write(const Sequence& to, const Index (&rows)[LANE_ROWS], const Real (&sums)[N], const Real (&factors)[LANE_ROWS], Index first, Index width) const {
     using Output = ElementOf<Sequence>;
-    UNROLL for (int half = 0; half < 2; half++) {
-      auto value = [&](int pair, int i) { return sums[4 * pair + 2 * half + i] * factors[half]; };
-      if constexpr (CONTIGUOUS && Output::BITS == 16 && SAME<Real, float> && N % 16 == 0) {
+    UNROLL for (int row = 0; row < LANE_ROWS; row++) {
+      auto value = [&](int i) { return sums[sum_at(row, i)] * factors[row]; };
+      auto write_run = [&]<int COUNT>(Index column, const Packed<Output, COUNT>& run) {
+        if (rows[row] < 0 || column >= width) return;
+        if (!Sequence::IS_RAGGED || rows[row] % COUNT == 0) store(to.view.base, rows[row] + column, run);
+        else scatter(to.view.base, rows[row] + column, 1, run);
+      };
+      constexpr bool HAS_RUNS = CONTIGUOUS && Output::BITS == 16 && SAME<Real, float>;
+      if constexpr (HAS_RUNS && COLUMN_RUN > 2) {
+        UNROLL for (int i = 0; i < N / LANE_ROWS; i += COLUMN_RUN) {
+          Packed<Output, COLUMN_RUN> run;
+          UNROLL for (int j = 0; j < COLUMN_RUN; j += 2) run.words[j / 2] = Output::encode_pair(value(i + j), value(i + j + 1));
+          write_run(first + fragment_column(sum_at(row, i)), run);
+        }
+      } else if constexpr (HAS_RUNS && N % 16 == 0) {
+        // Pairs are too short for an access, so the lanes of a row exchange them.
         UNROLL for (int pair = 0; pair < N / 4; pair += 4) {
           Packed<Output, 8> run;
-          UNROLL for (int j = 0; j < 4; j++) run.words[j] = Output::encode_pair(value(pair + j, 0), value(pair + j, 1));
+          UNROLL for (int j = 0; j < 4; j++) run.words[j] = Output::encode_pair(value(2 * (pair + j)), value(2 * (pair + j) + 1));
           transpose_in_quad(run.words);
-          const Index column = first + 8 * (pair + threadIdx.x % 4);
-          if (rows[half] < 0 || column >= width) continue;
-          if (!Sequence::IS_RAGGED || rows[half] % 8 == 0) store(to.view.base, rows[half] + column, run);
-          else scatter(to.view.base, rows[half] + column, 1, run);
+          write_run(first + 8 * (pair + row_member()), run);
         }
-      } else if (rows[half] >= 0) {
-        UNROLL for (int i = 0; i < N / 2; i++) {
-          const Index column = first + fragment_column(i / 2 * 4 + i % 2);
-          if (column < width) store_value(to.view.base, rows[half] + column * to.view.strides[3], value(i / 2, i % 2));
+      } else if (rows[row] >= 0) {
+        UNROLL for (int i = 0; i < N / LANE_ROWS; i++) {
+          const Index column = first + fragment_column(sum_at(0, i));
+          if (column < width) store_value(to.view.base, rows[row] + column * to.view.strides[3], value(i));
         }
       }
     }

@@ -4,18 +4,19 @@
 #include "attention/statistics.cuh"
 
 class Softmax {
-  Real greatest[2] = {-infinity(), -infinity()};
-  Real totals[2] = {};  // this lane's share
+  Real greatest[LANE_ROWS];
+  Real totals[LANE_ROWS] = {};  // this lane's share
 
  public:
   // What the sums so far must be multiplied by, after `absorb`.
-  Real corrections[2];
+  Real corrections[LANE_ROWS];
 
   template <class P> DEVICE Softmax(const P& p, const Job& job, const Rows& rows) {
-    if constexpr (HAS(sinks)) {
-    UNROLL for (int half = 0; half < 2; half++) {
-        if (job.split == 0 && rows.positions[half] < job.extent.queries) greatest[half] = p.sinks({rows.heads[half]});
-        totals[half] = threadIdx.x % 4 == 0 && greatest[half] != -infinity();
+    UNROLL for (int row = 0; row < LANE_ROWS; row++) {
+      greatest[row] = -infinity();
+      if constexpr (HAS(sinks)) {
+        if (job.split == 0 && rows.positions[row] < job.extent.queries) greatest[row] = p.sinks({rows.heads[row]});
+        totals[row] = row_member() == 0 && greatest[row] != -infinity();
       }
     }
   }
@@ -23,30 +24,31 @@ class Softmax {
   // Turns a step's dot products into probabilities, up to the final division.
   template <int N> DEVICE void absorb(const Params& p, const Rows& rows, Real (&sums)[N], Index start) {
     rows.score(p, sums, start);
-    Real most[2] = {sums[0], sums[2]}, shifts[2];
-    UNROLL for (int i = 0; i < N; i++) most[i / 2 % 2] = maximum(most[i / 2 % 2], sums[i]);
-    UNROLL for (int half = 0; half < 2; half++) {
-      UNROLL for (int mask = 1; mask < 4; mask *= 2) most[half] = maximum(most[half], shuffle_xor(most[half], mask));
-      most[half] = maximum(greatest[half], most[half] * rows.unit(p));
-      shifts[half] = most[half] == -infinity() ? 0 : most[half];
-      corrections[half] = power(greatest[half] - shifts[half]);
-      greatest[half] = most[half], totals[half] *= corrections[half];
+    Real most[LANE_ROWS], shifts[LANE_ROWS];
+    UNROLL for (int row = 0; row < LANE_ROWS; row++) most[row] = sums[sum_at(row, 0)];
+    UNROLL for (int i = 0; i < N; i++) most[own_row(i)] = maximum(most[own_row(i)], sums[i]);
+    UNROLL for (int row = 0; row < LANE_ROWS; row++) {
+      most[row] = join_row(most[row], [](Real a, Real b) { return maximum(a, b); });
+      most[row] = maximum(greatest[row], most[row] * rows.unit(p));
+      shifts[row] = most[row] == -infinity() ? 0 : most[row];
+      corrections[row] = power(greatest[row] - shifts[row]);
+      greatest[row] = most[row], totals[row] *= corrections[row];
     }
-    rows.exponentiate(p, sums, [&](int sum) { return shifts[sum / 2 % 2]; });
+    rows.exponentiate(p, sums, [&](int sum) { return shifts[own_row(sum)]; });
     UNROLL for (int i = 0; i < N; i++) {
-      totals[i / 2 % 2] += sums[i];
+      totals[own_row(i)] += sums[i];
       sums[i] *= rows.kept(p, i, start);
     }
   }
 
   template <int N> DEVICE void correct(Real (&output)[N]) const {
-    UNROLL for (int i = 0; i < N; i++) output[i] *= corrections[i / 2 % 2];
+    UNROLL for (int i = 0; i < N; i++) output[i] *= corrections[own_row(i)];
   }
 
-  // Where the two rows of the output go, and what multiplies them.
+  // Where this lane's rows of the output go, and what multiplies them.
   struct Ending {
-    Real factors[2];
-    Index places[2];
+    Real factors[LANE_ROWS];
+    Index places[LANE_ROWS];
 
     template <int N> DEVICE void write(const Params& p, const Job& job, const Rows& rows, const Real (&output)[N]) const {
       rows.write<O_CONTIGUOUS>(p.o, places, output, factors, job.first_column, p.width);
@@ -57,13 +59,13 @@ class Softmax {
   DEVICE Ending finish(const Params& p, const Job& job, const Rows& rows) {
     const Index batch = job.batch + job.split * p.batches;
     Ending ending;
-    UNROLL for (int half = 0; half < 2; half++) {
-      UNROLL for (int mask = 1; mask < 4; mask *= 2) totals[half] += shuffle_xor(totals[half], mask);
-      ending.factors[half] = totals[half] == 0 ? 0 : 1 / totals[half];
-      const Index head = rows.heads[half], query = rows.positions[half];
-      ending.places[half] = output_row(p.o, batch, head, query, job.extent.queries, p.queries);
-      if (threadIdx.x % 4 == 0 && job.first_column == 0) {
-        write_statistics(p, batch, head, query, job.extent.queries, greatest[half], totals[half]);
+    UNROLL for (int row = 0; row < LANE_ROWS; row++) {
+      totals[row] = join_row(totals[row], [](Real a, Real b) { return a + b; });
+      ending.factors[row] = totals[row] == 0 ? 0 : 1 / totals[row];
+      const Index head = rows.heads[row], query = rows.positions[row];
+      ending.places[row] = output_row(p.o, batch, head, query, job.extent.queries, p.queries);
+      if (row_member() == 0 && job.first_column == 0) {
+        write_statistics(p, batch, head, query, job.extent.queries, greatest[row], totals[row]);
       }
     }
     return ending;

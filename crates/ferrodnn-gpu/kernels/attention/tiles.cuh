@@ -18,7 +18,7 @@ DEVICE int warp_row() { return threadIdx.x / WARP * FRAGMENT_ROWS; }
 // The dot products of the owned rows with those of a step. An owned tile that has all its columns stays if not
 // `is_new`.
 template <int NUMBER>
-DEVICE void dot_products(const Params& p, const Job& job, Index head, Index start, bool is_new, Real (&sums)[1][STEP / 2]) {
+DEVICE void dot_products(const Params& p, const Job& job, Index head, Index start, bool is_new, Real (&sums)[1][sums_in(STEP)]) {
   const Index width = NUMBER == 0 ? p.head_dim : p.width;
   NO_UNROLL for (Index first = 0; first < width; first += WIDTH) {
     __syncthreads();
@@ -31,10 +31,10 @@ DEVICE void dot_products(const Params& p, const Job& job, Index head, Index star
 
 // Adds the job's columns of a step's rows, weighted.
 template <int NUMBER>
-DEVICE void add_weighted(const Params& p, const Job& job, Index head, Index start, const Real (&weights)[STEP / 2], Real (&sums)[1][WIDTH / 2]) {
+DEVICE void add_weighted(const Params& p, const Job& job, Index head, Index start, const Real (&weights)[sums_in(STEP)], Real (&sums)[1][sums_in(WIDTH)]) {
   __syncthreads();
   fill_streamed<NUMBER>(shared().streamed.turned(), p, job, head, start, job.first_column);
-  UNROLL for (int i = 0; i < STEP / 2; i += 2) {
+  UNROLL for (int i = 0; i < sums_in(STEP); i += 2) {
     shared().weights.put(warp_row() + fragment_row(i), fragment_column(i), Packed<Element, 2>::encode(weights + i));
   }
   await_tiles();

@@ -15,10 +15,6 @@ template <class T> DEVICE T warp_max(T value) {
 
 template <class Real> DEVICE Real sigmoid(Real x) { return 1 / (1 + exp(-x)); }
 
-// The compiler would contract a plain product with a sum in one kernel and not in the next.
-DEVICE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
-DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
-
 // Integer arithmetic wraps, and a division by zero gives zero.
 DEVICE i64 wrapping_add(i64 a, i64 b) { return u64(a) + u64(b); }
 DEVICE i64 wrapping_sub(i64 a, i64 b) { return u64(a) - u64(b); }

@@ -2,8 +2,7 @@
 #pragma once
 
 #define DEVICE __device__ __forceinline__
-#define KERNEL_OF(Type, name) \
-  extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) name(const __grid_constant__ Type p)
+#define KERNEL_OF(Type, name) extern "C" __global__ void LAUNCH_BOUNDS name(const __grid_constant__ Type p)
 #define KERNEL(name) KERNEL_OF(Params, name)
 #define UNROLL _Pragma("unroll")
 #define PRAGMA(text) _Pragma(#text)
@@ -74,9 +73,17 @@ struct Divisor {
   }
 };
 
+// The nearest bf16, where no instruction finds it.
+DEVICE u32 bfloat16_bits(float value) {
+  const u32 bits = bit_cast<u32>(value);
+  return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
 #ifdef __HIP__
+constexpr bool IS_AMD = true;
 #include "amd/intrinsics.cuh"
 #else
+constexpr bool IS_AMD = false;
 #include "base/ptx.cuh"
 #endif
 #include "base/types.cuh"

@@ -1,8 +1,9 @@
-// The instructions that portable kernels need and C++ lacks. Another vendor's GPUs need only their version of this
-// file.
+// The instructions that portable kernels need and C++ lacks. amd/intrinsics.cuh has AMD's.
 #pragma once
 
 constexpr int WARP = 32;
+
+#define LAUNCH_BOUNDS __launch_bounds__(THREADS, BLOCKS_PER_SM)
 
 // The block's dynamic shared memory, aligned for any swizzle.
 DEVICE u8* shared_memory() {
@@ -67,6 +68,10 @@ template <bool BFLOAT16> DEVICE u32 fma_pairs(u32 a, u32 b, u32 c) {
   return a;
 }
 
+// The compiler would contract a plain product with a sum in one kernel and not in the next.
+DEVICE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+
 DEVICE float half_to_float(u16 bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -100,11 +105,7 @@ DEVICE u32 pack_bfloat16s(float low, float high) {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
 #else
-  auto round = [](float value) {
-    u32 bits = bit_cast<u32>(value);
-    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  };
-  return round(low) | round(high) << 16;
+  return bfloat16_bits(low) | bfloat16_bits(high) << 16;
 #endif
 }
 

@@ -34,7 +34,7 @@ struct Staging {
 // `locate(row, column, at)` says whether a vector is in the output, and gives coordinates that are, in either case.
 template <int SUMS, class Locate>
 DEVICE void finish_fragment(const Params& p, Staging& staging, const Real (&sums)[SUMS], int real_columns, Locate locate) {
-  constexpr int COLUMNS = 2 * SUMS / ACCUMULATORS, PER_LINE = (VECTOR_DOWN_ROWS ? FRAGMENT_ROWS : SLAB) / VECTOR;
+  constexpr int COLUMNS = columns_of(SUMS) / ACCUMULATORS, PER_LINE = (VECTOR_DOWN_ROWS ? FRAGMENT_ROWS : SLAB) / VECTOR;
   constexpr int BATCH = lesser(FRAGMENT_ROWS * SLAB / VECTOR / WARP, VECTOR == 1 ? 8 : 4), BATCH_LINES = BATCH * WARP / PER_LINE;
   const int lane = threadIdx.x % WARP;
 
@@ -42,9 +42,9 @@ DEVICE void finish_fragment(const Params& p, Staging& staging, const Real (&sums
     if (slab >= real_columns) break;
     sync_warp();
     UNROLL for (int accumulator = 0; accumulator < ACCUMULATORS; accumulator++) {
-      UNROLL for (int pair = 0; pair < SLAB / 4; pair++) {
-        const Real* from = sums + (accumulator * COLUMNS + slab) / 2 + 2 * pair;
-        staging.at<2>(accumulator, lane / 4 + pair % 2 * 8, pair / 2 * 8 + lane % 4 * 2) = {from[0], from[1]};
+      const Real* from = sums + sums_in(accumulator * COLUMNS + slab);
+      UNROLL for (int i = 0; i < sums_in(SLAB); i += 2) {
+        staging.at<2>(accumulator, fragment_row(i), fragment_column(i)) = {from[i], from[i + 1]};
       }
     }
     sync_warp();

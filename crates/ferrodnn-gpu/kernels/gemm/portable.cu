@@ -155,7 +155,8 @@ using LoaderB = Loader<B, decltype(Params::b), PrologueB, TILE_COLUMNS, B_RUN, B
 
 // The warps form K_GROUPS groups, each of which multiplies the whole tile over its own share of a stage.
 constexpr int GROUP_THREADS = THREADS / K_GROUPS, GROUP_K = TILE_K / K_GROUPS, FRAGMENTS = WARP_ROWS / FRAGMENT_ROWS;
-using Sums = Real[FRAGMENTS][WARP_COLUMNS / 2];
+constexpr int SUMS = sums_in(WARP_COLUMNS);
+using Sums = Real[FRAGMENTS][SUMS];
 
 union Shared {
   struct {
@@ -169,7 +170,6 @@ static_assert(sizeof(Shared) <= SHARED_BYTES);
 
 // Leaves the totals with the first group.
 DEVICE void add_groups(Sums& sums, Shared& shared) {
-  constexpr int SUMS = WARP_COLUMNS / 2;
   UNROLL for (int i = 0; i < FRAGMENTS * SUMS; i++) shared.group_sums[i][threadIdx.x] = sums[i / SUMS][i % SUMS];
   __syncthreads();
   NO_UNROLL for (int other = threadIdx.x + GROUP_THREADS; threadIdx.x < GROUP_THREADS && other < THREADS; other += GROUP_THREADS) {
@@ -189,10 +189,11 @@ constexpr bool LOADS_AHEAD = (Element::BITS == 16 || ROUNDS_TO_TF32) && WARP_ROW
 
 template <class S, class Stage, class Refill, class EndStep>
 DEVICE void multiply_ahead(S& sums, Stage (&stages)[STAGES], int row, int column, const Job& job, Refill refill, EndStep end_step) {
-  constexpr int SLICE_K = 256 / Element::BITS, SLICES = TILE_K / SLICE_K, BLOCKS = WARP_COLUMNS / 16;
+  using T = typename decltype(Stage::a)::Type;
+  constexpr int SLICE_K = BLOCK_K<T>, SLICES = TILE_K / SLICE_K, BLOCKS = WARP_COLUMNS / 16;
   static_assert(!LOADS_AHEAD || SLICES % 2 == 0);
-  Slice<FRAGMENTS, true> left[2];
-  Slice<BLOCKS, false> right[2];
+  Slice<T, FRAGMENTS, true> left[2];
+  Slice<T, BLOCKS, false> right[2];
   auto load = [&](Stage& stage, int slice) {
     left[slice % 2].load(stage.a, row, slice * SLICE_K), right[slice % 2].load(stage.b, column, slice * SLICE_K);
   };
@@ -205,7 +206,7 @@ DEVICE void multiply_ahead(S& sums, Stage (&stages)[STAGES], int row, int column
       load(stages[turn], (slice + 1) % SLICES);
       UNROLL for (int i = 0; i < BLOCKS * FRAGMENTS; i++) {
         const int block = i / FRAGMENTS, f = i % FRAGMENTS;
-        multiply_block<typename decltype(Stage::a)::Type>(sums[f] + 8 * block, left[slice % 2].blocks[f], right[slice % 2].blocks[block]);
+        multiply_block<T>(sums[f] + sums_in(16 * block), left[slice % 2].blocks[f], right[slice % 2].blocks[block]);
       }
       if (slice == 0) refill(drained, k);
     }
@@ -254,7 +255,7 @@ KERNEL(gemm_portable) {
   if (group > 0) return;
   // The epilogue stores sums in pairs, which would tie them to register banks. Adding zero frees them.
   if constexpr (INTERLEAVED) {
-    UNROLL for (int i = 0; i < FRAGMENTS * WARP_COLUMNS / 2; i++) sums[i % FRAGMENTS][i / FRAGMENTS] += 0;
+    UNROLL for (int i = 0; i < FRAGMENTS * SUMS; i++) sums[i % FRAGMENTS][i / FRAGMENTS] += 0;
   }
 
   const Place<OUTPUT> start = Place<OUTPUT>::origin(p).moved<BATCH>(p, job.batch);

@@ -29,12 +29,16 @@ template <class T, int LINES, int K, bool IS_TRANSPOSED> struct SharedTile {
     UNROLL for (int i = 0; i < N; i += PIECE) reinterpret_cast<Part&>(cell(row, column + i)) = reinterpret_cast<const Part*>(&run)[i / PIECE];
   }
 
-  // Four matrices of 8 lines and one piece of K, from (line, k) on. A left operand wants them by lines first, a right
-  // one by K.
-  template <bool LINES_FIRST> DEVICE void load_block(u32 (&matrices)[4], int line, int k) {
-    const u32 lane = threadIdx.x % WARP, low = lane / 8 % 2, high = lane / 16;
-    line += 8 * (LINES_FIRST ? low : high), k += PIECE * (LINES_FIRST ? high : low);
-    load_matrices<TRANSPOSED>(matrices, TRANSPOSED ? &at(line, k + lane % 8) : &at(line + lane % 8, k));
+  // N elements of a line, from `k` on.
+  template <int N> DEVICE Packed<T, N> load_run(int line, int k) {
+    Packed<T, N> run;
+    if constexpr (TRANSPOSED) {
+      UNROLL for (int i = 0; i < N; i++) run.set_code(i, at(line, k + i));
+    } else {
+      using Part = Packed<T, lesser(N, PIECE)>;
+      UNROLL for (int i = 0; i < N; i += PIECE) reinterpret_cast<Part*>(&run)[i / PIECE] = reinterpret_cast<Part&>(at(line, k + i));
+    }
+    return run;
   }
 
   // Four elements of line `line + 8 * group`. The order of the pieces repeats every eight rows.

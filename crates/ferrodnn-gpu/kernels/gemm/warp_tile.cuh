@@ -1,38 +1,28 @@
-// A warp's GEMM on tiles in shared memory, on tensor cores for 16-bit elements and TF32, and by plain arithmetic
+// A warp's GEMM on tiles in shared memory, on the matrix instructions if they take the elements, and by plain arithmetic
 // otherwise. Either way, the sums are fragments.
 #pragma once
-#include "gemm/fragment.cuh"
 #include "gemm/shared_tile.cuh"
+#ifdef __HIP__
+#include "amd/block.cuh"
+#else
+#include "gemm/block.cuh"
+#endif
 
-// What the tensor cores take of BLOCKS times 16 lines of an operand: two pieces of K.
-template <int BLOCKS, bool IS_LEFT> struct Slice {
-  u32 blocks[BLOCKS][4];
+// Blocks of an operand at one K.
+template <class T, int BLOCKS, bool IS_LEFT> struct Slice {
+  Block<T> blocks[BLOCKS];
 
   template <class Tile> DEVICE void load(Tile& tile, int line, int k) {
-    UNROLL for (int block = 0; block < BLOCKS; block++) {
-      tile.template load_block<IS_LEFT>(blocks[block], line + 16 * block, k);
-      if constexpr (SAME<typename Tile::Type, Float>) {
-        UNROLL for (u32& word : blocks[block]) word = round_to_tf32(Float::decode(word));
-      }
-    }
+    UNROLL for (int block = 0; block < BLOCKS; block++) blocks[block] = load_block<IS_LEFT>(tile, line + 16 * block, k);
   }
 };
 
-// Adds to 16 columns of sums.
-template <class Element> DEVICE void multiply_block(float* sums, const u32 (&left)[4], const u32 (&right)[4]) {
-  UNROLL for (int half = 0; half < 2; half++) {
-    if constexpr (SAME<Element, Float>) warp_mma_tf32(sums + 4 * half, left, right[2 * half], right[2 * half + 1]);
-    else warp_mma<SAME<Element, BFloat16>>(sums + 4 * half, left, right[2 * half], right[2 * half + 1]);
-  }
-}
-
 // Adds to `sums` a slice times b's lines from `column` on.
-template <int FRAGMENTS, int SUMS, class B>
-DEVICE void multiply_slice(float (&sums)[FRAGMENTS][SUMS], const Slice<FRAGMENTS, true>& left, B& b, int column, int k) {
-  UNROLL for (int block = 0; block < SUMS / 8; block++) {
-    Slice<1, false> right;
-    right.load(b, column + 16 * block, k);
-    UNROLL for (int f = 0; f < FRAGMENTS; f++) multiply_block<typename B::Type>(sums[f] + 8 * block, left.blocks[f], right.blocks[0]);
+template <class T, int FRAGMENTS, int SUMS, class B>
+DEVICE void multiply_slice(float (&sums)[FRAGMENTS][SUMS], const Slice<T, FRAGMENTS, true>& left, B& b, int column, int k) {
+  UNROLL for (int own = 0; own < columns_of(SUMS); own += 16) {
+    const Block<T> right = load_block<false>(b, column + own, k);
+    UNROLL for (int f = 0; f < FRAGMENTS; f++) multiply_block<T>(sums[f] + sums_in(own), left.blocks[f], right);
   }
 }
 
@@ -44,22 +34,22 @@ struct Nothing {
 template <class Sum, int FRAGMENTS, int SUMS, class A, class B>
 DEVICE void multiply_four(Sum (&sums)[FRAGMENTS][SUMS], A& a, int row, B& b, int column, int k) {
   using Element = typename A::Type;
-  constexpr int ROWS = 2 * FRAGMENTS, COLUMNS = SUMS / 2;
-  const u32 lane = threadIdx.x % WARP;
-  auto sum = [&](int r, int c) -> Sum& { return sums[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2]; };
+  constexpr int ROWS = LANE_ROWS * FRAGMENTS, COLUMNS = SUMS / LANE_ROWS;
+  auto sum = [&](int r, int c) -> Sum& { return sums[r / LANE_ROWS][sum_at(r % LANE_ROWS, c)]; };
+  column += fragment_column(0);
   Packed<Element, 4> left[ROWS];
-  UNROLL for (int r = 0; r < ROWS; r++) left[r] = a.load_four(row + lane / 4, r, k);
+  UNROLL for (int r = 0; r < ROWS; r++) left[r] = a.load_four(row + lane_row(), r * 2 / LANE_ROWS, k);
   if constexpr (B::TRANSPOSED) {
     UNROLL for (int i = 0; i < 4; i++) {
       Packed<Element, 2> right[COLUMNS / 2];
-      UNROLL for (int pair = 0; pair < COLUMNS / 2; pair++) right[pair] = b.load_pair(column + lane % 4 * 2 + 8 * pair, k + i);
+      UNROLL for (int pair = 0; pair < COLUMNS / 2; pair++) right[pair] = b.load_pair(column + column_offset(sum_at(0, 2 * pair)), k + i);
       UNROLL for (int r = 0; r < ROWS; r++) {
         UNROLL for (int c = 0; c < COLUMNS; c++) sum(r, c) += left[r][i] * right[c / 2][c % 2];
       }
     }
   } else {
     UNROLL for (int c = 0; c < COLUMNS; c++) {
-      const Packed<Element, 4> right = b.load_four(column + lane % 4 * 2 + c % 2, c / 2, k);
+      const Packed<Element, 4> right = b.load_four(column + c % COLUMN_RUN, c / COLUMN_RUN * COLUMN_PERIOD / 8, k);
       UNROLL for (int i = 0; i < 4; i++) {
         UNROLL for (int r = 0; r < ROWS; r++) sum(r, c) += left[r][i] * right[i];
       }
@@ -71,9 +61,10 @@ DEVICE void multiply_four(Sum (&sums)[FRAGMENTS][SUMS], A& a, int row, B& b, int
 // once its arithmetic has begun.
 template <int K, bool ROUNDS_TO_TF32 = false, class Sum, int FRAGMENTS, int SUMS, class A, class B, class Meanwhile = Nothing>
 DEVICE void multiply_tiles(Sum (&sums)[FRAGMENTS][SUMS], A& a, int row, B& b, int column, int first_k = 0, Meanwhile meanwhile = {}) {
-  if constexpr (A::Type::BITS == 16 || ROUNDS_TO_TF32) {
-    UNROLL for (int k = 0; k < K; k += 2 * A::PIECE) {
-      Slice<FRAGMENTS, true> left;
+  using Element = typename A::Type;
+  if constexpr (Element::BITS == 16 || (Element::BITS == 32 && (ROUNDS_TO_TF32 || MULTIPLIES_FLOATS))) {
+    UNROLL for (int k = 0; k < K; k += BLOCK_K<Element>) {
+      Slice<Element, FRAGMENTS, true> left;
       left.load(a, row, first_k + k);
       multiply_slice(sums, left, b, column, first_k + k);
       if (k == 0) meanwhile();

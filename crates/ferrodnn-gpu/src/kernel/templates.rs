@@ -8,6 +8,7 @@ macro_rules! templates {
 
 /// The path and text of every file that a [`Source`](crate::Source) may include.
 pub const TEMPLATES: &[(&str, &str)] = templates![
+    "amd/block.cuh",
     "amd/intrinsics.cuh",
     "attention/backward.cu",
     "attention/delta.cu",
@@ -37,6 +38,7 @@ pub const TEMPLATES: &[(&str, &str)] = templates![
     "depthwise/fprop_dgrad.cu",
     "depthwise/strip.cuh",
     "depthwise/wgrad.cu",
+    "gemm/block.cuh",
     "gemm/epilogue.cuh",
     "gemm/fragment.cuh",
     "gemm/interleaved_tile.cuh",

@@ -6,7 +6,6 @@ use ferrodnn_ir::{Scan, View, dense_strides};
 
 use super::planner::Planner;
 use crate::kernel::{Divisor, FieldValue, Grid, KernelBuilder};
-use crate::target::WARP;
 
 const THREADS: usize = 128;
 /// The loads that a thread has in flight.
@@ -24,8 +23,9 @@ pub(super) fn plan(planner: &mut Planner, Scan { input, output }: &Scan) {
     order.push(last);
     let (input, output) = (input.permuted(&order), output.permuted(&order));
     let (count, rows) = (input.dims[last], input.volume() / input.dims[last]);
+    let warp = planner.target.warp();
     // Neighbouring threads take neighbouring elements: of one row, or of several.
-    let group_threads = if count >= WARP / 2 && (output.strides[last] == 1 || rows < WARP / 4) { WARP } else { 1 };
+    let group_threads = if count >= warp / 2 && (output.strides[last] == 1 || rows < warp / 4) { warp } else { 1 };
     let batch = ITEMS * group_threads;
     let wanted = planner.target.multiprocessors * BUSY_THREADS / (rows * group_threads);
     let parts = wanted.min(count / (LEAST_BATCHES * batch));

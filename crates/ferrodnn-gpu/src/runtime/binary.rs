@@ -29,12 +29,12 @@ impl fmt::Display for Key {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Cubin {
+pub(super) struct Binary {
     pub key: Key,
     pub image: Vec<u8>,
 }
 
-impl Cubin {
+impl Binary {
     /// A checksum of the rest, then the key, length and image of each binary.
     pub fn save<'a>(binaries: impl IntoIterator<Item = &'a Self>) -> Vec<u8> {
         let entry =
@@ -65,14 +65,14 @@ mod tests {
 
     #[test]
     fn saved_binaries_come_back_whole_or_not_at_all() {
-        let binaries = [1, 2].map(|n| Cubin { key: Key([n; HASH_BYTES]), image: vec![n; 5 * usize::from(n)] });
-        let saved = Cubin::save(&binaries);
-        assert_eq!(Cubin::restore(&saved), binaries);
+        let binaries = [1, 2].map(|n| Binary { key: Key([n; HASH_BYTES]), image: vec![n; 5 * usize::from(n)] });
+        let saved = Binary::save(&binaries);
+        assert_eq!(Binary::restore(&saved), binaries);
         for at in 0..saved.len() {
             let mut damaged = saved.clone();
             damaged[at] ^= 1;
-            assert_eq!(Cubin::restore(&damaged), []);
-            assert_eq!(Cubin::restore(&saved[..at]), []);
+            assert_eq!(Binary::restore(&damaged), []);
+            assert_eq!(Binary::restore(&saved[..at]), []);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Compiled kernels on disk.
 //!
-//! An entry is a checksum and a binary, in a file named after the hash of the source and the architecture. It appears
-//! by an atomic rename, so processes need no lock, and one that fails its checksum counts as missing.
+//! An entry is a checksum and a binary, in a file named after the hash of the source and the architecture, and after the
+//! compiler. It appears by an atomic rename, so processes need no lock, and one that fails its checksum counts as missing.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -9,6 +9,8 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
+
+use super::library::variable;
 
 const EXTENSION: &str = "kernel";
 const DEFAULT_LIMIT_BYTES: u64 = 256 << 20;
@@ -21,7 +23,6 @@ pub(crate) struct Cache {
 impl Cache {
     /// The cache under `FERRODNN_CACHE_DIR`, or else under the user's cache directory if there is one.
     pub fn from_environment() -> Option<Self> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let user_cache = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
         let root = variable("FERRODNN_CACHE_DIR").or_else(|| Some(user_cache()?.join("ferrodnn")))?;
         Some(Self { directory: root.join("kernels"), limit_bytes: DEFAULT_LIMIT_BYTES })

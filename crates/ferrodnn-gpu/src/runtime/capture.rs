@@ -1,4 +1,4 @@
-//! Keeps alive what a captured CUDA graph uses, after its plan is gone.
+//! Keeps alive what a captured graph uses, after its plan is gone.
 
 use std::any::Any;
 use std::ffi::c_void;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use ferrodnn_ir::{Control, Declined, Executable, Failure, KernelReport, Memory, Primitive, Program, Workspace};
 
-use super::binary::Cubin;
+use super::binary::Binary;
 use super::capture;
 use super::driver::Context;
 use super::launches::{Bound, Loaded, ParameterBytes};
@@ -13,7 +13,7 @@ use super::replay::Replay;
 use crate::error::{Error, Result};
 use crate::kernel::TensorMap;
 use crate::plan::Plan;
-use crate::target::Target;
+use crate::target::{Target, Vendor};
 
 /// With fewer launches, a graph saves no time.
 const LEAST_REPLAYED: usize = 4;
@@ -41,8 +41,10 @@ impl LoadedPlan {
         let workspace = plan.outline.workspace(|procedure| plan.steps[procedure].scratch_bytes)?;
         // A custom operation's code must be called at every run.
         let is_ours = plan.outline.procedures.iter().all(|own| !matches!(own.primitive(), Primitive::Opaque(_)));
+        // Only CUDA's graphs are known to take new addresses while earlier launches of them are under way.
+        let may_replay = may_replay && card.vendor() == Vendor::Nvidia;
         let replay = (may_replay && is_ours && plan.sources().count() >= LEAST_REPLAYED).then(Mutex::default);
-        Ok(Self { replay, context, plan, kernels: kernels.into(), workspace, overlaps: card.capability >= 90 })
+        Ok(Self { replay, context, plan, kernels: kernels.into(), workspace, overlaps: card.overlaps_kernels() })
     }
 
     /// Those of the kernel with this number.
@@ -89,7 +91,7 @@ impl Executable for LoadedPlan {
 
     fn save(&self) -> Vec<u8> {
         let mut seen = HashSet::new();
-        Cubin::save(self.kernels.iter().flatten().map(|kernel| &kernel.binary).filter(|binary| seen.insert(binary.key)))
+        Binary::save(self.kernels.iter().flatten().map(|kernel| &kernel.binary).filter(|binary| seen.insert(binary.key)))
     }
 
     unsafe fn run(

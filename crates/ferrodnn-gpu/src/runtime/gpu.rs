@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use ferrodnn_ir::{Backend, CompileOptions, CostModel, Declined, Device, Executable, Family, Outline, Program, Stream};
 
-use super::binary::{Cubin, Key};
+use super::binary::{Binary, Key};
 use super::buffer::DeviceBuffer;
 use super::cache::Cache;
 use super::capture;
-use super::driver::Context;
-use super::driver::event::Event;
+use super::compiler::Compiler;
+use super::driver::{Context, Event};
 use super::executable::LoadedPlan;
 use super::launches::Loaded;
 use crate::error::{Error, Result};
@@ -19,11 +19,11 @@ use crate::kernel::{KernelLaunch, Source};
 use crate::parallel;
 use crate::plan::{self, KernelPlan, Plan, Preferences};
 use crate::precedents::Precedents;
-use crate::target::Target;
+use crate::target::{Target, Vendor};
 
 type Kernels = HashMap<Source, Arc<Loaded>>;
 
-/// One NVIDIA GPU, in its primary context. Clones share their loaded kernels.
+/// One GPU. Clones share their loaded kernels.
 #[derive(Clone)]
 pub struct Gpu {
     context: Arc<Context>,
@@ -37,15 +37,10 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// Opens the GPU with this number. `FERRODNN_MAX_CAPABILITY` acts as [`limited_to`](Self::limited_to).
-    pub fn open(ordinal: usize) -> Result<Self> {
-        let context = Arc::new(Context::new(ordinal)?);
+    /// Opens a vendor's GPU with this number. `FERRODNN_MAX_CAPABILITY` acts as [`limited_to`](Self::limited_to).
+    pub fn open(vendor: Vendor, ordinal: usize) -> Result<Self> {
+        let context = Arc::new(Context::new(vendor, ordinal)?);
         let (name, card) = (context.name()?, context.target()?);
-        if card.capability < Target::OLDEST {
-            let (major, minor) = (card.capability / 10, card.capability % 10);
-            let rule = format!("{name} has compute capability {major}.{minor}, and the cuda device needs 7.5 or later");
-            return Err(Error::Unsupported(rule));
-        }
         let cache = Cache::from_environment().map(Arc::new);
         let gpu = Self { context, name, card, target: card, cache, loaded: Arc::default() };
         match std::env::var("FERRODNN_MAX_CAPABILITY").unwrap_or_default().trim() {
@@ -56,7 +51,7 @@ impl Gpu {
         }
     }
 
-    /// The same GPU with the kernels of an older one: 80 leaves out Hopper's, and 0 the tensor cores too.
+    /// The same GPU with the kernels of an older one of NVIDIA's: 80 leaves out Hopper's, and 0 the tensor cores too.
     pub fn limited_to(&self, capability: usize) -> Self {
         Self { target: self.card.limited_to(capability), ..self.clone() }
     }
@@ -71,6 +66,11 @@ impl Gpu {
         self.target
     }
 
+    /// Checks that there is a compiler for it.
+    pub fn find_compiler(&self) -> Result<()> {
+        Compiler::get(self.card.vendor()).map(drop)
+    }
+
     /// New memory, filled with zeros.
     pub fn zeros(&self, bytes: usize) -> Result<DeviceBuffer> {
         DeviceBuffer::zeros(&self.context, bytes)
@@ -81,7 +81,7 @@ impl Gpu {
         Event::new(&self.context)
     }
 
-    /// If a stream is being captured into a CUDA graph, keeps a resource alive for as long as that graph.
+    /// If a stream is being captured into a graph, keeps a resource alive for as long as that graph.
     ///
     /// # Safety
     /// The stream must be null or one of this GPU.
@@ -119,7 +119,7 @@ impl Gpu {
         if distinct.is_empty() {
             return Ok(());
         }
-        let saved = &Cubin::restore(options.saved);
+        let saved = &Binary::restore(options.saved);
         let load = |(source, launch): (&Source, _)| {
             self.load(Key::new(source, &self.card), launch, saved).map(|kernel| (source.clone(), kernel))
         };
@@ -128,23 +128,30 @@ impl Gpu {
         Ok(())
     }
 
-    fn load(&self, key: Key, launch: &KernelLaunch, saved: &[Cubin]) -> Result<Arc<Loaded>> {
+    fn load(&self, key: Key, launch: &KernelLaunch, saved: &[Binary]) -> Result<Arc<Loaded>> {
         let loaded = || self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(kernel) = loaded().get(&key).and_then(Weak::upgrade) {
             return Ok(kernel);
         }
-        let compile = || launch.source.compile(&self.card);
-        let image = match (saved.iter().find(|binary| binary.key == key), &self.cache) {
-            (Some(binary), _) => binary.image.clone(),
-            (None, Some(cache)) => cache.get_or_insert(&key.to_string(), compile)?,
-            (None, None) => compile()?,
+        let load = |image: Vec<u8>| {
+            let function = self.context.load(&image, &launch.source.name, launch.grid.shared_bytes)?;
+            Ok::<_, Error>(Arc::new(Loaded { function, binary: Binary { key, image } }))
         };
-        let function = self.context.load(&image, &launch.source.name, launch.grid.shared_bytes)?;
-        let kernel = Arc::new(Loaded { function, binary: Cubin { key, image } });
+        // A saved binary may come from a compiler that is too new for this driver.
+        let restored = saved.iter().find(|binary| binary.key == key).and_then(|binary| load(binary.image.clone()).ok());
+        let kernel = restored.map_or_else(|| load(self.image(key, &launch.source)?), Ok)?;
         let mut loaded = loaded();
         loaded.retain(|_, kernel| kernel.strong_count() > 0);
         loaded.insert(key, Arc::downgrade(&kernel));
         Ok(kernel)
+    }
+
+    /// From the cache, or else from the compiler.
+    fn image(&self, key: Key, source: &Source) -> Result<Vec<u8>> {
+        let Some(cache) = &self.cache else { return source.compile(&self.card) };
+        // hipRTC gives the same version in every release, so the driver's tells those apart.
+        let ([major, minor], driver) = (Compiler::get(self.card.vendor())?.version, self.context.driver_version()?);
+        cache.get_or_insert(&format!("{key}-{major}.{minor}-{driver}"), || source.compile(&self.card))
     }
 }
 

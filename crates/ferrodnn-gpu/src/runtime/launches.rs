@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrodnn_ir::{Memory, Stream};
 
-use super::binary::Cubin;
+use super::binary::Binary;
 use super::driver::{Current, Function};
 use crate::error::Result;
 use crate::kernel::{Address, KernelLaunch, Parameters, Relocation};
@@ -12,7 +12,7 @@ use crate::kernel::{Address, KernelLaunch, Parameters, Relocation};
 /// A kernel stays loaded for as long as a plan uses it.
 pub(super) struct Loaded {
     pub function: Function,
-    pub binary: Cubin,
+    pub binary: Binary,
 }
 
 /// Room for any kernel's parameter, aligned for the tensor maps in it.

@@ -8,10 +8,12 @@ mod compiler;
 mod driver;
 mod executable;
 mod gpu;
+#[cfg(test)]
+mod headers;
 mod launches;
 mod library;
 mod replay;
 
 pub use buffer::DeviceBuffer;
-pub use driver::event::Event;
+pub use driver::{Event, current_hip_device, loaded_hip_runtime};
 pub use gpu::Gpu;

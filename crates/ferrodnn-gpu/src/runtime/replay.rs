@@ -7,8 +7,7 @@ use std::sync::Arc;
 
 use ferrodnn_ir::Stream;
 
-use super::driver::graph::Graph;
-use super::driver::{Context, Current};
+use super::driver::{Context, Current, Graph};
 use super::launches::{Bound, ParameterBytes};
 use crate::error::Result;
 

@@ -1,52 +1,65 @@
-//! The portable kernels compile for AMD's GPUs. `scripts/check-hip` runs this with hipRTC.
+//! The kernels for AMD's GPUs, through the planner and hipRTC alone. `scripts/check-hip` runs this with one.
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use ferrodnn_gpu::{Error, Isa, Plan, Preferences, Target};
 
-use ferrodnn_gpu::{Source, TEMPLATES, Target};
-use libloading::Library;
+use crate::{cases, check, compile};
 
-use crate::{check, compile};
+const MI300X: Target = Target { isa: Isa::Gfx(0x942), multiprocessors: 304, shared_bytes: 64 << 10 };
+const RX_7900_XTX: Target = Target { isa: Isa::Gfx(0x1100), multiprocessors: 48, shared_bytes: 64 << 10 };
 
-type Texts = *const *const c_char;
-
-#[test]
-fn every_portable_family_compiles_for_gfx942_and_gfx1100() {
-    let Some(path) = std::env::var_os("FERRODNN_HIPRTC") else {
-        return crate::skip(&"FERRODNN_HIPRTC does not name libhiprtc.so");
-    };
-    // SAFETY: the user says that this is hipRTC.
-    let hiprtc = unsafe { Library::new(path) }.unwrap();
-    let families = compile::sources(Target { capability: 0, multiprocessors: 304, shared_bytes: 64 << 10 }, 4);
-    let all = families.values().flatten().flat_map(|source| ["gfx942", "gfx1100"].map(|card| (source, card)));
-    check::in_parallel(all, |(source, card)| compile_for(&hiprtc, source, card));
-    println!("compiled {:?}", families.keys());
+/// A number in a code object's metadata, which is MessagePack.
+fn metadata(binary: &[u8], key: &str) -> u32 {
+    let at = binary.windows(key.len()).position(|bytes| bytes == key.as_bytes()).expect(key);
+    match binary[at + key.len()..] {
+        [number @ ..0x80, ..] | [0xcc, number, ..] => number.into(),
+        [0xcd, high, low, ..] => u16::from_be_bytes([high, low]).into(),
+        _ => u32::MAX,
+    }
 }
 
-fn compile_for(hiprtc: &Library, source: &Source, card: &str) -> Result<(), String> {
-    let owned = |texts: Vec<&str>| texts.into_iter().map(|text| CString::new(text).unwrap()).collect::<Vec<_>>();
-    let (names, headers) = TEMPLATES.iter().copied().unzip();
-    let architecture = format!("--offload-arch={card}");
-    let lists =
-        [vec![&*source.text, &source.name], headers, names, vec![&architecture, "-std=c++20", "-O3", "-w"]].map(owned);
-    let [main, headers, names, options] =
-        lists.each_ref().map(|list| list.iter().map(|text| text.as_ptr()).collect::<Vec<_>>());
-
-    type Create = unsafe extern "C" fn(*mut *mut c_void, *const c_char, *const c_char, c_int, Texts, Texts) -> c_int;
-    type Compile = unsafe extern "C" fn(*mut c_void, c_int, Texts) -> c_int;
-    type Get<T> = unsafe extern "C" fn(*mut c_void, *mut T) -> c_int;
-    let (mut program, mut size) = (std::ptr::null_mut(), 0);
-    // SAFETY: the signatures are those of hiprtc.h, the arrays have the lengths given, and the log gets its size.
-    unsafe {
-        let create = hiprtc.get::<Create>(b"hiprtcCreateProgram").unwrap();
-        create(&mut program, main[0], main[1], names.len() as c_int, headers.as_ptr(), names.as_ptr());
-        if hiprtc.get::<Compile>(b"hiprtcCompileProgram").unwrap()(program, options.len() as c_int, options.as_ptr())
-            == 0
-        {
-            return Ok(());
+#[test]
+fn every_family_compiles_for_gfx942_and_gfx1100_without_spills() {
+    let each = |target| compile::sources(target, 6).into_values().flatten().map(move |source| (source, target));
+    let all: Vec<_> = [MI300X, RX_7900_XTX].into_iter().flat_map(each).collect();
+    if let Err(missing @ Error::NoCompiler { .. }) = all[0].0.compile(&MI300X) {
+        return crate::skip(&missing);
+    }
+    check::in_parallel(all.iter(), |(source, target)| {
+        let binary = source.compile(target).map_err(|error| format!("{}: {error}", target.isa))?;
+        // Memory of its own is what a thread needs for spills, and for arrays that the compiler cannot keep in registers.
+        match [".vgpr_spill_count", ".private_segment_fixed_size"].map(|key| metadata(&binary, key)) {
+            [0, 0] => Ok(()),
+            [spills, bytes] => Err(format!("{} on {}: {spills} spills, {bytes} bytes", source.name, target.isa)),
         }
-        hiprtc.get::<Get<usize>>(b"hiprtcGetProgramLogSize").unwrap()(program, &mut size);
-        let mut log = vec![0; size + 1];
-        hiprtc.get::<Get<u8>>(b"hiprtcGetProgramLog").unwrap()(program, log.as_mut_ptr());
-        Err(format!("{} for {card}: {}", source.name, String::from_utf8_lossy(&log)))
+    });
+    println!("compiled {} kernels", all.len());
+}
+
+#[test]
+fn gemms_convolutions_and_attention_use_the_matrix_cores() {
+    for (target, instruction) in [(MI300X, "MFMA"), (RX_7900_XTX, "WMMA")] {
+        let all = (0..40).flat_map(|seed| [cases::matmul, cases::convolution, cases::attention].map(|draw| draw(seed)));
+        let mut count = 0;
+        for case in all.filter(|case| case.name.ends_with("half") || case.name.ends_with("bfloat16")) {
+            let methods = Plan::new(&case.program, target, Preferences::default()).unwrap().methods().join(", ");
+            assert!(!methods.contains("multiply-adds") && !methods.contains("mma"), "{}: {methods}", case.name);
+            count += usize::from(methods.contains(instruction));
+        }
+        assert!(count >= 60, "{count} use {instruction}");
+    }
+}
+
+#[test]
+fn dump() {
+    let Some(to) = std::env::var_os("DUMP") else { return };
+    let a100 = Target { isa: Isa::Sm(80), multiprocessors: 108, shared_bytes: 163 << 10 };
+    for target in [MI300X, RX_7900_XTX, Target::H100, a100] {
+        let to = std::path::Path::new(&to).join(target.isa.to_string());
+        std::fs::create_dir_all(&to).unwrap();
+        for (name, sources) in compile::sources(target, 1000) {
+            for (at, source) in sources.iter().enumerate() {
+                std::fs::write(to.join(format!("{name}.{at}.cu")), &source.text).unwrap();
+            }
+        }
     }
 }

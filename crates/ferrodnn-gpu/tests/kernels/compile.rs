@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use ferrodnn_gpu::{Error, Plan, Preferences, Source, TEMPLATES, Target};
+use ferrodnn_gpu::{Error, Isa, Plan, Preferences, Source, TEMPLATES, Target};
 use ferrodnn_ir::Tf32;
 
 use crate::cases::{self, Case};
 use crate::check;
 
-const A100: Target = Target { capability: 80, multiprocessors: 108, shared_bytes: 163 << 10 };
-const T4: Target = Target { capability: 75, multiprocessors: 40, shared_bytes: 64 << 10 };
+const A100: Target = Target { isa: Isa::Sm(80), multiprocessors: 108, shared_bytes: 163 << 10 };
+const T4: Target = Target { isa: Isa::Sm(75), multiprocessors: 40, shared_bytes: 64 << 10 };
 
 /// Up to `most` different sources of each template that the random cases get on a card.
 pub fn sources(target: Target, most: usize) -> BTreeMap<String, Vec<Source>> {
@@ -54,7 +54,7 @@ fn every_family_compiles_for_sm_75_sm_80_and_sm_90a() {
             (0..6).map(|seed| Plan::new(&cases::siblings(seed).program, target, Preferences::default()).unwrap());
         plans.for_each(|plan| all.extend(plan.sources().map(|source| (source.clone(), target))));
     }
-    if let Err(missing @ Error::NoCompiler(_)) = all[0].0.compile(&all[0].1) {
+    if let Err(missing @ Error::NoCompiler { .. }) = all[0].0.compile(&all[0].1) {
         return crate::skip(&missing);
     }
     check::in_parallel(all.iter(), |(source, target)| {

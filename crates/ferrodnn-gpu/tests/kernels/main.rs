@@ -13,13 +13,15 @@ mod runtime;
 mod spelling;
 
 use cases::Case;
-use ferrodnn_gpu::{Gpu, Plan, Preferences, Target};
+use ferrodnn_gpu::{Gpu, Plan, Preferences, Target, Vendor};
 use ferrodnn_ir::{Buffer, CompileOptions, DataType, Role, Tf32, Variants};
 
 /// The first GPU. Without one the test says that it was skipped, or fails if `FERRODNN_DEVICE` asks for one.
 fn gpu() -> Option<Gpu> {
-    let is_required = std::env::var("FERRODNN_DEVICE").is_ok_and(|name| name.starts_with("cuda"));
-    Gpu::open(0).inspect_err(|error| if is_required { panic!("{error}") } else { skip(error) }).ok()
+    let name = std::env::var("FERRODNN_DEVICE").unwrap_or_default();
+    let vendor = if name.starts_with("hip") { Vendor::Amd } else { Vendor::Nvidia };
+    let is_required = vendor == Vendor::Amd || name.starts_with("cuda");
+    Gpu::open(vendor, 0).inspect_err(|error| if is_required { panic!("{error}") } else { skip(error) }).ok()
 }
 
 /// Writes past the test harness, which would hide a passing test's output.

@@ -1,5 +1,6 @@
 //! What the planner promises, which needs neither a GPU nor a compiler.
 
+use ferrodnn_gpu::Isa::{Gfx, Sm};
 use ferrodnn_gpu::{Plan, Preferences, Target};
 use ferrodnn_ir::DataType::{self, BFloat16, Float};
 use ferrodnn_ir::{
@@ -101,7 +102,7 @@ fn tf32_needs_both_permission_and_ampere() {
     {
         let preferences =
             Preferences { tf32: Tf32 { matmuls: !allow_tf32, convolutions: allow_tf32 }, ..Preferences::default() };
-        let plan = Plan::new(&program, Target { capability, ..Target::H100 }, preferences).unwrap();
+        let plan = Plan::new(&program, Target { isa: Sm(capability), ..Target::H100 }, preferences).unwrap();
         assert_eq!(plan.rounds_to_tf32(), wanted, "{capability}: {:?}", plan.methods());
         assert_eq!(plan.methods()[0].contains("wgmma"), wanted && capability == 90);
     }
@@ -171,11 +172,9 @@ fn layers_that_share_a_mask_share_its_summary() {
 fn every_case_has_a_plan_on_every_card_at_every_rank() {
     for (seed, draw) in (0..150).flat_map(|seed| cases::FAMILIES.map(|draw| (seed, draw))) {
         let (case, seed) = (draw(seed), seed as usize);
-        let capability = [90, 80, 90, 75, 0][seed % 5];
-        let target = if capability == 90 {
-            Target::H100
-        } else {
-            Target { capability, multiprocessors: 40, shared_bytes: 64 << 10 }
+        let target = match [Sm(90), Sm(80), Sm(90), Sm(75), Sm(0), Gfx(0x942), Gfx(0x1100), Gfx(0x1030)][seed % 8] {
+            Sm(90) => Target::H100,
+            isa => Target { isa, multiprocessors: 40, shared_bytes: 64 << 10 },
         };
         let preferences = Preferences {
             variants: Variants::All(seed % 7),

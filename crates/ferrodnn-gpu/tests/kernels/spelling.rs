@@ -62,7 +62,7 @@ fn a_name_that_is_misspelt_on_either_side_does_not_compile() {
     add("PREFETCHES", "PREFETCHES = true".into(), "PREFETCHES".into());
 
     match misspelt(cases[0].0, "nothing", true).compile(&Target::H100) {
-        Err(missing @ Error::NoCompiler(_)) => return crate::skip(&missing),
+        Err(missing @ Error::NoCompiler { .. }) => return crate::skip(&missing),
         faithful => drop(faithful.unwrap()),
     }
     check::in_parallel(cases.into_iter(), |(source, name, by_host)| {

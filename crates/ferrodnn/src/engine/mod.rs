@@ -3,6 +3,7 @@
 mod builtin;
 mod knob;
 mod options;
+mod vetted;
 pub mod wire;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use ferrodnn_graph::{ensure, error};
 pub(crate) use knob::Knobs;
 pub use knob::{Knob, KnobValue};
 pub use options::BuildOptions;
+pub(crate) use vetted::Vetted;
 
 use crate::plan::constants::SavedConstant;
 use crate::{Handle, Kernel, Launch, Layout, Plan, Result, TensorId, ValidGraph};
@@ -60,7 +62,7 @@ impl Engine {
         self.provider.identity().id
     }
 
-    /// Its name. Ours are `cpu`, `cuda` and `reference`.
+    /// Its name. Ours are `cpu`, `cuda`, `hip` and `reference`.
     pub fn name(&self) -> &str {
         &self.provider.identity().name
     }

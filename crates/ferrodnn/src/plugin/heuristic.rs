@@ -92,7 +92,7 @@ impl Advisor {
         candidates: &[i64],
     ) -> Result<Option<Vec<i64>>> {
         let HeuristicPlugin { functions, library, .. } = &*self.plugin;
-        let number = if let Device::Cuda(number) = handle.device() { number as i32 } else { -1 };
+        let number = if let Device::Cuda(number) | Device::Hip(number) = handle.device() { number as i32 } else { -1 };
         let (device, graph) = (wire::write_device(number, &handle.model()), graph.to_binary()?);
         let (raw, mut descriptor) = (self.raw.lock().unwrap_or_else(PoisonError::into_inner), ptr::null_mut());
         let (mut applied, mut order, mut count) = (0, vec![0; candidates.len()], candidates.len());

@@ -63,7 +63,7 @@ impl Library {
                 name: ask(functions.name)?,
                 version: ask(functions.version)?,
                 api_version: parse_version(&ask_or("hipdnnPluginGetApiVersion", "1.0.0")?)?,
-                devices: ask_or("ferrodnnPluginDevices", Device::Hip.kind())?,
+                devices: ask_or("ferrodnnPluginDevices", Device::Hip(0).kind())?,
                 functions,
                 code,
             });

@@ -94,7 +94,6 @@ fn a_refusal_names_the_node_the_rule_and_the_remedy() {
         Err(error),
         "sdpa \"Sdpa_0\": block_mask is declined: no public source defines its layout, so express",
     );
-    assert_says(Handle::new(Device::Hip).unwrap().build(&difference().0), "the device has none");
 }
 
 #[test]

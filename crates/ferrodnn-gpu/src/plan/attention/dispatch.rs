@@ -74,8 +74,7 @@ pub(super) fn describe(planner: &Planner, sweep: &ScoreSweep) -> (KernelBuilder,
 
     let (grid, unit) = match operands.is_for_hopper {
         true => (hopper::define(planner, &mut kernel, sweep, units), "wgmma"),
-        false if operands.element.bits() == 16 => (portable::define(planner, &mut kernel, sweep), "mma.sync"),
-        false => (portable::define(planner, &mut kernel, sweep), "multiply-adds"),
+        false => (portable::define(planner, &mut kernel, sweep), planner.target.multiplier(operands.element)),
     };
     let packing = if tile.pack > 1 { format!(", {} heads to a tile", tile.pack) } else { String::new() };
     let splitting = if tile.splits > 1 { format!(", the keys in {} parts", tile.splits) } else { String::new() };

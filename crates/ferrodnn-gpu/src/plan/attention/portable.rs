@@ -6,7 +6,7 @@ use super::sequence::is_contiguous;
 use super::sweep::{Family, ScoreSweep, ScoreTile};
 use crate::kernel::{Grid, KernelBuilder};
 use crate::plan::planner::Planner;
-use crate::target::{Target, WARP};
+use crate::target::{Target, Vendor};
 
 const FRAGMENT_ROWS: usize = 16;
 const LEAST_WARPS: usize = 4;
@@ -16,6 +16,9 @@ const MOST_ROW_BYTES: usize = 256;
 /// The sums that a thread can hold, and those that leave registers for a third block.
 const MOST_SUMS: usize = 192;
 const FEW_SUMS: usize = 96;
+/// AMD's operands come by way of registers, which leaves fewer for sums. And a lane, which may have half the scores of a
+/// row's step, keeps a bit for each in one word.
+const AMD_LIMITS: (usize, usize) = (128, 64);
 const PAIR_BYTES: usize = 8;
 
 pub(super) fn tiles(target: &Target, operands: &AttentionOperands, goal: Goal) -> Vec<ScoreTile> {
@@ -24,8 +27,10 @@ pub(super) fn tiles(target: &Target, operands: &AttentionOperands, goal: Goal) -
     let shapes = [[128, 128], [128, 64], [64, 128], [64, 64], [64, 32]];
     let pipelined =
         shapes.into_iter().map(|shape| tile(Family::Pipelined, shape, head_dim.max(width).next_multiple_of(16)));
-    let fits =
-        |tile: &ScoreTile| sums(tile, goal) <= MOST_SUMS && shared_bytes(tile, operands, goal) <= target.shared_bytes;
+    let (most_sums, most_step) = if target.vendor() == Vendor::Amd { AMD_LIMITS } else { (MOST_SUMS, usize::MAX) };
+    let fits = |tile: &ScoreTile| {
+        sums(target, tile, goal) <= most_sums && tile.step <= most_step && shared_bytes(tile, operands, goal) <= target.shared_bytes
+    };
     let is_pipelined = element.bits() == 16 && matches!(goal, Goal::Output | Goal::Dq | Goal::DkAndDv);
     let tiles = Vec::from_iter(pipelined.filter(|tile| is_pipelined && fits(tile)));
     if !tiles.is_empty() {
@@ -42,13 +47,13 @@ fn warps(tile: &ScoreTile, goal: Goal) -> usize {
 }
 
 /// Those of one thread.
-fn sums(tile: &ScoreTile, goal: Goal) -> usize {
+fn sums(target: &Target, tile: &ScoreTile, goal: Goal) -> usize {
     let columns = match goal {
         Goal::Output => tile.width + tile.step,
         Goal::Dq => tile.width + 2 * tile.step,
         _ => 2 * (tile.width + tile.step),
     };
-    tile.rows * columns / (warps(tile, goal) * WARP)
+    tile.rows * columns / (warps(tile, goal) * target.warp())
 }
 
 fn shared_bytes(tile: &ScoreTile, operands: &AttentionOperands, goal: Goal) -> usize {
@@ -61,9 +66,9 @@ fn shared_bytes(tile: &ScoreTile, operands: &AttentionOperands, goal: Goal) -> u
 }
 
 /// As many as the registers allow.
-pub(super) fn blocks_per_sm(&ScoreSweep { ref tile, goal, .. }: &ScoreSweep) -> usize {
-    let is_light = if tile.family == Family::General { goal == Goal::Output } else { sums(tile, goal) <= FEW_SUMS };
-    (2 + usize::from(is_light)) * LEAST_WARPS / warps(tile, goal)
+pub(super) fn blocks_per_sm(target: &Target, &ScoreSweep { ref tile, goal, .. }: &ScoreSweep) -> usize {
+    let is_light = if tile.family == Family::General { goal == Goal::Output } else { sums(target, tile, goal) <= FEW_SUMS };
+    (2 + usize::from(is_light && target.vendor() == Vendor::Nvidia)) * LEAST_WARPS / warps(tile, goal)
 }
 
 pub(super) fn define(planner: &Planner, kernel: &mut KernelBuilder, sweep: &ScoreSweep) -> Grid {
@@ -78,8 +83,8 @@ pub(super) fn define(planner: &Planner, kernel: &mut KernelBuilder, sweep: &Scor
     }
     Grid {
         blocks: sweep.jobs(),
-        threads: warps(&sweep.tile, sweep.goal) * WARP,
-        blocks_per_sm: blocks_per_sm(sweep),
+        threads: warps(&sweep.tile, sweep.goal) * planner.target.warp(),
+        blocks_per_sm: blocks_per_sm(&planner.target, sweep),
         shared_bytes: shared_bytes(&sweep.tile, sweep.operands, sweep.goal),
     }
 }

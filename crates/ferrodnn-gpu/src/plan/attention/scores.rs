@@ -6,6 +6,7 @@ use super::sequence::{COLUMN, ROW};
 use super::sweep::ScoreSweep;
 use crate::kernel::{FieldValue, Int, KernelBuilder};
 use crate::plan::planner::Planner;
+use crate::target::Vendor;
 
 pub(super) fn define_scores(planner: &Planner, kernel: &mut KernelBuilder, sweep: &ScoreSweep) {
     let attention = sweep.attention;
@@ -19,7 +20,9 @@ pub(super) fn define_scores(planner: &Planner, kernel: &mut KernelBuilder, sweep
     kernel.field("left", left).field("right", right).field("bottom_right", Int(band.bottom_right.into()));
     kernel.constant("PLAIN", may_be_plain(sweep)).field("scale", number(scale));
     let suits = |&run: &usize| {
-        let mask = mask.as_ref().filter(|mask| run == 2 || (mask.data_type.bits() == 16 && sweep.tile.step >= 32));
+        // Runs of eight are shared out among the lanes of a row as NVIDIA's fragments have them.
+        let shares_runs = planner.target.vendor() == Vendor::Nvidia && sweep.tile.step >= 32;
+        let mask = mask.as_ref().filter(|mask| run == 2 || (mask.data_type.bits() == 16 && shares_runs));
         !sweep.goal.owns_keys()
             && attention.keys.is_multiple_of(run)
             && mask.is_some_and(|mask| planner.buffers.is_aligned(mask, COLUMN, run))

@@ -114,7 +114,9 @@ impl StagedEpilogue {
         let (axis, run) = down_rows.unwrap_or(lines.columns);
         kernel.constant("SLAB", self.slab).constant("ACCUMULATORS", self.accumulators);
         kernel.constant("VECTOR_DOWN_ROWS", down_rows.is_some());
-        let code = Vectorized::new(&map.body, axis, run, &planner.buffers);
+        // A slab must have a vector for each lane.
+        let longest = (16 * self.slab / planner.target.warp()).min(1 << run.trailing_zeros());
+        let code = Vectorized::new(&map.body, axis, longest, &planner.buffers);
         code.define_map(kernel);
         define_prefetch(kernel, &if down_rows.is_none() { code.prefetches() } else { String::new() });
         kernel.part("gemm/epilogue");

@@ -8,7 +8,7 @@ use super::tiling::{Delivery, Reading, Tiling, Workload};
 use crate::body::{Elementwise, Vectorized, longest_run};
 use crate::kernel::{Divisor, Grid, KernelBuilder, codec};
 use crate::plan::planner::Planner;
-use crate::target::{ACCESS_BYTES, WARP};
+use crate::target::ACCESS_BYTES;
 
 /// Which of the jobs in `gemm/jobs.cuh` a block runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,9 +45,9 @@ impl<'a> PortableGemm<'a> {
         let [rows, columns, k] =
             [GemmAxis::Row, GemmAxis::Column, GemmAxis::K].map(|gemm_axis| self.index_map.size(gemm_axis));
         let (target, may_split) = (planner.target, self.jobs == Jobs::Dense && !planner.is_frugal);
-        let workload = Workload { element, is_tf32, readings, accumulators: self.accumulators(), k, may_split };
-        let tilings = workload.tilings(&target, |tiling| self.tiles(tiling));
-        let mut tiling = planner.choose(tilings, |&tiling| workload.cost(&target, tiling, self.tiles(tiling)));
+        let workload = Workload { target, element, is_tf32, readings, accumulators: self.accumulators(), k, may_split };
+        let tilings = workload.tilings(|tiling| self.tiles(tiling));
+        let mut tiling = planner.choose(tilings, |&tiling| workload.cost(tiling, self.tiles(tiling)));
         tiling.splits = planner.settle_splits(tiling.splits, k > tiling.k);
 
         let lines =
@@ -80,15 +80,11 @@ impl<'a> PortableGemm<'a> {
         let ring_bytes = (tiling.stages * tiling.stage_bytes(element)).max(tiling.group_bytes(element));
         let grid = Grid {
             blocks: self.tiles(tiling) * tiling.splits,
-            threads: tiling.warps() * WARP,
+            threads: workload.threads(tiling),
             blocks_per_sm: tiling.blocks_per_sm,
             shared_bytes: ring_bytes.max(tiling.warps() / tiling.k_groups * staged.bytes_per_warp(&splits.map)),
         };
-        let unit = match element.bits() {
-            16 => format!("mma.sync in {element}"),
-            _ if is_tf32 => "mma.sync in TF32".into(),
-            _ => format!("multiply-adds in {element}"),
-        };
+        let unit = if is_tf32 { "mma.sync in TF32".into() } else { format!("{} in {element}", target.multiplier(element)) };
         let (Tiling { rows, columns, k, stages, .. }, warps) = (tiling, tiling.warps());
         let groups =
             if tiling.k_groups > 1 { format!(" in {} groups along K", tiling.k_groups) } else { String::new() };

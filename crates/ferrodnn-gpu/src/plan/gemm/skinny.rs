@@ -7,7 +7,7 @@ use super::weights::{define_weights, run};
 use crate::body::Vectorized;
 use crate::kernel::{Divisor, FieldValue, Grid, KernelBuilder, codec};
 use crate::plan::planner::Planner;
-use crate::target::{ACCESS_BYTES, WARP};
+use crate::target::{ACCESS_BYTES, Mma, NARROW_WARP};
 
 const WARPS: usize = 8;
 const BLOCKS_PER_SM: usize = 2;
@@ -34,7 +34,7 @@ pub(in crate::plan) fn applies(planner: &Planner, matmul: &Gemm) -> bool {
     // wgmma is faster if its wider tiles fill the GPU too, or if the rows, which every block here reads, outgrow its cache.
     let has_better = planner.target.is_hopper()
         && (blocks > BLOCKS_PER_SM * multiprocessors || element.bytes(rows * k) > CACHED_BYTES);
-    element.bits() == 16
+    planner.target.mma(element) == Some(Mma::Sync)
         && rows <= MOST_ROWS
         && matmul.a.data_type == element
         && streams(&matmul.a, row + 1)
@@ -69,7 +69,7 @@ pub(in crate::plan) fn plan(planner: &mut Planner, matmul: &Gemm, prologue: Opti
     Vectorized::new(&epilogue.body, matmul.batch_rank() + 1, 1, &planner.buffers).define_map(&mut kernel);
     define_weights(planner, &mut kernel, matmul, prologue);
     let shared_bytes = size_of::<f32>() * WARPS * b.len() * row_groups * GROUP_ROWS * (COLUMNS + 4);
-    let grid = Grid { blocks, threads: WARPS * WARP, blocks_per_sm: BLOCKS_PER_SM, shared_bytes };
+    let grid = Grid { blocks, threads: WARPS * NARROW_WARP, blocks_per_sm: BLOCKS_PER_SM, shared_bytes };
     let kind = if b[0].data_type == a.data_type { "" } else { "quantized " };
     planner.launch(kernel, grid, format!("mma.sync on {} rows, with streamed {kind}weights", row_groups * GROUP_ROWS));
 }

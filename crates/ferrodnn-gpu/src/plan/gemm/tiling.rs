@@ -2,7 +2,7 @@
 
 use ferrodnn_ir::DataType;
 
-use crate::target::{ACCESS_BYTES, Target, WARP};
+use crate::target::{ACCESS_BYTES, Mma, Target, Vendor};
 
 /// The rows and columns of a block's tile, and of each warp's.
 const TILES: &[[usize; 4]] = &[
@@ -46,12 +46,13 @@ const LINE_BYTES: usize = 128;
 const REGISTERS: [(usize, usize); 2] = [(16, 128), (8, 255)];
 /// Those that a thread needs beside its sums and its loads.
 const SPARE_REGISTERS: usize = 56;
+const WMMA_BLOCK_REGISTERS: usize = 8;
 
 /// The cost model's constants, in instructions that a multiprocessor issues.
 mod issue {
     /// The multiply-adds of one instruction: on the tensor cores in 16 bits, and in plain arithmetic.
     pub const MMA_WORK: usize = 256;
-    pub const FMA_WORK: usize = crate::target::WARP;
+    pub const FMA_WORK: usize = crate::target::NARROW_WARP;
     /// The bytes of shared memory that one instruction's time reads: as matrices, and for plain arithmetic.
     pub const MATRIX_BYTES: usize = 32;
     pub const PLAIN_BYTES: usize = 16;
@@ -88,6 +89,7 @@ pub(super) struct Delivery {
 
 /// What a tiling depends on.
 pub(super) struct Workload {
+    pub target: Target,
     pub element: DataType,
     pub is_tf32: bool,
     pub readings: [Reading; 2],
@@ -114,11 +116,6 @@ impl Tiling {
         self.rows / self.warp_rows * (self.columns / self.warp_columns) * self.k_groups
     }
 
-    /// Those of one thread.
-    pub fn sums(self) -> usize {
-        self.warp_rows * self.warp_columns / WARP
-    }
-
     /// What adding up the groups takes of shared memory.
     pub fn group_bytes(self, element: DataType) -> usize {
         if self.k_groups > 1 { element.bytes(self.k_groups * self.rows * self.columns) } else { 0 }
@@ -131,7 +128,7 @@ impl Tiling {
 
 impl Workload {
     /// Every tiling that fits, each with the splits that fill the GPU. `tiles` counts those of the result.
-    pub fn tilings(&self, target: &Target, tiles: impl Fn(Tiling) -> usize) -> Vec<Tiling> {
+    pub fn tilings(&self, tiles: impl Fn(Tiling) -> usize) -> Vec<Tiling> {
         let shapes = if self.accumulators == 3 { TRIPLE_TILES } else { TILES };
         let shapes =
             shapes.iter().map(|&shape| (shape, 1)).chain(PLAIN_TILES.iter().copied().filter(|_| self.is_plain()));
@@ -142,31 +139,44 @@ impl Workload {
         // Plain arithmetic is slow enough to hide a barrier at any depth.
         let depths = if self.is_plain() { &DEPTHS[..1] } else { &DEPTHS[..] };
         let tilings =
-            shapes.flat_map(|shape| depths.iter().filter_map(move |&bytes| self.fitted(target, shape, bytes)));
+            shapes.flat_map(|shape| depths.iter().filter_map(move |&bytes| self.fitted(shape, bytes)));
         let split = |whole: Tiling| {
-            let filling = target.multiprocessors * whole.blocks_per_sm / tiles(whole);
+            let filling = self.target.multiprocessors * whole.blocks_per_sm / tiles(whole);
             let most = if self.may_split { self.k / (whole.k * LEAST_STEPS) } else { 1 };
             Tiling { splits: filling.min(most).max(1), ..whole }
         };
         tilings.map(split).collect()
     }
 
+    pub fn threads(&self, tiling: Tiling) -> usize {
+        tiling.warps() * self.target.warp()
+    }
+
+    /// Those of one thread.
+    fn sums(&self, tiling: Tiling) -> usize {
+        tiling.warp_rows * tiling.warp_columns / self.target.warp()
+    }
+
+    fn mma(&self) -> Option<Mma> {
+        self.target.mma(self.element)
+    }
+
     fn is_plain(&self) -> bool {
-        self.element.bits() > 16 && !self.is_tf32
+        self.mma().is_none() && !self.is_tf32
     }
 
     /// Whether it takes the tiles of `gemm/interleaved_tile.cuh`.
     pub fn interleaves(&self, tiling: Tiling) -> bool {
-        (self.element, self.is_tf32) == (DataType::Float, false)
-            && tiling.sums() >= INTERLEAVED_SUMS
+        (self.target.vendor(), self.element, self.is_tf32) == (Vendor::Nvidia, DataType::Float, false)
+            && self.sums(tiling) >= INTERLEAVED_SUMS
             && self.readings.iter().all(|reading| !reading.across && reading.run == 4)
     }
 
-    /// The tensor cores' loads of 16 bits transpose for free, and so does plain arithmetic with its right operand.
+    /// The loads for `mma.sync` in 16 bits transpose for free, and so does plain arithmetic with its right operand.
     pub fn deliveries(&self, tiling: Tiling) -> [Delivery; 2] {
         [0, 1].map(|side| {
             let Reading { across, is_copy, .. } = self.readings[side];
-            let is_transposed = across && if self.is_plain() { side == 1 } else { !self.is_tf32 };
+            let is_transposed = across && if self.is_plain() { side == 1 } else { self.mma() == Some(Mma::Sync) };
             Delivery { is_transposed, is_async: is_copy && across == is_transposed && !self.interleaves(tiling) }
         })
     }
@@ -174,14 +184,13 @@ impl Workload {
     /// With as many resident blocks as its registers allow, and as many stages as then fit.
     fn fitted(
         &self,
-        target: &Target,
         ([rows, columns, warp_rows, warp_columns], k_groups): ([usize; 4], usize),
         depth: usize,
     ) -> Option<Tiling> {
         let k = k_groups * depth / self.element.bytes(1);
         let tiling =
             Tiling { rows, columns, warp_rows, warp_columns, k, k_groups, stages: 2, blocks_per_sm: 1, splits: 1 };
-        let threads = tiling.warps() * WARP;
+        let threads = self.threads(tiling);
         let runs = [0, 1].map(|side| ([rows, columns][side] * k / self.readings[side].run).div_ceil(threads));
         if runs.iter().any(|&runs| runs > MOST_RUNS) {
             return None;
@@ -190,25 +199,27 @@ impl Workload {
         let held =
             |side: usize| if is_async[side] { 0 } else { self.element.bytes(self.readings[side].run).div_ceil(4) };
         let loads = [0, 1].into_iter().map(|side| runs[side] * (1 + held(side)));
-        let sums = tiling.sums() * self.element.bytes(1).div_ceil(4);
-        let needed = sums + loads.sum::<usize>() + SPARE_REGISTERS;
+        let sums = self.sums(tiling) * self.element.bytes(1).div_ceil(4);
+        // For WMMA a lane holds whole lines of the blocks in hand.
+        let blocks = if self.mma() == Some(Mma::Wmma) { WMMA_BLOCK_REGISTERS * (warp_rows / 16 + 2) } else { 0 };
+        let needed = sums + blocks + loads.sum::<usize>() + SPARE_REGISTERS;
         let (warps, _) = REGISTERS.into_iter().find(|&(_, registers)| needed <= registers)?;
 
-        let stages_of = |blocks: usize| target.shared_bytes_among(blocks) / tiling.stage_bytes(self.element);
+        let stages_of = |blocks: usize| self.target.shared_bytes_among(blocks) / tiling.stage_bytes(self.element);
         let fits =
-            |blocks| stages_of(blocks) >= 2 && tiling.group_bytes(self.element) <= target.shared_bytes_among(blocks);
+            |blocks| stages_of(blocks) >= 2 && tiling.group_bytes(self.element) <= self.target.shared_bytes_among(blocks);
         let blocks_per_sm = (1..=warps / tiling.warps()).rev().find(|&blocks| fits(blocks))?;
         let most = if is_async.contains(&true) { MOST_STAGES } else { 2 };
         Some(Tiling { stages: stages_of(blocks_per_sm).min(most), blocks_per_sm, ..tiling })
     }
 
     /// Roughly, the instructions that the busiest multiprocessor issues.
-    pub fn cost(&self, target: &Target, tiling: Tiling, tiles: usize) -> f64 {
+    pub fn cost(&self, tiling: Tiling, tiles: usize) -> f64 {
         let (Tiling { rows, columns, warp_rows, warp_columns, k, stages, splits, .. }, element) =
             (tiling, self.element);
         let (work, shared_bytes) = match element.bits() {
             16 => (issue::MMA_WORK, issue::MATRIX_BYTES),
-            _ if self.is_tf32 => (issue::MMA_WORK / 2, issue::MATRIX_BYTES),
+            _ if !self.is_plain() => (issue::MMA_WORK / 2, issue::MATRIX_BYTES),
             _ => (issue::FMA_WORK, issue::PLAIN_BYTES),
         };
         let warp_k = k / tiling.k_groups;
@@ -217,8 +228,8 @@ impl Workload {
         let global_loads = operands.map(|((reading, delivery), lines)| {
             // A thread keeps to one K, so the deeper a tile, the fewer threads read a run of neighbours across it.
             let together =
-                if reading.across && delivery.is_async { ACCESS_BYTES * tiling.warps() * WARP / k } else { LINE_BYTES };
-            issue::GLOBAL_LOAD * k * lines / reading.run * (1 + LINE_BYTES.div_ceil(together)) / (2 * WARP)
+                if reading.across && delivery.is_async { ACCESS_BYTES * self.threads(tiling) / k } else { LINE_BYTES };
+            issue::GLOBAL_LOAD * k * lines / reading.run * (1 + LINE_BYTES.div_ceil(together)) / (2 * self.target.warp())
         });
         // A second block fills the gaps at a barrier, and at the first one's start and end.
         let exposure = if tiling.blocks_per_sm == 1 { 2 } else { 1 };
@@ -226,7 +237,7 @@ impl Workload {
         let step = rows * columns * k / work + shared_loads + global_loads.sum::<usize>() + waits;
         let steps =
             self.k.div_ceil(splits * k) as f64 + (exposure * issue::RAMP_BYTES) as f64 / element.bytes(k) as f64;
-        let blocks = (tiles * splits).div_ceil(target.multiprocessors);
+        let blocks = (tiles * splits).div_ceil(self.target.multiprocessors);
         let step = ((blocks * step) as f64).max(issue::LATENCY / (stages - 1) as f64);
         steps * step + if splits > 1 { issue::JOIN } else { 0.0 }
     }

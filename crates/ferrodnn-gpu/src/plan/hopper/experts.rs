@@ -9,7 +9,6 @@ use crate::body::Elementwise;
 use crate::kernel::{Grid, KernelBuilder};
 use crate::plan::gemm::matmul::Gemm;
 use crate::plan::planner::Planner;
-use crate::target::WARP;
 
 /// The columns that `gemm/pack_segments.cu` moves at once.
 const RUN: usize = 8;
@@ -87,6 +86,6 @@ fn pack(
     let to = planner.buffers.scratch(element, &[tiles * unit, padded], &[padded, 1]);
     kernel.constant("UNIT", unit).constant("CONTIGUOUS", columns == padded && planner.buffers.is_aligned(from, 1, RUN));
     kernel.field("from", from).field("to", &to).field("rows", rows).field("columns", columns);
-    planner.launch(kernel, Grid::covering(tiles * unit * WARP, 256), "segments packed");
+    planner.launch(kernel, Grid::covering(tiles * unit * planner.target.warp(), 256), "segments packed");
     to.with_axes([(1, 0), (tiles * unit, padded), (columns, 1)])
 }

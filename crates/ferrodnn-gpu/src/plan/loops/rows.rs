@@ -7,7 +7,6 @@ use super::thread_groups::{RESIDENT_THREADS, ThreadGroups};
 use crate::body::{Vectorized, define_passes};
 use crate::kernel::{Divisor, Grid, KernelBuilder};
 use crate::plan::planner::Planner;
-use crate::target::WARP;
 
 /// Gives what is left to plan: the totals of the sums across rows, if there are any.
 pub(super) fn plan(planner: &mut Planner, rows: &Loop) -> Option<Space> {
@@ -64,7 +63,7 @@ fn plan_split(planner: &mut Planner, rows: &Loop, groups: ThreadGroups) {
     let last_merge = passes.iter().rposition(|pass| !pass.reductions.is_empty());
     for (number, pass) in passes.iter().enumerate() {
         for merges in [false, true].into_iter().take(if pass.reductions.is_empty() { 1 } else { 2 }) {
-            let own = if merges { ThreadGroups::merging(rows, groups.parts) } else { groups };
+            let own = if merges { ThreadGroups::merging(planner, rows, groups.parts) } else { groups };
             let (mut kernel, mut grid) = describe(planner, "loop/split_rows", rows, own);
             kernel.constant("THIS_PASS", number).constant("MERGES", merges);
             kernel.constant("FINISHES_ROWS", last_merge.is_none_or(|last| merges && number == last));
@@ -83,7 +82,7 @@ fn describe(planner: &Planner, template: &'static str, rows: &Loop, groups: Thre
     kernel.field("rows", groups.rows).field("row_vectors", groups.row_vectors);
     kernel.field("sizes", vector_counts(&rows.dims, groups.vector));
     define_passes(&mut kernel, rows, &Vectorized::new(&rows.body, last, groups.vector, &planner.buffers));
-    let cells = if rows.reduced[last] { groups.threads / WARP } else { groups.threads * groups.vector };
+    let cells = if rows.reduced[last] { groups.threads / planner.target.warp() } else { groups.threads * groups.vector };
     let grid = Grid {
         blocks: groups.row_blocks(),
         threads: groups.threads,

@@ -4,7 +4,6 @@ use ferrodnn_ir::Loop;
 
 use crate::body::Vectorized;
 use crate::plan::planner::Planner;
-use crate::target::WARP;
 
 /// The threads on each multiprocessor of a kernel that stays resident. Each then has 128 registers.
 pub(super) const RESIDENT_THREADS: usize = 512;
@@ -18,8 +17,9 @@ const LONG_SWEEP: usize = 8;
 const LONG_SHARE: usize = 128;
 const LEAST_BLOCK_THREADS: usize = 128;
 const MOST_ITEMS: usize = 8;
-/// Rows of more elements than this are read across in wider runs.
+/// Rows of more elements than this are read across in runs of this many vectors.
 const LONG_ROW: usize = 4096;
+const WIDE_RUN: usize = 16;
 /// The 16-bit elements that memory moves together.
 const SECTOR_ELEMENTS: usize = 16;
 /// The elements or parts that a thread must get to be worth its share of the merging.
@@ -81,7 +81,7 @@ impl ThreadGroups {
             // Short rows are not split between blocks, so if they are few, each block takes little more than a sector.
             let per_block =
                 (rows / planner.target.multiprocessors).next_power_of_two().clamp((SECTOR_ELEMENTS / vector).min(8), 8);
-            let side_by_side = rows.next_power_of_two().min(if row_vectors > LONG_ROW { WARP / 2 } else { per_block });
+            let side_by_side = rows.next_power_of_two().min(if row_vectors > LONG_ROW { WIDE_RUN } else { per_block });
             let useful = machine_threads.div_ceil(rows).min(row_vectors.div_ceil(LEAST_SHARE));
             let group_threads = useful.next_power_of_two().min(threads / side_by_side);
             Self { vector, rows, row_vectors, threads, group_threads, items, is_resident: false, parts: 1 }
@@ -114,9 +114,9 @@ impl ThreadGroups {
     }
 
     /// The thread groups that join the parts of split rows, an element at a time.
-    pub fn merging(kernel: &Loop, parts: usize) -> Self {
+    pub fn merging(planner: &Planner, kernel: &Loop, parts: usize) -> Self {
         let (rows, row_vectors, group_threads) =
-            (kernel.rows(), kernel.row_len(), parts.div_ceil(LEAST_SHARE).next_power_of_two().min(WARP));
+            (kernel.rows(), kernel.row_len(), parts.div_ceil(LEAST_SHARE).next_power_of_two().min(planner.target.warp()));
         Self {
             vector: 1,
             rows,

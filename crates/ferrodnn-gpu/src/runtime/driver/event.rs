@@ -1,11 +1,12 @@
-//! CUDA events, which time the work on a stream.
+//! Events, which time the work on a stream.
 
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use ferrodnn_ir::Stream;
 
-use super::{Context, Handle};
+use super::calls::{Handle, call};
+use super::context::Context;
 use crate::error::Result;
 
 /// A point in a stream, at which the GPU notes the time.
@@ -21,7 +22,7 @@ impl Event {
     pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
         let (current, mut handle) = (context.enter()?, null_mut());
         // SAFETY: the result outlives the call.
-        unsafe { call!(current.driver, cuEventCreate(&mut handle, 0)) }?;
+        unsafe { call!(current.common, create_event(&mut handle, 0)) }?;
         Ok(Self { context: context.clone(), handle })
     }
 
@@ -32,7 +33,7 @@ impl Event {
     pub unsafe fn record(&mut self, stream: Stream) -> Result<()> {
         let current = self.context.enter()?;
         // SAFETY: the event is ours, and the caller vouches for the stream.
-        unsafe { call!(current.driver, cuEventRecord(self.handle, stream)) }
+        unsafe { call!(current.common, record_event(self.handle, stream)) }
     }
 
     /// Waits for it, and gives its time after an earlier event.
@@ -40,8 +41,8 @@ impl Event {
         let (current, mut milliseconds) = (self.context.enter()?, 0.0);
         // SAFETY: both events are live, and the result outlives the call.
         unsafe {
-            call!(current.driver, cuEventSynchronize(self.handle))?;
-            call!(current.driver, cuEventElapsedTime(&mut milliseconds, start.handle, self.handle))?;
+            call!(current.common, await_event(self.handle))?;
+            call!(current.common, elapsed_time(&mut milliseconds, start.handle, self.handle))?;
         }
         Ok(milliseconds)
     }
@@ -51,7 +52,7 @@ impl Drop for Event {
     fn drop(&mut self) {
         if let Ok(current) = self.context.enter() {
             // SAFETY: the event is ours alone, and the driver keeps one that is pending until the GPU reaches it.
-            unsafe { (current.driver.cuEventDestroy_v2)(self.handle) };
+            unsafe { (current.common.destroy_event.function)(self.handle) };
         }
     }
 }

@@ -4,7 +4,9 @@ use std::ffi::c_uint;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use super::{Context, Current, Function, Handle, RELAXED};
+use super::calls::{Handle, RELAXED, call};
+use super::context::{Context, Current, Function};
+use super::cuda::{self, Cuda};
 use crate::error::Result;
 use crate::kernel::Grid;
 
@@ -22,6 +24,7 @@ struct KernelNode {
 /// A chain of kernels that is ready to launch.
 pub(crate) struct Graph {
     context: Arc<Context>,
+    cuda: &'static Cuda,
     /// It owns the nodes.
     template: Handle,
     executable: Handle,
@@ -39,38 +42,27 @@ impl Graph {
         mut queue: impl FnMut(T, Handle) -> Result<()>,
     ) -> Result<Self> {
         const NON_BLOCKING: c_uint = 1;
-        let (current, driver, mut stream) = (context.enter()?, context.driver, null_mut());
+        let (current, (common, cuda), mut stream) = (context.enter()?, cuda::functions()?, null_mut());
         let mut graph =
-            Self { context: context.clone(), template: null_mut(), executable: null_mut(), nodes: Vec::new() };
+            Self { context: context.clone(), cuda, template: null_mut(), executable: null_mut(), nodes: Vec::new() };
         // SAFETY: the stream is this call's own, and every result outlives its call. After a launch the stream's one
         // dependency is that launch's node.
         current.despite_captures(|| unsafe {
-            call!(driver, cuStreamCreate(&mut stream, NON_BLOCKING))?;
-            let captured = call!(driver, cuStreamBeginCapture_v2(stream, RELAXED)).and_then(|()| {
+            call!(common, cuda.create_stream(&mut stream, NON_BLOCKING))?;
+            let captured = call!(common, cuda.begin_capture(stream, RELAXED)).and_then(|()| {
                 let queued = items.try_for_each(|item| {
                     queue(item, stream)?;
                     let (mut status, mut last, mut edges, mut count) = (0, null_mut(), null_mut(), 0);
                     let (no_id, no_graph) = (null_mut(), null_mut());
-                    call!(
-                        driver,
-                        cuStreamGetCaptureInfo_v3(
-                            stream,
-                            &mut status,
-                            no_id,
-                            no_graph,
-                            &mut last,
-                            &mut edges,
-                            &mut count
-                        )
-                    )?;
+                    call!(common, cuda.capture_edges(stream, &mut status, no_id, no_graph, &mut last, &mut edges, &mut count))?;
                     assert_eq!(count, 1, "a stream is a chain");
                     graph.nodes.push(*last.cast::<Handle>());
                     Ok(())
                 });
-                queued.and(call!(driver, cuStreamEndCapture(stream, &mut graph.template)))
+                queued.and(call!(common, cuda.end_capture(stream, &mut graph.template)))
             });
-            (driver.cuStreamDestroy_v2)(stream);
-            captured.and_then(|()| call!(driver, cuGraphInstantiateWithFlags(&mut graph.executable, graph.template, 0)))
+            (cuda.destroy_stream.function)(stream);
+            captured.and_then(|()| call!(common, cuda.instantiate(&mut graph.executable, graph.template, 0)))
         })?;
         Ok(graph)
     }
@@ -96,16 +88,17 @@ impl Graph {
             parameters: &parameters,
             unused: [null_mut(); 3],
         };
-        let kernel = (&raw const kernel).cast();
+        let (cuda, kernel) = (self.cuda, (&raw const kernel).cast());
         // SAFETY: passed on to the caller. The driver copies the parameters before it returns.
-        unsafe { call!(current.driver, cuGraphExecKernelNodeSetParams_v2(self.executable, self.nodes[node], kernel)) }
+        unsafe { call!(current.common, cuda.update_node(self.executable, self.nodes[node], kernel)) }
     }
 
     /// # Safety
     /// Its kernels must be loaded and their parameters valid, and the stream be null or one of this context.
     pub unsafe fn launch(&mut self, current: &Current, stream: Handle) -> Result<()> {
+        let cuda = self.cuda;
         // SAFETY: passed on to the caller.
-        unsafe { call!(current.driver, cuGraphLaunch(self.executable, stream)) }
+        unsafe { call!(current.common, cuda.launch_graph(self.executable, stream)) }
     }
 }
 
@@ -113,10 +106,10 @@ impl Drop for Graph {
     fn drop(&mut self) {
         let Ok(current) = self.context.enter() else { return };
         let parts =
-            [(self.executable, current.driver.cuGraphExecDestroy), (self.template, current.driver.cuGraphDestroy)];
+            [(self.executable, self.cuda.destroy_executable), (self.template, self.cuda.destroy_graph)];
         for (handle, destroy) in parts.into_iter().filter(|(handle, _)| !handle.is_null()) {
             // SAFETY: it is ours alone, and the driver lets its queued launches finish first.
-            current.despite_captures(|| unsafe { destroy(handle) });
+            current.despite_captures(|| unsafe { (destroy.function)(handle) });
         }
     }
 }

@@ -1,8 +1,9 @@
-//! An NVIDIA GPU as a handle's device.
+//! A GPU as a handle's device.
 
 use std::sync::Arc;
 
-use ferrodnn_gpu::{DeviceBuffer, Event, Gpu};
+use ferrodnn_gpu::{DeviceBuffer, Event, Gpu, Vendor};
+use ferrodnn_ir::{CompileOptions, Declined, Executable, Program};
 use ferrodnn_graph::error;
 
 use crate::buffer::Allocation;
@@ -10,8 +11,17 @@ use crate::device::{Hardware, Mark, Timer};
 use crate::plan::Constants;
 use crate::{Error, Result, Stream};
 
-pub(crate) fn open(number: usize) -> Result<Arc<dyn Hardware>> {
-    Ok(Arc::new(Gpu::open(number).map_err(translate)?))
+pub(crate) fn open_cuda(number: usize) -> Result<Arc<dyn Hardware>> {
+    Ok(Arc::new(Gpu::open(Vendor::Nvidia, number).map_err(translate)?))
+}
+
+/// Plugins reach the GPU by their own means, so they get the device even if we find no runtime for it.
+pub(crate) fn open_hip(number: usize) -> Result<Arc<dyn Hardware>> {
+    match Gpu::open(Vendor::Amd, number) {
+        Ok(gpu) => Ok(Arc::new(gpu)),
+        Err(cause @ ferrodnn_gpu::Error::NoSuchDevice { .. }) => Err(translate(cause)),
+        Err(cause) => Ok(Arc::new(OutOfReach(error!(Device, "{cause}")))),
+    }
 }
 
 fn translate(cause: ferrodnn_gpu::Error) -> Error {
@@ -25,11 +35,15 @@ fn translate(cause: ferrodnn_gpu::Error) -> Error {
 
 impl Hardware for Gpu {
     fn model(&self) -> String {
-        format!("{}, sm_{}", self.name(), self.target().capability)
+        format!("{}, {}", self.name(), self.target().isa)
     }
 
-    fn compiler(&self) -> Option<Arc<dyn ferrodnn_ir::Device>> {
-        Some(Arc::new(self.clone()))
+    fn compiler(&self) -> Arc<dyn ferrodnn_ir::Device> {
+        Arc::new(self.clone())
+    }
+
+    fn check_ready(&self) -> Result<()> {
+        self.find_compiler().map_err(translate)
     }
 
     fn allocate_zeros(&self, bytes: usize) -> Result<Box<dyn Allocation>> {
@@ -73,5 +87,41 @@ impl Allocation for DeviceBuffer {
 
     fn read(&self, target: &mut [u8]) -> Result<()> {
         DeviceBuffer::read(self, target).map_err(translate)
+    }
+}
+
+/// A GPU that could not be opened. Whatever is asked of it gives the reason.
+#[derive(Clone)]
+struct OutOfReach(Error);
+
+impl Hardware for OutOfReach {
+    fn model(&self) -> String {
+        "hip".into()
+    }
+
+    fn compiler(&self) -> Arc<dyn ferrodnn_ir::Device> {
+        Arc::new(self.clone())
+    }
+
+    fn check_ready(&self) -> Result<()> {
+        Err(self.0.clone())
+    }
+
+    fn allocate_zeros(&self, _: usize) -> Result<Box<dyn Allocation>> {
+        Err(self.0.clone())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Err(self.0.clone())
+    }
+
+    fn timer(&self) -> Result<Box<dyn Timer>> {
+        Err(self.0.clone())
+    }
+}
+
+impl ferrodnn_ir::Device for OutOfReach {
+    fn compile(&self, _: &Program, _: &CompileOptions) -> Result<Box<dyn Executable>, Declined> {
+        Err(Declined(self.0.to_string()))
     }
 }
