@@ -4,7 +4,7 @@ import signal
 import sys
 
 from . import _native
-from ._handle import find_nvrtc
+from ._devices import find_nvrtc
 
 
 def main() -> int:

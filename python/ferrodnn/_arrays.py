@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from ._devices import torch_name
 from ._native import InvalidError
 from ._tensor import DTYPE_NAMES
 
@@ -46,7 +47,7 @@ def allocator(library: str, device: str, layout: Layout, label: str) -> Callable
     module, (data_type, dims, strides) = sys.modules[library], layout.in_whole_bytes()
     name, span = DTYPE_NAMES.get(data_type, data_type), layout.in_whole_bytes().span
     if library == "torch":
-        dtype, place = getattr(module, name), module.device(device)
+        dtype, place = getattr(module, name), module.device(torch_name(device))
         return partial(module.empty_strided, dims, strides, dtype=dtype, device=place)
     if data_type not in NUMPY_TYPES or (library == "numpy") != (device == "cpu"):
         raise InvalidError(f"{label}: {library} cannot make an array of {data_type} on {device}: pass one yourself")
@@ -72,4 +73,6 @@ def view(address: int, layout: Layout, device: str, stream: int) -> Any:
         memory = (ctypes.c_char * (layout.span * dtype.itemsize)).from_address(address)
         return numpy.ndarray(dims, dtype, memoryview(memory), 0, steps)
     interface = {"shape": dims, "strides": steps, "typestr": dtype.str, "data": (address, False), "version": 3}
-    return SimpleNamespace(__cuda_array_interface__=interface | {"stream": stream or 1})
+    # The interface calls CUDA's default stream 1, and has no name for HIP's.
+    default_stream = 1 if device.startswith("cuda") else None
+    return SimpleNamespace(__cuda_array_interface__=interface | {"stream": stream or default_stream})

@@ -206,7 +206,7 @@ class Graph(Operations):
         """Plans the graph on the best engine that accepts it.
 
         Args:
-            device: `"cpu"`, `"cuda"`, `"cuda:N"`, a `torch.device`, or a `Handle`.
+            device: `"cpu"`, `"cuda"`, `"cuda:N"`, `"hip"`, `"hip:N"`, a `torch.device`, or a `Handle`.
             constants: Host arrays for inputs that never change, so that weights are packed once. They are copied.
             engine: The only engine to use.
             deselect: Engines to pass over.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import sys
 import threading
@@ -15,6 +14,7 @@ import numpy
 
 from . import _native
 from ._arrays import Layout, view
+from ._devices import device_name, find_nvrtc
 
 if TYPE_CHECKING:
     from ._graph import Graph
@@ -38,18 +38,19 @@ class Handle:
     If PyTorch is imported, the CPU works on its threads.
 
     Args:
-        device: `"cpu"`, `"cuda"`, `"cuda:N"` or a `torch.device`.
+        device: `"cpu"`, `"cuda"`, `"cuda:N"`, `"hip"`, `"hip:N"` or a `torch.device`.
         plugins: Engine plugins, or directories of them, beside those in `HIPDNN_PLUGIN_DIR`.
     """
 
     def __init__(self, device: Any = "cpu", *, plugins: Sequence[str | os.PathLike[str]] = ()) -> None:
-        if str(device).startswith("cuda"):
+        name = device_name(device)
+        if name.startswith("cuda"):
             find_nvrtc()
-        self._native = _native.Handle(str(device), [Path(path) for path in listed(plugins)], _openmp())
+        self._native = _native.Handle(name, [Path(path) for path in listed(plugins)], _openmp())
 
     @property
     def device(self) -> str:
-        """`"cpu"` or `"cuda:N"`."""
+        """`"cpu"`, `"cuda:N"` or `"hip:N"`."""
         return self._native.device()
 
     @property
@@ -102,7 +103,7 @@ def register(custom_op_id: str, function: CustomOperation) -> None:
 def handle_for(device: Any) -> Handle:
     if isinstance(device, Handle):
         return device
-    key = (str(device), _openmp())
+    key = (device_name(device), _openmp())
     with _lock:
         if key not in _shared:
             _shared[key] = Handle(device)
@@ -119,11 +120,3 @@ def listed(items: Any) -> list[Any]:
 def _openmp() -> tuple[str, int] | None:
     torch = sys.modules.get("torch")
     return (torch._C.__file__, torch.get_num_threads()) if torch else None
-
-
-def find_nvrtc() -> None:
-    """Points the GPU engine at the NVRTC that pip has installed, unless the user has named one."""
-    nvidia = importlib.util.find_spec("nvidia")
-    for directory in (nvidia and nvidia.submodule_search_locations) or ():
-        for library in Path(directory).glob("*/lib/libnvrtc.so.13"):
-            os.environ.setdefault("FERRODNN_NVRTC", str(library))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._arrays import library_of
+from ._devices import torch_name
 
 
 def queue(launch: Callable[[int | None], None], arrays: Sequence[Any], device: str, stream: int | None) -> None:
@@ -31,7 +32,7 @@ def _queue_with_torch(
     launch: Callable[[int | None], None], arrays: Sequence[Any], device: str, stream: int | None
 ) -> None:
     if stream is not None and (tensors := [it for it in arrays if library_of(it) == "torch" and it.is_cuda]):
-        cuda = sys.modules["torch"].cuda
+        cuda, device = sys.modules["torch"].cuda, torch_name(device)
         current = cuda.current_stream(device)
         if stream != current.cuda_stream:
             other = cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device)

@@ -11,6 +11,8 @@ constexpr int WAVE = 64;
 constexpr int WAVE = 32;
 #endif
 
+#define __asm__
+#define volatile(...)
 #define __shared__
 #define dynamic_shared (*emulated_shared)
 #define __builtin_amdgcn_fence(...)

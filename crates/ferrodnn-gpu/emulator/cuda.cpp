@@ -44,7 +44,17 @@ int cuTensorMapEncodeTiled(TensorMap* map, int type, unsigned rank, uint8_t* add
 
 struct LaunchConfig {
   unsigned grid[3], block[3], shared_bytes;
-  struct Stream* stream;
+};
+
+int cuLaunchKernelEx(const LaunchConfig* config, const Kernel* function, const void** arguments, void**) {
+  if (config->grid[0] == 0 || config->block[0] - 1 >= MAX_THREADS) return INVALID_VALUE;
+  return launch(function, config->grid[0], config->block[0], config->shared_bytes, arguments[0]), SUCCESS;
+}
+
+struct KernelNode {
+  const Kernel* function;
+  LaunchConfig config;
+  const void** arguments;
 };
 
 struct Node {
@@ -53,28 +63,19 @@ struct Node {
   alignas(64) uint8_t parameters[4096];
 };
 
-// A node's handle is its number. The only streams are those that ferrodnn creates to capture a graph.
+// A graph is a chain, and a node's handle is its number.
 using Graph = std::vector<Node>;
 
-struct Stream {
-  Graph graph;
-  size_t last;
-};
+int cuGraphCreate(Graph** graph, unsigned) { return *graph = new Graph, SUCCESS; }
 
-int cuLaunchKernelEx(const LaunchConfig* config, const Kernel* function, const void** arguments, void**) {
-  if (config->grid[0] == 0 || config->block[0] - 1 >= MAX_THREADS) return INVALID_VALUE;
-  if (!config->stream) return launch(function, config->grid[0], config->block[0], config->shared_bytes, arguments[0]), SUCCESS;
-  config->stream->last = config->stream->graph.size();
-  memcpy(config->stream->graph.emplace_back(*config, function).parameters, arguments[0], function->parameter_bytes);
+int cuGraphAddKernelNode_v2(size_t* node, Graph* graph, void*, size_t, const KernelNode* added) {
+  *node = graph->size();
+  memcpy(graph->emplace_back(added->config, added->function).parameters, added->arguments[0], added->function->parameter_bytes);
   return SUCCESS;
 }
 
-int cuStreamCreate(Stream** stream, unsigned) { return *stream = new Stream, SUCCESS; }
-int cuStreamDestroy_v2(Stream* stream) { return delete stream, SUCCESS; }
-int cuStreamBeginCapture_v2(Stream*, int) { return SUCCESS; }
-int cuStreamEndCapture(Stream* stream, Graph** graph) { return *graph = new Graph(stream->graph), SUCCESS; }
-int cuStreamGetCaptureInfo_v3(Stream* stream, int* status, void*, void*, size_t** last, void*, size_t* count) {
-  return *status = 1, *last = &stream->last, *count = 1, SUCCESS;
+int cuGraphAddDependencies_v2(Graph*, const size_t* from, const size_t* to, void*, size_t) {
+  return *from + 1 == *to ? SUCCESS : INVALID_VALUE;
 }
 
 int cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, uint64_t) {
@@ -82,12 +83,6 @@ int cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, uint64_t) {
 }
 int cuGraphDestroy(Graph* graph) { return delete graph, SUCCESS; }
 int cuGraphExecDestroy(Graph* graph) { return delete graph, SUCCESS; }
-
-struct KernelNode {
-  const Kernel* function;
-  unsigned grid[3], block[3], shared_bytes;
-  const void** arguments;
-};
 
 int cuGraphExecKernelNodeSetParams_v2(Graph* graph, size_t node, const KernelNode* update) {
   if (update->function != graph->at(node).function) return INVALID_VALUE;

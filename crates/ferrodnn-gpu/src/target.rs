@@ -109,6 +109,12 @@ impl Target {
         (largest_blocks * (self.shared_bytes + reserved) / blocks - reserved).min(self.shared_bytes)
     }
 
+    /// The bytes of a `SharedTile` of `gemm/shared_tile.cuh`.
+    pub(crate) fn tile_bytes(&self, element: DataType, lines: usize, k: usize) -> usize {
+        let padding = if self.vendor() == Vendor::Amd { element.bytes(4).max(ACCESS_BYTES) } else { 0 };
+        lines * (element.bytes(k) + padding)
+    }
+
     /// The compiler's name for its instruction set.
     pub(crate) fn architecture(&self) -> String {
         format!("{}{}", self.isa, if self.is_hopper() { "a" } else { "" })

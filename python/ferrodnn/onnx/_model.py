@@ -92,7 +92,7 @@ def load(
     Args:
         source: The path of a `.onnx` file, with any external data in its folder, or the bytes of one without.
             Files are mapped into memory, so replace them by renaming, and do not write to them while the model lives.
-        device: `"cpu"`, `"cuda"`, `"cuda:N"` or a `Handle`. Inputs and outputs are in host memory on any.
+        device: `"cpu"`, `"cuda"`, `"cuda:N"`, `"hip"`, `"hip:N"` or a `Handle`. Inputs and outputs are in host memory on any.
         engine: The only engine to use.
         knobs: Settings of the engine's knobs.
     """

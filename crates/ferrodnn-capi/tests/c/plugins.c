@@ -76,7 +76,7 @@ int main(int count, char** arguments) {
     runs();
     destroy_all(0);
 
-    /* On the hip device there are only plugins, and one that names no devices and takes no log is among them. */
+    /* Without HIP our own engine declines, but plugins still run: one that names no devices and takes no log too. */
     setenv("FERRODNN_DEVICE", "hip", 1);
     OK(hipdnnSetPluginUnloadMode_ext(HIPDNN_PLUGIN_UNLOAD_EAGER));
     use_only(arguments[1], "engines/libfor_hip.so");
@@ -87,7 +87,7 @@ int main(int count, char** arguments) {
     ASSERT(!strcmp(ranking(open_heuristic(difference(false))), "for_hip "));
     IS(HIPDNN_STATUS_INTERNAL_ERROR, hipdnnBackendCreateAndDeserializeExecutionPlan_ext(handle, &plan, saved, saved_size));
     IS(HIPDNN_STATUS_INTERNAL_ERROR, ACT(create(HIPDNN_BACKEND_PROFILING_CONTROL_EXT), DEVICE_SYNC));
-    ASSERT(last_error_says("has not loaded HIP's libamdhip64"));
+    ASSERT(last_error_says("cannot load AMD's HIP runtime"));
     destroy_all(1);
     return 0;
 }

@@ -27,6 +27,7 @@ inline u32 permute_bytes(u32 low, u32 high, u32 selector) {
   return word;
 }
 
+template <class T> T pinned(T value) { return value; }
 template <class Real> Real rounded_product(Real a, Real b) { return a * b; }
 
 inline float half_to_float(u16 bits) { return bit_cast<_Float16>(bits); }

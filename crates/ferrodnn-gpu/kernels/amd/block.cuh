@@ -5,19 +5,15 @@
 #include "gemm/fragment.cuh"
 
 #if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
-#define MFMA
+constexpr bool MULTIPLIES_FLOATS = true;
+#else
+constexpr bool MULTIPLIES_FLOATS = false;
 #endif
 
 // With MFMA the lanes of a line share its K. With WMMA each holds all of it.
 constexpr int BLOCK_RUN = WARP == 64 ? 4 : 16;
 template <class T> constexpr int BLOCK_K = 16;
 template <class T> using Block = Packed<T, BLOCK_RUN>;
-
-#ifdef MFMA
-constexpr bool MULTIPLIES_FLOATS = true;
-#else
-constexpr bool MULTIPLIES_FLOATS = false;
-#endif
 
 template <bool IS_LEFT, class Tile> DEVICE Block<typename Tile::Type> load_block(Tile& tile, int line, int k) {
   // WMMA deals its rows out to the two halves of a warp in turn. In this order each half gets a run of our columns.
@@ -46,7 +42,7 @@ template <class T> DEVICE void multiply_block(float* sums, const Block<T>& left,
   using BFloats = short __attribute__((vector_size(2 * BLOCK_RUN)));
   Sums all;
   UNROLL for (int i = 0; i < COLUMN_RUN; i++) all[i] = sums[i];
-#ifdef MFMA
+#ifdef __GFX9__
   if constexpr (SAME<T, Half>) {
     all = __builtin_amdgcn_mfma_f32_16x16x16f16(bit_cast<Halves>(right), bit_cast<Halves>(left), all, 0, 0, 0);
   } else if constexpr (SAME<T, BFloat16>) {
@@ -55,14 +51,13 @@ template <class T> DEVICE void multiply_block(float* sums, const Block<T>& left,
     // These products are of whole floats. Any order of K will do, as both operands share it.
     UNROLL for (int i = 0; i < BLOCK_RUN; i++) all = __builtin_amdgcn_mfma_f32_16x16x4f32(right[i], left[i], all, 0, 0, 0);
   }
-#elif defined(__GFX11__)
+#else
   if constexpr (SAME<T, Half>) {
     all = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(bit_cast<Halves>(right), bit_cast<Halves>(left), all);
   } else {
     all = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(bit_cast<BFloats>(right), bit_cast<BFloats>(left), all);
   }
-#else
-  static_assert(!SAME<T, T>, "this card has no matrix cores that we know");
+  all = pinned(all);
 #endif
   UNROLL for (int i = 0; i < COLUMN_RUN; i++) sums[i] = all[i];
 }

@@ -30,6 +30,13 @@ DEVICE void sync_warp() {
 
 template <class T> DEVICE T shuffle_xor(T value, int mask) { return __shfl_xor(value, mask, WARP); }
 
+// The compiler moves arithmetic out of loops and down to its users, whatever that costs in registers. Neither what leads
+// to this value nor what follows from it moves past here.
+template <class T> DEVICE T pinned(T value) {
+  __asm__ volatile("" : "+v"(value));
+  return value;
+}
+
 // HIP's __fmul_rn is a plain product.
 template <class Real> DEVICE Real rounded_product(Real a, Real b) {
 #pragma clang fp contract(off)

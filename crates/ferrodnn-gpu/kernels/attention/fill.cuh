@@ -11,8 +11,9 @@ template <bool CONTIGUOUS, class Tile, class Sequence, class RowOf>
 DEVICE void fill(Tile& tile, const Sequence& sequence, Index first, Index width, RowOf row_of) {
   constexpr u32 LINES = Tile::ROWS, RUN = 128 / Element::BITS, RUNS = Tile::COLUMNS / RUN;
   constexpr bool IS_COPY = CONTIGUOUS && SAME<ElementOf<Sequence>, Element>;
+  const u32 thread = pinned(u32(threadIdx.x));
   UNROLL_BY(IS_COPY ? 8 : 4) for (u32 earlier = 0; earlier < LINES * RUNS; earlier += THREADS) {
-    const u32 i = earlier + threadIdx.x % THREADS, row = i / RUNS, column = i % RUNS * RUN;
+    const u32 i = earlier + thread % THREADS, row = i / RUNS, column = i % RUNS * RUN;
     if (LINES * RUNS % THREADS != 0 && row >= LINES) break;
     const Index position = row_of(row);
     if (IS_COPY && (!Sequence::IS_RAGGED || position % RUN == 0)) {

@@ -42,13 +42,16 @@ struct Rows {
   // The factor from a score as it is kept to its true value.
   DEVICE Real unit(const Params& p) const { return are_plain() ? value_of(p.scale) : 1; }
 
-  // The batch, head, query and key of a sum, in the step that starts at `start`.
+  // The streamed position of a sum, in the step that starts at `start`.
+  static DEVICE Index position_of(int sum, Index start) { return pinned(start + fragment_column(0)) + column_offset(sum); }
+
+  // Its batch, head, query and key.
   DEVICE Values<Index, 4> cell(int sum, Index start) const {
-    const Index own = positions[own_row(sum)], other = start + fragment_column(sum);
+    const Index own = positions[own_row(sum)], other = position_of(sum, start);
     return {batch, heads[own_row(sum)], OWNS_KEYS ? other : own, OWNS_KEYS ? own : other};
   }
 
-  DEVICE bool sees(int sum, Index start) const { return bands[own_row(sum)].holds(start + fragment_column(sum)); }
+  DEVICE bool sees(int sum, Index start) const { return bands[own_row(sum)].holds(position_of(sum, start)); }
 
   // Columns past the end repeat the last ones, so that no load needs a branch.
   template <class P, int N> DEVICE void add_mask(const P& p, Real (&sums)[N], Index start) const {
@@ -69,8 +72,9 @@ struct Rows {
         }
       }
     } else {
+      const Index origin = position_of(0, start);
       UNROLL for (int i = 0; i < N; i += MASK_RUN) {
-        const auto run = load<MASK_RUN>(p.mask.base, rows[own_row(i)] + lesser(start + fragment_column(i), last) * stride);
+        const auto run = load<MASK_RUN>(p.mask.base, rows[own_row(i)] + lesser(origin + column_offset(i), last) * stride);
         UNROLL for (int j = 0; j < MASK_RUN; j++) sums[i + j] += Real(run[j]);
       }
     }
@@ -91,7 +95,7 @@ struct Rows {
     }
     const Range common = bands[0] & bands[LANE_ROWS - 1];
     if (start >= common.begin && start + columns_of(N) <= common.end) return;
-    const Index origin = start + fragment_column(0);
+    const Index origin = position_of(0, start);
     // A bit for each of this lane's sums in a row that lies before a column.
     auto bits_before = [&](Index column) {
       const int distance = lesser<Index>(greater<Index>(column - origin, 0), columns_of(N));

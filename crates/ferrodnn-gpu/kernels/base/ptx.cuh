@@ -43,6 +43,9 @@ template <class T> DEVICE T shuffle(T value, int lane) { return __shfl_sync(~0u,
 // A value that is the same in all lanes, marked so that the compiler keeps it in a uniform register.
 DEVICE int warp_uniform(int value) { return __shfl_sync(~0u, value, 0); }
 
+// A value that is computed where it is written. This compiler finds that out by itself.
+template <class T> DEVICE T pinned(T value) { return value; }
+
 constexpr bool REDUCES_IN_WARP = __CUDA_ARCH__ >= 800;
 
 DEVICE int reduce_max(int value) {

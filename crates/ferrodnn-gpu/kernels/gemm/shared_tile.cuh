@@ -2,7 +2,10 @@
 #pragma once
 
 // LINES rows of a left operand, or columns of a right one, of K elements each. If TRANSPOSED, neighbours in memory
-// are neighbouring lines. Each row of memory has its pieces in another order, which spreads a column over the banks.
+// are neighbouring lines.
+//
+// Each row of memory has its pieces in another order, which spreads a column over the banks. On AMD's cards a piece of
+// padding does that, as their many small loads would each keep a swizzled address in a register.
 template <class T, int LINES, int K, bool IS_TRANSPOSED> struct SharedTile {
   using Type = T;
   using Code = typename T::Code;
@@ -10,9 +13,11 @@ template <class T, int LINES, int K, bool IS_TRANSPOSED> struct SharedTile {
   static constexpr int ROWS = TRANSPOSED ? K : LINES, COLUMNS = TRANSPOSED ? LINES : K;
   static constexpr int PIECE = greater(128 / T::BITS, 4), BANK_PIECES = 1024 / (PIECE * T::BITS);
   // Plain arithmetic reads a transposed tile along its rows alone.
-  static constexpr int ORDERS = TRANSPOSED && T::BITS > 16 ? 1 : gcd(COLUMNS / PIECE, BANK_PIECES);
+  static constexpr bool SPREADS = !TRANSPOSED || T::BITS == 16;
+  static constexpr int ORDERS = SPREADS && !IS_AMD ? gcd(COLUMNS / PIECE, BANK_PIECES) : 1;
+  static constexpr int PITCH = COLUMNS + (SPREADS && IS_AMD ? PIECE : 0);
 
-  alignas(16) Code codes[ROWS][COLUMNS];
+  alignas(16) Code codes[ROWS][PITCH];
 
   // The row or column of the GEMM's tile that a line holds.
   static DEVICE int shown(int line) { return line; }
@@ -44,7 +49,7 @@ template <class T, int LINES, int K, bool IS_TRANSPOSED> struct SharedTile {
   // Four elements of line `line + 8 * group`. The order of the pieces repeats every eight rows.
   DEVICE Packed<T, 4> load_four(int line, int group, int k) {
     static_assert(!TRANSPOSED);
-    return reinterpret_cast<Packed<T, 4>&>((&at(line, k))[8 * group * COLUMNS]);
+    return reinterpret_cast<Packed<T, 4>&>((&at(line, k))[8 * group * PITCH]);
   }
 
   // One element of each of two neighbouring lines.

@@ -36,6 +36,10 @@ DEVICE void multiply_four(Sum (&sums)[FRAGMENTS][SUMS], A& a, int row, B& b, int
   using Element = typename A::Type;
   constexpr int ROWS = LANE_ROWS * FRAGMENTS, COLUMNS = SUMS / LANE_ROWS;
   auto sum = [&](int r, int c) -> Sum& { return sums[r / LANE_ROWS][sum_at(r % LANE_ROWS, c)]; };
+  // It keeps later loads from piling up before these columns are done.
+  auto pin = [&](int first, int count) {
+    UNROLL for (int i = 0; i < ROWS * count; i++) sum(i % ROWS, first + i / ROWS) = pinned(sum(i % ROWS, first + i / ROWS));
+  };
   column += fragment_column(0);
   Packed<Element, 4> left[ROWS];
   UNROLL for (int r = 0; r < ROWS; r++) left[r] = a.load_four(row + lane_row(), r * 2 / LANE_ROWS, k);
@@ -46,6 +50,7 @@ DEVICE void multiply_four(Sum (&sums)[FRAGMENTS][SUMS], A& a, int row, B& b, int
       UNROLL for (int r = 0; r < ROWS; r++) {
         UNROLL for (int c = 0; c < COLUMNS; c++) sum(r, c) += left[r][i] * right[c / 2][c % 2];
       }
+      pin(0, COLUMNS);
     }
   } else {
     UNROLL for (int c = 0; c < COLUMNS; c++) {
@@ -53,6 +58,7 @@ DEVICE void multiply_four(Sum (&sums)[FRAGMENTS][SUMS], A& a, int row, B& b, int
       UNROLL for (int i = 0; i < 4; i++) {
         UNROLL for (int r = 0; r < ROWS; r++) sum(r, c) += left[r][i] * right[i];
       }
+      if ((c + 1) % COLUMN_RUN == 0) pin(c + 1 - COLUMN_RUN, COLUMN_RUN);
     }
   }
 }

@@ -65,9 +65,7 @@ impl Replay {
                     self.recordings.len() - 1
                 }
                 None => {
-                    let mut bytes = ParameterBytes::default();
-                    let graph = Graph::record(context, launches, |launch, own| launch.queue(current, &mut bytes, own))?;
-                    self.recordings.push(Recording { graph, operands: self.operands.clone() });
+                    self.recordings.push(Recording::new(context, current, launches, &self.operands)?);
                     self.recordings.len() - 1
                 }
             };
@@ -77,6 +75,25 @@ impl Replay {
 }
 
 impl Recording {
+    /// # Safety
+    /// The launches must be fit to queue, and their memory have these operands.
+    unsafe fn new<'a>(
+        context: &Arc<Context>,
+        current: &Current,
+        launches: impl Iterator<Item = Bound<'a>>,
+        operands: &[u64],
+    ) -> Result<Self> {
+        let (mut graph, mut bytes) = (Graph::new(context)?, ParameterBytes::default());
+        for bound in launches {
+            // SAFETY: the caller's promise is passed on.
+            unsafe {
+                bound.relocate(current, &mut bytes)?;
+                graph.push(current, &bound.kernel.function, bound.launch.grid, &bytes.0, bound.overlaps)?;
+            }
+        }
+        Ok(Self { graph: graph.instantiated(current)?, operands: operands.to_vec() })
+    }
+
     /// # Safety
     /// The launches must be those that were recorded but for their memory, which has these operands.
     unsafe fn updated<'a>(

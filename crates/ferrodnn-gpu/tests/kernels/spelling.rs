@@ -79,6 +79,8 @@ fn a_name_that_is_misspelt_on_either_side_does_not_compile() {
 fn no_template_asks_whether_a_name_exists() {
     for (path, text) in TEMPLATES.iter().filter(|(path, _)| !path.starts_with("base/")) {
         let mut code = text.lines().flat_map(|line| line.split("//").next());
-        assert!(!code.any(|line| line.contains("requires {") || line.starts_with("#if")), "{path} must use HAS");
+        // Only the compiler's own macros, which tell the card, may be asked about.
+        let asks_host = |line: &str| line.starts_with("#if") && !line.contains(" __") && !line.contains("(__");
+        assert!(!code.any(|line| line.contains("requires {") || asks_host(line)), "{path} must use HAS");
     }
 }

@@ -5,8 +5,17 @@ use ferrodnn::{Binding, DataType, Graph, Tensor};
 
 use crate::harness::{TUNED, build};
 
+/// Reading a buffer waits for the whole GPU, so some threads do that while others record their graphs.
 #[test]
-fn each_execution_uses_its_own_buffers_and_scalars() {
+fn each_execution_uses_its_own_buffers_and_scalars_whatever_other_threads_do() {
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| (0..5).for_each(|_| execute_many_times()));
+        }
+    });
+}
+
+fn execute_many_times() {
     const SIDE: usize = 8;
     let mut graph = Graph::new(DataType::Float);
     let [x, ones] = [(); 2].map(|()| graph.input("", [SIDE as i64; 2]));

@@ -29,7 +29,7 @@ pub(super) fn tiles(target: &Target, operands: &AttentionOperands, goal: Goal) -
         shapes.into_iter().map(|shape| tile(Family::Pipelined, shape, head_dim.max(width).next_multiple_of(16)));
     let (most_sums, most_step) = if target.vendor() == Vendor::Amd { AMD_LIMITS } else { (MOST_SUMS, usize::MAX) };
     let fits = |tile: &ScoreTile| {
-        sums(target, tile, goal) <= most_sums && tile.step <= most_step && shared_bytes(tile, operands, goal) <= target.shared_bytes
+        sums(target, tile, goal) <= most_sums && tile.step <= most_step && shared_bytes(target, tile, operands, goal) <= target.shared_bytes
     };
     let is_pipelined = element.bits() == 16 && matches!(goal, Goal::Output | Goal::Dq | Goal::DkAndDv);
     let tiles = Vec::from_iter(pipelined.filter(|tile| is_pipelined && fits(tile)));
@@ -56,12 +56,13 @@ fn sums(target: &Target, tile: &ScoreTile, goal: Goal) -> usize {
     tile.rows * columns / (warps(tile, goal) * target.warp())
 }
 
-fn shared_bytes(tile: &ScoreTile, operands: &AttentionOperands, goal: Goal) -> usize {
-    let (ScoreTile { rows, step, width, .. }, element) = (*tile, operands.element);
+fn shared_bytes(target: &Target, tile: &ScoreTile, operands: &AttentionOperands, goal: Goal) -> usize {
+    let ScoreTile { rows, step, width, .. } = *tile;
+    let bytes = |lines, k| target.tile_bytes(operands.element, lines, k);
     match (tile.family, goal) {
-        (Family::General, _) => element.bytes((operands.sides(goal)[0].len() * rows + step) * width + rows * step),
-        (_, Goal::Output) => element.bytes((rows + 2 * step) * width),
-        _ => element.bytes((2 * rows + 4 * step) * width) + 2 * step * PAIR_BYTES,
+        (Family::General, _) => bytes(operands.sides(goal)[0].len() * rows + step, width) + bytes(rows, step),
+        (_, Goal::Output) => bytes(rows + 2 * step, width),
+        _ => bytes(2 * rows + 4 * step, width) + 2 * step * PAIR_BYTES,
     }
 }
 
@@ -85,6 +86,6 @@ pub(super) fn define(planner: &Planner, kernel: &mut KernelBuilder, sweep: &Scor
         blocks: sweep.jobs(),
         threads: warps(&sweep.tile, sweep.goal) * planner.target.warp(),
         blocks_per_sm: blocks_per_sm(&planner.target, sweep),
-        shared_bytes: shared_bytes(&sweep.tile, sweep.operands, sweep.goal),
+        shared_bytes: shared_bytes(&planner.target, &sweep.tile, sweep.operands, sweep.goal),
     }
 }

@@ -77,7 +77,7 @@ impl<'a> PortableGemm<'a> {
             define_operand(planner, &mut kernel, ["A", "B"][side], &self.operands[side], readings[side], delivery);
         }
 
-        let ring_bytes = (tiling.stages * tiling.stage_bytes(element)).max(tiling.group_bytes(element));
+        let ring_bytes = (tiling.stages * workload.stage_bytes(tiling)).max(tiling.group_bytes(element));
         let grid = Grid {
             blocks: self.tiles(tiling) * tiling.splits,
             threads: workload.threads(tiling),

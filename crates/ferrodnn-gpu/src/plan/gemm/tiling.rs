@@ -120,10 +120,6 @@ impl Tiling {
     pub fn group_bytes(self, element: DataType) -> usize {
         if self.k_groups > 1 { element.bytes(self.k_groups * self.rows * self.columns) } else { 0 }
     }
-
-    pub fn stage_bytes(self, element: DataType) -> usize {
-        element.bytes((self.rows + self.columns) * self.k)
-    }
 }
 
 impl Workload {
@@ -146,6 +142,10 @@ impl Workload {
             Tiling { splits: filling.min(most).max(1), ..whole }
         };
         tilings.map(split).collect()
+    }
+
+    pub fn stage_bytes(&self, tiling: Tiling) -> usize {
+        self.target.tile_bytes(self.element, tiling.rows + tiling.columns, tiling.k)
     }
 
     pub fn threads(&self, tiling: Tiling) -> usize {
@@ -205,7 +205,7 @@ impl Workload {
         let needed = sums + blocks + loads.sum::<usize>() + SPARE_REGISTERS;
         let (warps, _) = REGISTERS.into_iter().find(|&(_, registers)| needed <= registers)?;
 
-        let stages_of = |blocks: usize| self.target.shared_bytes_among(blocks) / tiling.stage_bytes(self.element);
+        let stages_of = |blocks: usize| self.target.shared_bytes_among(blocks) / self.stage_bytes(tiling);
         let fits =
             |blocks| stages_of(blocks) >= 2 && tiling.group_bytes(self.element) <= self.target.shared_bytes_among(blocks);
         let blocks_per_sm = (1..=warps / tiling.warps()).rev().find(|&blocks| fits(blocks))?;

@@ -27,12 +27,9 @@ functions! {
         fn pop_context(*mut Handle) = cuCtxPopCurrent_v2;
         fn set_function_attribute(Handle, c_int, c_int) = cuFuncSetAttribute;
         fn launch(*const c_void, Handle, *const *const u8, *mut Handle) = cuLaunchKernelEx;
-        fn create_stream(*mut Handle, c_uint) = cuStreamCreate;
-        fn destroy_stream(Handle) = cuStreamDestroy_v2;
-        fn begin_capture(Handle, c_int) = cuStreamBeginCapture_v2;
-        fn capture_edges(Handle, *mut c_int, *mut u64, *mut Handle, *mut Handle, *mut Handle, *mut usize)
-            = cuStreamGetCaptureInfo_v3;
-        fn end_capture(Handle, *mut Handle) = cuStreamEndCapture;
+        fn create_graph(*mut Handle, c_uint) = cuGraphCreate;
+        fn add_node(*mut Handle, Handle, *const Handle, usize, *const c_void) = cuGraphAddKernelNode_v2;
+        fn add_edges(Handle, *const Handle, *const Handle, *const u8, usize) = cuGraphAddDependencies_v2;
         fn instantiate(*mut Handle, Handle, u64) = cuGraphInstantiateWithFlags;
         fn update_node(Handle, Handle, *const c_void) = cuGraphExecKernelNodeSetParams_v2;
         fn launch_graph(Handle, Handle) = cuGraphLaunch;

@@ -1,10 +1,12 @@
 //! CUDA graphs of our own.
+//!
+//! They are built node by node. Capturing a stream would be spoilt by any thread that waits for the GPU meanwhile.
 
 use std::ffi::c_uint;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use super::calls::{Handle, RELAXED, call};
+use super::calls::{Handle, call};
 use super::context::{Context, Current, Function};
 use super::cuda::{self, Cuda};
 use crate::error::Result;
@@ -21,7 +23,20 @@ struct KernelNode {
     unused: [Handle; 3],
 }
 
-/// A chain of kernels that is ready to launch.
+impl KernelNode {
+    fn new(function: &Function, grid: Grid, parameters: &[*const u8; 1]) -> Self {
+        Self {
+            function: function.handle,
+            grid: [grid.blocks as c_uint, 1, 1],
+            block: [grid.threads as c_uint, 1, 1],
+            shared_bytes: grid.shared_bytes as c_uint,
+            parameters: parameters.as_ptr(),
+            unused: [null_mut(); 3],
+        }
+    }
+}
+
+/// A chain of kernels.
 pub(crate) struct Graph {
     context: Arc<Context>,
     cuda: &'static Cuda,
@@ -35,36 +50,46 @@ pub(crate) struct Graph {
 unsafe impl Send for Graph {}
 
 impl Graph {
-    /// The graph of what `queue` puts on a stream, which must be one kernel for each item. Nothing runs.
-    pub fn record<T>(
-        context: &Arc<Context>,
-        mut items: impl Iterator<Item = T>,
-        mut queue: impl FnMut(T, Handle) -> Result<()>,
-    ) -> Result<Self> {
-        const NON_BLOCKING: c_uint = 1;
-        let (current, (common, cuda), mut stream) = (context.enter()?, cuda::functions()?, null_mut());
-        let mut graph =
-            Self { context: context.clone(), cuda, template: null_mut(), executable: null_mut(), nodes: Vec::new() };
-        // SAFETY: the stream is this call's own, and every result outlives its call. After a launch the stream's one
-        // dependency is that launch's node.
-        current.despite_captures(|| unsafe {
-            call!(common, cuda.create_stream(&mut stream, NON_BLOCKING))?;
-            let captured = call!(common, cuda.begin_capture(stream, RELAXED)).and_then(|()| {
-                let queued = items.try_for_each(|item| {
-                    queue(item, stream)?;
-                    let (mut status, mut last, mut edges, mut count) = (0, null_mut(), null_mut(), 0);
-                    let (no_id, no_graph) = (null_mut(), null_mut());
-                    call!(common, cuda.capture_edges(stream, &mut status, no_id, no_graph, &mut last, &mut edges, &mut count))?;
-                    assert_eq!(count, 1, "a stream is a chain");
-                    graph.nodes.push(*last.cast::<Handle>());
-                    Ok(())
-                });
-                queued.and(call!(common, cuda.end_capture(stream, &mut graph.template)))
-            });
-            (cuda.destroy_stream.function)(stream);
-            captured.and_then(|()| call!(common, cuda.instantiate(&mut graph.executable, graph.template, 0)))
-        })?;
-        Ok(graph)
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        let ((common, cuda), mut template) = (cuda::functions()?, null_mut());
+        // SAFETY: the result outlives the call.
+        unsafe { call!(common, cuda.create_graph(&mut template, 0)) }?;
+        Ok(Self { context: context.clone(), cuda, template, executable: null_mut(), nodes: Vec::new() })
+    }
+
+    /// Adds a kernel at the end.
+    ///
+    /// # Safety
+    /// As for [`Current::launch`], whenever the graph is launched.
+    pub unsafe fn push(
+        &mut self,
+        current: &Current,
+        function: &Function,
+        grid: Grid,
+        parameters: &[u8],
+        overlaps: bool,
+    ) -> Result<()> {
+        // `CUgraphEdgeData`, whose port of departure and type both say 1 for a programmatic launch.
+        let edge = [overlaps.into(), 0, overlaps.into(), 0, 0, 0, 0, 0];
+        let (cuda, parameters, mut node) = (self.cuda, [parameters.as_ptr()], null_mut());
+        let kernel = KernelNode::new(function, grid, &parameters);
+        // SAFETY: the driver copies the parameters before it returns, and both nodes are this graph's.
+        unsafe {
+            call!(current.common, cuda.add_node(&mut node, self.template, null(), 0, (&raw const kernel).cast()))?;
+            if let Some(last) = self.nodes.last() {
+                call!(current.common, cuda.add_edges(self.template, last, &node, edge.as_ptr(), 1))?;
+            }
+        }
+        self.nodes.push(node);
+        Ok(())
+    }
+
+    /// Ends the chain, and makes it ready to launch.
+    pub fn instantiated(mut self, current: &Current) -> Result<Self> {
+        let cuda = self.cuda;
+        // SAFETY: the template is ours, and the result outlives the call.
+        current.despite_captures(|| unsafe { call!(current.common, cuda.instantiate(&mut self.executable, self.template, 0)) })?;
+        Ok(self)
     }
 
     /// Gives a node another parameter, for later launches.
@@ -79,18 +104,10 @@ impl Graph {
         grid: Grid,
         parameters: &[u8],
     ) -> Result<()> {
-        let parameters = parameters.as_ptr();
-        let kernel = KernelNode {
-            function: function.handle,
-            grid: [grid.blocks as c_uint, 1, 1],
-            block: [grid.threads as c_uint, 1, 1],
-            shared_bytes: grid.shared_bytes as c_uint,
-            parameters: &parameters,
-            unused: [null_mut(); 3],
-        };
-        let (cuda, kernel) = (self.cuda, (&raw const kernel).cast());
+        let (cuda, parameters) = (self.cuda, [parameters.as_ptr()]);
+        let kernel = KernelNode::new(function, grid, &parameters);
         // SAFETY: passed on to the caller. The driver copies the parameters before it returns.
-        unsafe { call!(current.common, cuda.update_node(self.executable, self.nodes[node], kernel)) }
+        unsafe { call!(current.common, cuda.update_node(self.executable, self.nodes[node], (&raw const kernel).cast())) }
     }
 
     /// # Safety
