@@ -1,5 +1,6 @@
 // What the C++ of CUDA and HIP has built in, for the host's compiler.
 #pragma once
+#define _GLIBCXX_BITS_SPECFUN_H  // parsing the special functions would take as long as compiling a small kernel
 #include <math.h>
 #include <string.h>
 

@@ -16,9 +16,9 @@ pub fn engine_support(schema: &OpSchema) -> String {
     let kinds: BTreeSet<_> = programs.flat_map(|it| it.kernels().to_vec()).map(|it| it.primitive.title()).collect();
     let row = |(engine, how): (&str, &str)| {
         let declined = if schema.declined().is_empty() { "nothing".to_owned() } else { schema.declined().join("; ") };
-        format!("| `{engine}` | {}, {how} | {declined} |\n", Vec::from_iter(kinds.clone()).join(", "))
+        format!("| {engine} | {}, {how} | {declined} |\n", Vec::from_iter(kinds.clone()).join(", "))
     };
     let engines =
-        [("cpu", "vectorised and fused"), ("cuda", "compiled and fused"), ("reference", "interpreted in f64")];
+        [("`cpu`", "vectorised and fused"), ("`cuda`, `hip`", "compiled and fused"), ("`reference`", "interpreted in f64")];
     format!("| Engine | Runs every valid node as | Declines |\n|---|---|---|\n{}", engines.map(row).concat())
 }

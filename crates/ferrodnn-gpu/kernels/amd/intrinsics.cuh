@@ -60,7 +60,9 @@ DEVICE float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 DEVICE float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 
 DEVICE void copy_async(void* to, const void* from, bool valid) {
-  *static_cast<uint4*>(to) = valid ? *static_cast<const uint4*>(from) : uint4{};
+  uint4 chunk = {};
+  if (valid) chunk = *static_cast<const uint4*>(from);
+  *static_cast<uint4*>(to) = chunk;
 }
 
 DEVICE void commit_copies() {}

@@ -5,7 +5,10 @@ use std::process::{Command, Stdio};
 
 /// Two types are passed alike if both are values of one size, or pointers to such, or if one points at raw bytes.
 const ALIKE: &str = "
-#include <cstddef>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
 #include <type_traits>
 template <class Ours, class Theirs> constexpr bool alike() {
   if constexpr (std::is_pointer_v<Ours> && !std::is_pointer_v<Theirs>) return false;
@@ -35,8 +38,8 @@ fn c_type(rust: &str) -> String {
 
 /// Compiles assertions that the header declares these functions, and gives these expressions these values.
 pub(super) fn check(header: &str, functions: &[(&str, &[&str])], numbers: &[(&str, usize)]) {
-    let Some(directory) = super::library::variable("FERRODNN_HIP_INCLUDE") else {
-        return drop(writeln!(std::io::stderr(), "SKIPPED {header}: FERRODNN_HIP_INCLUDE does not name HIP's headers"));
+    let Some(directory) = super::library::variable("FERRODNN_HIP_INCLUDE").filter(|it| it.join(header).exists()) else {
+        return drop(writeln!(std::io::stderr(), "SKIPPED {header}: it is not under FERRODNN_HIP_INCLUDE"));
     };
     let takes = |(name, parameters): &(&str, &[&str])| {
         format!("takes<{}>({name})", Vec::from_iter(parameters.iter().map(|rust| c_type(rust))).join(", "))

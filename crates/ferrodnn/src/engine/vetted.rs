@@ -63,3 +63,44 @@ impl Provider for Vetted {
         self.vet(handle).and_then(|()| self.0.restore(handle, saved, constants))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ferrodnn_ir::{CompileOptions, Declined, Executable, Interpreter, Primitive, Program};
+
+    use super::*;
+    use crate::engine::Builtin;
+    use crate::plugin::Plugins;
+    use crate::{DataType, Device, Graph};
+
+    /// Gets attention wrong, and nothing else.
+    struct Flawed;
+
+    impl ferrodnn_ir::Device for Flawed {
+        fn compile(&self, program: &Program, options: &CompileOptions) -> Result<Box<dyn Executable>, Declined> {
+            let mut kernels = program.kernels().to_vec();
+            for kernel in &mut kernels {
+                if let Primitive::Attention(attention) = &mut kernel.primitive {
+                    attention.keys -= 1;
+                }
+            }
+            Interpreter.compile(&program.with_kernels(kernels), options)
+        }
+    }
+
+    #[test]
+    fn an_engine_that_gives_a_wrong_answer_declines_every_graph_with_the_reason() {
+        let handle = Handle::with_plugins(Device::Cpu, &Plugins::default()).unwrap();
+        assert_eq!(known_answers::first_fault(&handle.engine("cpu").unwrap()), Ok(None));
+
+        let mut graph = Graph::new(DataType::Float);
+        let x = graph.input("x", [4]);
+        let y = graph.compute(x + x);
+        graph.output(y);
+        let (graph, engine) = (graph.validate().unwrap(), Vetted(Arc::new(Builtin::reference(Arc::new(Flawed)))));
+        assert_eq!(engine.accept(&handle, &graph), Ok(()));
+        let refusal = engine.compile(&handle, &graph, &BuildOptions::default()).map(drop).unwrap_err();
+        assert!(refusal.to_string().contains("the error of attention in half"), "{refusal}");
+        assert_eq!(engine.accept(&handle, &graph), Err(refusal));
+    }
+}
