@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use ferrodnn_gpu::{DeviceBuffer, Event, Gpu, Vendor};
-use ferrodnn_ir::{CompileOptions, Declined, Executable, Program};
 use ferrodnn_graph::error;
+use ferrodnn_ir::{CompileOptions, Declined, Executable, Program};
 
 use crate::buffer::Allocation;
 use crate::device::{Hardware, Mark, Timer};

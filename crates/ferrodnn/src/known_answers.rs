@@ -47,8 +47,8 @@ fn gemm(graph: &mut Graph) -> Vec<TensorId> {
 }
 
 fn convolutions(graph: &mut Graph) -> Vec<TensorId> {
-    let [x, dense, depthwise] = [[1, 24, 5, 6], [16, 24, 3, 3], [24, 1, 3, 3]]
-        .map(|dims| graph.tensor(Tensor::new(dims).channels_last()));
+    let [x, dense, depthwise] =
+        [[1, 24, 5, 6], [16, 24, 3, 3], [24, 1, 3, 3]].map(|dims| graph.tensor(Tensor::new(dims).channels_last()));
     let convolved = [dense, depthwise].map(|w| graph.add(ops::conv_fprop(x, w, Convolution::default().padding([1]))).y);
     [&convolved[..], &[graph.add(ops::resample_fwd(x, Resampling::default().window([2]))).y]].concat()
 }

@@ -18,7 +18,10 @@ pub fn engine_support(schema: &OpSchema) -> String {
         let declined = if schema.declined().is_empty() { "nothing".to_owned() } else { schema.declined().join("; ") };
         format!("| {engine} | {}, {how} | {declined} |\n", Vec::from_iter(kinds.clone()).join(", "))
     };
-    let engines =
-        [("`cpu`", "vectorised and fused"), ("`cuda`, `hip`", "compiled and fused"), ("`reference`", "interpreted in f64")];
+    let engines = [
+        ("`cpu`", "vectorised and fused"),
+        ("`cuda`, `hip`", "compiled and fused"),
+        ("`reference`", "interpreted in f64"),
+    ];
     format!("| Engine | Runs every valid node as | Declines |\n|---|---|---|\n{}", engines.map(row).concat())
 }

@@ -33,9 +33,16 @@ impl Source {
         match card.vendor() {
             Vendor::Nvidia => compiler.compile(
                 self,
-                &[&format!("--gpu-architecture={architecture}"), "--std=c++20", "--device-as-default-execution-space", "-w"],
+                &[
+                    &format!("--gpu-architecture={architecture}"),
+                    "--std=c++20",
+                    "--device-as-default-execution-space",
+                    "-w",
+                ],
             ),
-            Vendor::Amd => compiler.compile(self, &[&format!("--offload-arch={architecture}"), "-std=c++20", "-O3", "-w"]),
+            Vendor::Amd => {
+                compiler.compile(self, &[&format!("--offload-arch={architecture}"), "-std=c++20", "-O3", "-w"])
+            }
         }
     }
 }
@@ -65,7 +72,7 @@ impl Compiler {
         let [mut major, mut minor] = [0; 2];
         // SAFETY: the library is the vendor's compiler, and the call writes two integers.
         let functions = unsafe {
-            let functions = Functions::find(library::open(path)?, vendor)?;
+            let functions = Functions::find(&library::open(path)?, vendor)?;
             (functions.version.function)(&mut major, &mut minor);
             functions
         };

@@ -91,7 +91,9 @@ impl Executable for LoadedPlan {
 
     fn save(&self) -> Vec<u8> {
         let mut seen = HashSet::new();
-        Binary::save(self.kernels.iter().flatten().map(|kernel| &kernel.binary).filter(|binary| seen.insert(binary.key)))
+        Binary::save(
+            self.kernels.iter().flatten().map(|kernel| &kernel.binary).filter(|binary| seen.insert(binary.key)),
+        )
     }
 
     unsafe fn run(

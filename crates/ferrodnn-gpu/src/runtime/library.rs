@@ -2,9 +2,11 @@
 
 use std::error::Error as _;
 use std::ffi::OsStr;
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
-use libloading::Library;
+/// One that is never unloaded, as the vendors' own threads may outlive every use of it.
+pub(super) type Library = ManuallyDrop<libloading::Library>;
 
 /// A C function, with its name for messages.
 #[derive(Clone, Copy)]
@@ -16,7 +18,7 @@ pub(super) struct Symbol<F> {
 impl<F: Copy> Symbol<F> {
     /// # Safety
     /// `F` must be the function's type.
-    pub unsafe fn find(library: &'static Library, name: &'static str) -> Result<Self, String> {
+    pub unsafe fn find(library: &Library, name: &'static str) -> Result<Self, String> {
         // SAFETY: the caller vouches for the type, and the library stays loaded.
         unsafe { library.get(name.as_bytes()) }.map(|function| Self { name, function: *function }).map_err(reason)
     }
@@ -37,7 +39,7 @@ macro_rules! functions {
             /// # Safety
             /// The library must be the vendor's that has these functions.
             $visible unsafe fn find(
-                library: &'static libloading::Library,
+                library: &$crate::runtime::library::Library,
                 vendor: $crate::target::Vendor,
             ) -> std::result::Result<Self, String> {
                 let own = |names: &[&'static str]| names[(vendor as usize).min(names.len() - 1)];
@@ -57,13 +59,11 @@ macro_rules! functions {
 }
 pub(super) use functions;
 
-/// Loads a library for good, as the vendors' own threads may outlive every use of it.
-///
 /// # Safety
 /// Loading a library runs its code.
-pub(super) unsafe fn open(path: impl AsRef<OsStr>) -> Result<&'static Library, String> {
+pub(super) unsafe fn open(path: impl AsRef<OsStr>) -> Result<Library, String> {
     // SAFETY: the caller vouches for the library.
-    unsafe { Library::new(path.as_ref()) }.map(|library| &*Box::leak(Box::new(library))).map_err(reason)
+    unsafe { libloading::Library::new(path.as_ref()) }.map(ManuallyDrop::new).map_err(reason)
 }
 
 /// What `load` makes of the first path that suits it. If none does, one that is there tells best why.

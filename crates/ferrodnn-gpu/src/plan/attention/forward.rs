@@ -68,7 +68,11 @@ fn add_results(
 /// The count that leaves the busiest multiprocessor the fewest steps.
 fn splits(planner: &Planner, sweep: &ScoreSweep) -> usize {
     let slots = planner.target.multiprocessors
-        * if sweep.operands.is_for_hopper { hopper::BLOCKS_PER_SM } else { portable::blocks_per_sm(&planner.target, sweep) };
+        * if sweep.operands.is_for_hopper {
+            hopper::BLOCKS_PER_SM
+        } else {
+            portable::blocks_per_sm(&planner.target, sweep)
+        };
     let (jobs, steps) = (sweep.jobs(), sweep.lengths()[1].div_ceil(sweep.tile.step));
     let is_decoding = sweep.lengths()[0] < FEW_QUERIES;
     let most = if planner.is_frugal {

@@ -29,7 +29,9 @@ pub(super) fn tiles(target: &Target, operands: &AttentionOperands, goal: Goal) -
         shapes.into_iter().map(|shape| tile(Family::Pipelined, shape, head_dim.max(width).next_multiple_of(16)));
     let (most_sums, most_step) = if target.vendor() == Vendor::Amd { AMD_LIMITS } else { (MOST_SUMS, usize::MAX) };
     let fits = |tile: &ScoreTile| {
-        sums(target, tile, goal) <= most_sums && tile.step <= most_step && shared_bytes(target, tile, operands, goal) <= target.shared_bytes
+        sums(target, tile, goal) <= most_sums
+            && tile.step <= most_step
+            && shared_bytes(target, tile, operands, goal) <= target.shared_bytes
     };
     let is_pipelined = element.bits() == 16 && matches!(goal, Goal::Output | Goal::Dq | Goal::DkAndDv);
     let tiles = Vec::from_iter(pipelined.filter(|tile| is_pipelined && fits(tile)));
@@ -68,7 +70,8 @@ fn shared_bytes(target: &Target, tile: &ScoreTile, operands: &AttentionOperands,
 
 /// As many as the registers allow.
 pub(super) fn blocks_per_sm(target: &Target, &ScoreSweep { ref tile, goal, .. }: &ScoreSweep) -> usize {
-    let is_light = if tile.family == Family::General { goal == Goal::Output } else { sums(target, tile, goal) <= FEW_SUMS };
+    let is_light =
+        if tile.family == Family::General { goal == Goal::Output } else { sums(target, tile, goal) <= FEW_SUMS };
     (2 + usize::from(is_light && target.vendor() == Vendor::Nvidia)) * LEAST_WARPS / warps(tile, goal)
 }
 

@@ -84,7 +84,8 @@ impl<'a> PortableGemm<'a> {
             blocks_per_sm: tiling.blocks_per_sm,
             shared_bytes: ring_bytes.max(tiling.warps() / tiling.k_groups * staged.bytes_per_warp(&splits.map)),
         };
-        let unit = if is_tf32 { "mma.sync in TF32".into() } else { format!("{} in {element}", target.multiplier(element)) };
+        let unit =
+            if is_tf32 { "mma.sync in TF32".into() } else { format!("{} in {element}", target.multiplier(element)) };
         let (Tiling { rows, columns, k, stages, .. }, warps) = (tiling, tiling.warps());
         let groups =
             if tiling.k_groups > 1 { format!(" in {} groups along K", tiling.k_groups) } else { String::new() };

@@ -134,8 +134,7 @@ impl Workload {
         });
         // Plain arithmetic is slow enough to hide a barrier at any depth.
         let depths = if self.is_plain() { &DEPTHS[..1] } else { &DEPTHS[..] };
-        let tilings =
-            shapes.flat_map(|shape| depths.iter().filter_map(move |&bytes| self.fitted(shape, bytes)));
+        let tilings = shapes.flat_map(|shape| depths.iter().filter_map(move |&bytes| self.fitted(shape, bytes)));
         let split = |whole: Tiling| {
             let filling = self.target.multiprocessors * whole.blocks_per_sm / tiles(whole);
             let most = if self.may_split { self.k / (whole.k * LEAST_STEPS) } else { 1 };
@@ -206,8 +205,9 @@ impl Workload {
         let (warps, _) = REGISTERS.into_iter().find(|&(_, registers)| needed <= registers)?;
 
         let stages_of = |blocks: usize| self.target.shared_bytes_among(blocks) / self.stage_bytes(tiling);
-        let fits =
-            |blocks| stages_of(blocks) >= 2 && tiling.group_bytes(self.element) <= self.target.shared_bytes_among(blocks);
+        let fits = |blocks| {
+            stages_of(blocks) >= 2 && tiling.group_bytes(self.element) <= self.target.shared_bytes_among(blocks)
+        };
         let blocks_per_sm = (1..=warps / tiling.warps()).rev().find(|&blocks| fits(blocks))?;
         let most = if is_async.contains(&true) { MOST_STAGES } else { 2 };
         Some(Tiling { stages: stages_of(blocks_per_sm).min(most), blocks_per_sm, ..tiling })
@@ -229,7 +229,8 @@ impl Workload {
             // A thread keeps to one K, so the deeper a tile, the fewer threads read a run of neighbours across it.
             let together =
                 if reading.across && delivery.is_async { ACCESS_BYTES * self.threads(tiling) / k } else { LINE_BYTES };
-            issue::GLOBAL_LOAD * k * lines / reading.run * (1 + LINE_BYTES.div_ceil(together)) / (2 * self.target.warp())
+            issue::GLOBAL_LOAD * k * lines / reading.run * (1 + LINE_BYTES.div_ceil(together))
+                / (2 * self.target.warp())
         });
         // A second block fills the gaps at a barrier, and at the first one's start and end.
         let exposure = if tiling.blocks_per_sm == 1 { 2 } else { 1 };

@@ -82,7 +82,8 @@ fn describe(planner: &Planner, template: &'static str, rows: &Loop, groups: Thre
     kernel.field("rows", groups.rows).field("row_vectors", groups.row_vectors);
     kernel.field("sizes", vector_counts(&rows.dims, groups.vector));
     define_passes(&mut kernel, rows, &Vectorized::new(&rows.body, last, groups.vector, &planner.buffers));
-    let cells = if rows.reduced[last] { groups.threads / planner.target.warp() } else { groups.threads * groups.vector };
+    let cells =
+        if rows.reduced[last] { groups.threads / planner.target.warp() } else { groups.threads * groups.vector };
     let grid = Grid {
         blocks: groups.row_blocks(),
         threads: groups.threads,

@@ -115,8 +115,11 @@ impl ThreadGroups {
 
     /// The thread groups that join the parts of split rows, an element at a time.
     pub fn merging(planner: &Planner, kernel: &Loop, parts: usize) -> Self {
-        let (rows, row_vectors, group_threads) =
-            (kernel.rows(), kernel.row_len(), parts.div_ceil(LEAST_SHARE).next_power_of_two().min(planner.target.warp()));
+        let (rows, row_vectors, group_threads) = (
+            kernel.rows(),
+            kernel.row_len(),
+            parts.div_ceil(LEAST_SHARE).next_power_of_two().min(planner.target.warp()),
+        );
         Self {
             vector: 1,
             rows,

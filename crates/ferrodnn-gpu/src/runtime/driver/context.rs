@@ -145,7 +145,9 @@ impl Current<'_> {
     pub unsafe fn capture_of(&self, stream: Handle) -> Result<Option<Capture<'_>>> {
         let (mut status, mut graph) = (0, null_mut());
         // SAFETY: the caller vouches for the stream, the results outlive the call, and the other outputs are optional.
-        unsafe { call!(self.common, capture_info(stream, &mut status, null_mut(), &mut graph, null_mut(), null_mut())) }?;
+        unsafe {
+            call!(self.common, capture_info(stream, &mut status, null_mut(), &mut graph, null_mut(), null_mut()))
+        }?;
         Ok((status == CAPTURE_IS_ACTIVE).then_some(Capture { current: self, graph }))
     }
 

@@ -63,7 +63,7 @@ pub(super) fn functions() -> Result<&'static (Common, Cuda)> {
     // SAFETY: this is the driver's library.
     let driver = DRIVER.get_or_init(|| unsafe {
         let library = library::open(if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" })?;
-        Ok((Common::find(library, Vendor::Nvidia)?, Cuda::find(library, Vendor::Nvidia)?))
+        Ok((Common::find(&library, Vendor::Nvidia)?, Cuda::find(&library, Vendor::Nvidia)?))
     });
     driver.as_ref().map_err(|cause| Error::NoDriver { vendor: Vendor::Nvidia, cause: cause.clone() })
 }
@@ -116,7 +116,8 @@ impl Driver for PrimaryContext {
         let attribute = |id| self.common.attribute(self.device, id);
         let (major, minor) = (attribute(ATTRIBUTE_CAPABILITY_MAJOR)?, attribute(ATTRIBUTE_CAPABILITY_MINOR)?);
         if 10 * major + minor < OLDEST {
-            let rule = format!("the card has compute capability {major}.{minor}, and the cuda device needs 7.5 or later");
+            let rule =
+                format!("the card has compute capability {major}.{minor}, and the cuda device needs 7.5 or later");
             return Err(Error::Unsupported(rule));
         }
         Ok(Target {

@@ -88,7 +88,9 @@ impl Graph {
     pub fn instantiated(mut self, current: &Current) -> Result<Self> {
         let cuda = self.cuda;
         // SAFETY: the template is ours, and the result outlives the call.
-        current.despite_captures(|| unsafe { call!(current.common, cuda.instantiate(&mut self.executable, self.template, 0)) })?;
+        current.despite_captures(|| unsafe {
+            call!(current.common, cuda.instantiate(&mut self.executable, self.template, 0))
+        })?;
         Ok(self)
     }
 
@@ -107,7 +109,9 @@ impl Graph {
         let (cuda, parameters) = (self.cuda, [parameters.as_ptr()]);
         let kernel = KernelNode::new(function, grid, &parameters);
         // SAFETY: passed on to the caller. The driver copies the parameters before it returns.
-        unsafe { call!(current.common, cuda.update_node(self.executable, self.nodes[node], (&raw const kernel).cast())) }
+        unsafe {
+            call!(current.common, cuda.update_node(self.executable, self.nodes[node], (&raw const kernel).cast()))
+        }
     }
 
     /// # Safety
@@ -122,8 +126,7 @@ impl Graph {
 impl Drop for Graph {
     fn drop(&mut self) {
         let Ok(current) = self.context.enter() else { return };
-        let parts =
-            [(self.executable, self.cuda.destroy_executable), (self.template, self.cuda.destroy_graph)];
+        let parts = [(self.executable, self.cuda.destroy_executable), (self.template, self.cuda.destroy_graph)];
         for (handle, destroy) in parts.into_iter().filter(|(handle, _)| !handle.is_null()) {
             // SAFETY: it is ours alone, and the driver lets its queued launches finish first.
             current.despite_captures(|| unsafe { (destroy.function)(handle) });

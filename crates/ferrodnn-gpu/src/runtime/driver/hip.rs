@@ -43,7 +43,9 @@ pub(crate) fn rocm_paths(library: &str) -> Vec<PathBuf> {
     let beside = loaded_hip_runtime().and_then(|runtime| Some(runtime.parent()?.to_owned()));
     let installed = variable("ROCM_PATH").unwrap_or("/opt/rocm".into()).join("lib");
     let directories = beside.into_iter().chain([PathBuf::new(), installed]);
-    directories.flat_map(|within| [".so", ".so.7", ".so.6"].map(|ending| within.join(format!("{library}{ending}")))).collect()
+    directories
+        .flat_map(|within| [".so", ".so.7", ".so.6"].map(|ending| within.join(format!("{library}{ending}"))))
+        .collect()
 }
 
 /// A failure is not kept, as the process may yet load a runtime.
@@ -56,7 +58,7 @@ fn functions() -> Result<&'static (Common, Hip)> {
     // SAFETY: a library of this name is the runtime.
     let found = first_of(&paths, |path| unsafe {
         let library = library::open(path)?;
-        Ok((Common::find(library, Vendor::Amd)?, Hip::find(library, Vendor::Amd)?))
+        Ok((Common::find(&library, Vendor::Amd)?, Hip::find(&library, Vendor::Amd)?))
     });
     found.map(|runtime| RUNTIME.get_or_init(|| runtime)).map_err(|cause| Error::NoDriver { vendor: Vendor::Amd, cause })
 }
@@ -137,7 +139,10 @@ impl Driver for HipDevice {
         let parameters = [parameters.as_ptr()];
         // SAFETY: passed on to the caller. The runtime copies the parameters before it returns.
         unsafe {
-            call!(common, hip.launch(function, blocks, 1, 1, threads, 1, 1, shared, stream, parameters.as_ptr(), null_mut()))
+            call!(
+                common,
+                hip.launch(function, blocks, 1, 1, threads, 1, 1, shared, stream, parameters.as_ptr(), null_mut())
+            )
         }
     }
 }

@@ -104,5 +104,7 @@ impl Provider for Builtin {
 
 /// Whether the engine with this id is one of ours, on any device. Each can restore the plans of the others.
 pub(crate) fn is_ours(engine_id: i64) -> bool {
-    [Device::Cpu.kind(), Device::Cuda(0).kind(), Device::Hip(0).kind(), Builtin::REFERENCE].map(id_of).contains(&engine_id)
+    [Device::Cpu.kind(), Device::Cuda(0).kind(), Device::Hip(0).kind(), Builtin::REFERENCE]
+        .map(id_of)
+        .contains(&engine_id)
 }
