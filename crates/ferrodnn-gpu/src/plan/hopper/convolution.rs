@@ -42,7 +42,7 @@ pub(in crate::plan) fn plan(planner: &mut Planner, convolution: &ConvProblem) {
     let mut candidates = Vec::new();
     for boxes in geometry.boxes(in_phase, steps, map.output().strides[1] == 1) {
         let output = TileOutput::of(&map, lines(boxes));
-        for tile in BlockTile::all(1).filter(|tile| !b_transposed || tile.suits_transposed()) {
+        for tile in BlockTile::all_for_dense_rows(1).filter(|tile| !b_transposed || tile.suits_transposed()) {
             for chunk in chunks(k_units, groups > 1) {
                 let (a_bytes, b_bytes) = (2 * chunk * boxes.rows(), 2 * chunk * tile.columns * boxes.shared_taps);
                 let work = TileWork {

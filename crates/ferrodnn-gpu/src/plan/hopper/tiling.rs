@@ -42,9 +42,15 @@ impl BlockTile {
         Self::of_shapes(SHAPES, accumulators)
     }
 
-    /// Those, and the ones in teams and in pairs.
+    /// Those, and the ones of 192 rows, which may spare a last wave that is nearly empty.
+    pub fn all_for_dense_rows(accumulators: usize) -> impl Iterator<Item = Self> {
+        Self::all(accumulators).chain(Self::of_shapes(&[[3, 1, 1, 1]], accumulators))
+    }
+
+    /// Those too, and the ones in teams and in pairs.
     pub fn all_for_matmuls(accumulators: usize) -> impl Iterator<Item = Self> {
-        let tiles = Self::all(accumulators).chain(Self::of_shapes(&[[1, 1, 1, 2], [1, 2, 1, 2]], accumulators));
+        let tiles =
+            Self::all_for_dense_rows(accumulators).chain(Self::of_shapes(&[[1, 1, 1, 2], [1, 2, 1, 2]], accumulators));
         tiles.flat_map(|tile| {
             let may_pair = tile.blocks_per_sm == 1 && tile.width() >= 128;
             [tile].into_iter().chain(may_pair.then_some(Self { is_paired: true, ..tile }))
@@ -112,6 +118,7 @@ impl BlockTile {
     fn registers(self) -> [usize; 2] {
         match (self.teams * self.consumers, self.blocks_per_sm) {
             (1, _) => [40, 216],
+            (3, _) => [32, 160],
             (_, 1) => [40, 232],
             _ => [32, 104],
         }
@@ -160,7 +167,7 @@ const MOST_TEAM_SUMS: usize = 192;
 const ASSEMBLER_REGISTERS: usize = 26;
 const MOST_STAGES: usize = 8;
 /// For the ring's stages, and for each consumer warp's operands.
-const BARRIER_BYTES: usize = 16 * MOST_STAGES + 64;
+const BARRIER_BYTES: usize = 16 * MOST_STAGES + 96;
 
 impl TileWork {
     /// The schedules that fit: with K whole and, if that leaves multiprocessors idle, in up to `most_splits`.
