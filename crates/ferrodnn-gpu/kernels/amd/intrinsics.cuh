@@ -55,7 +55,8 @@ __device__ int reduce_max(int value);
 __device__ float e4m3_to_float(u16 code);
 
 DEVICE float approximate_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
-DEVICE float approximate_divide(float a, float b) { return a * __builtin_amdgcn_rcpf(b); }
+// The quick reciprocal takes a subnormal divisor for zero.
+DEVICE float approximate_divide(float a, float b) { return a / b; }
 DEVICE float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 DEVICE float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 
