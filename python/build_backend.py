@@ -19,6 +19,8 @@ __all__ = [
 ]
 
 PROFILE = os.environ.get("FERRODNN_CARGO_PROFILE", "release")
+# On Linux, on macOS, and on Windows with the library that programs link to.
+LIBRARY_FILES = {"libhipdnn_backend.so", "libhipdnn_backend.dylib", "hipdnn_backend.dll", "hipdnn_backend.dll.lib"}
 
 os.environ.setdefault("MATURIN_PEP517_ARGS", f"--profile={PROFILE}")
 os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
@@ -35,11 +37,12 @@ def add_c_library() -> None:
         "--message-format=json-render-diagnostics",
     ]
     messages = map(json.loads, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines())
-    built = (name for message in messages for name in message.get("filenames", ()))
-    library = next(name for name in built if name.endswith("libhipdnn_backend.so"))
+    built = (Path(name) for message in messages for name in message.get("filenames", ()))
     package = Path("python/ferrodnn")
     (package / "lib").mkdir(exist_ok=True)
-    shutil.copy(library, package / "lib")
+    for file in built:
+        if file.name in LIBRARY_FILES:
+            shutil.copy(file, package / "lib")
     shutil.copytree("include", package / "include", dirs_exist_ok=True)
 
 

@@ -9,6 +9,7 @@
 array([2., 8., 8., 2.], dtype=float32)
 """
 
+import sys as _sys
 from pathlib import Path as _Path
 
 from ._graph import Graph, Node
@@ -49,5 +50,6 @@ def get_include() -> str:
 
 
 def get_library() -> str:
-    """The path of `libhipdnn_backend.so`."""
-    return str(_Path(__file__).parent / "lib" / "libhipdnn_backend.so")
+    """The path of `libhipdnn_backend.so`, or of what macOS or Windows calls it."""
+    names = {"darwin": "libhipdnn_backend.dylib", "win32": "hipdnn_backend.dll"}
+    return str(_Path(__file__).parent / "lib" / names.get(_sys.platform, "libhipdnn_backend.so"))

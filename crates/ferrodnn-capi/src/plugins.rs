@@ -1,8 +1,7 @@
 //! Which plugins the process loads, and for how long.
 
-use std::ffi::{CStr, OsStr, c_char};
+use std::ffi::{CStr, c_char};
 use std::ops::Deref;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -102,9 +101,21 @@ unsafe fn read_paths(paths: *const *const c_char, count: usize) -> Result<Vec<Pa
     let read = |&path: &*const c_char| match path.is_null() {
         true => Err(null_pointer("a path")),
         // SAFETY: the caller vouches for each string.
-        false => Ok(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()).into()),
+        false => Ok(path_of(unsafe { CStr::from_ptr(path) })),
     };
     paths.iter().map(read).collect()
+}
+
+#[cfg(unix)]
+fn path_of(text: &CStr) -> PathBuf {
+    use std::os::unix::ffi::OsStrExt;
+    std::ffi::OsStr::from_bytes(text.to_bytes()).into()
+}
+
+/// Only on Unix is a path any string of bytes.
+#[cfg(not(unix))]
+fn path_of(text: &CStr) -> PathBuf {
+    text.to_string_lossy().into_owned().into()
 }
 
 fn set_paths(search: fn(&mut Process) -> &mut Search, paths: Vec<PathBuf>, mode: i32) -> Result<()> {

@@ -4,6 +4,7 @@ The largest possible subgraphs run in ferrodnn and the rest stays in PyTorch; `r
 `options={"freeze": True}` packs the weights once for inference, and again whenever they change.
 """
 
+from . import _requirement  # noqa: F401
 from ._backend import backend
 from ._report import Report, clear_reports, reports
 

@@ -98,9 +98,16 @@ impl std::fmt::Debug for Plugins {
 const DEFAULT_ROOT: &str = "hipdnn_plugins";
 
 fn directory(name: &str, kind: &str) -> PathBuf {
+    variable(name).filter(|_| !is_setuid()).map_or_else(|| Path::new(DEFAULT_ROOT).join(kind), PathBuf::from)
+}
+
+/// Whether the program has rights that whoever set its environment lacks.
+fn is_setuid() -> bool {
+    #[cfg(unix)]
     // SAFETY: these calls only read the process's ids.
-    let is_privileged = unsafe { libc::getuid() != libc::geteuid() || libc::getgid() != libc::getegid() };
-    variable(name).filter(|_| !is_privileged).map_or_else(|| Path::new(DEFAULT_ROOT).join(kind), PathBuf::from)
+    return unsafe { libc::getuid() != libc::geteuid() || libc::getgid() != libc::getegid() };
+    #[cfg(not(unix))]
+    false
 }
 
 fn open_all<P>(paths: &[PathBuf], open: impl Fn(&Path) -> Result<P>) -> Vec<Arc<P>> {
@@ -136,7 +143,8 @@ fn files_at(given: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// The directory of the file that this code was loaded from. It is never the working directory by accident.
+/// The directory of the file that this code was loaded from, or without `/proc` that of the program. It is never the
+/// working directory by accident.
 static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
     let address = (files_at as *const ()).addr();
     let file_of = |line: &str| {
@@ -144,5 +152,6 @@ static HOME: LazyLock<PathBuf> = LazyLock::new(|| {
         let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
         Some(Path::new(&line[line.find('/')?..]).parent()?.to_owned()).filter(|_| range.contains(&address))
     };
-    fs::read_to_string("/proc/self/maps").unwrap_or_default().lines().find_map(file_of).unwrap_or_else(|| "/".into())
+    let mapped = fs::read_to_string("/proc/self/maps").unwrap_or_default().lines().find_map(file_of);
+    mapped.or_else(|| Some(std::env::current_exe().ok()?.parent()?.to_owned())).unwrap_or_else(|| "/".into())
 });
