@@ -127,7 +127,10 @@ impl<'m> Survey<'m> {
                     attribute.t.iter().for_each(|tensor| self.element_type(tensor.data_type));
                     bodies.extend(attribute.g.as_deref().map(|graph| self.body_of(graph)));
                 }
-                if operators::rule(node).is_some() {
+                if let Some(operator) = operators::find(node) {
+                    let unknown = node.attribute.iter().map(|it| &it.name).filter(|name| !operator.knows(name));
+                    let refusal = |name| format!("the attribute {name:?} of {} is not supported", node.op_type);
+                    self.others.extend(unknown.map(refusal));
                     continue;
                 }
                 match model.function(node) {

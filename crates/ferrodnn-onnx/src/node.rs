@@ -15,14 +15,14 @@ use crate::{ElementType, limits};
 /// By name. The first of a name counts.
 pub type Attributes<'b> = Vec<(&'b str, &'b AttributeProto)>;
 
-/// It notes which inputs and attributes the rule reads. Any other might change the result, so the node is then refused.
+/// It notes which inputs the rule reads. Any other might change the result, so the node is then refused.
 pub struct Node<'b> {
     pub builder: &'b Builder<'b>,
     pub opset: i64,
     scope: Rc<Scope<'b>>,
     proto: &'b NodeProto,
     inputs: Vec<(Option<Value<'b>>, Cell<bool>)>,
-    attributes: Vec<(&'b str, &'b AttributeProto, Cell<bool>)>,
+    attributes: Attributes<'b>,
 }
 
 impl<'b> Node<'b> {
@@ -38,7 +38,7 @@ impl<'b> Node<'b> {
             scope,
             proto,
             inputs: inputs.into_iter().map(|input| (input, Cell::new(input.is_none()))).collect(),
-            attributes: attributes.into_iter().map(|(name, attribute)| (name, attribute, Cell::new(false))).collect(),
+            attributes,
         }
     }
 
@@ -48,9 +48,6 @@ impl<'b> Node<'b> {
             Rule::One(rule) => rule(self).map(|output| vec![output]),
             Rule::Many(rule) => rule(self),
         }?;
-        if let Some((name, ..)) = self.attributes.iter().find(|(.., is_read)| !is_read.get()) {
-            return Err(error!(Unsupported, "its attribute {name:?} is not supported"));
-        }
         match self.inputs.iter().position(|(_, is_read)| !is_read.get()) {
             Some(position) => Err(error!(Unsupported, "its input {position} is not supported")),
             None => Ok(outputs),
@@ -137,14 +134,8 @@ impl<'b> Node<'b> {
         x.axis(self.int("axis", default)?)
     }
 
-    /// Accepts attributes that have no effect on our results.
-    pub fn ignore(&self, names: &[&str]) {
-        self.attributes.iter().filter(|(name, ..)| names.contains(name)).for_each(|(.., is_read)| is_read.set(true));
-    }
-
     fn attribute(&self, name: &str, kind: AttributeType) -> Result<Option<&'b AttributeProto>> {
-        self.ignore(&[name]);
-        let found = self.attributes.iter().find(|(own, ..)| *own == name).map(|&(_, attribute, _)| attribute);
+        let found = self.attributes.iter().find(|(own, _)| *own == name).map(|&(_, attribute)| attribute);
         ensure!(found.is_none_or(|found| found.kind == kind as i32), "its attribute {name:?} must be of type {kind:?}");
         Ok(found)
     }

@@ -89,8 +89,8 @@ impl<'b> Scope<'b> {
         let inputs = proto.input.iter().map(|name| self.find(name)).collect::<Result<Vec<_>>>()?;
         let attributes = self.attributes_of(proto)?;
         self.builder.node.set(proto.title());
-        let outputs = match (operators::rule(proto), self.model.function(proto)) {
-            (Some(rule), _) => Node::new(self.clone(), proto, inputs, attributes).translate(rule),
+        let outputs = match (operators::find(proto), self.model.function(proto)) {
+            (Some(operator), _) => Node::new(self.clone(), proto, inputs, attributes).translate(operator.rule),
             (None, Some(function)) => self.call(function, &inputs, attributes),
             (None, None) => Err(error!(Unsupported, "the operator is not supported")),
         };

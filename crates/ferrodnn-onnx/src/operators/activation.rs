@@ -11,28 +11,28 @@ use crate::builder::Value;
 use crate::node::Node;
 
 pub const RULES: Rules = &[
-    ("Relu", Like(|_, x| Ok(x.map(ReluFwd)))),
-    ("LeakyRelu", Like(|n, x| Ok(leaky_relu(x, n.float("alpha", 0.01)?)))),
-    ("PRelu", Like(|n, x| Ok(x.less(0).select(x * n.alike(1)?, x)))),
-    ("ThresholdedRelu", Like(|n, x| Ok(x.greater(n.float("alpha", 1.0)?).select(x, 0.0)))),
-    ("Elu", Like(|n, x| Ok(elu(x, n.float("alpha", 1.0)?)))),
-    ("Selu", Like(|n, x| Ok(elu(x, n.float("alpha", 1.673_263_2)?) * n.float("gamma", 1.050_701)?))),
-    ("Celu", Like(celu)),
-    ("Gelu", Like(gelu)),
-    ("GeGLU", Like(|n, x| Ok(gelu(n, x)?.cast(x.ty) * n.alike(1)?))),
-    ("Sigmoid", Like(|_, x| Ok(x.sigmoid()))),
-    ("HardSigmoid", Like(|n, x| Ok(hard_sigmoid(x, n.float("alpha", 0.2)?, n.float("beta", 0.5)?)))),
-    ("Swish", Like(|n, x| Ok(swish(x, n.float("alpha", 1.0)?)))),
-    ("SwiGLU", Like(|n, x| Ok(swish(x, n.float("alpha", 1.0)?).cast(x.ty) * n.alike(1)?))),
-    ("HardSwish", Like(|_, x| Ok(x * hard_sigmoid(x, 1.0 / 6.0, 0.5)))),
-    ("Softplus", Like(|_, x| Ok(softplus(x)))),
-    ("Softsign", Like(|_, x| Ok(softsign(x)))),
-    ("Mish", Like(|_, x| Ok(x * softplus(x).tanh()))),
-    ("Shrink", Like(shrink)),
-    ("Softmax", Like(|n, x| along_rows(n, x, Value::softmax))),
-    ("LogSoftmax", Like(|n, x| along_rows(n, x, log_softmax))),
-    ("Hardmax", Like(|n, x| along_rows(n, x, hardmax))),
-    ("Dropout", Many(dropout)),
+    ("Relu", "", Like(|_, x| Ok(x.map(ReluFwd)))),
+    ("LeakyRelu", "alpha", Like(|n, x| Ok(leaky_relu(x, n.float("alpha", 0.01)?)))),
+    ("PRelu", "", Like(|n, x| Ok(x.less(0).select(x * n.alike(1)?, x)))),
+    ("ThresholdedRelu", "alpha", Like(|n, x| Ok(x.greater(n.float("alpha", 1.0)?).select(x, 0.0)))),
+    ("Elu", "alpha", Like(|n, x| Ok(elu(x, n.float("alpha", 1.0)?)))),
+    ("Selu", "alpha gamma", Like(|n, x| Ok(elu(x, n.float("alpha", 1.673_263_2)?) * n.float("gamma", 1.050_701)?))),
+    ("Celu", "alpha", Like(celu)),
+    ("Gelu", "approximate", Like(gelu)),
+    ("GeGLU", "approximate", Like(|n, x| Ok(gelu(n, x)?.cast(x.ty) * n.alike(1)?))),
+    ("Sigmoid", "", Like(|_, x| Ok(x.sigmoid()))),
+    ("HardSigmoid", "alpha beta", Like(|n, x| Ok(hard_sigmoid(x, n.float("alpha", 0.2)?, n.float("beta", 0.5)?)))),
+    ("Swish", "alpha", Like(|n, x| Ok(swish(x, n.float("alpha", 1.0)?)))),
+    ("SwiGLU", "alpha", Like(|n, x| Ok(swish(x, n.float("alpha", 1.0)?).cast(x.ty) * n.alike(1)?))),
+    ("HardSwish", "", Like(|_, x| Ok(x * hard_sigmoid(x, 1.0 / 6.0, 0.5)))),
+    ("Softplus", "", Like(|_, x| Ok(softplus(x)))),
+    ("Softsign", "", Like(|_, x| Ok(softsign(x)))),
+    ("Mish", "", Like(|_, x| Ok(x * softplus(x).tanh()))),
+    ("Shrink", "bias lambd", Like(shrink)),
+    ("Softmax", "axis", Like(|n, x| along_rows(n, x, Value::softmax))),
+    ("LogSoftmax", "axis", Like(|n, x| along_rows(n, x, log_softmax))),
+    ("Hardmax", "axis", Like(|n, x| along_rows(n, x, hardmax))),
+    ("Dropout", "ratio seed", Many(dropout)),
 ];
 
 pub fn leaky_relu(x: Value, slope: f64) -> Value {
@@ -91,8 +91,8 @@ fn hardmax(x: Value, axis: usize) -> Value {
     x.builder.positions(x.shape[axis], axis, x.rank()).equals(reduction::position_of_extreme(x, axis, true))
 }
 
+/// It drops nothing, so its attributes have no effect.
 fn dropout<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
-    n.ignore(&["ratio", "seed"]);
     let (x, ratio) = (n.input(0)?, n.optional(1)?);
     let is_training = n.optional(2)?.map(Value::integer).transpose()?.is_some_and(|mode| mode != 0);
     let drops = is_training && ratio.map(Value::floats).transpose()?.is_none_or(|ratio| ratio != [0.0]);

@@ -10,8 +10,17 @@ use crate::builder::{Operand, Value};
 use crate::node::Node;
 use crate::sizes::Dim;
 
-pub const RULES: Rules = &[("Attention", Many(attention)), ("RotaryEmbedding", Like(rotary_embedding))];
-pub const PREVIEW_RULES: Rules = &[("FlexAttention", Like(flex_attention))];
+pub const RULES: Rules = &[
+    (
+        "Attention",
+        "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale \
+         softcap softmax_precision",
+        Many(attention),
+    ),
+    ("RotaryEmbedding", "interleaved num_heads rotary_embedding_dim", Like(rotary_embedding)),
+];
+pub const PREVIEW_RULES: Rules =
+    &[("FlexAttention", "prob_mod scale score_mod softmax_precision", Like(flex_attention))];
 
 /// From `[batch, tokens, heads · width]` to `[batch, heads, tokens, width]`.
 pub fn split_heads(x: Value, heads: i64) -> Result<Value> {
@@ -151,7 +160,6 @@ impl<'b> Attention<'b> {
 
 fn attention<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
     let is_packed = n.input(0)?.rank() == 3;
-    n.ignore(&["q_num_heads", "kv_num_heads"]);
     let heads = |position, count| {
         if is_packed { split_heads(n.input(position)?, n.positive(count)?) } else { n.input(position) }
     };
@@ -223,9 +231,8 @@ pub fn rotated<'b>(x: Value<'b>, [cos, sin]: [Value<'b>; 2], is_interleaved: boo
     Ok(x.builder.concat(&[&turned[..], &[x.narrow(last, half * 2, x.shape[last] - half * 2)]].concat(), last))
 }
 
+/// The caches tell `rotary_embedding_dim`.
 fn rotary_embedding<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Value<'b>> {
-    // The caches tell.
-    n.ignore(&["rotary_embedding_dim", "num_heads"]);
     let positions = n.optional(3)?;
     let angles = |position| {
         let cache = n.alike(position)?.with_rank(1);

@@ -8,7 +8,15 @@ use crate::ElementType::Bool;
 use crate::builder::{Operand, Value};
 use crate::node::{Node, unrolled};
 
-pub const RULES: Rules = &[("If", Many(branch)), ("Loop", Many(repeat)), ("Scan", Many(scan))];
+pub const RULES: Rules = &[
+    ("If", "else_branch then_branch", Many(branch)),
+    ("Loop", "body", Many(repeat)),
+    (
+        "Scan",
+        "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions",
+        Many(scan),
+    ),
+];
 
 fn branch<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
     let (then, otherwise) = (n.graph("then_branch")?, n.graph("else_branch")?);

@@ -10,8 +10,15 @@ use crate::builder::Value;
 use crate::node::Node;
 use crate::sizes::{Dim, fixed};
 
-pub const RULES: Rules =
-    &[("Conv", Like(conv)), ("ConvTranspose", Like(conv_transpose)), ("CausalConvWithState", Many(causal_conv))];
+pub const RULES: Rules = &[
+    ("Conv", "auto_pad dilations group kernel_shape pads strides", Like(conv)),
+    (
+        "ConvTranspose",
+        "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
+        Like(conv_transpose),
+    ),
+    ("CausalConvWithState", "activation dilation", Many(causal_conv)),
+];
 
 fn taps(n: &Node, w: Value) -> Result<Vec<i64>> {
     let taps = fixed(&spatial(w)?);

@@ -10,12 +10,12 @@ use crate::node::{Node, missing};
 use crate::sizes::Dim;
 
 pub const RULES: Rules = &[
-    ("Constant", One(constant)),
-    ("ConstantOfShape", One(constant_of_shape)),
-    ("Range", Like(range)),
-    ("EyeLike", One(eye_like)),
-    ("OneHot", One(one_hot)),
-    ("Trilu", Like(trilu)),
+    ("Constant", "value value_float value_floats value_int value_ints", One(constant)),
+    ("ConstantOfShape", "value", One(constant_of_shape)),
+    ("Range", "stash_type", Like(range)),
+    ("EyeLike", "dtype k", One(eye_like)),
+    ("OneHot", "axis", One(one_hot)),
+    ("Trilu", "upper", Like(trilu)),
 ];
 
 fn constant<'b>(n: &Node<'b>) -> Result<Value<'b>> {
@@ -29,8 +29,7 @@ fn constant<'b>(n: &Node<'b>) -> Result<Value<'b>> {
         n.ints("value_ints")?.map(ints),
         n.floats("value_floats")?.map(floats),
     ];
-    let found = forms.into_iter().flatten().next();
-    found.ok_or_else(|| ferrodnn_graph::error!(Unsupported, "only dense constants of numbers are supported"))
+    forms.into_iter().flatten().next().ok_or_else(|| missing("value"))
 }
 
 fn constant_of_shape<'b>(n: &Node<'b>) -> Result<Value<'b>> {
@@ -38,9 +37,8 @@ fn constant_of_shape<'b>(n: &Node<'b>) -> Result<Value<'b>> {
     Ok(value.single()?.expand(&n.input(0)?.integers()?))
 }
 
+/// Narrow floats are counted in 32 bits, whatever `stash_type` says.
 fn range<'b>(n: &Node<'b>, start: Value<'b>) -> Result<Value<'b>> {
-    // Narrow floats are always counted in 32 bits.
-    n.ignore(&["stash_type"]);
     let [start, limit, delta] = [start.single()?, n.alike(1)?.single()?, n.alike(2)?.single()?];
     let count = if start.ty.is_float() {
         let [start, limit, delta] = [start.floats()?[0], limit.floats()?[0], delta.floats()?[0]];

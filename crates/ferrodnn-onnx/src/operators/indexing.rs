@@ -11,15 +11,15 @@ use crate::node::Node;
 use crate::sizes::volume;
 
 pub const RULES: Rules = &[
-    ("Gather", Like(|n, x| x.gather(n.axis(x, 0)?, n.input(1)?))),
-    ("GatherElements", Like(gather_elements)),
-    ("GatherND", Like(gather_nd)),
-    ("Scatter", Like(scatter_elements)),
-    ("ScatterElements", Like(scatter_elements)),
-    ("ScatterND", Like(scatter_nd)),
-    ("TensorScatter", Like(tensor_scatter)),
-    ("ReverseSequence", Like(reverse_sequence)),
-    ("TopK", Many(top_k)),
+    ("Gather", "axis", Like(|n, x| x.gather(n.axis(x, 0)?, n.input(1)?))),
+    ("GatherElements", "axis", Like(gather_elements)),
+    ("GatherND", "batch_dims", Like(gather_nd)),
+    ("Scatter", "axis", Like(scatter_elements)),
+    ("ScatterElements", "axis reduction", Like(scatter_elements)),
+    ("ScatterND", "reduction", Like(scatter_nd)),
+    ("TensorScatter", "axis mode", Like(tensor_scatter)),
+    ("ReverseSequence", "batch_axis time_axis", Like(reverse_sequence)),
+    ("TopK", "axis k largest sorted", Many(top_k)),
 ];
 
 fn gather_elements<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Value<'b>> {
@@ -87,9 +87,8 @@ fn reverse_sequence<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Value<'b>> {
     x.take(&[(time, steps.less(lengths).select(lengths - 1 - steps, steps))])
 }
 
+/// It always sorts, which `sorted = 0` allows too.
 fn top_k<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
-    // Sorted is one of the orders that it allows.
-    n.ignore(&["sorted"]);
     let x = n.input(0)?;
     let (axis, last) = (n.axis(x, -1)?, x.rank() - 1);
     let k = n.optional_int("k")?.map_or_else(|| n.input(1)?.integer(), |k| Ok(k.into()))?;

@@ -9,8 +9,10 @@ use crate::ElementType::Int64;
 use crate::builder::Value;
 use crate::node::Node;
 
-pub const RULES: Rules =
-    &[("NegativeLogLikelihoodLoss", Like(negative_log_likelihood)), ("SoftmaxCrossEntropyLoss", Many(cross_entropy))];
+pub const RULES: Rules = &[
+    ("NegativeLogLikelihoodLoss", "ignore_index reduction", Like(negative_log_likelihood)),
+    ("SoftmaxCrossEntropyLoss", "ignore_index reduction", Many(cross_entropy)),
+];
 
 #[derive(Clone, Copy)]
 enum Reduction {

@@ -9,10 +9,10 @@ use crate::node::Node;
 use crate::sizes::{Dim, volume};
 
 pub const RULES: Rules = &[
-    ("MatMul", Like(|n, a| product(a, n.alike(1)?))),
-    ("Gemm", Like(gemm)),
-    ("GroupedMatMul", Like(grouped_matmul)),
-    ("Einsum", Like(|n, _| einsum(n))),
+    ("MatMul", "", Like(|n, a| product(a, n.alike(1)?))),
+    ("Gemm", "alpha beta transA transB", Like(gemm)),
+    ("GroupedMatMul", "transB", Like(grouped_matmul)),
+    ("Einsum", "equation", Like(|n, _| einsum(n))),
 ];
 
 /// As attention or on integers, if that is what the operands stand for.

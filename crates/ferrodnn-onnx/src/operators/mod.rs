@@ -43,7 +43,22 @@ pub enum Rule {
     Many(for<'b> fn(&Node<'b>) -> Result<Vec<Value<'b>>>),
 }
 
-type Rules = &'static [(&'static str, Rule)];
+/// Each operator's name, the attributes that its rule knows with spaces between them, and the rule.
+type Rules = &'static [(&'static str, &'static str, Rule)];
+
+/// An operator that is supported.
+#[derive(Clone, Copy)]
+pub struct Operator {
+    attributes: &'static str,
+    pub rule: Rule,
+}
+
+impl Operator {
+    /// Any other attribute might change the result.
+    pub fn knows(&self, attribute: &str) -> bool {
+        self.attributes.split_whitespace().any(|known| known == attribute)
+    }
+}
 
 /// Each family under its domain.
 const FAMILIES: &[(&str, Rules)] = &[
@@ -73,11 +88,12 @@ const FAMILIES: &[(&str, Rules)] = &[
     ("com.microsoft", contrib::quantized::RULES),
 ];
 
-pub fn rule(node: &NodeProto) -> Option<Rule> {
-    static ALL: LazyLock<HashMap<(&str, &str), Rule>> = LazyLock::new(|| {
-        let rules =
-            FAMILIES.iter().flat_map(|&(domain, rules)| rules.iter().map(move |&(name, rule)| ((domain, name), rule)));
-        rules.collect()
+pub fn find(node: &NodeProto) -> Option<Operator> {
+    static ALL: LazyLock<HashMap<(&str, &str), Operator>> = LazyLock::new(|| {
+        let family = |&(domain, rules): &(&'static str, Rules)| {
+            rules.iter().map(move |&(name, attributes, rule)| ((domain, name), Operator { attributes, rule }))
+        };
+        FAMILIES.iter().flat_map(family).collect()
     });
     let domain = if is_default_domain(&node.domain) { "" } else { &node.domain };
     ALL.get(&(domain, &node.op_type)).copied()

@@ -12,16 +12,16 @@ use crate::node::Node;
 use crate::sizes::Dim;
 
 pub const RULES: Rules = &[
-    ("BatchNormalization", Many(batch_norm)),
-    ("InstanceNormalization", Like(instance_norm)),
-    ("GroupNormalization", Like(group_norm)),
-    ("LayerNormalization", Many(layer_norm)),
-    ("RMSNormalization", Many(|n| Ok(rms_norm(n)?[..1].to_vec()))),
+    ("BatchNormalization", "epsilon momentum spatial training_mode", Many(batch_norm)),
+    ("InstanceNormalization", "epsilon", Like(instance_norm)),
+    ("GroupNormalization", "epsilon num_groups stash_type", Like(group_norm)),
+    ("LayerNormalization", "axis epsilon stash_type", Many(layer_norm)),
+    ("RMSNormalization", "axis epsilon stash_type", Many(|n| Ok(rms_norm(n)?[..1].to_vec()))),
     // ONNX Runtime's earlier name for it, which it puts in the default domain.
-    ("SimplifiedLayerNormalization", Many(|n| Ok(rms_norm(n)?.to_vec()))),
-    ("MeanVarianceNormalization", Like(mean_variance_norm)),
-    ("LpNormalization", Like(lp_norm)),
-    ("LRN", Like(local_response_norm)),
+    ("SimplifiedLayerNormalization", "axis epsilon stash_type", Many(|n| Ok(rms_norm(n)?.to_vec()))),
+    ("MeanVarianceNormalization", "axes epsilon", Like(mean_variance_norm)),
+    ("LpNormalization", "axis p", Like(lp_norm)),
+    ("LRN", "alpha beta bias size", Like(local_response_norm)),
 ];
 
 /// The mean, and the biased variance.

@@ -13,13 +13,13 @@ use crate::node::{Node, missing, unrolled};
 use crate::sizes::{Dim, hints, volume};
 
 pub const RULES: Rules = &[
-    ("MaxPool", Many(max_pool)),
-    ("AveragePool", Like(average_pool)),
-    ("LpPool", Like(lp_pool)),
-    ("MaxUnpool", Like(max_unpool)),
-    ("GlobalMaxPool", Like(|_, x| Ok(x.reduce(ReductionMode::Max, &plane(x))))),
-    ("GlobalAveragePool", Like(|_, x| Ok(x.mean(&plane(x))))),
-    ("GlobalLpPool", Like(|n, x| lp_norm(n, x, |powers| Ok(powers.sum(&plane(x)))))),
+    ("MaxPool", "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", Many(max_pool)),
+    ("AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", Like(average_pool)),
+    ("LpPool", "auto_pad ceil_mode dilations kernel_shape p pads strides", Like(lp_pool)),
+    ("MaxUnpool", "kernel_shape pads strides", Like(max_unpool)),
+    ("GlobalMaxPool", "", Like(|_, x| Ok(x.reduce(ReductionMode::Max, &plane(x))))),
+    ("GlobalAveragePool", "", Like(|_, x| Ok(x.mean(&plane(x))))),
+    ("GlobalLpPool", "p", Like(|n, x| lp_norm(n, x, |powers| Ok(powers.sum(&plane(x)))))),
 ];
 
 pub fn plane(x: Value) -> Vec<usize> {

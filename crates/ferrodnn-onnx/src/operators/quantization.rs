@@ -15,13 +15,17 @@ use crate::node::Node;
 use crate::sizes::{Dim, volume};
 
 pub const RULES: Rules = &[
-    ("QuantizeLinear", One(quantize_linear)),
-    ("DequantizeLinear", One(dequantize_linear)),
-    ("DynamicQuantizeLinear", Many(|n| Ok(dynamically(n.input(0)?).parts().to_vec()))),
-    ("MatMulInteger", One(|n| Ok(integer_matmul(Codes::rows(n, 0, 2)?, Codes::of(n, 1, 3)?)?.cast(Int32)))),
-    ("ConvInteger", One(|n| Ok(integer_conv(n, Codes::of(n, 0, 2)?, Codes::filters(n, 1, 3)?)?.cast(Int32)))),
-    ("QLinearMatMul", One(qlinear_matmul)),
-    ("QLinearConv", One(qlinear_conv)),
+    ("QuantizeLinear", "axis block_size output_dtype precision saturate", One(quantize_linear)),
+    ("DequantizeLinear", "axis block_size output_dtype", One(dequantize_linear)),
+    ("DynamicQuantizeLinear", "", Many(|n| Ok(dynamically(n.input(0)?).parts().to_vec()))),
+    ("MatMulInteger", "", One(|n| Ok(integer_matmul(Codes::rows(n, 0, 2)?, Codes::of(n, 1, 3)?)?.cast(Int32)))),
+    (
+        "ConvInteger",
+        "auto_pad dilations group kernel_shape pads strides",
+        One(|n| Ok(integer_conv(n, Codes::of(n, 0, 2)?, Codes::filters(n, 1, 3)?)?.cast(Int32))),
+    ),
+    ("QLinearMatMul", "", One(qlinear_matmul)),
+    ("QLinearConv", "auto_pad dilations group kernel_shape pads strides", One(qlinear_conv)),
 ];
 
 /// The most products of two differences of bytes whose sum is sure to fit in 32 bits.
@@ -147,7 +151,6 @@ pub fn transposed<'b>(x: Value<'b>) -> Value<'b> {
 fn aligned<'b>(n: &Node<'b>) -> Result<(Value<'b>, Value<'b>, Option<Value<'b>>)> {
     let (x, scale, zero, block) = (n.input(0)?, n.input(1)?, n.optional(2)?, n.int("block_size", 0)?);
     if scale.volume().is_always(1) {
-        n.ignore(&["axis"]);
         return Ok((x, compact(scale), zero.map(compact)));
     }
     let axis = n.axis(x, 1)?;

@@ -14,11 +14,20 @@ use crate::sizes::Dim;
 pub const RULES: Rules = &[
     (
         "RNN",
+        "activation_alpha activation_beta activations clip direction hidden_size layout",
         Many(|n| layer(n, &["Tanh"], 1, |cell, x, state| Ok(vec![cell.activate(0, x + cell.recur(state[0], 0..1)?)]))),
     ),
-    ("GRU", Many(|n| layer(n, &["Sigmoid", "Tanh"], 1, gru))),
-    ("LSTM", Many(|n| layer(n, &["Sigmoid", "Tanh", "Tanh"], 2, lstm))),
-    ("LinearAttention", Many(linear_attention)),
+    (
+        "GRU",
+        "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset",
+        Many(|n| layer(n, &["Sigmoid", "Tanh"], 1, gru)),
+    ),
+    (
+        "LSTM",
+        "activation_alpha activation_beta activations clip direction hidden_size input_forget layout",
+        Many(|n| layer(n, &["Sigmoid", "Tanh", "Tanh"], 2, lstm)),
+    ),
+    ("LinearAttention", "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads", Many(linear_attention)),
 ];
 
 type Activation = Box<dyn for<'b> Fn(Value<'b>) -> Value<'b>>;
@@ -99,14 +108,13 @@ fn activations(n: &Node, names: &[&str]) -> Result<Vec<Activation>> {
 }
 
 /// `step` gives the next state, whose first part is the output, from the inputs' share of the gates and the last state.
+/// The weights tell `hidden_size`.
 fn layer<'b>(
     n: &Node<'b>,
     default_activations: &[&'static str],
     state_parts: usize,
     step: fn(&Cell<'_, 'b>, Value<'b>, &[Value<'b>]) -> Result<Vec<Value<'b>>>,
 ) -> Result<Vec<Value<'b>>> {
-    // The weights tell.
-    n.ignore(&["hidden_size"]);
     let (b, is_batch_first) = (n.builder, n.flag("layout", false)?);
     let swapped = |x: Value<'b>| x.dims::<3>().map(|_| if is_batch_first { x.move_axis(0, 1) } else { x });
     let (x, w, r) = (swapped(n.input(0)?)?, n.alike(1)?, n.alike(2)?);
@@ -158,8 +166,8 @@ fn layer<'b>(
 }
 
 /// Its state is a matrix for each head, which decays, and to which each step adds the outer product of a key and a value.
+/// `chunk_size` is only a hint for speed.
 fn linear_attention<'b>(n: &Node<'b>) -> Result<Vec<Value<'b>>> {
-    n.ignore(&["chunk_size"]);
     let rules =
         [("gated_delta", (true, true)), ("linear", (false, false)), ("gated", (true, false)), ("delta", (false, true))];
     let (b, (is_gated, corrects), key_heads) =

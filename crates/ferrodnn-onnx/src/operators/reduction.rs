@@ -11,21 +11,21 @@ use crate::builder::Value;
 use crate::node::Node;
 
 pub const RULES: Rules = &[
-    ("ReduceSum", Like(|n, x| plain(n, x, Add))),
-    ("ReduceMean", Like(|n, x| plain(n, x, Avg))),
-    ("ReduceProd", Like(|n, x| plain(n, x, Mul))),
-    ("ReduceMin", Like(|n, x| plain(n, x, Min))),
-    ("ReduceMax", Like(|n, x| plain(n, x, Max))),
-    ("ReduceL1", Like(|n, x| plain(n, x, Norm1))),
-    ("ReduceL2", Like(|n, x| plain(n, x, Norm2))),
-    ("ReduceSumSquare", Like(|n, x| plain(n, x * x, Add))),
-    ("ReduceLogSum", Like(|n, x| Ok(plain(n, x, Add)?.log()))),
-    ("ReduceLogSumExp", Like(|n, x| over_axes(n, x, log_sum_exp))),
-    ("ArgMax", One(|n| arg_extreme(n, true))),
-    ("ArgMin", One(|n| arg_extreme(n, false))),
-    ("CumSum", Like(|n, x| running(n, x, 0.0, cumulative_sum))),
-    ("CumProd", Like(|n, x| running(n, x, 1.0, |x, axis| prefix_scan(x, axis, |a, b| a * b)))),
-    ("LogCumSumExp", Like(|n, x| Ok(prefix_scan(x, n.axis(x, 0)?, log_add_exp)))),
+    ("ReduceSum", "axes keepdims noop_with_empty_axes", Like(|n, x| plain(n, x, Add))),
+    ("ReduceMean", "axes keepdims noop_with_empty_axes", Like(|n, x| plain(n, x, Avg))),
+    ("ReduceProd", "axes keepdims noop_with_empty_axes", Like(|n, x| plain(n, x, Mul))),
+    ("ReduceMin", "axes keepdims noop_with_empty_axes", Like(|n, x| plain(n, x, Min))),
+    ("ReduceMax", "axes keepdims noop_with_empty_axes", Like(|n, x| plain(n, x, Max))),
+    ("ReduceL1", "axes keepdims noop_with_empty_axes", Like(|n, x| plain(n, x, Norm1))),
+    ("ReduceL2", "axes keepdims noop_with_empty_axes", Like(|n, x| plain(n, x, Norm2))),
+    ("ReduceSumSquare", "axes keepdims noop_with_empty_axes", Like(|n, x| plain(n, x * x, Add))),
+    ("ReduceLogSum", "axes keepdims noop_with_empty_axes", Like(|n, x| Ok(plain(n, x, Add)?.log()))),
+    ("ReduceLogSumExp", "axes keepdims noop_with_empty_axes", Like(|n, x| over_axes(n, x, log_sum_exp))),
+    ("ArgMax", "axis keepdims select_last_index", One(|n| arg_extreme(n, true))),
+    ("ArgMin", "axis keepdims select_last_index", One(|n| arg_extreme(n, false))),
+    ("CumSum", "exclusive reverse", Like(|n, x| running(n, x, 0.0, cumulative_sum))),
+    ("CumProd", "exclusive reverse", Like(|n, x| running(n, x, 1.0, |x, axis| prefix_scan(x, axis, |a, b| a * b)))),
+    ("LogCumSumExp", "axis", Like(|n, x| Ok(prefix_scan(x, n.axis(x, 0)?, log_add_exp)))),
 ];
 
 fn plain<'b>(n: &Node<'b>, x: Value<'b>, mode: ReductionMode) -> Result<Value<'b>> {

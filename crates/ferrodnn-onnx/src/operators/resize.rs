@@ -11,7 +11,15 @@ use crate::limits::FOLDED_ELEMENTS;
 use crate::node::{Node, missing};
 use crate::sizes::Dim;
 
-pub const RULES: Rules = &[("Resize", Like(resize)), ("Upsample", Like(resize))];
+pub const RULES: Rules = &[
+    (
+        "Resize",
+        "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value \
+         keep_aspect_ratio_policy mode nearest_mode",
+        Like(resize),
+    ),
+    ("Upsample", "mode scales", Like(resize)),
+];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kernel {

@@ -11,8 +11,11 @@ use crate::builder::{Operand, Value};
 use crate::node::Node;
 use crate::sizes::{Dim, fixed, volume};
 
-pub const RULES: Rules =
-    &[("GridSample", Like(grid_sample)), ("AffineGrid", Like(affine_grid)), ("Col2Im", Like(col2im))];
+pub const RULES: Rules = &[
+    ("GridSample", "align_corners mode padding_mode", Like(grid_sample)),
+    ("AffineGrid", "align_corners", Like(affine_grid)),
+    ("Col2Im", "dilations pads strides", Like(col2im)),
+];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Interpolation {

@@ -10,17 +10,17 @@ use crate::node::{Node, missing, unrolled};
 use crate::sizes::Dim;
 
 pub const RULES: Rules = &[
-    ("SequenceEmpty", One(|n| n.element_type("dtype").map(|_| n.builder.sequence(Vec::new())))),
-    ("SequenceConstruct", One(|n| Ok(n.builder.sequence(n.all_alike()?)))),
-    ("SequenceLength", One(|n| Ok((n.sequence(0)?.len() as i64).value(n.builder)))),
-    ("SequenceAt", One(|n| n.sequence(0).and_then(|tensors| Ok(tensors[position(n, 1, tensors.len(), 0)?])))),
-    ("SequenceInsert", One(insert)),
-    ("SequenceErase", One(erase)),
-    ("SequenceMap", Many(map)),
-    ("SplitToSequence", One(split)),
-    ("ConcatFromSequence", One(concat)),
-    ("OptionalHasElement", One(|n| Ok(n.builder.full(Bool, &[], n.any(0).is_some().into())))),
-    ("OptionalGetElement", One(|n| n.any(0).ok_or_else(|| missing("element")))),
+    ("SequenceEmpty", "dtype", One(|n| n.element_type("dtype").map(|_| n.builder.sequence(Vec::new())))),
+    ("SequenceConstruct", "", One(|n| Ok(n.builder.sequence(n.all_alike()?)))),
+    ("SequenceLength", "", One(|n| Ok((n.sequence(0)?.len() as i64).value(n.builder)))),
+    ("SequenceAt", "", One(|n| n.sequence(0).and_then(|tensors| Ok(tensors[position(n, 1, tensors.len(), 0)?])))),
+    ("SequenceInsert", "", One(insert)),
+    ("SequenceErase", "", One(erase)),
+    ("SequenceMap", "body", Many(map)),
+    ("SplitToSequence", "axis keepdims", One(split)),
+    ("ConcatFromSequence", "axis new_axis", One(concat)),
+    ("OptionalHasElement", "", One(|n| Ok(n.builder.full(Bool, &[], n.any(0).is_some().into())))),
+    ("OptionalGetElement", "", One(|n| n.any(0).ok_or_else(|| missing("element")))),
 ];
 
 /// The position that an input gives, or else the last. It may be `beyond` places past the last tensor.

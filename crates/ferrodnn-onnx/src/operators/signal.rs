@@ -13,11 +13,11 @@ use crate::node::{Node, missing};
 use crate::sizes::Dim;
 
 pub const RULES: Rules = &[
-    ("HannWindow", One(|n| cosine_window(n, [0.5, 0.5, 0.0]))),
-    ("HammingWindow", One(hamming_window)),
-    ("BlackmanWindow", One(|n| cosine_window(n, [0.42, 0.5, 0.08]))),
-    ("DFT", Like(dft)),
-    ("STFT", Like(stft)),
+    ("HannWindow", "output_datatype periodic", One(|n| cosine_window(n, [0.5, 0.5, 0.0]))),
+    ("HammingWindow", "alpha beta output_datatype periodic", One(hamming_window)),
+    ("BlackmanWindow", "output_datatype periodic", One(|n| cosine_window(n, [0.42, 0.5, 0.08]))),
+    ("DFT", "axis inverse onesided", Like(dft)),
+    ("STFT", "onesided", Like(stft)),
 ];
 
 /// The longest transform. Its matrix has twice the square of this in elements.

@@ -11,18 +11,18 @@ use crate::ElementType;
 use crate::builder::Value;
 
 pub const RULES: Rules = &[
-    ("Sin", Like(|_, x| Ok(x.map(Sin)))),
-    ("Cos", Like(|_, x| Ok(x.apply(Cos)))),
-    ("Tan", Like(|_, x| Ok(x.map(Tan)))),
-    ("Asin", Like(|_, x| Ok(atan(x * ((-x + 1.0) * (x + 1.0)).rsqrt())))),
-    ("Acos", Like(|_, x| Ok(atan(((-x + 1.0) / (x + 1.0)).sqrt()) * 2.0))),
-    ("Atan", Like(|_, x| Ok(atan(x)))),
-    ("Sinh", Like(|_, x| Ok(odd(x, sinh)))),
-    ("Cosh", Like(|_, x| Ok(half_exp(x) + half_exp(-x)))),
-    ("Tanh", Like(|_, x| Ok(x.tanh()))),
-    ("Asinh", Like(|_, x| Ok(odd(x, |x| logarithmic(x, x + x * x / ((x * x + 1.0).sqrt() + 1.0)))))),
-    ("Acosh", Like(|_, x| Ok(logarithmic(x, (x - 1.0) + (x - 1.0).sqrt() * (x + 1.0).sqrt())))),
-    ("Atanh", Like(|_, x| Ok((x.apply(Log1p) - (-x).apply(Log1p)) * 0.5))),
+    ("Sin", "", Like(|_, x| Ok(x.map(Sin)))),
+    ("Cos", "", Like(|_, x| Ok(x.apply(Cos)))),
+    ("Tan", "", Like(|_, x| Ok(x.map(Tan)))),
+    ("Asin", "", Like(|_, x| Ok(atan(x * ((-x + 1.0) * (x + 1.0)).rsqrt())))),
+    ("Acos", "", Like(|_, x| Ok(atan(((-x + 1.0) / (x + 1.0)).sqrt()) * 2.0))),
+    ("Atan", "", Like(|_, x| Ok(atan(x)))),
+    ("Sinh", "", Like(|_, x| Ok(odd(x, sinh)))),
+    ("Cosh", "", Like(|_, x| Ok(half_exp(x) + half_exp(-x)))),
+    ("Tanh", "", Like(|_, x| Ok(x.tanh()))),
+    ("Asinh", "", Like(|_, x| Ok(odd(x, |x| logarithmic(x, x + x * x / ((x * x + 1.0).sqrt() + 1.0)))))),
+    ("Acosh", "", Like(|_, x| Ok(logarithmic(x, (x - 1.0) + (x - 1.0).sqrt() * (x + 1.0).sqrt())))),
+    ("Atanh", "", Like(|_, x| Ok((x.apply(Log1p) - (-x).apply(Log1p)) * 0.5))),
 ];
 
 /// An odd function, from its values for positive arguments.

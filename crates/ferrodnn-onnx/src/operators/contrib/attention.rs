@@ -12,10 +12,22 @@ use crate::operators::{Rules, shape::parts};
 use crate::sizes::Dim;
 
 pub const RULES: Rules = &[
-    ("Attention", Many(packed_attention)),
-    ("MultiHeadAttention", Many(multi_head_attention)),
-    ("GroupQueryAttention", Many(group_query_attention)),
-    ("RotaryEmbedding", Like(rotary_embedding)),
+    (
+        "Attention",
+        "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes scale unidirectional",
+        Many(packed_attention),
+    ),
+    (
+        "MultiHeadAttention",
+        "mask_filter_value num_heads past_present_share_buffer scale unidirectional",
+        Many(multi_head_attention),
+    ),
+    (
+        "GroupQueryAttention",
+        "do_rotary kv_num_heads local_window_size num_heads rotary_interleaved scale smooth_softmax softcap",
+        Many(group_query_attention),
+    ),
+    ("RotaryEmbedding", "interleaved is_packed_batching num_heads rotary_embedding_dim scale", Like(rotary_embedding)),
 ];
 
 /// Zero stands for the default.
@@ -92,11 +104,10 @@ fn angles<'b>(n: &Node<'b>, caches: usize, positions: Value<'b>) -> Result<[Valu
     Ok([rows(n.input(caches)?)?, rows(n.input(caches + 1)?)?])
 }
 
+/// The caches tell `rotary_embedding_dim`.
 fn rotary_embedding<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Value<'b>> {
     let is_plain = n.float("scale", 1.0)? == 1.0 && !n.flag("is_packed_batching", false)?;
     ensure!(is_plain, Unsupported, "scale and is_packed_batching are not supported");
-    // The caches tell.
-    n.ignore(&["rotary_embedding_dim"]);
     let ([_, half], stated) = (n.input(2)?.dims()?, n.int("num_heads", 0)?);
     let heads = match x.shape[..] {
         [_, _, hidden] => split_heads(x, if stated > 0 { stated } else { (hidden / (half * 2)).get() })?,

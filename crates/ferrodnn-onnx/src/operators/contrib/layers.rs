@@ -10,14 +10,14 @@ use crate::operators::Rule::{Like, Many};
 use crate::operators::{Rules, activation, matmul, norm};
 
 pub const RULES: Rules = &[
-    ("Gelu", Like(|_, x| Ok(x.map(GeluFwd)))),
-    ("BiasGelu", Like(|n, x| biased(n, x, GeluFwd))),
-    ("FastGelu", Like(|n, x| biased(n, x, GeluApproxTanhFwd))),
-    ("QuickGelu", Like(|n, x| Ok(activation::swish(x, n.float("alpha", 1.702)?)))),
-    ("FusedMatMul", Like(fused_matmul)),
-    ("SkipLayerNormalization", Many(|n| skip_norm(n, true))),
-    ("SkipSimplifiedLayerNormalization", Many(|n| skip_norm(n, false))),
-    ("EmbedLayerNormalization", Many(embed_layer_norm)),
+    ("Gelu", "", Like(|_, x| Ok(x.map(GeluFwd)))),
+    ("BiasGelu", "", Like(|n, x| biased(n, x, GeluFwd))),
+    ("FastGelu", "", Like(|n, x| biased(n, x, GeluApproxTanhFwd))),
+    ("QuickGelu", "alpha", Like(|n, x| Ok(activation::swish(x, n.float("alpha", 1.702)?)))),
+    ("FusedMatMul", "alpha transA transB transBatchA transBatchB", Like(fused_matmul)),
+    ("SkipLayerNormalization", "epsilon", Many(|n| skip_norm(n, true))),
+    ("SkipSimplifiedLayerNormalization", "epsilon", Many(|n| skip_norm(n, false))),
+    ("EmbedLayerNormalization", "epsilon mask_index_type", Many(embed_layer_norm)),
 ];
 
 fn biased<'b>(n: &Node<'b>, x: Value<'b>, activation: PointwiseMode) -> Result<Value<'b>> {

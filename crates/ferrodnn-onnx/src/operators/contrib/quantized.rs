@@ -12,23 +12,28 @@ use crate::operators::{Rules, activation, matmul, pooling};
 use crate::sizes::Dim;
 
 pub const RULES: Rules = &[
-    ("QuantizeLinear", One(quantization::quantize_linear)),
-    ("DequantizeLinear", One(quantization::dequantize_linear)),
-    ("MatMulNBits", Like(matmul_n_bits)),
-    ("GatherBlockQuantized", One(gather_block_quantized)),
-    ("DynamicQuantizeMatMul", Like(|n, a| with_bias(n, dynamically(a), [1, 2, 3], 4))),
+    ("QuantizeLinear", "axis block_size output_dtype precision saturate", One(quantization::quantize_linear)),
+    ("DequantizeLinear", "axis block_size output_dtype", One(quantization::dequantize_linear)),
+    ("MatMulNBits", "K N accuracy_level bits block_size", Like(matmul_n_bits)),
+    ("GatherBlockQuantized", "bits block_size gather_axis quantize_axis", One(gather_block_quantized)),
+    ("DynamicQuantizeMatMul", "", Like(|n, a| with_bias(n, dynamically(a), [1, 2, 3], 4))),
     (
         "MatMulIntegerToFloat",
+        "",
         One(|n| Ok(with_bias(n, Quantized::of(n, [0, 2, 4])?, [1, 3, 5], 6)?.cast(n.input(2)?.ty))),
     ),
-    ("QGemm", One(gemm)),
-    ("QLinearAdd", Like(|n, a| requantized(n, operand(n, 0)? + operand(n, 3)?, 6, a.ty))),
-    ("QLinearMul", Like(|n, a| requantized(n, operand(n, 0)? * operand(n, 3)?, 6, a.ty))),
-    ("QLinearSigmoid", Like(|n, x| requantized(n, operand(n, 0)?.sigmoid(), 3, x.ty))),
-    ("QLinearLeakyRelu", Like(leaky_relu)),
-    ("QLinearAveragePool", Like(|n, _| pooled(n, pooling::average_pool))),
-    ("QLinearGlobalAveragePool", Like(|n, _| pooled(n, |_, x| Ok(x.mean(&pooling::plane(x)))))),
-    ("QLinearConcat", One(concat)),
+    ("QGemm", "alpha transA transB", One(gemm)),
+    ("QLinearAdd", "", Like(|n, a| requantized(n, operand(n, 0)? + operand(n, 3)?, 6, a.ty))),
+    ("QLinearMul", "", Like(|n, a| requantized(n, operand(n, 0)? * operand(n, 3)?, 6, a.ty))),
+    ("QLinearSigmoid", "", Like(|n, x| requantized(n, operand(n, 0)?.sigmoid(), 3, x.ty))),
+    ("QLinearLeakyRelu", "alpha", Like(leaky_relu)),
+    (
+        "QLinearAveragePool",
+        "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides",
+        Like(|n, _| pooled(n, pooling::average_pool)),
+    ),
+    ("QLinearGlobalAveragePool", "channels_last", Like(|n, _| pooled(n, |_, x| Ok(x.mean(&pooling::plane(x)))))),
+    ("QLinearConcat", "axis", One(concat)),
 ];
 
 /// The floats that codes, a scale and a zero point stand for, from a position on.
@@ -95,10 +100,9 @@ fn gather_block_quantized<'b>(n: &Node<'b>) -> Result<Value<'b>> {
     Ok(Quantized { codes, scale: spread(scales), zero }.dequantized(scales.ty))
 }
 
-/// Floats times weights of a few bits, which have a scale for each block along K.
+/// Floats times weights of a few bits, which have a scale for each block along K. `accuracy_level` allows less
+/// precision, and we keep all.
 fn matmul_n_bits<'b>(n: &Node<'b>, a: Value<'b>) -> Result<Value<'b>> {
-    // These allow less precision, and we keep all.
-    n.ignore(&["accuracy_level"]);
     let (k, columns, block, bits) = (n.positive("K")?, n.positive("N")?, n.positive("block_size")?, n.int("bits", 4)?);
     let (columns, blocks) = (Dim::Fixed(columns), Dim::Fixed(k).div_ceil(block));
     let per_block = |parameter: Value<'b>| parameter.reshape(&dims![columns, blocks, 1]);
