@@ -34,7 +34,7 @@ impl Team {
             let thread_number = *library.get(b"omp_get_thread_num").ok()?;
             let most_threads = *library.get(b"omp_get_max_threads").ok()?;
             Some(Self {
-                size,
+                size: size.min(allowed_processors()),
                 process: (!is_forked()).then(std::process::id),
                 parallel,
                 thread_number,
@@ -43,6 +43,21 @@ impl Team {
             })
         }
     }
+}
+
+/// How many processors the process may keep busy. PyTorch counts the machine's, whatever a container's CPU quota is.
+fn allowed_processors() -> usize {
+    // The standard library also counts the asking thread's affinity, which `OMP_PROC_BIND` narrows to one core.
+    let unbound = std::thread::Builder::new().spawn(|| {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the set is a bit mask of the size that is given, and the call affects only this thread.
+        unsafe {
+            let everywhere = [u64::MAX; size_of::<libc::cpu_set_t>() / 8];
+            libc::sched_setaffinity(0, size_of_val(&everywhere), everywhere.as_ptr().cast());
+        }
+        std::thread::available_parallelism()
+    });
+    unbound.ok().and_then(|thread| thread.join().ok()?.ok()).map_or(usize::MAX, usize::from)
 }
 
 /// Whether Linux has marked this process as forked without a new program, in the ninth field of its status.
