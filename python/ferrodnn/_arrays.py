@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -33,28 +33,39 @@ class Layout(NamedTuple):
         return Layout("uint8", [(self.span * bits + 7) // 8], [1]) if bits else self
 
 
-def library_of(array: object) -> str:
-    """Outputs are PyTorch's or CuPy's if an input is, and otherwise NumPy's."""
+@cache
+def library_of(kind: type) -> str | None:
+    """The library of a type of array, if it is one whose streams and memory pool we can share."""
     for name, class_name in [("torch", "Tensor"), ("cupy", "ndarray")]:
-        if name in sys.modules and isinstance(array, getattr(sys.modules[name], class_name)):
+        if name in sys.modules and issubclass(kind, getattr(sys.modules[name], class_name)):
             return name
-    return "numpy"
+    return None
 
 
-def allocator(library: str, device: str, layout: Layout, label: str) -> Callable[[], Any]:
-    """A function that makes an uninitialized array."""
-    module, (data_type, dims, strides) = sys.modules[library], layout.in_whole_bytes()
+def allocator(example: Any, device: str, layout: Layout, label: str) -> Callable[[], Any]:
+    """A function that makes an uninitialized array.
+
+    It is PyTorch's or CuPy's if the example is. Otherwise it is NumPy's, or on a GPU that of the example's namespace in
+    the array API standard, such as JAX's.
+    """
+    library, (data_type, dims, strides) = library_of(type(example)), layout.in_whole_bytes()
     name, span = DTYPE_NAMES.get(data_type, data_type), layout.in_whole_bytes().span
     if library == "torch":
-        dtype, place = getattr(module, name), module.device(device)
-        return partial(module.empty_strided, dims, strides, dtype=dtype, device=place)
-    if data_type not in NUMPY_TYPES or (library == "numpy") != (device == "cpu"):
-        raise InvalidError(f"{label}: {library} cannot make an array of {data_type} on {device}: pass one yourself")
+        torch = sys.modules[library]
+        return partial(torch.empty_strided, dims, strides, dtype=getattr(torch, name), device=torch.device(device))
+    if library is None and device != "cpu" and hasattr(example, "__array_namespace__"):
+        namespace = example.__array_namespace__()
+        if namespace is not numpy and hasattr(namespace, name):
+            return partial(namespace.empty, tuple(dims), dtype=getattr(namespace, name), device=example.device)
+    if data_type not in NUMPY_TYPES or (library is None) != (device == "cpu"):
+        maker = library or ("numpy" if device == "cpu" else type(example).__module__.partition(".")[0])
+        raise InvalidError(f"{label}: {maker} cannot make an array of {data_type} on {device}: pass one yourself")
     dtype = numpy.dtype(name)
     steps = [stride * dtype.itemsize for stride in strides]
-    if library == "numpy":
+    if library is None:
         return lambda: numpy.ndarray(dims, dtype, numpy.empty(span, dtype), 0, steps)
-    return lambda: module.ndarray(dims, dtype, module.empty(span, dtype).data, steps)
+    cupy = sys.modules[library]
+    return lambda: cupy.ndarray(dims, dtype, cupy.empty(span, dtype).data, steps)
 
 
 def view(address: int, layout: Layout, device: str, stream: int) -> Any:

@@ -66,6 +66,7 @@ class Plan:
         numbers, self._roles = [number for number, _ in ports], [role for _, role in ports]
         self._resolved = [resolved._tensor(number) for number in numbers]
         self._output_slots = [slot for slot, role in enumerate(self._roles) if role == "output"]
+        self._array_slots = [slot for slot, tensor in enumerate(self._resolved) if not tensor.is_runtime_scalar]
         self._uids = [tensor.uid for tensor in self._resolved]
         self._allocators: dict[tuple[type, int], Callable[[], Any]] = {}
         graph = graph or resolved
@@ -130,7 +131,7 @@ class Plan:
         return self if wanted == self._sizes else self._by_sizes.get(tuple(wanted.items()), make)
 
     def execute(self, arrays: Mapping[Any, Any], *, stream: int | None = None) -> Outputs:
-        """Runs the plan, or on a GPU queues it, and returns every output.
+        """Runs the plan, and returns every output. On a GPU it only queues the work, for arrays of PyTorch or CuPy.
 
         Args:
             arrays: A DLPack array for each input, and a number for each run-time scalar, by `Tensor`, uid or unique
@@ -170,14 +171,20 @@ class Plan:
         if self._device == "cpu":
             self._native.execute(values, None, None)
             return outputs
-        workspace = self._allocate(values, -1) if self._workspace_size else None
-        queue(partial(self._native.execute, values, workspace), [*values, workspace], self._device, stream)
+        arrays = [array for slot in self._array_slots if (array := values[slot]) is not None]
+        if all(map(library_of, map(type, arrays))):
+            workspace = self._allocate(values, -1) if self._workspace_size else None
+            queue(partial(self._native.execute, values, workspace), [*arrays, workspace], self._device, stream)
+        else:
+            # DLPack cannot make another library wait for our work before it reads or reuses the memory.
+            queue(partial(self._native.execute_and_wait, values), arrays, self._device, stream)
         return outputs
 
     def _allocate(self, values: list[Any], slot: int) -> Any:
         """An output, or for slot -1 the workspace."""
-        for example in values:
-            if hasattr(example, "__dlpack__"):
+        example = None
+        for at in self._array_slots:
+            if (example := values[at]) is not None:
                 break
         key = (type(example), slot)
         if key not in self._allocators:
@@ -185,7 +192,7 @@ class Plan:
             layout, label = Layout(tensor.data_type, tensor.dims, tensor.strides), repr(tensor)
             if slot == -1:
                 layout, label = Layout("uint8", [self._workspace_size], [1]), "the workspace"
-            self._allocators[key] = allocator(library_of(example), self._device, layout, label)
+            self._allocators[key] = allocator(example, self._device, layout, label)
         return self._allocators[key]()
 
     def to_bytes(self) -> bytes:

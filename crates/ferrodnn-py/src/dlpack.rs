@@ -14,6 +14,7 @@ const CPU: i32 = 1;
 const CUDA: i32 = 2;
 const PINNED: i32 = 3;
 const ROCM: i32 = 10;
+const CUDA_MANAGED: i32 = 13;
 const READ_ONLY: u64 = 1;
 const IS_COPIED: u64 = 2;
 
@@ -97,6 +98,15 @@ enum Owner {
 }
 
 impl Borrowed {
+    /// For work on a stream of a device, or on its default one.
+    pub fn for_use_on(array: &Bound<'_, PyAny>, device: Device, stream: Option<usize>) -> PyResult<Self> {
+        // NumPy refuses to be told of a stream, even when it holds managed memory.
+        static HOST_INTERFACE: TypeAttribute = TypeAttribute::new("__array_interface__");
+        let has_streams = device != Device::Cpu && HOST_INTERFACE.of(&array.get_type())?.is_none();
+        // DLPack calls CUDA's default stream 1.
+        Self::new(array, has_streams.then(|| stream.unwrap_or(0).max(1)))
+    }
+
     /// A library with another stream than `stream` is asked to order its work before that one's.
     pub fn new(array: &Bound<'_, PyAny>, stream: Option<usize>) -> PyResult<Self> {
         let py = array.py();
@@ -178,10 +188,15 @@ impl Borrowed {
     pub fn device(&self) -> Option<Device> {
         match self.tensor().device {
             [CPU | PINNED, _] => Some(Device::Cpu),
-            [CUDA, number] => Some(Device::Cuda(number as usize)),
+            [CUDA | CUDA_MANAGED, number] => Some(Device::Cuda(number as usize)),
             [ROCM, _] => Some(Device::Hip),
             _ => None,
         }
+    }
+
+    /// Managed memory is on every NVIDIA GPU. It is not on the CPU, which would have to wait for them.
+    pub fn is_on(&self, device: Device) -> bool {
+        self.device() == Some(device) || matches!((self.tensor().device, device), ([CUDA_MANAGED, _], Device::Cuda(_)))
     }
 
     pub fn data_type(&self) -> Option<DataType> {

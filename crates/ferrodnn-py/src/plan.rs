@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use std::ptr;
 use std::sync::{Arc, OnceLock};
 
-use ferrodnn::{Array, Device, Launch, Layout, Scalar, ShapeOverride, Tensor, TensorId, ValidGraph};
+use ferrodnn::internal::Workspaces;
+use ferrodnn::{Array, Buffer, Device, Launch, Layout, Scalar, ShapeOverride, Tensor, TensorId, ValidGraph};
 use ferrodnn_graph::{Context, ensure, error};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
@@ -30,6 +31,19 @@ pub struct Plan {
     uids: Arc<[i64]>,
     /// In the same order. They take a whole graph to make, which the PyTorch backend does without.
     ports: OnceLock<Vec<Port>>,
+    /// Shared by all its sizes.
+    workspaces: Arc<Workspaces>,
+}
+
+/// The arguments of one execution, with what keeps their memory alive.
+#[derive(Default)]
+struct Arguments {
+    arrays: Vec<Borrowed>,
+    scalars: Vec<Array>,
+    /// By uid.
+    addresses: Vec<(i64, usize)>,
+    overrides: Vec<ShapeOverride>,
+    stream: usize,
 }
 
 struct Port {
@@ -63,7 +77,7 @@ impl Plan {
 
     fn resized(&self, py: Python<'_>, sizes: HashMap<String, i64>) -> PyResult<Self> {
         let inner = py.detach(|| self.inner.resized(&borrowed(&sizes))).or_raise()?;
-        Ok(Self { inner, uids: self.uids.clone(), ports: OnceLock::new() })
+        Ok(Self { inner, uids: self.uids.clone(), ports: OnceLock::new(), workspaces: self.workspaces.clone() })
     }
 
     /// Those of some ports, if the engine tells.
@@ -104,32 +118,24 @@ impl Plan {
         workspace: Option<Bound<'_, PyAny>>,
         stream: Option<usize>,
     ) -> PyResult<()> {
+        let given = self.arguments(py, &values, stream)?;
         let device = self.inner.engine().handle().device();
-        // DLPack calls CUDA's default stream 1.
-        let borrow = |array: &Bound<'_, PyAny>, home| {
-            Borrowed::new(array, (home != Device::Cpu).then(|| stream.unwrap_or(0).max(1)))
-        };
-        let (mut arrays, mut scalars, mut addresses, mut overrides) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (port, value) in self.described_ports()?.iter().zip(&values).filter(|(_, value)| !value.is_none()) {
-            if port.tensor.is_runtime_scalar && (value.is_instance_of::<PyFloat>() || value.is_instance_of::<PyInt>()) {
-                let number = value.extract().map(Scalar::Int).or_else(|_| value.extract().map(Scalar::Float))?;
-                scalars.push(Array::from_values(port.layout.clone(), [number]).or_raise()?);
-                addresses.extend(scalars.last().map(|scalar| (port.uid, scalar.bytes().as_ptr().expose_provenance())));
-                continue;
-            }
-            let home = if port.tensor.is_runtime_scalar { Device::Cpu } else { device };
-            let array = borrow(value, home).map_err(|cause| port.refusal(py, cause))?;
-            let may_resize = self.inner.is_override_shape_enabled();
-            overrides.extend(port.check(&array, home, may_resize).at(|| port.tensor.label()).or_raise()?);
-            addresses.push((port.uid, array.address().expose_provenance()));
-            arrays.push(array);
-        }
-        let workspace = workspace.map(|array| borrow(&array, device)).transpose()?;
-        let current = arrays.iter().find_map(|array| array.current_stream(py).transpose()).transpose()?;
-        let stream = stream.or(current.map(|stream| stream.expose_provenance())).unwrap_or(0);
+        let workspace = workspace.map(|array| Borrowed::for_use_on(&array, device, stream)).transpose()?;
         let workspace = workspace.as_ref().map_or(0, |array| array.address().expose_provenance());
         // SAFETY: each array was checked against its tensor, and stays borrowed. The package allocates the workspace.
-        unsafe { self.launch(py, &addresses, workspace, stream, &overrides) }
+        unsafe { self.launch(py, &given.addresses, workspace, given.stream, &given.overrides) }
+    }
+
+    /// The same with a workspace of our own, and until the device has finished.
+    fn execute_and_wait(&self, py: Python<'_>, values: Vec<Bound<'_, PyAny>>, stream: Option<usize>) -> PyResult<()> {
+        let (given, handle) = (self.arguments(py, &values, stream)?, self.inner.engine().handle());
+        let run = |workspace: &mut Buffer| {
+            let workspace = workspace.as_ptr().expose_provenance();
+            // SAFETY: each array was checked against its tensor. They and the workspace stay borrowed until the end.
+            let launched = unsafe { self.launch(py, &given.addresses, workspace, given.stream, &given.overrides) };
+            py.detach(|| handle.synchronize()).map(|()| launched)
+        };
+        self.workspaces.lend(&self.inner, run).or_raise()?
     }
 
     /// For the PyTorch backend, which has made the plan for its tensors: an address for each port, unchecked.
@@ -156,7 +162,31 @@ impl Plan {
 impl Plan {
     pub fn new(inner: ferrodnn::Plan) -> PyResult<Self> {
         let graph = inner.graph().or_raise()?;
-        Ok(Self { uids: graph.operands().map(|id| graph.uid(id)).collect(), ports: OnceLock::new(), inner })
+        let uids = graph.operands().map(|id| graph.uid(id)).collect();
+        Ok(Self { inner, uids, ports: OnceLock::new(), workspaces: Arc::default() })
+    }
+
+    /// Without a `stream`, the current one of the arrays' library is taken, or else the default one.
+    fn arguments(&self, py: Python<'_>, values: &[Bound<'_, PyAny>], stream: Option<usize>) -> PyResult<Arguments> {
+        let (device, mut given) = (self.inner.engine().handle().device(), Arguments::default());
+        for (port, value) in self.described_ports()?.iter().zip(values).filter(|(_, value)| !value.is_none()) {
+            if port.tensor.is_runtime_scalar && (value.is_instance_of::<PyFloat>() || value.is_instance_of::<PyInt>()) {
+                let number = value.extract().map(Scalar::Int).or_else(|_| value.extract().map(Scalar::Float))?;
+                let scalar = Array::from_values(port.layout.clone(), [number]).or_raise()?;
+                given.addresses.push((port.uid, scalar.bytes().as_ptr().expose_provenance()));
+                given.scalars.push(scalar);
+                continue;
+            }
+            let home = if port.tensor.is_runtime_scalar { Device::Cpu } else { device };
+            let array = Borrowed::for_use_on(value, home, stream).map_err(|cause| port.refusal(py, cause))?;
+            let may_resize = self.inner.is_override_shape_enabled();
+            given.overrides.extend(port.check(&array, home, may_resize).at(|| port.tensor.label()).or_raise()?);
+            given.addresses.push((port.uid, array.address().expose_provenance()));
+            given.arrays.push(array);
+        }
+        let current = given.arrays.iter().find_map(|array| array.current_stream(py).transpose()).transpose()?;
+        given.stream = stream.or(current.map(|stream| stream.expose_provenance())).unwrap_or(0);
+        Ok(given)
     }
 
     fn described_ports(&self) -> PyResult<&[Port]> {
@@ -225,7 +255,7 @@ impl Port {
     fn check(&self, array: &Borrowed, home: Device, may_resize: bool) -> ferrodnn::Result<Option<ShapeOverride>> {
         let (Tensor { dims, strides, .. }, wanted) = (&self.tensor, self.layout.data_type);
         let place = || array.device().map_or("another device".into(), |device| device.to_string());
-        ensure!(array.device() == Some(home), "it must be on {home}, but the array is on {}", place());
+        ensure!(array.is_on(home), "it must be on {home}, but the array is on {}", place());
         ensure!(!(self.is_output && array.is_read_only()), "it is an output, but the array is read-only");
         let is_lost = self.is_output && array.is_copy();
         ensure!(!is_lost, "it is an output, but the array's library gave a copy, in which the result would be lost");

@@ -30,6 +30,7 @@ mod stopwatch;
 mod support;
 mod trial;
 mod tuning;
+mod workspaces;
 
 pub use array::Array;
 pub use buffer::{Buffer, Element, Memory};
@@ -63,6 +64,7 @@ pub mod internal {
     pub use crate::stopwatch::Stopwatch;
     pub use crate::support::engine_support;
     pub use crate::trial::{Trial, check_room, random_arrays, random_inputs, tolerance};
+    pub use crate::workspaces::Workspaces;
 }
 
 /// The version of this library.

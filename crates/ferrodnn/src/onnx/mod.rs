@@ -12,10 +12,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ferrodnn_graph::{Context as _, ensure, error};
 use ferrodnn_onnx::{Argument, Instance, Translation};
 pub use ferrodnn_onnx::{Dimension, ElementType, Port};
-use runner::{Runner, Workspaces, evaluator};
+use runner::{Runner, evaluator};
 pub use tensor::Tensor;
 
 use crate::recent::Recent;
+use crate::workspaces::Workspaces;
 use crate::{BuildOptions, Handle, Plan, Result};
 
 /// An ONNX model on a device. Any number of threads may run it at once, on inputs of any sizes that it allows.

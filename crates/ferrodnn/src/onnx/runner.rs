@@ -1,6 +1,6 @@
 //! Runs a translated model on host memory. The CPU reads its weights where they lie.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use ferrodnn_graph::ensure;
 use ferrodnn_onnx::{Constant, Program};
@@ -93,21 +93,6 @@ impl Runner {
             .iter()
             .zip(downloads)
             .try_for_each(|(&(_, number), (_, buffer))| buffer.read(outputs[number].bytes_mut()))
-    }
-}
-
-/// The workspaces that no run is using. There are as many as there have been runs at once.
-#[derive(Default)]
-pub(super) struct Workspaces(Mutex<Vec<Buffer>>);
-
-impl Workspaces {
-    pub fn lend(&self, plan: &Plan, run: impl FnOnce(&mut Buffer) -> Result<()>) -> Result<()> {
-        let idle = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let spare = idle().pop().filter(|spare| spare.len() >= plan.workspace_size());
-        let mut workspace = spare.map_or_else(|| plan.workspace(), Ok)?;
-        let outcome = run(&mut workspace);
-        idle().push(workspace);
-        outcome
     }
 }
 
