@@ -58,7 +58,7 @@ class Plan:
     """A graph compiled by one engine, from `Graph.build`. Threads may share it. Printing it shows its kernels."""
 
     def __init__(self, native: _native.Plan, graph: Graph | None = None) -> None:
-        from ._graph import Graph
+        from ._graph import Graph  # not at the top, since a graph also gives plans
 
         self._native, resolved = native, Graph._of(native.graph())
         self._device, self._workspace_size = native.device(), native.workspace_size()

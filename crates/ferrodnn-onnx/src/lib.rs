@@ -20,7 +20,7 @@ mod sizes;
 mod translation;
 mod types;
 
-pub use builder::{Constant, Evaluator, Program};
+pub use builder::{Argument, Constant, Evaluator, Program};
 pub use model::{Dimension, Model, Port};
-pub use translation::{Argument, Instance, Translation};
+pub use translation::{Instance, Translation};
 pub use types::ElementType;

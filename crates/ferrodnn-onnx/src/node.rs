@@ -6,20 +6,40 @@ use std::rc::Rc;
 use ferrodnn_graph::{Error, Result, axes_among, ensure, error};
 
 use crate::builder::{Builder, Source, Value};
-use crate::file::proto::{AttributeProto, AttributeType, GraphProto, NodeProto};
-use crate::operators::Rule;
-use crate::scope::Scope;
+use crate::file::proto::{AttributeProto, AttributeType, GraphProto, NodeProto, TensorProto};
 use crate::sizes::{Dim, fixed};
 use crate::{ElementType, limits};
 
 /// By name. The first of a name counts.
 pub type Attributes<'b> = Vec<(&'b str, &'b AttributeProto)>;
 
+/// What gives the outputs of an operator's node.
+#[derive(Clone, Copy)]
+pub enum Rule {
+    /// It is given the first input, to whose type its one output is cast.
+    Like(for<'b> fn(&Node<'b>, Value<'b>) -> Result<Value<'b>>),
+    /// It has one output.
+    One(for<'b> fn(&Node<'b>) -> Result<Value<'b>>),
+    Many(for<'b> fn(&Node<'b>) -> Result<Vec<Value<'b>>>),
+}
+
+/// The graph or the function that a node is in.
+pub trait Surroundings<'b> {
+    fn builder(&self) -> &'b Builder<'b>;
+
+    fn opset(&self) -> i64;
+
+    fn tensor(&self, tensor: &TensorProto) -> Result<Value<'b>>;
+
+    /// The outputs of a graph that sees the names around the node.
+    fn run_subgraph(self: Rc<Self>, graph: &'b GraphProto, inputs: &[Value<'b>]) -> Result<Vec<Value<'b>>>;
+}
+
 /// It notes which inputs the rule reads. Any other might change the result, so the node is then refused.
 pub struct Node<'b> {
     pub builder: &'b Builder<'b>,
     pub opset: i64,
-    scope: Rc<Scope<'b>>,
+    scope: Rc<dyn Surroundings<'b> + 'b>,
     proto: &'b NodeProto,
     inputs: Vec<(Option<Value<'b>>, Cell<bool>)>,
     attributes: Attributes<'b>,
@@ -27,14 +47,14 @@ pub struct Node<'b> {
 
 impl<'b> Node<'b> {
     pub fn new(
-        scope: Rc<Scope<'b>>,
+        scope: Rc<dyn Surroundings<'b> + 'b>,
         proto: &'b NodeProto,
         inputs: Vec<Option<Value<'b>>>,
         attributes: Attributes<'b>,
     ) -> Self {
         Self {
-            builder: scope.builder,
-            opset: scope.opset,
+            builder: scope.builder(),
+            opset: scope.opset(),
             scope,
             proto,
             inputs: inputs.into_iter().map(|input| (input, Cell::new(input.is_none()))).collect(),
@@ -214,7 +234,7 @@ impl<'b> Node<'b> {
     }
 
     pub fn run(&self, graph: &'b GraphProto, inputs: &[Value<'b>]) -> Result<Vec<Value<'b>>> {
-        self.scope.run_subgraph(graph, inputs)
+        self.scope.clone().run_subgraph(graph, inputs)
     }
 }
 

@@ -10,13 +10,13 @@ use ferrodnn_ir::Digest;
 use crate::builder::{Builder, Constant, Value};
 use crate::file::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto};
 use crate::model::opset_among;
-use crate::node::{Attributes, Node};
+use crate::node::{Attributes, Node, Surroundings};
 use crate::{ElementType, Model, limits, operators};
 
 pub struct Scope<'b> {
     model: &'b Model,
-    pub builder: &'b Builder<'b>,
-    pub opset: i64,
+    builder: &'b Builder<'b>,
+    opset: i64,
     /// An optional input of a function that the call leaves out has no value.
     values: RefCell<HashMap<&'b str, Option<Value<'b>>>>,
     /// The scope around a subgraph. A function sees nothing of its caller's.
@@ -45,23 +45,6 @@ impl<'b> Scope<'b> {
         self.run_nodes(&graph.node)?;
         let output = |name| self.find(name)?.ok_or_else(|| error!(Invalid, "output {name:?} has no value"));
         graph.output.iter().map(|info| output(&info.name)).collect()
-    }
-
-    /// The outputs of a graph that sees this scope's names.
-    pub fn run_subgraph(self: &Rc<Self>, graph: &'b GraphProto, inputs: &[Value<'b>]) -> Result<Vec<Value<'b>>> {
-        let (wanted, given) = (graph.input.len(), inputs.len());
-        ensure!(wanted == given, "its subgraph has {wanted} inputs, but is given {given}");
-        let scope = self.inner(self.opset, Some(self.clone()), self.attributes.clone())?;
-        graph.input.iter().zip(inputs).for_each(|(info, &value)| scope.bind(&info.name, Some(value)));
-        let node = self.builder.node.get();
-        scope.run_graph(graph).inspect(|_| self.builder.node.set(node))
-    }
-
-    pub fn tensor(&self, tensor: &TensorProto) -> Result<Value<'b>> {
-        // Where the bytes lie tells them from all others as well as a hash would, and leaves their pages unread.
-        let digest = Digest(u128::from(self.model.serial) << 64 | tensor.raw_data.as_ptr().addr() as u128);
-        let constant = Constant { bytes: tensor.raw_data.clone(), digest };
-        Ok(self.builder.stored(ElementType::from_code(tensor.data_type.into())?, &tensor.dims, constant))
     }
 
     fn inner(&self, opset: i64, outer: Option<Rc<Self>>, attributes: Attributes<'b>) -> Result<Rc<Self>> {
@@ -134,5 +117,31 @@ impl<'b> Scope<'b> {
         scope.run_nodes(&function.node)?;
         let output = |name| scope.find(name)?.ok_or_else(|| error!(Invalid, "output {name:?} has no value"));
         function.output.iter().map(|name| output(name)).collect()
+    }
+}
+
+impl<'b> Surroundings<'b> for Scope<'b> {
+    fn builder(&self) -> &'b Builder<'b> {
+        self.builder
+    }
+
+    fn opset(&self) -> i64 {
+        self.opset
+    }
+
+    fn run_subgraph(self: Rc<Self>, graph: &'b GraphProto, inputs: &[Value<'b>]) -> Result<Vec<Value<'b>>> {
+        let (wanted, given) = (graph.input.len(), inputs.len());
+        ensure!(wanted == given, "its subgraph has {wanted} inputs, but is given {given}");
+        let scope = self.inner(self.opset, Some(self.clone()), self.attributes.clone())?;
+        graph.input.iter().zip(inputs).for_each(|(info, &value)| scope.bind(&info.name, Some(value)));
+        let node = self.builder.node.get();
+        scope.run_graph(graph).inspect(|_| self.builder.node.set(node))
+    }
+
+    fn tensor(&self, tensor: &TensorProto) -> Result<Value<'b>> {
+        // Where the bytes lie tells them from all others as well as a hash would, and leaves their pages unread.
+        let digest = Digest(u128::from(self.model.serial) << 64 | tensor.raw_data.as_ptr().addr() as u128);
+        let constant = Constant { bytes: tensor.raw_data.clone(), digest };
+        Ok(self.builder.stored(ElementType::from_code(tensor.data_type.into())?, &tensor.dims, constant))
     }
 }

@@ -2,22 +2,13 @@
 
 use ferrodnn_graph::{Context, Result, ensure};
 
-use crate::builder::{Builder, Source};
+use crate::builder::{Argument, Builder, Source};
 use crate::scope::Scope;
 use crate::sizes::{Dim, Guards, Polynomial, Sizes};
 use crate::{Dimension, Evaluator, Model, Program};
 
 /// An axis of size 1 broadcasts, and is planned differently from any other.
 const LEAST_NAMED: i64 = 2;
-
-/// What is given for one of a model's inputs.
-#[derive(Clone, Copy, Debug)]
-pub struct Argument<'a> {
-    /// A shape that the input [allows](crate::Port::check).
-    pub shape: &'a [usize],
-    /// All its elements, in the type that carries them. They are needed only if they decide a shape or a branch.
-    pub bytes: Option<&'a [u8]>,
-}
 
 /// A model as a graph with named sizes.
 #[derive(Debug)]

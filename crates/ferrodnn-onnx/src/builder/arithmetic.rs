@@ -156,6 +156,11 @@ impl<'b> Value<'b> {
         self.builder.broadcasting(op, either(a, b), [a, b, self], |[a, b, holds]| Some(if holds != 0 { a } else { b }))
     }
 
+    /// Times a factor, with no node if that is 1.
+    pub fn scaled(self, factor: f64) -> Self {
+        if factor == 1.0 { self } else { self * factor }
+    }
+
     pub fn clamp(self, least: impl Operand<'b>, greatest: impl Operand<'b>) -> Self {
         self.max(least).min(greatest)
     }

@@ -24,9 +24,8 @@ pub use folding::Evaluator;
 use typed_arena::Arena;
 pub use views::broadcast;
 
-use crate::operators::Quantized;
 use crate::sizes::{Dim, volume};
-use crate::{Argument, ElementType, limits};
+use crate::{ElementType, limits};
 
 /// Integers up to this many are kept as numbers, on which shape arithmetic folds at once.
 const MOST_INTEGERS: i64 = 64;
@@ -45,6 +44,15 @@ impl Constant {
     pub fn new(bytes: impl AsRef<[u8]> + Send + 'static) -> Self {
         Self { digest: Digest::of(bytes.as_ref()), bytes: Bytes::from_owner(bytes) }
     }
+}
+
+/// What is given for one of a model's inputs.
+#[derive(Clone, Copy, Debug)]
+pub struct Argument<'a> {
+    /// A shape that the input [allows](crate::Port::check).
+    pub shape: &'a [usize],
+    /// All its elements, in the type that carries them. They are needed only if they decide a shape or a branch.
+    pub bytes: Option<&'a [u8]>,
 }
 
 /// A tensor, or a sequence of them.
@@ -79,6 +87,15 @@ pub enum Source<'b> {
     /// One of the results of a step.
     Step(&'b Step<'b>, usize),
     Sequence(Vec<Value<'b>>),
+}
+
+/// The elements `(codes − zero) · scale`. The parameters broadcast against the codes.
+#[derive(Clone, Copy)]
+pub struct Quantized<'b> {
+    pub codes: Value<'b>,
+    pub scale: Value<'b>,
+    /// Unless it is known to be 0.
+    pub zero: Option<Value<'b>>,
 }
 
 /// What a value's elements can change with.

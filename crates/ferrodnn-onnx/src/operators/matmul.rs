@@ -20,10 +20,6 @@ pub fn product<'b>(a: Value<'b>, b: Value<'b>) -> Result<Value<'b>> {
     written_out::attention(a, b).map(Ok).or_else(|| quantization::matmul(a, b)).unwrap_or_else(|| a.matmul(b))
 }
 
-pub fn scaled(x: Value, factor: f64) -> Value {
-    if factor == 1.0 { x } else { x * factor }
-}
-
 /// The transpose, if the flag with this name is set.
 pub fn transposed_if<'b>(n: &Node<'b>, flag: &str, x: Value<'b>) -> Result<Value<'b>> {
     Ok(if n.flag(flag, false)? { quantization::transposed(x) } else { x })
@@ -32,8 +28,8 @@ pub fn transposed_if<'b>(n: &Node<'b>, flag: &str, x: Value<'b>) -> Result<Value
 fn gemm<'b>(n: &Node<'b>, a: Value<'b>) -> Result<Value<'b>> {
     let (a, b) = (transposed_if(n, "transA", a)?, transposed_if(n, "transB", n.alike(1)?)?);
     b.dims::<2>()?;
-    let (y, beta) = (scaled(product(a, b)?, n.float("alpha", 1.0)?), n.float("beta", 1.0)?);
-    Ok(n.optional(2)?.filter(|_| beta != 0.0).map_or(y, |c| y + scaled(c, beta)))
+    let (y, beta) = (product(a, b)?.scaled(n.float("alpha", 1.0)?), n.float("beta", 1.0)?);
+    Ok(n.optional(2)?.filter(|_| beta != 0.0).map_or(y, |c| y + c.scaled(beta)))
 }
 
 fn grouped_matmul<'b>(n: &Node<'b>, x: Value<'b>) -> Result<Value<'b>> {

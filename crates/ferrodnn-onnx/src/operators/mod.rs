@@ -7,6 +7,7 @@ mod control;
 mod convolution;
 mod creation;
 mod elementwise;
+mod filtering;
 mod indexing;
 mod loss;
 mod matmul;
@@ -27,21 +28,8 @@ mod written_out;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use ferrodnn_graph::Result;
-pub use quantization::Quantized;
-
-use crate::builder::Value;
 use crate::file::{is_default_domain, proto::NodeProto};
-use crate::node::Node;
-
-#[derive(Clone, Copy)]
-pub enum Rule {
-    /// It is given the first input, to whose type its one output is cast.
-    Like(for<'b> fn(&Node<'b>, Value<'b>) -> Result<Value<'b>>),
-    /// It has one output.
-    One(for<'b> fn(&Node<'b>) -> Result<Value<'b>>),
-    Many(for<'b> fn(&Node<'b>) -> Result<Vec<Value<'b>>>),
-}
+use crate::node::Rule;
 
 /// Each operator's name, the attributes that its rule knows with spaces between them, and the rule.
 type Rules = &'static [(&'static str, &'static str, Rule)];

@@ -7,10 +7,10 @@ use ferrodnn_graph::{Result, ensure};
 
 use super::Rule::{Many, One};
 use super::Rules;
-use super::convolution::{self, biased};
+use super::filtering::{self, biased};
 use super::window::Window;
 use crate::ElementType::{self, Float, Int8, Int32, Int64, Uint8};
-use crate::builder::{Dependence, Value};
+use crate::builder::{Dependence, Quantized, Value};
 use crate::node::Node;
 use crate::sizes::{Dim, volume};
 
@@ -30,15 +30,6 @@ pub const RULES: Rules = &[
 
 /// The most products of two differences of bytes whose sum is sure to fit in 32 bits.
 const MOST_TERMS: i64 = i32::MAX as i64 / (255 * 255);
-
-/// The elements `(codes − zero) · scale`. The parameters broadcast against the codes.
-#[derive(Clone, Copy)]
-pub struct Quantized<'b> {
-    pub codes: Value<'b>,
-    pub scale: Value<'b>,
-    /// Unless it is known to be 0.
-    pub zero: Option<Value<'b>>,
-}
 
 impl<'b> Quantized<'b> {
     /// From the inputs at three positions. One-dimensional parameters are along the last axis.
@@ -225,13 +216,13 @@ pub fn integer_matmul<'b>(a: Codes<'b>, b: Codes<'b>) -> Result<Value<'b>> {
 fn convolve_codes<'b>(x: Codes<'b>, w: Codes<'b>, window: &Window<'b>) -> Value<'b> {
     let (mut window, w) = (window.clone(), w.signed());
     let filters = w.zero.map_or(w.codes, |zero| (w.codes - zero).cast(Int32));
-    let Some(zero) = x.zero else { return convolution::convolve(x.codes, filters, &window) };
-    let y = convolution::convolve(window.pad(x.codes, zero), filters, &window);
+    let Some(zero) = x.zero else { return filtering::convolve(x.codes, filters, &window) };
+    let y = filtering::convolve(window.pad(x.codes, zero), filters, &window);
     y - filters.sum(&Vec::from_iter(1..filters.rank())).cast(Int32).along(1, y.rank()) * zero
 }
 
 fn integer_conv<'b>(n: &Node<'b>, x: Codes<'b>, w: Codes<'b>) -> Result<Value<'b>> {
-    Ok(convolve_codes(x, w, &convolution::window(n, x.codes, w.codes)?))
+    Ok(convolve_codes(x, w, &filtering::window(n, x.codes, w.codes)?))
 }
 
 /// The product of the codes of two dequantized values, if their scales can be applied to its sums.

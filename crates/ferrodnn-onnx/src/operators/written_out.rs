@@ -9,7 +9,6 @@ use ferrodnn_graph::ops::PointwiseMode::*;
 use ferrodnn_graph::ops::ReductionMode;
 
 use super::attention::Attention;
-use super::matmul::scaled;
 use super::reduction::log_sum_exp_of_shifted;
 use crate::ElementType::Float;
 use crate::builder::Value;
@@ -45,7 +44,7 @@ pub fn product<'b>(a: Value<'b>, b: Value<'b>) -> Value<'b> {
         let [erf, _] = commuted(gate.operands_of(Add)).find(|[_, one]| one.constant() == Some(1.0))?;
         let (argument, slope) = without_factor(erf.operands_of::<1>(Erf)?[0]);
         let is_gelu = argument.id == x.id && (slope * SQRT_2 - 1.0).abs() < 1e-7 && x.ty == Float;
-        is_gelu.then(|| scaled(x.map(GeluFwd), 2.0 * outer * inner))
+        is_gelu.then(|| x.map(GeluFwd).scaled(2.0 * outer * inner))
     });
     let halved = || {
         let [doubled, _] = commuted(Some([a, b])).find(|[_, half]| half.rank() <= 1 && half.constant() == Some(0.5))?;

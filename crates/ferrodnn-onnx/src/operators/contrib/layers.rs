@@ -30,7 +30,7 @@ fn fused_matmul<'b>(n: &Node<'b>, a: Value<'b>) -> Result<Value<'b>> {
         matmul::transposed_if(n, flag, if moves_batch { x.move_axis(0, x.rank() - 2) } else { x })
     };
     let y = matmul::product(operand(a, "transBatchA", "transA")?, operand(n.alike(1)?, "transBatchB", "transB")?)?;
-    Ok(matmul::scaled(y, n.float("alpha", 1.0)?))
+    Ok(y.scaled(n.float("alpha", 1.0)?))
 }
 
 /// The outputs are the norm, its mean and its factor, and the sum that it is of.

@@ -4,10 +4,10 @@ use ferrodnn_graph::ops::ElementwiseMode::{BitwiseAnd, ShiftRight};
 use ferrodnn_graph::{Result, ensure};
 
 use crate::ElementType::{Float, Int32, Uint8};
-use crate::builder::Value;
+use crate::builder::{Quantized, Value};
 use crate::node::Node;
 use crate::operators::Rule::{Like, One};
-use crate::operators::quantization::{self, Quantized, dynamically, requantized, scaled_matmul};
+use crate::operators::quantization::{self, dynamically, requantized, scaled_matmul};
 use crate::operators::{Rules, activation, matmul, pooling};
 use crate::sizes::Dim;
 
@@ -51,7 +51,7 @@ fn gemm<'b>(n: &Node<'b>) -> Result<Value<'b>> {
     (a.codes, b.codes) = (matmul::transposed_if(n, "transA", a.codes)?, matmul::transposed_if(n, "transB", b.codes)?);
     let sums = quantization::integer_matmul(a.unscaled(), b.unscaled())?;
     let sums = n.optional(6)?.map_or(sums, |bias| sums + bias).cast(Int32).cast(Float);
-    let y = sums * matmul::scaled(a.scale * b.scale, n.float("alpha", 1.0)?);
+    let y = sums * (a.scale * b.scale).scaled(n.float("alpha", 1.0)?);
     n.optional(7)?.map_or(Ok(y), |_| requantized(n, y, 7, a.codes.ty))
 }
 
