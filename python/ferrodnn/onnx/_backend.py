@@ -74,7 +74,7 @@ def run_node(
 
 
 def is_compatible(model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
-    """Whether its operators and types are supported."""
+    """Whether its operators, attributes and types are supported."""
     try:
         prepare(model, device, **kwargs)
     except UnsupportedError:

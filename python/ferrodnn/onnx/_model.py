@@ -87,7 +87,7 @@ def load(
     engine: str | None = None,
     knobs: Mapping[str, float | str] | None = None,
 ) -> Model:
-    """Reads a model. `UnsupportedError` lists every operator in it that is not supported.
+    """Reads a model. `UnsupportedError` lists every operator, attribute and type in it that is not supported.
 
     Args:
         source: The path of a `.onnx` file, with any external data in its folder, or the bytes of one without.

@@ -14,8 +14,7 @@ from torch._guards import TracingContext
 from ._caching import cached_on_disk
 from ._decompositions import DECOMPOSITIONS
 from ._flex_attention import inline_flex_attention
-from ._options import Options
-from ._program import Role
+from ._options import Options, Role
 from ._quantized_weights import note_parts_of_parameters
 from ._recomputation import split_joint
 from ._rewrites import rewrite

@@ -20,7 +20,7 @@ from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache, Bypa
 from torch._inductor.codecache import CacheBase
 
 from .._native import VERSION
-from ._program import Role
+from ._options import Role
 from ._trace_store import entries_of, store_directory
 
 OWNERS = ("torch", "builtins", "_operator", "math")

@@ -1,11 +1,11 @@
-"""What `torch.compile`'s mode and options ask for."""
+"""What `torch.compile`'s mode and options ask for, and what each graph is for."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._graph import Graph
 from .._handle import handle_for
@@ -39,6 +39,17 @@ class Options:
             tunes=tunes,
             knobs={name: int(it) if isinstance(it, bool) else it for name, it in rest.items()},
         )
+
+
+class Role(NamedTuple):
+    """What a graph is for."""
+
+    kind: str
+    visible_outputs: int | None = None
+    """How many outputs the user may see. The others are saved for the backward graph, in any layout."""
+    options: Options = Options()
+    name: str = ""
+    is_cut_short: bool = False
 
 
 @cache

@@ -5,13 +5,13 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import fx
 
 from ._dims import Assumptions, Dim, Sizes
-from ._options import Options
+from ._options import Role
 from ._report import LATEST, Report
 from ._scalars import move_scalars
 from ._segment import Segment
@@ -21,17 +21,6 @@ from ._stages import Stage, Stages
 from ._subgraph import Subgraph
 
 aten = torch.ops.aten
-
-
-class Role(NamedTuple):
-    """What a graph is for."""
-
-    kind: str
-    visible_outputs: int | None = None
-    """How many outputs the user may see. The others are saved for the backward graph, in any layout."""
-    options: Options = Options()
-    name: str = ""
-    is_cut_short: bool = False
 
 
 def partition(

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from ._program import Program, Role
+from ._options import Role
+from ._program import Program
 from ._shapes import Spec
 
 KNOB = "ferrodnn.tf32"

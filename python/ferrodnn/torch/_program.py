@@ -12,10 +12,9 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from ._dims import Assumptions
 from ._folding import fold_conversions
-from ._partition import Role, partition
+from ._options import Role
+from ._partition import partition
 from ._shapes import Symbols
-
-__all__ = ["Program", "Role"]
 
 MOST_TRANSLATIONS = 32
 

@@ -10,9 +10,7 @@ import sympy
 import torch
 from torch import fx
 
-from ._dims import Assumptions, Dim
-
-__all__ = ["Dim", "Spec", "Symbols", "describe"]
+from ._dims import Assumptions
 
 
 class Spec(NamedTuple):

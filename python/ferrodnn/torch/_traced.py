@@ -17,8 +17,8 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
+from ._options import Role
 from ._precision import following_tf32_flags
-from ._program import Role
 from ._shapes import describe
 
 
