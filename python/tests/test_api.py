@@ -223,6 +223,11 @@ def test_a_pickled_plan_keeps_its_tensors():
     assert numpy.array_equal(plan.execute({a: A, b: B})[c], A - B) and b"ferrodnn._" not in saved
 
 
+def test_a_pickle_of_the_first_release_opens():
+    plan, a, b, c = pickle.loads((Path(__file__).parent / "stored/difference.pickle").read_bytes())
+    assert numpy.array_equal(plan.execute({a: A, b: B})[c], A - B) and (a.name, b.uid, c.name) == ("a", 7, "c")
+
+
 def test_smaller_arrays_override_the_shapes():
     plan, result = difference(is_override_shape_enabled=True)[0].build(), numpy.zeros((1, 2), "float32")
     plan.execute({"a": A[1:, 1:], 7: B[1:, 1:], "c": result})

@@ -224,6 +224,17 @@ def test_a_damaged_entry_is_replaced(store):
     assert hits() == 1
 
 
+def test_what_a_killed_writer_leaves_is_passed_over(store):
+    def function(x):
+        return x * 3
+
+    anew(function)(torch.ones(2))
+    [file] = entries(store)
+    # PyTorch writes an entry under such a name, and then renames it.
+    file.with_name(".1234.5678.tmp").write_bytes(file.read_bytes()[:100])
+    assert anew(function)(torch.ones(2)).tolist() == [3, 3] and hits() == 1
+
+
 def test_a_store_that_cannot_be_written_only_costs_time(store):
     store.write_text("no directory")
     assert anew(lambda x: x + 1)(torch.ones(2)).tolist() == [2, 2]

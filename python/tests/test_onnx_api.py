@@ -1,5 +1,6 @@
 """Loading and running models, and what bad files and inputs get."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
@@ -102,6 +103,27 @@ def test_one_refusal_lists_all_that_is_unsupported():
         load(model)
 
 
+def test_unknown_attributes_are_refused_at_load():
+    model = parse(f"""(float[2] x) => (float[] y) {{ a = Relu<alpha=0.5>(x) y = local.Inner(a) }}
+        {FUNCTION} Inner(x) => (y) {{ y = Elu<alpha=0.5, novel=1>(x) }}""")
+    with pytest.raises(UnsupportedError, match='attribute "alpha" of Relu is not supported; .* "novel" of Elu'):
+        load(model)
+
+
+def test_the_attributes_of_the_specification_are_known():
+    model, forms = parse("() => () {}"), {}
+    for opset in range(7, 30):
+        names = {it.name for it in onnx.defs.get_all_schemas() if onnx.defs.has(it.name, opset, "")}
+        forms |= {(name, opset): onnx.defs.get_schema(name, opset).attributes for name in names}
+    for (name, _), attributes in forms.items():
+        model.graph.node.append(onnx.helper.make_node(name, [], [], **dict.fromkeys(attributes, 0)))
+    with pytest.raises(UnsupportedError) as refusal:
+        load(model)
+    unknown = re.findall(r'attribute "(\w+)" of (\w+)', str(refusal.value))
+    of_constants = [(name, "Constant") for name in ("sparse_value", "value_string", "value_strings")]
+    assert unknown == [("directions", "Scan"), *of_constants]
+
+
 ENDLESS = """t = Constant<value = bool {1}>() y = Loop<body = b (int64 i, bool c, float[] s) => (bool d, float[] n) {
     d = Identity(c) n = Neg(s) }>("", t, x)"""
 DOUBLING = " ".join(f"{FUNCTION} F{n}(x) => (y) {{ a = local.F{n + 1}(x) y = local.F{n + 1}(a) }}" for n in range(30))
@@ -110,7 +132,6 @@ DOUBLING = " ".join(f"{FUNCTION} F{n}(x) => (y) {{ a = local.F{n + 1}(x) y = loc
 @pytest.mark.parametrize(
     "text, error, message",
     [
-        ("{ y = Relu<novel=1>(x) }", UnsupportedError, 'Relu "y": its attribute "novel" is not supported'),
         ("{ y = Relu(x, x) }", UnsupportedError, "its input 1 is not supported"),
         ("{ y = Relu(a) a = Relu(y) }", InvalidError, 'nothing before it defines "a"'),
         ("{ y = Add(x, three) }", InvalidError, r"\[2\] and \[3\] do not broadcast"),

@@ -1,5 +1,7 @@
 """The modes and options of `torch.compile`, and PyTorch's flags."""
 
+import importlib
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -43,3 +45,14 @@ def test_each_tf32_flag_is_followed_on_a_gpu_alone(device, request):
     for allowed in [(False, True), (False, False), (True, False), (True, True)]:
         allow(*allowed)
         assert [bool(y.mean() < 1 + 2**-14) for y in ours(x)] == [it and x.is_cuda for it in allowed]
+
+
+@pytest.mark.parametrize("version", ["1.13.1", "2.9.0+cpu", "2.10.0"])
+def test_an_older_pytorch_is_refused_by_its_version(version, monkeypatch):
+    from ferrodnn.torch import _requirement
+
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.11.0a0+git1234567"))
+    importlib.reload(_requirement)
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion(version))
+    with pytest.raises(ImportError, match=f"needs PyTorch 2.11 or later, but this is {version[:4]}"):
+        importlib.reload(_requirement)

@@ -1,5 +1,7 @@
-"""Plans in forked children, under Ctrl-C, and without executable memory."""
+"""Plans in forked children and containers, under Ctrl-C, when killed, and without executable memory."""
 
+import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -76,3 +78,68 @@ def test_a_host_that_refuses_executable_memory_gets_the_interpreter():
     if status == 77:
         pytest.skip("this kernel cannot refuse executable memory")
     assert status == 0
+
+
+# In a mount namespace of its own, plain files stand in for both versions of the control groups.
+ONE_CPU = """
+mount -t tmpfs none /sys/fs/cgroup || exit
+for group in $(cut -d: -f3 /proc/self/cgroup); do
+    mkdir -p /sys/fs/cgroup/cpu$group /sys/fs/cgroup$group
+    echo 100000 | tee /sys/fs/cgroup/cpu$group/cpu.cfs_quota_us > /sys/fs/cgroup/cpu$group/cpu.cfs_period_us
+    echo 100000 100000 | tee /sys/fs/cgroup$group/cgroup.controllers > /sys/fs/cgroup$group/cpu.max
+done
+exec "$@"
+"""
+THREADS = r"""
+import re, ferrodnn
+def threads():
+    graph = ferrodnn.Graph()
+    graph.output(graph.tensor([512, 512]) @ graph.tensor([512, 512]))
+    return re.search(r"(\d+) thread", str(graph.build()))[1]
+alone = threads()
+import torch
+torch.set_num_threads(2)
+print(alone, threads())
+"""
+
+
+def test_threads_keep_to_a_cpu_quota_with_or_without_pytorch():
+    pytest.importorskip("torch")
+    contained = ["unshare", "--map-root-user", "--mount", "sh", "-c", ONE_CPU, "sh"]
+    if not shutil.which("unshare") or subprocess.run([*contained, "true"], check=False).returncode:
+        pytest.skip("this host allows no mount namespace")
+    assert subprocess.check_output([*contained, sys.executable, "-c", THREADS], text=True).split() == ["1", "1"]
+
+
+def test_binding_pytorch_s_threads_to_cores_does_not_count_as_a_quota():
+    pytest.importorskip("torch")
+    bound = os.environ | {"OMP_PROC_BIND": "true"}
+    alone, with_pytorch = subprocess.check_output([sys.executable, "-c", THREADS], text=True, env=bound).split()
+    assert int(with_pytorch) == min(int(alone), 2)
+
+
+TUNE = """
+import resource, signal, sys, ferrodnn
+graph = ferrodnn.Graph()
+graph.output(graph.tensor([8, int(sys.argv[1])]) @ graph.tensor([int(sys.argv[1]), 8]))
+if "killed" in sys.argv:
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20, 20))  # so it ends in the middle of its first file
+graph.autotune()
+"""
+
+
+def test_a_kill_while_a_tuning_result_is_written_loses_nothing(tmp_path):
+    def tune(*arguments):
+        environment = os.environ | {"FERRODNN_CACHE_DIR": str(tmp_path)}
+        return subprocess.run([sys.executable, "-B", "-c", TUNE, *arguments], env=environment, check=False).returncode
+
+    def results():
+        return {file.name: file.read_bytes() for file in tmp_path.glob("tuning/*.json")}
+
+    assert tune("8") == 0
+    before = results()
+    assert tune("16", "killed") == -signal.SIGXFSZ
+    assert results() == before and len(list(tmp_path.glob("tuning/*"))) == 2
+    assert tune("16") == 0 and len(results()) == 2
