@@ -40,7 +40,7 @@ struct Translated {
 }
 
 impl Model {
-    /// Reads a `.onnx` file, with any external data in its folder. An error lists every operator that is not supported.
+    /// Reads a `.onnx` file, with any external data in its folder. An error lists all that is not supported.
     ///
     /// The files are mapped into memory, so replace them by renaming and do not write to them while the model lives.
     pub fn load(handle: &Handle, path: impl AsRef<Path>) -> Result<Self> {
