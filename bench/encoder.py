@@ -83,6 +83,8 @@ def from_pytorch(layers: Layers) -> Callable[[], Encoder]:
 
     from ferrodnn.torch import backend
 
+    # Otherwise one thread reorders Dynamo's graphs while another searches them, misses its own, and traces again.
+    torch._C._dynamo.eval_frame._set_lru_cache(False)
     weights = [{name: torch.nn.Parameter(torch.tensor(array)) for name, array in layer.items()} for layer in layers]
 
     def encode(x: torch.Tensor) -> torch.Tensor:
