@@ -64,7 +64,8 @@ class Plan:
         self._device, self._workspace_size = native.device(), native.workspace_size()
         ports = native.ports()
         numbers, self._roles = [number for number, _ in ports], [role for _, role in ports]
-        self._resolved = [resolved._tensor(number) for number in numbers]
+        # A graph and the tensors that it hands out form a cycle, in which a forgotten size would outlive its plan.
+        self._resolved = [Tensor(resolved, number) for number in numbers]
         self._output_slots = [slot for slot, role in enumerate(self._roles) if role == "output"]
         self._array_slots = [slot for slot, tensor in enumerate(self._resolved) if not tensor.is_runtime_scalar]
         self._uids = [tensor.uid for tensor in self._resolved]

@@ -2,6 +2,7 @@
 
 import ctypes
 import doctest
+import gc
 import operator
 import pickle
 import re
@@ -226,6 +227,19 @@ def test_a_pickled_plan_keeps_its_tensors():
 def test_a_pickle_of_the_first_release_opens():
     plan, a, b, c = pickle.loads((Path(__file__).parent / "stored/difference.pickle").read_bytes())
     assert numpy.array_equal(plan.execute({a: A, b: B})[c], A - B) and (a.name, b.uid, c.name) == ("a", 7, "c")
+
+
+def test_forgotten_sizes_are_freed_without_the_garbage_collector(request):
+    graph = Graph()
+    x = graph.tensor([ferrodnn.Size("rows", 2)])
+    graph.output(-x)
+    plan = graph.build()
+    gc.collect()
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    for rows in range(2, 200):
+        plan.execute({x: numpy.ones(rows, "float32")})
+    assert gc.collect() < 10
 
 
 def test_smaller_arrays_override_the_shapes():
