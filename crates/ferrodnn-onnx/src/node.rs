@@ -6,39 +6,59 @@ use std::rc::Rc;
 use ferrodnn_graph::{Error, Result, axes_among, ensure, error};
 
 use crate::builder::{Builder, Source, Value};
-use crate::file::proto::{AttributeProto, AttributeType, GraphProto, NodeProto};
-use crate::operators::Rule;
-use crate::scope::Scope;
+use crate::file::proto::{AttributeProto, AttributeType, GraphProto, NodeProto, TensorProto};
 use crate::sizes::{Dim, fixed};
 use crate::{ElementType, limits};
 
 /// By name. The first of a name counts.
 pub type Attributes<'b> = Vec<(&'b str, &'b AttributeProto)>;
 
-/// It notes which inputs and attributes the rule reads. Any other might change the result, so the node is then refused.
+/// What gives the outputs of an operator's node.
+#[derive(Clone, Copy)]
+pub enum Rule {
+    /// It is given the first input, to whose type its one output is cast.
+    Like(for<'b> fn(&Node<'b>, Value<'b>) -> Result<Value<'b>>),
+    /// It has one output.
+    One(for<'b> fn(&Node<'b>) -> Result<Value<'b>>),
+    Many(for<'b> fn(&Node<'b>) -> Result<Vec<Value<'b>>>),
+}
+
+/// The graph or the function that a node is in.
+pub trait Surroundings<'b> {
+    fn builder(&self) -> &'b Builder<'b>;
+
+    fn opset(&self) -> i64;
+
+    fn tensor(&self, tensor: &TensorProto) -> Result<Value<'b>>;
+
+    /// The outputs of a graph that sees the names around the node.
+    fn run_subgraph(self: Rc<Self>, graph: &'b GraphProto, inputs: &[Value<'b>]) -> Result<Vec<Value<'b>>>;
+}
+
+/// It notes which inputs the rule reads. Any other might change the result, so the node is then refused.
 pub struct Node<'b> {
     pub builder: &'b Builder<'b>,
     pub opset: i64,
-    scope: Rc<Scope<'b>>,
+    scope: Rc<dyn Surroundings<'b> + 'b>,
     proto: &'b NodeProto,
     inputs: Vec<(Option<Value<'b>>, Cell<bool>)>,
-    attributes: Vec<(&'b str, &'b AttributeProto, Cell<bool>)>,
+    attributes: Attributes<'b>,
 }
 
 impl<'b> Node<'b> {
     pub fn new(
-        scope: Rc<Scope<'b>>,
+        scope: Rc<dyn Surroundings<'b> + 'b>,
         proto: &'b NodeProto,
         inputs: Vec<Option<Value<'b>>>,
         attributes: Attributes<'b>,
     ) -> Self {
         Self {
-            builder: scope.builder,
-            opset: scope.opset,
+            builder: scope.builder(),
+            opset: scope.opset(),
             scope,
             proto,
             inputs: inputs.into_iter().map(|input| (input, Cell::new(input.is_none()))).collect(),
-            attributes: attributes.into_iter().map(|(name, attribute)| (name, attribute, Cell::new(false))).collect(),
+            attributes,
         }
     }
 
@@ -48,9 +68,6 @@ impl<'b> Node<'b> {
             Rule::One(rule) => rule(self).map(|output| vec![output]),
             Rule::Many(rule) => rule(self),
         }?;
-        if let Some((name, ..)) = self.attributes.iter().find(|(.., is_read)| !is_read.get()) {
-            return Err(error!(Unsupported, "its attribute {name:?} is not supported"));
-        }
         match self.inputs.iter().position(|(_, is_read)| !is_read.get()) {
             Some(position) => Err(error!(Unsupported, "its input {position} is not supported")),
             None => Ok(outputs),
@@ -137,14 +154,8 @@ impl<'b> Node<'b> {
         x.axis(self.int("axis", default)?)
     }
 
-    /// Accepts attributes that have no effect on our results.
-    pub fn ignore(&self, names: &[&str]) {
-        self.attributes.iter().filter(|(name, ..)| names.contains(name)).for_each(|(.., is_read)| is_read.set(true));
-    }
-
     fn attribute(&self, name: &str, kind: AttributeType) -> Result<Option<&'b AttributeProto>> {
-        self.ignore(&[name]);
-        let found = self.attributes.iter().find(|(own, ..)| *own == name).map(|&(_, attribute, _)| attribute);
+        let found = self.attributes.iter().find(|(own, _)| *own == name).map(|&(_, attribute)| attribute);
         ensure!(found.is_none_or(|found| found.kind == kind as i32), "its attribute {name:?} must be of type {kind:?}");
         Ok(found)
     }
@@ -223,7 +234,7 @@ impl<'b> Node<'b> {
     }
 
     pub fn run(&self, graph: &'b GraphProto, inputs: &[Value<'b>]) -> Result<Vec<Value<'b>>> {
-        self.scope.run_subgraph(graph, inputs)
+        self.scope.clone().run_subgraph(graph, inputs)
     }
 }
 

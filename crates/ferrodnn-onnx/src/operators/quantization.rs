@@ -7,34 +7,29 @@ use ferrodnn_graph::{Result, ensure};
 
 use super::Rule::{Many, One};
 use super::Rules;
-use super::convolution::{self, biased};
+use super::filtering::{self, biased};
 use super::window::Window;
 use crate::ElementType::{self, Float, Int8, Int32, Int64, Uint8};
-use crate::builder::{Dependence, Value};
+use crate::builder::{Dependence, Quantized, Value};
 use crate::node::Node;
 use crate::sizes::{Dim, volume};
 
 pub const RULES: Rules = &[
-    ("QuantizeLinear", One(quantize_linear)),
-    ("DequantizeLinear", One(dequantize_linear)),
-    ("DynamicQuantizeLinear", Many(|n| Ok(dynamically(n.input(0)?).parts().to_vec()))),
-    ("MatMulInteger", One(|n| Ok(integer_matmul(Codes::rows(n, 0, 2)?, Codes::of(n, 1, 3)?)?.cast(Int32)))),
-    ("ConvInteger", One(|n| Ok(integer_conv(n, Codes::of(n, 0, 2)?, Codes::filters(n, 1, 3)?)?.cast(Int32)))),
-    ("QLinearMatMul", One(qlinear_matmul)),
-    ("QLinearConv", One(qlinear_conv)),
+    ("QuantizeLinear", "axis block_size output_dtype precision saturate", One(quantize_linear)),
+    ("DequantizeLinear", "axis block_size output_dtype", One(dequantize_linear)),
+    ("DynamicQuantizeLinear", "", Many(|n| Ok(dynamically(n.input(0)?).parts().to_vec()))),
+    ("MatMulInteger", "", One(|n| Ok(integer_matmul(Codes::rows(n, 0, 2)?, Codes::of(n, 1, 3)?)?.cast(Int32)))),
+    (
+        "ConvInteger",
+        "auto_pad dilations group kernel_shape pads strides",
+        One(|n| Ok(integer_conv(n, Codes::of(n, 0, 2)?, Codes::filters(n, 1, 3)?)?.cast(Int32))),
+    ),
+    ("QLinearMatMul", "", One(qlinear_matmul)),
+    ("QLinearConv", "auto_pad dilations group kernel_shape pads strides", One(qlinear_conv)),
 ];
 
 /// The most products of two differences of bytes whose sum is sure to fit in 32 bits.
 const MOST_TERMS: i64 = i32::MAX as i64 / (255 * 255);
-
-/// The elements `(codes − zero) · scale`. The parameters broadcast against the codes.
-#[derive(Clone, Copy)]
-pub struct Quantized<'b> {
-    pub codes: Value<'b>,
-    pub scale: Value<'b>,
-    /// Unless it is known to be 0.
-    pub zero: Option<Value<'b>>,
-}
 
 impl<'b> Quantized<'b> {
     /// From the inputs at three positions. One-dimensional parameters are along the last axis.
@@ -147,7 +142,6 @@ pub fn transposed<'b>(x: Value<'b>) -> Value<'b> {
 fn aligned<'b>(n: &Node<'b>) -> Result<(Value<'b>, Value<'b>, Option<Value<'b>>)> {
     let (x, scale, zero, block) = (n.input(0)?, n.input(1)?, n.optional(2)?, n.int("block_size", 0)?);
     if scale.volume().is_always(1) {
-        n.ignore(&["axis"]);
         return Ok((x, compact(scale), zero.map(compact)));
     }
     let axis = n.axis(x, 1)?;
@@ -222,13 +216,13 @@ pub fn integer_matmul<'b>(a: Codes<'b>, b: Codes<'b>) -> Result<Value<'b>> {
 fn convolve_codes<'b>(x: Codes<'b>, w: Codes<'b>, window: &Window<'b>) -> Value<'b> {
     let (mut window, w) = (window.clone(), w.signed());
     let filters = w.zero.map_or(w.codes, |zero| (w.codes - zero).cast(Int32));
-    let Some(zero) = x.zero else { return convolution::convolve(x.codes, filters, &window) };
-    let y = convolution::convolve(window.pad(x.codes, zero), filters, &window);
+    let Some(zero) = x.zero else { return filtering::convolve(x.codes, filters, &window) };
+    let y = filtering::convolve(window.pad(x.codes, zero), filters, &window);
     y - filters.sum(&Vec::from_iter(1..filters.rank())).cast(Int32).along(1, y.rank()) * zero
 }
 
 fn integer_conv<'b>(n: &Node<'b>, x: Codes<'b>, w: Codes<'b>) -> Result<Value<'b>> {
-    Ok(convolve_codes(x, w, &convolution::window(n, x.codes, w.codes)?))
+    Ok(convolve_codes(x, w, &filtering::window(n, x.codes, w.codes)?))
 }
 
 /// The product of the codes of two dequantized values, if their scales can be applied to its sums.

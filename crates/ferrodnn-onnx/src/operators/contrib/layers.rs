@@ -10,14 +10,14 @@ use crate::operators::Rule::{Like, Many};
 use crate::operators::{Rules, activation, matmul, norm};
 
 pub const RULES: Rules = &[
-    ("Gelu", Like(|_, x| Ok(x.map(GeluFwd)))),
-    ("BiasGelu", Like(|n, x| biased(n, x, GeluFwd))),
-    ("FastGelu", Like(|n, x| biased(n, x, GeluApproxTanhFwd))),
-    ("QuickGelu", Like(|n, x| Ok(activation::swish(x, n.float("alpha", 1.702)?)))),
-    ("FusedMatMul", Like(fused_matmul)),
-    ("SkipLayerNormalization", Many(|n| skip_norm(n, true))),
-    ("SkipSimplifiedLayerNormalization", Many(|n| skip_norm(n, false))),
-    ("EmbedLayerNormalization", Many(embed_layer_norm)),
+    ("Gelu", "", Like(|_, x| Ok(x.map(GeluFwd)))),
+    ("BiasGelu", "", Like(|n, x| biased(n, x, GeluFwd))),
+    ("FastGelu", "", Like(|n, x| biased(n, x, GeluApproxTanhFwd))),
+    ("QuickGelu", "alpha", Like(|n, x| Ok(activation::swish(x, n.float("alpha", 1.702)?)))),
+    ("FusedMatMul", "alpha transA transB transBatchA transBatchB", Like(fused_matmul)),
+    ("SkipLayerNormalization", "epsilon", Many(|n| skip_norm(n, true))),
+    ("SkipSimplifiedLayerNormalization", "epsilon", Many(|n| skip_norm(n, false))),
+    ("EmbedLayerNormalization", "epsilon mask_index_type", Many(embed_layer_norm)),
 ];
 
 fn biased<'b>(n: &Node<'b>, x: Value<'b>, activation: PointwiseMode) -> Result<Value<'b>> {
@@ -30,7 +30,7 @@ fn fused_matmul<'b>(n: &Node<'b>, a: Value<'b>) -> Result<Value<'b>> {
         matmul::transposed_if(n, flag, if moves_batch { x.move_axis(0, x.rank() - 2) } else { x })
     };
     let y = matmul::product(operand(a, "transBatchA", "transA")?, operand(n.alike(1)?, "transBatchB", "transB")?)?;
-    Ok(matmul::scaled(y, n.float("alpha", 1.0)?))
+    Ok(y.scaled(n.float("alpha", 1.0)?))
 }
 
 /// The outputs are the norm, its mean and its factor, and the sum that it is of.
