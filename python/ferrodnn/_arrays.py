@@ -49,7 +49,7 @@ def allocator(example: Any, device: str, layout: Layout, label: str) -> Callable
     It is PyTorch's or CuPy's if the example is. Otherwise it is NumPy's, or on a GPU that of the example's namespace in
     the array API standard, such as JAX's.
     """
-    library, (data_type, dims, strides) = library_of(type(example)), layout.in_whole_bytes()
+    library, (data_type, dims, strides) = library_of(example.__class__), layout.in_whole_bytes()
     name, span = DTYPE_NAMES.get(data_type, data_type), layout.in_whole_bytes().span
     if library == "torch":
         torch = sys.modules[library]

@@ -31,7 +31,7 @@ def queue(launch: Callable[[int | None], None], arrays: Sequence[Any], device: s
 def _queue_with_torch(
     launch: Callable[[int | None], None], arrays: Sequence[Any], device: str, stream: int | None
 ) -> None:
-    if stream is not None and (tensors := [it for it in arrays if library_of(type(it)) == "torch" and it.is_cuda]):
+    if stream is not None and (tensors := [it for it in arrays if library_of(it.__class__) == "torch" and it.is_cuda]):
         cuda, device = sys.modules["torch"].cuda, torch_name(device)
         current = cuda.current_stream(device)
         if stream != current.cuda_stream:
