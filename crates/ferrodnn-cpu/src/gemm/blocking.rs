@@ -32,9 +32,15 @@ impl Dimension {
     }
 
     /// So many rows are staged at once however long they are. A box of pixels shares its borders with others, and
-    /// seldom fills whole register tiles, so it had better be large.
-    fn least_staged(self) -> usize {
-        if let Self::Pixels(_) = self { 56 } else { 24 }
+    /// seldom fills its last register tile, so it had better hold many.
+    fn least_staged<E: Cell>(self, microkernel: Microkernel<E>, panel: usize) -> usize {
+        let mr = microkernel.mr(panel);
+        match self {
+            // Tile registers are several times as tall.
+            Self::Pixels(_) if microkernel.uses_tiles() => 2 * mr,
+            Self::Pixels(_) => 10 * mr,
+            _ => mr.max(24),
+        }
     }
 
     fn cut(self, most: usize, unit: usize) -> Tiling {
@@ -134,7 +140,7 @@ impl Problem {
                     let rows = self.rows.cut(
                         staged
                             .min(kept)
-                            .max(microkernel.mr(panel).max(self.rows.least_staged()))
+                            .max(self.rows.least_staged(microkernel, panel))
                             .min(self.tallest)
                             .min(share.max(microkernel.mr(panel).max(8))),
                         microkernel.mr(panel),
