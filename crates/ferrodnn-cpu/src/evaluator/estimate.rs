@@ -26,7 +26,7 @@ impl Task<'_> {
             let is_emitted = Routine::can_emit(program, planner.isa) && planner.core.emits_code;
             let instruction = if is_emitted { costs.instruction } else { costs.interpreted_instruction };
             // Only so many vectors are interleaved as the row and the registers have room for.
-            let interleaved = cols.div_ceil(lanes).min(if work.is_wide && registers <= 16 { 2 } else { 4 });
+            let interleaved = cols.div_ceil(lanes).min(Routine::unrolled(&work, registers));
             let waiting = (work.latency as f64 - costs.hidden_latency) / interleaved as f64;
             let per_vector =
                 (work.per_point as f64 * instruction).max(waiting) + (work.calls * lanes) as f64 * costs.library_call;

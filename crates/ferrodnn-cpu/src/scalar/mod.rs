@@ -16,7 +16,14 @@ pub(crate) use lower::{Input, Output, lower};
 pub(crate) use program::{Parameter, Program, Shape};
 
 use self::interpreter::Interpreter;
+use self::program::Work;
 use crate::isa::Isa;
+
+/// The vectors that a routine takes at once, if the registers allow. An elementary function is one long chain of
+/// dependent instructions, and a processor does not look far enough ahead to overlap many of them by itself.
+const MOST_UNROLLED: usize = 4;
+/// The vectors that it takes if so many would spill.
+const LESS_UNROLLED: usize = 2;
 
 /// Where a [`Parameter`]'s elements are in one call.
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +64,11 @@ impl Routine {
     /// Whether a program would become machine code, on a host that allows it.
     pub fn can_emit(program: &Program, isa: Isa) -> bool {
         cfg!(target_arch = "x86_64") && isa >= Isa::Avx2 && !program.has_calls()
+    }
+
+    /// The vectors that a routine is expected to take at once, on a processor with this many registers.
+    pub fn unrolled(work: &Work, registers: usize) -> usize {
+        if work.is_wide && registers <= 16 { LESS_UNROLLED } else { MOST_UNROLLED }
     }
 
     pub fn is_native(&self) -> bool {

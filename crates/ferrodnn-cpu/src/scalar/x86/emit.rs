@@ -11,13 +11,11 @@ use super::assembler::{Assembler, COLUMN, FRAME, Label, Physical};
 use super::machine::{Address, Counter, Op, Storage, Target};
 use super::select::Selector;
 use crate::scalar::program::{Effect, Operation, Program};
+use crate::scalar::{LESS_UNROLLED, MOST_UNROLLED};
 
-/// The vectors that the first loop takes at once, if the registers allow. An elementary function is one long chain of
-/// dependent instructions, and a processor does not look far enough ahead to overlap many of them by itself.
-pub(super) const MOST_UNROLLED: usize = 4;
 /// The vectors that are tried, each with the instructions for which its block may have one spill. A long chain gains more
 /// from a second vector than many spills cost.
-const UNROLLINGS: [(usize, usize); 2] = [(MOST_UNROLLED, 16), (2, 4)];
+const UNROLLINGS: [(usize, usize); 2] = [(MOST_UNROLLED, 16), (LESS_UNROLLED, 4)];
 
 pub(super) struct Assembled {
     pub bytes: Vec<u8>,

@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use memmap2::{Mmap, MmapMut};
 
 use self::machine::Target;
-use super::{Argument, Program};
+use super::{Argument, MOST_UNROLLED, Program};
 use crate::isa::Isa;
 use crate::simd::MOST_LANES;
 
@@ -40,7 +40,7 @@ impl MachineCode {
         type Cache = BTreeMap<u64, ((Program, Isa, usize), Arc<MachineCode>)>;
         static CACHE: Mutex<Cache> = Mutex::new(Cache::new());
         let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (program.clone(), isa, usual_cols % (emit::MOST_UNROLLED * MOST_LANES));
+        let key = (program.clone(), isa, usual_cols % (MOST_UNROLLED * MOST_LANES));
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&key);
         if let Some((_, code)) = cache().get(&hash).filter(|(known, _)| *known == key) {
             return Some(code.clone());
