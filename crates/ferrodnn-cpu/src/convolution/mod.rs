@@ -1,6 +1,7 @@
 //! Convolutions. The gradient of the input is rewritten as forward convolutions, so there are two problems, each with
 //! three algorithms: a GEMM over patches of the input, Winograd's, and those for narrow groups.
 
+mod algorithm;
 mod depthwise;
 mod direct;
 mod geometry;
@@ -13,11 +14,11 @@ mod winograd;
 
 use ferrodnn_ir::{Body, Contraction, Convolution, Direction, Loop, Op, Operand, OperandPair, Scalar, Store, View};
 
+use self::algorithm::Algorithm;
 use self::geometry::{Geometry, split_channels};
 use crate::evaluator::Axes;
 use crate::gemm::Epilogue;
 use crate::image::{as_image, staging_cycles};
-use crate::integer::takes_integers;
 use crate::planner::Planner;
 use crate::simd::Cell;
 
@@ -91,15 +92,11 @@ impl Reformulated {
 pub(crate) fn plan<E: Cell>(planner: &mut Planner, contraction: &Contraction, convolution: &Convolution) {
     match Reformulated::of(contraction, convolution) {
         Reformulated::FilterGradient(gradient) => gradient.plan::<E>(planner),
-        Reformulated::Forward(phases, _) if contraction.reduces() && is_depthwise::<E>(planner, &phases[0]) => {
-            phase_group::plan::<depthwise::InPlace<E>>(planner, &phases)
-        }
-        Reformulated::Forward(phases, _) if contraction.reduces() || takes_integers(&contraction.epilogue) => {
-            direct::plan_forward::<E>(planner, &phases[0])
-        }
         Reformulated::Forward(phases, unreached) => {
             unreached.into_iter().for_each(|epilogue| crate::loops::plan(planner, &of_zeros(epilogue)));
-            plan_phases::<E>(planner, &phases);
+            for (algorithm, phases) in Algorithm::choose::<E>(planner, &phases, contraction.reduces()) {
+                algorithm.plan::<E>(planner, phases);
+            }
         }
     }
 }
@@ -123,10 +120,13 @@ pub(crate) fn cycles<E: Cell>(
         return None;
     }
     let reformulated = Reformulated::of(contraction, convolution);
-    if let Reformulated::Forward(phases, _) = &reformulated
+    let fastest = match &reformulated {
+        Reformulated::Forward(phases, _) => Algorithm::choose::<E>(planner, phases, false),
+        Reformulated::FilterGradient(_) => Vec::new(),
+    };
+    if let [(Algorithm::Direct, [forward])] = fastest[..]
         && convolution.direction == Direction::Fprop
-        && !lanewise::suits::<E>(planner, &phases[0].geometry)
-        && let Some(matrices) = direct::as_matrices(&phases[0], &phases[0].geometry.output_dims())
+        && let Some(matrices) = direct::as_matrices(forward, &forward.geometry.output_dims())
     {
         return matrices.cycles::<E>(planner);
     }
@@ -144,49 +144,24 @@ pub(crate) fn cycles<E: Cell>(
         let [.., cols] = axes.sizes(dims);
         Epilogue { dims, body, axes }.cycles(planner, [STRIP_ROWS, cols]).map(|cycles| work += cycles)
     };
-    match reformulated {
+    match &reformulated {
         Reformulated::FilterGradient(_) if contraction.reduces() => return None,
         Reformulated::FilterGradient(gradient) => {
             add(&gradient.geometry.filter_dims(), &gradient.epilogue, direct::filter_axes())?
         }
-        Reformulated::Forward(phases, unreached) => {
-            let can_reduce = |phase: &Forward| {
-                is_depthwise::<E>(planner, phase)
-                    || !(lanewise::suits::<E>(planner, &phase.geometry) || winograd::suits_forward::<E>(planner, phase))
-                        && direct::can_run_epilogue(phase)
-            };
-            if contraction.reduces() && !(matches!(&phases[..], [phase] if can_reduce(phase)) && unreached.is_empty()) {
+        Reformulated::Forward(_, unreached) => {
+            let can_reduce = || matches!(fastest[..], [(algorithm, [phase])] if algorithm.can_reduce(phase));
+            if contraction.reduces() && !(can_reduce() && unreached.is_empty()) {
                 return None;
             }
-            for phase @ Forward { geometry, epilogue, .. } in &phases {
-                let is_lanewise = lanewise::suits::<E>(planner, geometry);
-                let axes = if is_lanewise { depthwise::epilogue_axes(phase) } else { direct::image_axes() };
-                add(&geometry.output_dims(), epilogue, axes)?;
+            for (algorithm, phases) in fastest {
+                for phase in phases {
+                    add(&phase.geometry.output_dims(), &phase.epilogue, algorithm.epilogue_axes(phase))?;
+                }
             }
         }
     }
     Some(work / threads as f64)
-}
-
-fn is_depthwise<E: Cell>(planner: &Planner, phase: &Forward) -> bool {
-    lanewise::suits::<E>(planner, &phase.geometry) && depthwise::suits::<E>(planner, phase)
-}
-
-/// Phases all have the same groups and channels.
-fn plan_phases<E: Cell>(planner: &mut Planner, phases: &[Forward]) {
-    if phases.iter().all(|phase| lanewise::suits::<E>(planner, &phase.geometry)) {
-        return match phases.iter().all(|phase| depthwise::suits::<E>(planner, phase)) && planner.prefers(true) {
-            true => phase_group::plan::<depthwise::InPlace<E>>(planner, phases),
-            false => phase_group::plan::<lanewise::Convolve<E>>(planner, phases),
-        };
-    }
-    for phase in phases {
-        if winograd::suits_forward::<E>(planner, phase) {
-            winograd::plan_forward::<E>(planner, phase);
-        } else {
-            direct::plan_forward::<E>(planner, phase);
-        }
-    }
 }
 
 impl FilterGradient {

@@ -1,0 +1,68 @@
+//! The choice of an algorithm for forward convolutions.
+
+use super::{Forward, depthwise, direct, lanewise, phase_group, winograd};
+use crate::evaluator::Axes;
+use crate::integer::takes_integers;
+use crate::planner::Planner;
+use crate::simd::Cell;
+
+#[derive(Clone, Copy)]
+pub(super) enum Algorithm {
+    Direct,
+    Winograd,
+    Depthwise,
+    Lanewise,
+}
+
+impl Algorithm {
+    /// The fastest algorithms, each with the phases that it takes. With `must_reduce`, only those whose epilogue may reduce.
+    ///
+    /// The phases must be those of one convolution, and so have the same groups and channels.
+    pub fn choose<'a, E: Cell>(
+        planner: &Planner,
+        phases: &'a [Forward],
+        must_reduce: bool,
+    ) -> Vec<(Self, &'a [Forward])> {
+        let is_narrow =
+            |phase: &Forward| lanewise::suits::<E>(planner, &phase.geometry) && !takes_integers(&phase.epilogue);
+        if phases.iter().all(is_narrow) {
+            let is_depthwise = phases.iter().all(|phase| depthwise::suits::<E>(planner, phase));
+            if is_depthwise && (must_reduce || planner.prefers(true)) {
+                return vec![(Self::Depthwise, phases)];
+            }
+            if !must_reduce {
+                return vec![(Self::Lanewise, phases)];
+            }
+        }
+        let of_wide_groups = |phase| match must_reduce {
+            false if winograd::suits_forward::<E>(planner, phase) => Self::Winograd,
+            _ => Self::Direct,
+        };
+        phases.iter().map(|phase| (of_wide_groups(phase), std::slice::from_ref(phase))).collect()
+    }
+
+    /// Whether it can run the reductions in a phase's epilogue.
+    pub fn can_reduce(self, phase: &Forward) -> bool {
+        match self {
+            Self::Direct => direct::can_run_epilogue(phase),
+            Self::Depthwise => true,
+            Self::Winograd | Self::Lanewise => false,
+        }
+    }
+
+    pub fn epilogue_axes(self, phase: &Forward) -> Axes {
+        match self {
+            Self::Direct | Self::Winograd => direct::image_axes(),
+            Self::Depthwise | Self::Lanewise => depthwise::epilogue_axes(phase),
+        }
+    }
+
+    pub fn plan<E: Cell>(self, planner: &mut Planner, phases: &[Forward]) {
+        match self {
+            Self::Direct => phases.iter().for_each(|phase| direct::plan_forward::<E>(planner, phase)),
+            Self::Winograd => phases.iter().for_each(|phase| winograd::plan_forward::<E>(planner, phase)),
+            Self::Depthwise => phase_group::plan::<depthwise::InPlace<E>>(planner, phases),
+            Self::Lanewise => phase_group::plan::<lanewise::Convolve<E>>(planner, phases),
+        }
+    }
+}
