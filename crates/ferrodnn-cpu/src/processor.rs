@@ -75,6 +75,8 @@ pub(crate) struct Costs {
     pub thin_gemm: f64,
     /// Per vector, turning quantized weights into cells.
     pub decoding: f64,
+    /// Per vector of an operand, rewriting it for a microkernel that takes signs and magnitudes.
+    pub rewriting: f64,
     /// Per multiply-add of cells, a GEMM whose rows are gathered.
     pub routed_gemm: f64,
 
@@ -86,6 +88,8 @@ pub(crate) struct Costs {
     pub lanewise_output: f64,
     /// Per vector of channels, moving and transforming a tile or a plane of the filter.
     pub winograd_transform: f64,
+    /// The same, for the smaller tiles of integers.
+    pub integer_winograd_transform: f64,
     /// The factor by which Winograd's small GEMMs are slower than their multiply-adds.
     pub winograd_gemm: f64,
     /// The factor by which Winograd's gradient of the filter is slower than its forward pass.
@@ -128,11 +132,13 @@ impl Costs {
         straggling: 0.05,
         thin_gemm: 0.2,
         decoding: 1.5,
+        rewriting: 6.0,
         routed_gemm: 1.0 / 32.0,
         patch_halo: 1.5,
         depthwise_output: 4.0,
         lanewise_output: 8.0,
         winograd_transform: 170.0,
+        integer_winograd_transform: 40.0,
         winograd_gemm: 1.15,
         winograd_gradient: 1.2,
         winograd_prepacked: 0.8,

@@ -122,8 +122,12 @@ impl Problem {
             size_of::<E>() * self.gemms * self.batch * self.rows.total() * self.cols.next_multiple_of(lanes);
         let most_splits = if self.can_split { (planner.allowance() / result_bytes).clamp(1, threads) } else { 1 };
 
+        // A microkernel that rewrites B wants many rows at once, and their sums must stay in the cache beside it.
+        let mc = microkernel.mc(self.rows.total(), panel).unwrap_or(0);
+        let widest = cache / 4 / mc.max(8);
+
         let mut best: Option<Blocking> = None;
-        for panels in doublings(self.cols.div_ceil(panel).min(cache / 2 / 16 / panel)) {
+        for panels in doublings(self.cols.div_ceil(panel).min(widest / panel)) {
             let cols = Tiling::even(self.cols, panels * panel, panel);
             let width = cols.size.next_multiple_of(lanes) * self.gemms;
             for splits in doublings(most_splits) {
@@ -142,6 +146,7 @@ impl Problem {
                             .min(kept)
                             .max(self.rows.least_staged(microkernel, panel))
                             .min(self.tallest)
+                            .max(mc.min(4 * staged))
                             .min(share.max(microkernel.mr(panel).max(8))),
                         microkernel.mr(panel),
                     );
@@ -192,7 +197,13 @@ impl Problem {
         let results = (self.batch * self.gemms * rows.total()) as f64 * self.cols as f64;
         let sharing = if splits.count() > 1 { splits.count() as f64 * costs.split_k } else { 0.0 };
         let pieces = (self.batch * rows.count()) as f64 * (cols.count() * k.count()) as f64;
+        let rewriting = microkernel.mc(rows.total(), choice.panel).map_or(0.0, |_| {
+            let cells = rows.count() * cols.len.next_multiple_of(microkernel.lanes)
+                + rows.total() * cols.len.div_ceil(choice.panel);
+            (self.batch * self.gemms * k.total()) as f64 * (cells as f64 / microkernel.lanes as f64) * costs.rewriting
+        });
         let total = self.arithmetic(costs, microkernel)
+            + rewriting
             + staging * cols.count() as f64
             + packing * packs
             + storing

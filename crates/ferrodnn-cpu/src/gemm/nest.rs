@@ -42,6 +42,9 @@ pub(crate) struct Nest<E: 'static, L> {
     strip: usize,
     /// By GEMM: a strip or, if they are [kept](Blocking::keeps_sums), a chunk.
     sums: Vec<Region<E>>,
+    /// Whether jobs go through all the blocks for one chunk of rows, and not the other way round. That suits tall chunks and
+    /// narrow blocks that need no packing: A stays in the cache, and a thread writes whole rows.
+    goes_by_rows: bool,
     /// With these starts, each matrix of the batch sums over its own segment of K.
     segments: Option<View>,
     prefetch_buffer: PrefetchBuffer,
@@ -80,8 +83,9 @@ impl<E: Cell, L: OperandA<E>> Nest<E, L> {
     ) -> Self {
         planner.limit_thread_count(blocking.jobs());
         let pitch = blocking.cols.size.next_multiple_of(microkernel.lanes);
+        let mc = microkernel.mc(blocking.rows.most(), blocking.panel);
         let unit = match operands.a[0].line() {
-            _ if !microkernel.uses_tiles() => STRIP_UNIT,
+            _ if !microkernel.uses_tiles() => mc.unwrap_or(STRIP_UNIT),
             // Whole lines, which take an even number of tile registers.
             Some(line) if line <= 8 * TILE_SIDE => line << (line.div_ceil(TILE_SIDE) % 2),
             _ => microkernel.mr(blocking.panel),
@@ -104,6 +108,7 @@ impl<E: Cell, L: OperandA<E>> Nest<E, L> {
             title,
             microkernel,
             blocking,
+            goes_by_rows: mc.is_some() && operands.b.iter().all(OperandB::is_packed_ahead),
             operands,
             results,
             strip,
@@ -120,7 +125,11 @@ impl<E: Cell, L: OperandA<E>> Nest<E, L> {
 
     fn visit(&self, frame: Frame, job: usize, number: usize) -> Visit {
         let Blocking { batch, cols, chunks, k, splits, .. } = self.blocking;
-        let [batch, split, block, chunk] = unflatten(job, [batch, splits.count(), cols.count(), chunks.count()]);
+        let [batch, split, job_of_split] = unflatten(job, [batch, splits.count(), cols.count() * chunks.count()]);
+        let (block, chunk) = match self.goes_by_rows {
+            true => (job_of_split % cols.count(), job_of_split / cols.count()),
+            false => (job_of_split / chunks.count(), job_of_split % chunks.count()),
+        };
         let (k, is_last) = match &self.segments {
             Some(starts) => {
                 let k_range = Routing::segment(batch, starts, k.len, frame.integers());
@@ -233,6 +242,7 @@ impl<E: Cell, L: OperandA<E>> Step for Nest<E, L> {
         let cells = match self.microkernel.format {
             CellFormat::Single => E::TYPE.name(),
             CellFormat::Pairs => "pairs of bfloat16",
+            CellFormat::Words => "pairs of words",
             CellFormat::Quads { .. } => "quads of bytes",
         };
         let unit = if self.microkernel.uses_tiles() { " on AMX" } else { "" };

@@ -113,6 +113,10 @@ impl<E: Cell> OperandB<E> {
         }
     }
 
+    pub(super) fn is_packed_ahead(&self) -> bool {
+        matches!(self.packing, Packing::Constant(_))
+    }
+
     pub(super) fn is_quantized(&self) -> bool {
         matches!(self.packing, Packing::Quantized { .. })
     }

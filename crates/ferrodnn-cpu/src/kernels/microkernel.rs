@@ -31,7 +31,7 @@ enum Kind {
         registers: usize,
     },
     #[cfg(target_arch = "x86_64")]
-    Widening,
+    SignMagnitude,
     Tiles,
 }
 
@@ -74,8 +74,24 @@ impl<E: Cell> Microkernel<E> {
         match self.kind {
             Kind::Vectors { registers } => most_rows::<E>(registers, cols.min(self.nr).div_ceil(self.lanes)),
             #[cfg(target_arch = "x86_64")]
-            Kind::Widening => super::gemm::widening::ROWS,
+            Kind::SignMagnitude if self.mc(usize::MAX, cols).is_some() => super::gemm::sign_magnitude::MR,
+            #[cfg(target_arch = "x86_64")]
+            Kind::SignMagnitude => super::gemm::widening::ROWS,
             Kind::Tiles => 2 * TILE_SIDE,
+        }
+    }
+
+    /// If it rewrites both operands each time that it multiplies so many rows and columns, the most rows that can share
+    /// that work on B.
+    pub fn mc(self, rows: usize, cols: usize) -> Option<usize> {
+        let _ = (rows, cols);
+        match self.kind {
+            #[cfg(target_arch = "x86_64")]
+            Kind::SignMagnitude => {
+                use super::gemm::sign_magnitude::{MC, suits};
+                suits(rows, cols.div_ceil(self.lanes)).then_some(MC.min(rows))
+            }
+            _ => None,
         }
     }
 
@@ -84,7 +100,7 @@ impl<E: Cell> Microkernel<E> {
         match self.kind {
             Kind::Vectors { .. } => costs.fma,
             #[cfg(target_arch = "x86_64")]
-            Kind::Widening => 2.0 * costs.fma,
+            Kind::SignMagnitude => 2.0 * costs.fma,
             Kind::Tiles => costs.tile_fma,
         }
     }
@@ -116,8 +132,8 @@ static ON_VECTORS: LazyLock<Vec<Microkernel<f32>>> = LazyLock::new(|| {
         kernels.extend(
             Bfloat16Products::detect().map(|token| Microkernel::on::<Avx512>(bfloat16, CellFormat::Pairs, token)),
         );
-        kernels.extend(Avx2::detect().into_iter().flat_map(|&token| widening(Features::AVX2, token)));
-        kernels.extend(Avx512::detect().into_iter().flat_map(|&token| widening(Features::AVX512, token)));
+        kernels.extend(Avx2::detect().into_iter().flat_map(|&token| by_words(Features::AVX2, token)));
+        kernels.extend(Avx512::detect().into_iter().flat_map(|&token| by_words(Features::AVX512, token)));
         kernels.extend(Vnni::detect().into_iter().flat_map(|token| quads(vnni, token)));
     }
     #[cfg(target_arch = "aarch64")]
@@ -139,12 +155,15 @@ fn quads<T: crate::simd::ByteProducts>(needs: Features, token: T) -> [Microkerne
 }
 
 #[cfg(target_arch = "x86_64")]
-fn widening<S: crate::simd::WordProducts>(needs: Features, simd: S) -> [Microkernel<f32>; 4] {
-    use super::gemm::widening::{PANEL_VECTORS, Widening};
-    SIGNS.map(|are_signed| {
-        let (format, code) = (CellFormat::Quads { are_signed }, Box::leak(Box::new(Widening { simd, are_signed })));
-        Microkernel { needs, format, nr: PANEL_VECTORS * S::LANES, lanes: S::LANES, kind: Kind::Widening, code }
-    })
+fn by_words<S: crate::simd::WordProducts>(needs: Features, simd: S) -> impl Iterator<Item = Microkernel<f32>> {
+    use super::gemm::sign_magnitude::{PANEL_VECTORS, SignMagnitude};
+    let quads = SIGNS.map(|are_signed| {
+        let (format, code) =
+            (CellFormat::Quads { are_signed }, Box::leak(Box::new(SignMagnitude { simd, are_signed })));
+        Microkernel { needs, format, nr: PANEL_VECTORS * S::LANES, lanes: S::LANES, kind: Kind::SignMagnitude, code }
+    });
+    let words = Box::leak(Box::new(super::gemm::words::Words(simd)));
+    quads.into_iter().chain([Microkernel::on::<S>(needs, CellFormat::Words, words)])
 }
 
 /// They are made when they are first wanted, since that asks the system for the tiles.

@@ -35,6 +35,8 @@ pub(crate) enum CellFormat {
     Single,
     /// Two bfloat16 values.
     Pairs,
+    /// Two `i16` words. Sums are then `i32` bit patterns.
+    Words,
     /// Four bytes, of A and of B. Sums are then `i32` bit patterns.
     Quads { are_signed: [bool; 2] },
 }
@@ -44,7 +46,7 @@ impl CellFormat {
     pub fn k_pack(self) -> usize {
         match self {
             Self::Single => 1,
-            Self::Pairs => 2,
+            Self::Pairs | Self::Words => 2,
             Self::Quads { .. } => 4,
         }
     }

@@ -6,7 +6,11 @@ mod pairs;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod quads;
 #[cfg(target_arch = "x86_64")]
+pub(super) mod sign_magnitude;
+#[cfg(target_arch = "x86_64")]
 pub(super) mod widening;
+#[cfg(target_arch = "x86_64")]
+pub(super) mod words;
 
 pub(super) use amx::OnTiles;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
@@ -45,6 +49,39 @@ impl<E> Panels<'_, E> {
             self.b.check(Extent { rows: self.runs.len() * self.run_len, cols: self.cols.next_multiple_of(lanes) });
         }
         self.c.check(Extent { rows: self.rows.len(), cols: self.cols });
+    }
+}
+
+/// For the microkernels that rearrange A before they multiply.
+#[cfg(target_arch = "x86_64")]
+impl<E: Cell> Panels<'_, E> {
+    /// The parts of the runs that make up a piece of K: how far each is from a row's start, and its cells within the piece.
+    #[inline(always)]
+    fn spans(&self, k: std::ops::Range<usize>) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> + Clone {
+        let (mut run, mut skipped, mut done) = (k.start / self.run_len, k.start % self.run_len, 0);
+        std::iter::from_fn(move || {
+            let len = (self.run_len - skipped).min(k.len() - done);
+            let span = (len > 0).then(|| (self.runs[run] + skipped * self.step, done..done + len));
+            (run, skipped, done) = (run + 1, 0, done + len);
+            span
+        })
+    }
+
+    /// Some cells of a run, followed by zeros.
+    ///
+    /// # Safety
+    /// The run must have `count` cells from `first` on, and they must fit a vector.
+    #[inline(always)]
+    unsafe fn load_cells<S: Simd<Cell = E>>(&self, s: S, first: *const E, count: usize) -> S::Vector {
+        // SAFETY: the caller vouches for the cells, and the array has room for any vector.
+        unsafe {
+            if self.step == 1 {
+                return s.load_first(first, count);
+            }
+            let mut cells = [E::default(); crate::simd::MOST_LANES];
+            (0..count).for_each(|i| cells[i] = first.add(i * self.step).read_unaligned());
+            s.load(cells.as_ptr())
+        }
     }
 }
 

@@ -1,5 +1,5 @@
-//! The microkernel for quads of bytes where there are only products of 16 bits. `vpmaddubsw` would spare the widening, but
-//! it saturates.
+//! The microkernel for few rows or columns of quads of bytes, where there are no dot products of them. It multiplies 16-bit
+//! words, since `vpmaddubsw` saturates.
 //!
 //! A few rows of A are widened into a buffer, which serves all the register tiles across a wide panel. B is widened in
 //! registers.
@@ -15,15 +15,13 @@ use crate::tile::{Address, Tile};
 use crate::tiling::chunks;
 
 pub(in crate::kernels) const ROWS: usize = 6;
-/// The vectors across a panel.
-pub(in crate::kernels) const PANEL_VECTORS: usize = 8;
 /// The cells of K that are widened at once.
 const KC: usize = 256;
 /// The cells of the buffer from the even bytes of a row to its odd ones, and from those to the next row. A vector may be
 /// written from any cell of K.
 const PITCH: usize = KC + MOST_LANES;
 
-pub(in crate::kernels) struct Widening<S> {
+pub(super) struct Widening<S> {
     pub simd: S,
     pub are_signed: [bool; 2],
 }
@@ -74,27 +72,18 @@ impl<S: WordProducts> Widening<S> {
     /// # Safety
     /// The rows and K must be among those of the panels, and fit the buffer.
     unsafe fn widen(&self, panels: &Panels<f32>, rows: &[Address<f32>], k: Range<usize>, buffer: *mut f32) {
-        let (s, is_signed, Panels { runs, run_len, step, .. }) = (self.simd, self.are_signed[0], *panels);
+        let (s, is_signed) = (self.simd, self.are_signed[0]);
         // SAFETY: the caller vouches for the cells of A, and the buffer has room for a vector past any of them.
         vectorized!(s, unsafe {
-            let (mut run, mut skipped, mut done) = (k.start / run_len, k.start % run_len, 0);
-            while done < k.len() {
-                let len = (run_len - skipped).min(k.len() - done);
+            for (first, cells) in panels.spans(k) {
                 for (number, row) in rows.iter().enumerate() {
-                    let (from, to) = (row.start.add(runs[run] + skipped * step), buffer.add(2 * number * PITCH + done));
-                    for_each_vector!(S::LANES, len, |at, count| {
-                        let cells = if step == 1 {
-                            s.load_first(from.add(at), count)
-                        } else {
-                            let mut cells = [0.0; MOST_LANES];
-                            (0..count).for_each(|i| cells[i] = from.add((at + i) * step).read_unaligned());
-                            s.load(cells.as_ptr())
-                        };
-                        s.store(to.add(at), s.widen(cells, false, is_signed));
-                        s.store(to.add(PITCH + at), s.widen(cells, true, is_signed));
+                    let (from, to) = (row.start.add(first), buffer.add(2 * number * PITCH + cells.start));
+                    for_each_vector!(S::LANES, cells.len(), |at, count| {
+                        let bytes = panels.load_cells(s, from.add(at * panels.step), count);
+                        s.store(to.add(at), s.widen(bytes, false, is_signed));
+                        s.store(to.add(PITCH + at), s.widen(bytes, true, is_signed));
                     });
                 }
-                (run, skipped, done) = (run + 1, 0, done + len);
             }
         })
     }

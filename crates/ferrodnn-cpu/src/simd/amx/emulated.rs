@@ -76,6 +76,6 @@ fn dot(format: CellFormat, a: u32, b: u32, sum: u32) -> u32 {
             };
             sum.wrapping_add_signed(byte(a, are_signed[0]) * byte(b, are_signed[1]))
         }),
-        CellFormat::Single => unreachable!("tiles multiply only narrow values"),
+        CellFormat::Single | CellFormat::Words => unreachable!("tiles multiply only bfloat16 and bytes"),
     }
 }

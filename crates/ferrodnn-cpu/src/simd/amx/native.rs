@@ -122,7 +122,7 @@ impl TileRegisters for Amx {
             CellFormat::Quads { are_signed: [true, false] } => with!("tdpbsud"),
             CellFormat::Quads { are_signed: [false, true] } => with!("tdpbusd"),
             CellFormat::Quads { are_signed: [false, false] } => with!("tdpbuud"),
-            CellFormat::Single => unreachable!("tiles multiply only narrow values"),
+            CellFormat::Single | CellFormat::Words => unreachable!("tiles multiply only bfloat16 and bytes"),
         }
     }
 }

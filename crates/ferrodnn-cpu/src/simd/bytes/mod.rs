@@ -3,12 +3,14 @@
 #[cfg(target_arch = "aarch64")]
 mod neon;
 #[cfg(target_arch = "x86_64")]
+mod words;
+#[cfg(target_arch = "x86_64")]
 mod x86;
 
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::NeonDot;
 #[cfg(target_arch = "x86_64")]
-pub(crate) use x86::{Vnni, WordProducts};
+pub(crate) use {words::WordProducts, x86::Vnni};
 
 use super::Simd;
 
