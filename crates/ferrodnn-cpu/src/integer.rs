@@ -47,6 +47,11 @@ pub(crate) fn format_of(operands: [&View; 2]) -> CellFormat {
     CellFormat::Quads { are_signed: operands.map(|view| view.data_type == DataType::Int8) }
 }
 
+/// The most products of an A and a B whose sum an `i32` is sure to hold, if they are of bytes.
+pub(crate) fn most_terms([a, b]: [&View; 2]) -> Option<usize> {
+    Some(i32::MAX as usize / (byte_bound(a)? * byte_bound(b)?))
+}
+
 pub(crate) fn takes_integers(epilogue: &Body) -> bool {
     epilogue.ops.iter().any(|op| matches!(op, Op::Accumulator(Type::I64, _)))
 }
@@ -60,7 +65,7 @@ fn takes(contraction: &Contraction, pair: &OperandPair) -> bool {
     let OperandPair { a: Operand { view: a, prologue: None }, b: Operand { view: b, prologue: None } } = pair else {
         return false;
     };
-    let (Some(a_bound), Some(b_bound)) = (byte_bound(a), byte_bound(b)) else { return false };
+    let Some(most_terms) = most_terms([a, b]) else { return false };
     let (terms, suits) = match &contraction.form {
         Form::Matmul => (a.dims[a.dims.len() - 1], a.dims[a.dims.len() - 1] >= 4),
         Form::Convolution(convolution) if convolution.direction == Direction::Fprop => {
@@ -71,7 +76,7 @@ fn takes(contraction: &Contraction, pair: &OperandPair) -> bool {
     };
     let first = &contraction.pairs[0];
     let is_like_first = (a.data_type, b.data_type) == (first.a.view.data_type, first.b.view.data_type);
-    suits && terms <= i32::MAX as usize / (a_bound * b_bound) && is_like_first
+    suits && terms <= most_terms && is_like_first
 }
 
 /// The greatest magnitude in a tensor, if it is of bytes.

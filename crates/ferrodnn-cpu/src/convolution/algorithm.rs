@@ -10,6 +10,7 @@ use crate::simd::Cell;
 pub(super) enum Algorithm {
     Direct,
     Winograd,
+    IntegerWinograd,
     Depthwise,
     Lanewise,
 }
@@ -34,8 +35,11 @@ impl Algorithm {
                 return vec![(Self::Lanewise, phases)];
             }
         }
-        let of_wide_groups = |phase| match must_reduce {
+        let of_wide_groups = |phase: &Forward| match must_reduce {
             false if winograd::suits_forward::<E>(planner, phase) => Self::Winograd,
+            false if takes_integers(&phase.epilogue) && winograd::suits_integers(planner, phase) => {
+                Self::IntegerWinograd
+            }
             _ => Self::Direct,
         };
         phases.iter().map(|phase| (of_wide_groups(phase), std::slice::from_ref(phase))).collect()
@@ -46,13 +50,13 @@ impl Algorithm {
         match self {
             Self::Direct => direct::can_run_epilogue(phase),
             Self::Depthwise => true,
-            Self::Winograd | Self::Lanewise => false,
+            Self::Winograd | Self::IntegerWinograd | Self::Lanewise => false,
         }
     }
 
     pub fn epilogue_axes(self, phase: &Forward) -> Axes {
         match self {
-            Self::Direct | Self::Winograd => direct::image_axes(),
+            Self::Direct | Self::Winograd | Self::IntegerWinograd => direct::image_axes(),
             Self::Depthwise | Self::Lanewise => depthwise::epilogue_axes(phase),
         }
     }
@@ -61,6 +65,7 @@ impl Algorithm {
         match self {
             Self::Direct => phases.iter().for_each(|phase| direct::plan_forward::<E>(planner, phase)),
             Self::Winograd => phases.iter().for_each(|phase| winograd::plan_forward::<E>(planner, phase)),
+            Self::IntegerWinograd => phases.iter().for_each(|phase| winograd::plan_integers(planner, phase)),
             Self::Depthwise => phase_group::plan::<depthwise::InPlace<E>>(planner, phases),
             Self::Lanewise => phase_group::plan::<lanewise::Convolve<E>>(planner, phases),
         }

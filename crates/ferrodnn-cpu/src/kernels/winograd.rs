@@ -57,6 +57,8 @@ pub(super) fn run<S: Simd>(
                     vectors,
                     #[inline(always)]
                     |x| $function(s, x),
+                    #[inline(always)]
+                    |x| $function(s, x),
                 )
             })
         };
@@ -70,16 +72,17 @@ pub(super) fn run<S: Simd>(
     }
 }
 
-/// Applies a transform along the rows of each tile, and then down its columns.
+/// Applies one transform along the rows of each tile, and then another down its columns.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
-fn both_ways<S: Simd, const FROM: usize, const TO: usize>(
+pub(super) fn both_ways<S: Simd, const FROM: usize, const TO: usize>(
     s: S,
     from: Grid<S::Cell>,
     to: Grid<S::Cell>,
     count: usize,
     vectors: usize,
-    transform: impl Fn([S::Vector; FROM]) -> [S::Vector; TO],
+    along_rows: impl Fn([S::Vector; FROM]) -> [S::Vector; TO],
+    down_columns: impl Fn([S::Vector; FROM]) -> [S::Vector; TO],
 ) {
     for (grid, side) in [(from, FROM), (to, TO)].into_iter().filter(|_| CHECKED) {
         let cols = (side - 1) * (grid.row_step + grid.col_step) + vectors * S::LANES;
@@ -97,13 +100,13 @@ fn both_ways<S: Simd, const FROM: usize, const TO: usize>(
                     // SAFETY: every point of every tile is within the bounds.
                     line[col] = unsafe { s.load(at(from, row, col)) };
                 }
-                halfway[row] = transform(line);
+                halfway[row] = along_rows(line);
             }
             for col in 0..TO {
                 for row in 0..FROM {
                     line[row] = halfway[row][col];
                 }
-                let result = transform(line);
+                let result = down_columns(line);
                 for row in 0..TO {
                     // SAFETY: every point of every tile is within the bounds.
                     unsafe { s.store(at(to, row, col), result[row]) };

@@ -14,6 +14,12 @@ fn bytes(case: &mut Case, dims: &[usize]) -> View {
     })
 }
 
+/// One end of their range throughout, which gives the largest sums there are.
+fn extreme_bytes(case: &mut Case, dims: &[usize]) -> View {
+    let (data_type, value) = case.pick(&[(DataType::Uint8, 255.0), (DataType::Int8, -128.0), (DataType::Int8, 127.0)]);
+    case.input_of(data_type, dims, |_| value)
+}
+
 /// The sums as they are, or with a bias along `axis` and requantized. A power of two as the scale leaves no rounding open.
 fn with_requantization(case: &mut Case, dims: &[usize], axis: usize, produce: impl FnOnce(&mut Program, &View)) {
     if case.one_in(2) {
@@ -50,6 +56,16 @@ fn matrices() {
     });
 }
 
+/// With rows and columns enough for several blocks of the microkernel that takes bytes as signs and magnitudes.
+#[test]
+fn large_matrices() {
+    check(40, &["in quads of bytes"], |case| {
+        let [m, n, k] = [16..=420, 17..=300, 4..=200].map(|range| case.size(range));
+        let (a, b) = (bytes(case, &[m, k]), bytes(case, &[k, n]));
+        with_requantization(case, &[m, n], 1, |program, sums| program.push_matmul(&a, &b, sums));
+    });
+}
+
 #[test]
 fn convolutions() {
     check_in_quads("a direct convolution", |case| {
@@ -68,5 +84,50 @@ fn convolutions() {
         with_requantization(case, &[images, groups * features, p, q], 1, |program, sums| {
             program.push_contraction(Form::Convolution(form), &x, &filter, sums)
         });
+    });
+}
+
+/// A 3×3 convolution of stride 1, with outputs of this height and width.
+fn convolve_three_by_three(
+    case: &mut Case,
+    [images, groups, channels, features]: [usize; 4],
+    [p, q]: [usize; 2],
+    bytes: fn(&mut Case, &[usize]) -> View,
+) {
+    let [(h, down), (w, across)] = [p, q].map(|outputs| {
+        let padding = case.among(0..=outputs.div_ceil(2).min(2));
+        (outputs + 2 - 2 * padding, Slide { stride: 1, dilation: 1, padding })
+    });
+    case.innermost = Some(3);
+    let x = bytes(case, &[images, h, w, groups * channels]).permuted(&[0, 3, 1, 2]);
+    case.innermost = None;
+    let filter = bytes(case, &[groups * features, channels, 3, 3]);
+    let form = Convolution { direction: Direction::Fprop, slides: vec![down, across], groups, flipped: case.one_in(4) };
+    with_requantization(case, &[images, groups * features, p, q], 1, |program, sums| {
+        program.push_contraction(Form::Convolution(form), &x, &filter, sums)
+    });
+}
+
+/// Those of these methods that the processor can have. Winograd's algorithm on bytes needs products of words.
+fn winograd_methods<'a>(methods: &'a [&'a str]) -> &'a [&'a str] {
+    if Isa::available().any(|isa| isa == Isa::Avx2) { methods } else { &[] }
+}
+
+#[test]
+fn three_by_three() {
+    let methods = ["F(2×2, 3×3)", "transformed ahead", "transformed once", "transformed as needed"];
+    check(80, winograd_methods(&methods), |case| {
+        let sizes = [case.size(1..=3), case.pick(&[1, 1, 1, 2]), 4 * case.size(1..=44), case.size(8..=90)];
+        let outputs = [case.size(2..=14), case.size(2..=24)];
+        convolve_three_by_three(case, sizes, outputs, bytes);
+    });
+}
+
+/// Winograd's sums are four times the outputs. With each pair of types, some of these channels take them past an `i32`.
+#[test]
+fn the_largest_sums_of_three_by_three() {
+    check(40, winograd_methods(&["F(2×2, 3×3)"]), |case| {
+        let channels = case.pick(&[916, 920, 1824, 1828, 3640, 3644]);
+        convolve_three_by_three(case, [1, 1, channels, 8], [6, 6], extreme_bytes);
     });
 }

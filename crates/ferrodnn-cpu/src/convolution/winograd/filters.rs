@@ -1,11 +1,9 @@
-//! The transformed filter, which is four times the size of the filter.
+//! The transformed filter, which is about four times the size of the filter.
 
 use std::ops::Range;
 
-use ferrodnn_ir::View;
-
 use super::tiles::{LocalPoints, Points};
-use super::{POINTS, TAPS};
+use super::{INPUTS, TAPS};
 use crate::convolution::direct::filter_axes;
 use crate::convolution::geometry::Geometry;
 use crate::evaluator::{Evaluator, Formula};
@@ -20,8 +18,38 @@ use crate::tiling::{Tiling, unflatten};
 /// The input channels that are transformed at once.
 pub(super) const CHANNELS: usize = 32;
 
-/// For each group and panel of output channels, [`Points`] with a row for each channel of each plane.
-pub(super) struct Filters<E: 'static> {
+/// How a plane of taps becomes the points of a tile.
+pub(super) trait FilterTransform<E>: Send + Sync {
+    /// The points along each side.
+    const SIDE: usize;
+    /// The cells of a point that each cell of the taps gives.
+    const PARTS: usize;
+
+    /// Tells apart the transforms of the same cells.
+    fn name(&self) -> &'static str;
+    /// Writes one part of `count` tiles, from the first grid to the second.
+    fn apply(&self, kernels: &dyn Kernels<E>, part: usize, grids: [Grid<E>; 2], count: usize, vectors: usize);
+}
+
+/// That of F(4×4, 3×3).
+pub(super) struct Floats;
+
+impl<E> FilterTransform<E> for Floats {
+    const SIDE: usize = INPUTS;
+    const PARTS: usize = 1;
+
+    fn name(&self) -> &'static str {
+        "Winograd"
+    }
+
+    fn apply(&self, kernels: &dyn Kernels<E>, _: usize, [from, to]: [Grid<E>; 2], count: usize, vectors: usize) {
+        kernels.transform(Transform::Filter, from, to, count, vectors)
+    }
+}
+
+/// For each group and panel of output channels, [`Points`] with a row for each channel of each part of each plane.
+pub(super) struct Filters<E: 'static, T> {
+    transform: T,
     kernels: &'static dyn Kernels<E>,
     geometry: Geometry,
     panels: Tiling,
@@ -40,27 +68,42 @@ enum Storage<E> {
     Local(LocalPoints<E>),
 }
 
-impl<E: Cell> Filters<E> {
+impl<E: Cell, T: FilterTransform<E>> Filters<E, T> {
+    const POINTS: usize = T::SIDE * T::SIDE;
+
+    /// The rows of a point that this many channels take.
+    fn rows(geometry: &Geometry, channels: usize) -> usize {
+        geometry.sweeps[1].taps * T::PARTS * channels
+    }
+
     /// The bytes of all of it, for one group.
     pub fn bytes(geometry: &Geometry) -> usize {
-        size_of::<E>() * POINTS * geometry.sweeps[1].taps * geometry.channels * geometry.features
+        size_of::<E>() * Self::POINTS * Self::rows(geometry, geometry.channels) * geometry.features
     }
 
     /// `uses` is how many times a run needs each part.
-    pub fn new(planner: &mut Planner, geometry: &Geometry, filter: &View, panels: Tiling, uses: usize) -> Self {
-        let (kernels, formula, planes) = (planner.kernels::<E>(), Formula::of(filter), geometry.sweeps[1].taps);
+    pub fn new(
+        planner: &mut Planner,
+        geometry: &Geometry,
+        filter: &Formula,
+        transform: T,
+        panels: Tiling,
+        uses: usize,
+    ) -> Self {
+        let kernels = planner.kernels::<E>();
         let pitch = panels.size.next_multiple_of(kernels.lanes());
-        let len = geometry.groups * panels.count() * POINTS * Points::<E>::spacing(planes * geometry.channels, pitch);
-        let storage = if formula.is_constant(planner) {
-            Storage::Constant(formula.pack(planner, ("Winograd", panels, geometry.reversed), len))
+        let spacing = Points::<E>::spacing(Self::rows(geometry, geometry.channels), pitch);
+        let len = geometry.groups * panels.count() * Self::POINTS * spacing;
+        let storage = if filter.is_constant(planner) {
+            Storage::Constant(filter.pack(planner, (transform.name(), panels, geometry.reversed), len))
         } else if uses > 1 && len * size_of::<E>() <= planner.allowance() {
             Storage::Shared(planner.scratch.shared(len))
         } else {
-            Storage::Local(LocalPoints::new(planner, planes * CHANNELS, pitch))
+            Storage::Local(LocalPoints::new(planner, T::SIDE, Self::rows(geometry, CHANNELS), pitch))
         };
         let (reader, taps) =
-            (Evaluator::reader::<E>(planner, &formula, &filter_axes()), planner.scratch.local(TAPS * CHANNELS * pitch));
-        Self { kernels, geometry: *geometry, panels, reader, taps, storage }
+            (Evaluator::reader::<E>(planner, filter, &filter_axes()), planner.scratch.local(TAPS * CHANNELS * pitch));
+        Self { transform, kernels, geometry: *geometry, panels, reader, taps, storage }
     }
 
     pub fn method(&self) -> &'static str {
@@ -81,9 +124,10 @@ impl<E: Cell> Filters<E> {
     }
 
     fn within(&self, whole: Address<E>, group: usize, panel: usize) -> Points<E> {
-        let spacing = Points::<E>::spacing(self.geometry.sweeps[1].taps * self.geometry.channels, self.pitch());
-        let start = whole.offset((group * self.panels.count() + panel) * POINTS * spacing).limited(POINTS * spacing);
-        Points { first: start.tile(self.pitch()), spacing }
+        let spacing = Points::<E>::spacing(Self::rows(&self.geometry, self.geometry.channels), self.pitch());
+        let len = Self::POINTS * spacing;
+        let start = whole.offset((group * self.panels.count() + panel) * len).limited(len);
+        Points { first: start.tile(self.pitch()), spacing, side: T::SIDE }
     }
 
     pub fn pack_constants(&self, run: &Run) {
@@ -121,7 +165,7 @@ impl<E: Cell> Filters<E> {
         });
     }
 
-    /// Transforms some channels. In `to`, the planes are `rows_per_plane` apart.
+    /// Transforms some channels. In `to`, the parts of the planes are `rows_per_part` apart.
     fn make(
         &self,
         frame: Frame,
@@ -129,7 +173,7 @@ impl<E: Cell> Filters<E> {
         panel: usize,
         channels: Range<usize>,
         to: Points<E>,
-        rows_per_plane: usize,
+        rows_per_part: usize,
     ) {
         let vectors = self.panels.piece(panel).len().div_ceil(self.kernels.lanes());
         for plane in 0..self.geometry.sweeps[1].taps {
@@ -137,13 +181,10 @@ impl<E: Cell> Filters<E> {
             let tap_step = channels.len() * taps.pitch;
             let from =
                 Grid { first: taps.address(0, 0), row_step: 3 * tap_step, col_step: tap_step, tile_step: taps.pitch };
-            self.kernels.transform(
-                Transform::Filter,
-                from,
-                to.grid(plane * rows_per_plane, 0),
-                channels.len(),
-                vectors,
-            );
+            for part in 0..T::PARTS {
+                let to = to.grid((plane * T::PARTS + part) * rows_per_part, 0);
+                self.transform.apply(self.kernels, part, [from, to], channels.len(), vectors);
+            }
         }
     }
 

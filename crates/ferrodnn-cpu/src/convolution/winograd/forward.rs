@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::filters::{CHANNELS, Filters};
+use super::filters::{CHANNELS, Filters, Floats};
 use super::guard::{finite_rows, greater, is_uneven};
 use super::tiles::{LocalPoints, Tiles};
 use super::{INPUTS, OUTPUTS, POINTS, TAPS, cycles, tile_counts, tiled};
@@ -11,7 +11,7 @@ use crate::convolution::Forward;
 use crate::convolution::direct::image_axes;
 use crate::convolution::geometry::Geometry;
 use crate::convolution::patch::offsets;
-use crate::evaluator::{Evaluator, Pace};
+use crate::evaluator::{Evaluator, Formula, Pace};
 use crate::kernels::{Grid, Kernels, Microkernel, Panels, Transform};
 use crate::planner::Planner;
 use crate::prefetch::{PrefetchBuffer, PrefetchQueue};
@@ -31,7 +31,7 @@ struct WinogradForward<E: 'static> {
     boxes: Tiling,
     panels: Tiling,
     inputs: Tiles<E>,
-    filters: Filters<E>,
+    filters: Filters<E, Floats>,
     /// For each point, where each plane of the filter meets a tile's inputs.
     runs: Vec<usize>,
     rows: Region<Address<E>>,
@@ -66,7 +66,7 @@ pub(in crate::convolution) fn plan<E: Cell>(
     let panel = panels.size.next_multiple_of(lanes);
 
     // A small filter stays in the cache beside a small box. A large one has to pass through it for each box.
-    let wanted = match (planner.cache * 7 / 8).checked_sub(Filters::<E>::bytes(geometry)) {
+    let wanted = match (planner.cache * 7 / 8).checked_sub(Filters::<E, Floats>::bytes(geometry)) {
         Some(spare) if spare >= 12 * tile_bytes::<E>(geometry, panel) => {
             (spare / tile_bytes::<E>(geometry, panel)).min(32)
         }
@@ -86,16 +86,16 @@ pub(in crate::convolution) fn plan<E: Cell>(
         boxes,
         panels,
         inputs,
-        filters: Filters::new(planner, geometry, filter, panels, boxes.count()),
+        filters: Filters::new(planner, geometry, &Formula::of(filter), Floats, panels, boxes.count()),
         runs: offsets([1, 1, POINTS, planes], [0, 0, spacing, tap_step]).collect(),
         rows: planner.scratch.local(boxes.size),
-        sums: LocalPoints::new(planner, boxes.size, panel),
+        sums: LocalPoints::new(planner, INPUTS, boxes.size, panel),
         uneven: planner.scratch.local(boxes.size),
         strip: planner.scratch.local(OUTPUTS * OUTPUTS * TILES_PER_STRIP * panel),
         epilogue: Evaluator::epilogue(planner, &geometry.output_dims(), epilogue, &image_axes(), Pace::Arithmetic),
         prefetch_buffer: PrefetchBuffer::new(&mut planner.scratch),
         prefetches: [
-            Filters::<E>::bytes(geometry) > planner.cache * 3 / 4,
+            Filters::<E, Floats>::bytes(geometry) > planner.cache * 3 / 4,
             size_of::<E>() * POINTS * spacing > planner.cache / 2,
         ],
     };

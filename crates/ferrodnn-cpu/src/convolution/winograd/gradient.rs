@@ -80,7 +80,7 @@ pub(in crate::convolution) fn plan<E: Cell>(
         dy: Tiles::new(planner, dy, &tiled(of_outputs, OUTPUTS), boxes, width),
         rows: planner.scratch.local(planes * channels.size),
         runs: planner.scratch.local(boxes.size),
-        sums: LocalPoints::new(planner, planes * channels.size, width),
+        sums: LocalPoints::new(planner, INPUTS, planes * channels.size, width),
         evidence: Evidence::new(planner, geometry, channels.size),
         strip: planner.scratch.local(TAPS * CHANNELS_PER_STRIP * width),
         prefetch_buffer: PrefetchBuffer::new(&mut planner.scratch),

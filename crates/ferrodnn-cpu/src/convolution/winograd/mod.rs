@@ -2,17 +2,21 @@
 //!
 //! Between the [transforms](crate::kernels::Transform) lie 36 independent GEMMs, one for each point of a tile.
 //! Taps along the depth lengthen their K. What the [`guard`] distrusts is computed again directly.
+//!
+//! Bytes take [a smaller tile](integer), whose arithmetic is exact.
 
 mod filters;
 mod forward;
 mod gradient;
 mod guard;
+mod integer;
 mod tiles;
 
 use ferrodnn_ir::View;
 
 pub(super) use forward::plan as plan_forward;
 pub(super) use gradient::plan as plan_gradient;
+pub(super) use integer::{plan as plan_integers, suits as suits_integers};
 
 use super::geometry::{Geometry, Sweep};
 use super::{FilterGradient, Forward, direct};
@@ -32,11 +36,20 @@ const TAPS: usize = 9;
 const FEWEST_TILES: usize = 6;
 
 /// The sweeps in which each output is a tile, and each tap one of its `side` pixels.
-fn tiled(mut sweeps: [Sweep; 4], side: usize) -> [Sweep; 4] {
+fn tiled(sweeps: [Sweep; 4], side: usize) -> [Sweep; 4] {
+    tiled_by(sweeps, OUTPUTS, side)
+}
+
+/// The same, for tiles with this many outputs along each side.
+fn tiled_by(mut sweeps: [Sweep; 4], outputs: usize, side: usize) -> [Sweep; 4] {
     for sweep in &mut sweeps[2..] {
-        *sweep = Sweep { outputs: sweep.outputs.div_ceil(OUTPUTS), taps: side, stride: OUTPUTS, ..*sweep };
+        *sweep = Sweep { outputs: sweep.outputs.div_ceil(outputs), taps: side, stride: outputs, ..*sweep };
     }
     sweeps
+}
+
+fn has_three_by_three(geometry: &Geometry) -> bool {
+    geometry.sweeps[2..].iter().all(|sweep| (sweep.taps, sweep.stride, sweep.dilation) == (3, 1, 1))
 }
 
 /// The tiles along each axis.
@@ -46,10 +59,9 @@ fn tile_counts(geometry: &Geometry) -> [usize; 4] {
 
 /// Sums of doubles and of integers are expected to be as exact as the direct algorithm makes them.
 fn applies<E: Cell>(planner: &Planner, geometry: &Geometry, operands: [&View; 2]) -> bool {
-    let is_three = |sweep: &Sweep| (sweep.taps, sweep.stride, sweep.dilation) == (3, 1, 1);
     !E::IS_DOUBLE
         && !planner.options.forbid_winograd
-        && geometry.sweeps[2..].iter().all(is_three)
+        && has_three_by_three(geometry)
         && operands.iter().all(|view| view.data_type.is_float())
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ferrodnn_ir::View;
 
 use super::guard::Square;
-use super::{INPUTS, OUTPUTS, POINTS};
+use super::{INPUTS, OUTPUTS};
 use crate::convolution::geometry::Sweep;
 use crate::convolution::patch::Patch;
 use crate::kernels::{Along, Grid, Kernels, Transform};
@@ -24,6 +24,8 @@ const STAGED_CHANNELS: usize = 64;
 pub(super) struct Points<E> {
     pub first: Tile<E>,
     pub spacing: usize,
+    /// The points along each side of a tile.
+    pub side: usize,
 }
 
 impl<E> Points<E> {
@@ -42,7 +44,7 @@ impl<E> Points<E> {
     pub fn grid(self, row: usize, col: usize) -> Grid<E> {
         Grid {
             first: self.first.address(row, col),
-            row_step: INPUTS * self.spacing,
+            row_step: self.side * self.spacing,
             col_step: self.spacing,
             tile_step: self.first.pitch,
         }
@@ -54,17 +56,18 @@ pub(super) struct LocalPoints<E> {
     cells: Region<E>,
     pitch: usize,
     spacing: usize,
+    side: usize,
 }
 
 impl<E> LocalPoints<E> {
-    pub fn new(planner: &mut Planner, rows: usize, pitch: usize) -> Self {
+    pub fn new(planner: &mut Planner, side: usize, rows: usize, pitch: usize) -> Self {
         let spacing = Points::<E>::spacing(rows, pitch);
-        Self { cells: planner.scratch.local(POINTS * spacing), pitch, spacing }
+        Self { cells: planner.scratch.local(side * side * spacing), pitch, spacing, side }
     }
 
     #[inline]
     pub fn points(&self, frame: Frame) -> Points<E> {
-        Points { first: frame.tile(&self.cells, self.pitch), spacing: self.spacing }
+        Points { first: frame.tile(&self.cells, self.pitch), spacing: self.spacing, side: self.side }
     }
 }
 
@@ -100,7 +103,7 @@ impl<E: Cell> Tiles<E> {
         let [n, _, h, w] = patch.box_of(&boxes.piece(0)).map(|range| range.len());
         let slot_rows = [patch.planes().slots * h * w, h * w, w, 1];
         let transform = if sweeps[3].taps == OUTPUTS { Transform::OutputGradient } else { Transform::Input };
-        let matrices = LocalPoints::new(planner, n * slot_rows[0], pitch);
+        let matrices = LocalPoints::new(planner, INPUTS, n * slot_rows[0], pitch);
         let (magnitudes, side) = (planner.scratch.local(patch.pixels()), sweeps[3].taps);
         let pixel_steps =
             [patch.output_steps(), patch.tap_steps()].map(|steps| steps.map(|step| step / patch.tap_steps()[3]));
