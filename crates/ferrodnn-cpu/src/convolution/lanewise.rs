@@ -10,7 +10,7 @@ use super::phase_group::GroupedPhase;
 use super::{FilterGradient, Forward};
 use crate::evaluator::{Axes, Evaluator, Formula, Pace};
 use crate::gemm::{Epilogue, Results};
-use crate::kernels::{Kernels, Lanewise, RUN_LENS};
+use crate::kernels::{Groups, Kernels, Lanewise, RUN_LENS};
 use crate::planner::Planner;
 use crate::prefetch::{PrefetchBuffer, PrefetchQueue};
 use crate::scratch::{Frame, Region, staggered};
@@ -49,7 +49,8 @@ struct Lanes<E: 'static> {
     patch: Patch<E>,
     runs: Vec<usize>,
     run_len: usize,
-    firsts: Option<Vec<E>>,
+    /// By lane, the lane of the input where its group starts.
+    firsts: Vec<E>,
     /// For each vector of a block, a vector for each term.
     filter: Region<E>,
     /// The outputs of a box and a block.
@@ -93,7 +94,7 @@ impl<E: Cell> Lanes<E> {
             runs: patch.tap_offsets().into_iter().step_by(run_len).collect(),
             run_len,
             patch,
-            firsts: (channels * features > 1).then(|| (0..lanes).map(first_of_group).collect()),
+            firsts: (0..lanes).map(first_of_group).collect(),
             filter: planner.scratch.local(blocks.size.div_ceil(groups_per_vector) * terms * lanes),
             y: planner.scratch.local(boxes.size * blocks.size * features),
             prefetches: planner.core.prefetches_operands(),
@@ -109,6 +110,14 @@ impl<E: Cell> Lanes<E> {
             E::TYPE,
             self.boxes.size
         )
+    }
+
+    fn groups(&self) -> Groups<'_, E> {
+        match self.groups_per_vector {
+            _ if self.geometry.channels * self.geometry.features == 1 => Groups::Depthwise,
+            1 => Groups::One,
+            _ => Groups::Several(&self.firsts),
+        }
     }
 
     fn terms(&self) -> usize {
@@ -176,7 +185,7 @@ impl<E: Cell> Lanes<E> {
                     x: x.from(0, offset + skipped * channels),
                     runs: &self.runs,
                     run_len: self.run_len,
-                    firsts: self.firsts.as_deref(),
+                    groups: self.groups(),
                     group: channels,
                     filter: filter.address(0, 0),
                     y: y.from(line * pixels, skipped * features),

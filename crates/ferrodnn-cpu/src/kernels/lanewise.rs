@@ -12,7 +12,23 @@ use crate::tile::{Address, CHECKED, Extent, Tile};
 /// The lengths of run that there are kernels for.
 pub(crate) const RUN_LENS: [usize; 5] = [1, 2, 3, 5, 7];
 
-/// The terms `x[p + t][run][firsts + c]`, `filter[c, run, t]` and `y[p]` of a convolution.
+/// Where the lanes of `y` find their groups in a vector of `x`.
+#[derive(Clone, Copy)]
+pub(crate) enum Groups<'a, E> {
+    /// Each lane has just its own.
+    Depthwise,
+    /// They all have the one at its start.
+    One,
+    /// By lane, the lane where its group starts.
+    Several(&'a [E]),
+}
+
+/// The kinds of [`Groups`], for compiling a kernel for each.
+const DEPTHWISE: u8 = 0;
+const ONE: u8 = 1;
+const SEVERAL: u8 = 2;
+
+/// The terms `x[p + t][run][group + c]`, `filter[c, run, t]` and `y[p]` of a convolution.
 ///
 /// Convolving sets `y` to sums of the other two's products. Correlating adds such sums to the filter.
 #[derive(Clone, Copy)]
@@ -21,8 +37,7 @@ pub(crate) struct Lanewise<'a, E> {
     pub x: Tile<E>,
     pub runs: &'a [usize],
     pub run_len: usize,
-    /// By lane, the lane of `x` where its group starts; `None` if each lane has just its own.
-    pub firsts: Option<&'a [E]>,
+    pub groups: Groups<'a, E>,
     /// The input channels of a group.
     pub group: usize,
     /// A whole vector for each term.
@@ -52,9 +67,10 @@ macro_rules! by_run_len {
     };
     ($s:expr, $job:expr, $kernel:ident, $($len:literal)*) => {{
         let job = *$job;
-        match (job.run_len, job.firsts.is_some()) {
-            $(($len, false) => vectorized!($s, $kernel::<S, $len, false>($s, job)),
-            ($len, true) => vectorized!($s, $kernel::<S, $len, true>($s, job)),)*
+        match (job.run_len, job.groups) {
+            $(($len, Groups::Depthwise) => vectorized!($s, $kernel::<S, $len, DEPTHWISE>($s, job)),
+            ($len, Groups::One) => vectorized!($s, $kernel::<S, $len, ONE>($s, job)),
+            ($len, Groups::Several(_)) => vectorized!($s, $kernel::<S, $len, SEVERAL>($s, job)),)*
             _ => unreachable!("runs have one of the listed lengths"),
         }
     }};
@@ -98,36 +114,43 @@ impl<'a> Prefetcher<'a> {
 /// The lanes of `x` that hold channel `c` of each lane's group.
 #[inline(always)]
 fn lanes_of<S: Simd>(s: S, job: &Lanewise<S::Cell>, c: usize) -> S::Vector {
-    match job.firsts {
+    match job.groups {
         // SAFETY: the slice is a vector long.
-        Some(firsts) => s.constant(c as f64) + unsafe { s.load(firsts[..S::LANES].as_ptr()) },
-        None => s.constant(0.0),
+        Groups::Several(firsts) => s.constant(c as f64) + unsafe { s.load(firsts[..S::LANES].as_ptr()) },
+        Groups::Depthwise | Groups::One => s.constant(0.0),
+    }
+}
+
+/// Channel `c` of each lane's group, which is in these `lanes` if there are several.
+#[inline(always)]
+unsafe fn input<S: Simd, const GROUPS: u8>(s: S, from: *const S::Cell, c: usize, lanes: S::Vector) -> S::Vector {
+    // SAFETY: the caller vouches for a whole vector, and a group is no wider.
+    unsafe {
+        match GROUPS {
+            DEPTHWISE => s.load(from),
+            // A broadcast is only a load, where a permutation takes longer than the multiplication.
+            ONE => s.splat(from.add(c).read_unaligned()),
+            _ => s.load(from).permute(lanes),
+        }
     }
 }
 
 #[inline(always)]
-unsafe fn input<S: Simd, const GROUPED: bool>(s: S, from: *const S::Cell, lanes: S::Vector) -> S::Vector {
-    // SAFETY: the caller vouches for a whole vector.
-    let channels = unsafe { s.load(from) };
-    if GROUPED { channels.permute(lanes) } else { channels }
-}
-
-#[inline(always)]
-unsafe fn convolve_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, job: Lanewise<S::Cell>) {
+unsafe fn convolve_line<S: Simd, const TAPS: usize, const GROUPS: u8>(s: S, job: Lanewise<S::Cell>) {
     let prefetcher = &mut Prefetcher::new(&job, if S::REGISTERS > 16 { 14 } else { 7 });
     // SAFETY: each call stays within the line, for which the caller vouches.
     unsafe {
-        let done = if S::REGISTERS > 16 { convolve_pixels::<S, TAPS, GROUPED, 14>(s, job, 0, prefetcher) } else { 0 };
-        let done = convolve_pixels::<S, TAPS, GROUPED, 7>(s, job, done, prefetcher);
-        let done = convolve_pixels::<S, TAPS, GROUPED, 3>(s, job, done, prefetcher);
-        convolve_pixels::<S, TAPS, GROUPED, 1>(s, job, done, prefetcher);
+        let done = if S::REGISTERS > 16 { convolve_pixels::<S, TAPS, GROUPS, 14>(s, job, 0, prefetcher) } else { 0 };
+        let done = convolve_pixels::<S, TAPS, GROUPS, 7>(s, job, done, prefetcher);
+        let done = convolve_pixels::<S, TAPS, GROUPS, 3>(s, job, done, prefetcher);
+        convolve_pixels::<S, TAPS, GROUPS, 1>(s, job, done, prefetcher);
     }
 }
 
 /// Does as many whole groups of `PIXELS` as there are from `first` on, and says where it stopped.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
-unsafe fn convolve_pixels<S: Simd, const TAPS: usize, const GROUPED: bool, const PIXELS: usize>(
+unsafe fn convolve_pixels<S: Simd, const TAPS: usize, const GROUPS: u8, const PIXELS: usize>(
     s: S,
     job: Lanewise<S::Cell>,
     mut first: usize,
@@ -148,14 +171,14 @@ unsafe fn convolve_pixels<S: Simd, const TAPS: usize, const GROUPED: bool, const
                         filter = filter.wrapping_add(S::LANES);
                     }
                     for t in 1..TAPS {
-                        window[t] = input::<S, GROUPED>(s, x.at(t - 1, 0), lanes);
+                        window[t] = input::<S, GROUPS>(s, x.at(t - 1, 0), c, lanes);
                     }
                     for p in 0..PIXELS {
                         for t in 0..TAPS {
                             window[t] = if t + 1 < TAPS {
                                 window[t + 1]
                             } else {
-                                input::<S, GROUPED>(s, x.at(p + t, 0), lanes)
+                                input::<S, GROUPS>(s, x.at(p + t, 0), c, lanes)
                             };
                             sums[p] = window[t].mul_add(taps[t], sums[p]);
                         }
@@ -173,7 +196,7 @@ unsafe fn convolve_pixels<S: Simd, const TAPS: usize, const GROUPED: bool, const
 
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices are constants once the loops are unrolled")]
-unsafe fn correlate_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, job: Lanewise<S::Cell>) {
+unsafe fn correlate_line<S: Simd, const TAPS: usize, const GROUPS: u8>(s: S, job: Lanewise<S::Cell>) {
     const PIXELS: usize = 7;
     let mut prefetcher = Prefetcher::new(&job, PIXELS);
     // Pixels take turns at several sums per tap, to hide their latency.
@@ -191,7 +214,7 @@ unsafe fn correlate_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, 
                         let y = s.load_first(job.y.at(first + p, 0), job.width);
                         for t in 0..TAPS {
                             sums[p % turns][t] =
-                                input::<S, GROUPED>(s, x.at(p + t, 0), lanes).mul_add(y, sums[p % turns][t]);
+                                input::<S, GROUPS>(s, x.at(p + t, 0), c, lanes).mul_add(y, sums[p % turns][t]);
                         }
                     }
                     first += PIXELS;
@@ -199,7 +222,7 @@ unsafe fn correlate_line<S: Simd, const TAPS: usize, const GROUPED: bool>(s: S, 
                 for p in first..job.pixels {
                     let y = s.load_first(job.y.at(p, 0), job.width);
                     for t in 0..TAPS {
-                        sums[0][t] = input::<S, GROUPED>(s, job.x.at(p + t, run), lanes).mul_add(y, sums[0][t]);
+                        sums[0][t] = input::<S, GROUPS>(s, job.x.at(p + t, run), c, lanes).mul_add(y, sums[0][t]);
                     }
                 }
                 for t in 0..TAPS {

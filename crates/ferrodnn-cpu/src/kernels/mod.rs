@@ -24,7 +24,7 @@ pub(crate) use dots::{Dots, STREAMS};
 pub(crate) use elementwise::{Along, Update};
 pub(crate) use gemm::Panels;
 pub(crate) use integer_winograd::{Half, IntegerTransforms, integer_transforms};
-pub(crate) use lanewise::{Lanewise, RUN_LENS};
+pub(crate) use lanewise::{Groups, Lanewise, RUN_LENS};
 pub(crate) use microkernel::Microkernel;
 pub(crate) use pool::{Combine, Member, PooledPixel};
 pub(crate) use quantized::{CodedPanel, CodedProduct, LEAD_BYTES, PANEL_VECTORS, RowFormat};
