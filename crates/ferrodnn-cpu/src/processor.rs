@@ -75,8 +75,10 @@ pub(crate) struct Costs {
     pub thin_gemm: f64,
     /// Per vector, turning quantized weights into cells.
     pub decoding: f64,
-    /// Per vector of an operand, rewriting it for a microkernel that takes signs and magnitudes.
+    /// Per vector of an operand of bytes, rewriting it for a microkernel that has no dot products of them.
     pub rewriting: f64,
+    /// Per multiply-add of vectors of bytes, what it adds to widen B in registers instead.
+    pub widening: f64,
     /// Per multiply-add of cells, a GEMM whose rows are gathered.
     pub routed_gemm: f64,
 
@@ -133,6 +135,7 @@ impl Costs {
         thin_gemm: 0.2,
         decoding: 1.5,
         rewriting: 6.0,
+        widening: 0.3,
         routed_gemm: 1.0 / 32.0,
         patch_halo: 1.5,
         depthwise_output: 4.0,

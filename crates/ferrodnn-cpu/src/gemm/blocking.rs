@@ -125,6 +125,8 @@ impl Problem {
         // A microkernel that rewrites B wants many rows at once, and their sums must stay in the cache beside it.
         let mc = microkernel.mc(self.rows.total(), panel).unwrap_or(0);
         let widest = cache / 4 / mc.max(8);
+        // It loses less by a short register tile than by one more piece.
+        let unit = if mc > 0 { 1 } else { microkernel.mr(panel) };
 
         let mut best: Option<Blocking> = None;
         for panels in doublings(self.cols.div_ceil(panel).min(widest / panel)) {
@@ -148,7 +150,7 @@ impl Problem {
                             .min(self.tallest)
                             .max(mc.min(4 * staged))
                             .min(share.max(microkernel.mr(panel).max(8))),
-                        microkernel.mr(panel),
+                        unit,
                     );
                     // Small jobs cost nothing while a thread can keep its packed block from one to the next.
                     let per_chunk =
@@ -163,14 +165,10 @@ impl Problem {
         best.expect("there is always one choice")
     }
 
-    /// The cycles of the multiplications alone.
-    fn arithmetic<E: Cell>(&self, costs: &Costs, microkernel: Microkernel<E>) -> f64 {
+    /// Of a cell by a vector.
+    fn multiplications<E: Cell>(&self, microkernel: Microkernel<E>) -> f64 {
         let [rows, k] = [self.rows, self.k].map(|dimension| dimension.total() as f64);
-        (self.batch * self.gemms) as f64
-            * rows
-            * k
-            * self.cols.div_ceil(microkernel.lanes) as f64
-            * microkernel.cost(costs)
+        (self.batch * self.gemms) as f64 * rows * k * self.cols.div_ceil(microkernel.lanes) as f64
     }
 
     /// The cycles of moving each cell of A, B and the result once.
@@ -181,7 +179,7 @@ impl Problem {
     }
 
     fn work<E: Cell>(&self, costs: &Costs, microkernel: Microkernel<E>) -> f64 {
-        self.arithmetic(costs, microkernel) + self.traffic().iter().sum::<f64>()
+        self.multiplications(microkernel) * microkernel.cost(costs) + self.traffic().iter().sum::<f64>()
     }
 
     fn estimate<E: Cell>(&self, costs: &Costs, choice: &Blocking, microkernel: Microkernel<E>, threads: usize) -> f64 {
@@ -197,13 +195,8 @@ impl Problem {
         let results = (self.batch * self.gemms * rows.total()) as f64 * self.cols as f64;
         let sharing = if splits.count() > 1 { splits.count() as f64 * costs.split_k } else { 0.0 };
         let pieces = (self.batch * rows.count()) as f64 * (cols.count() * k.count()) as f64;
-        let rewriting = microkernel.mc(rows.total(), choice.panel).map_or(0.0, |_| {
-            let cells = rows.count() * cols.len.next_multiple_of(microkernel.lanes)
-                + rows.total() * cols.len.div_ceil(choice.panel);
-            (self.batch * self.gemms * k.total()) as f64 * (cells as f64 / microkernel.lanes as f64) * costs.rewriting
-        });
-        let total = self.arithmetic(costs, microkernel)
-            + rewriting
+        let overhead = microkernel.overhead(costs, rows.total().div_ceil(rows.count()), choice.panel);
+        let total = self.multiplications(microkernel) * (microkernel.cost(costs) + overhead)
             + staging * cols.count() as f64
             + packing * packs
             + storing

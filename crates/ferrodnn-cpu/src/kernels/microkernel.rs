@@ -105,6 +105,16 @@ impl<E: Cell> Microkernel<E> {
         }
     }
 
+    /// What it adds to that [cost](Self::cost) by rewriting its operands, in panels of this many rows and columns.
+    pub fn overhead(self, costs: &Costs, rows: usize, cols: usize) -> f64 {
+        let rewriting = |sharers: usize| costs.rewriting / sharers as f64;
+        match self.mc(rows, cols) {
+            Some(mc) => rewriting(cols) + rewriting(mc),
+            None if matches!(self.kind, Kind::Vectors { .. } | Kind::Tiles) => 0.0,
+            None => rewriting(cols) + costs.widening,
+        }
+    }
+
     /// Takes some lines from the queue meanwhile.
     #[inline]
     pub fn multiply(self, panels: &Panels<E>, queue: &mut PrefetchQueue) {

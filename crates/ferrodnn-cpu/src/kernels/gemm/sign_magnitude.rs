@@ -37,12 +37,14 @@ pub(in crate::kernels) const MC: usize = 64 * MR;
 const KC: usize = 16;
 /// By variant, the bits of a cell of B that are flipped.
 const COMPLEMENTS: [u32; 4] = [0, 0xff, 0xff_0000, 0xff_00ff];
+/// The rows whose cells are gathered at once, where a piece of K is not one run.
+const GATHERED_ROWS: usize = 16;
 /// The most lines that a register tile fetches.
 const LINES_PER_TILE: usize = 4;
 
 /// Fewer rows or vectors do not pay for preparing the operands, and are [widened](Widening).
 pub(in crate::kernels) fn suits(rows: usize, vectors: usize) -> bool {
-    rows >= 16 && vectors > 2
+    rows >= 20 && vectors > 2
 }
 
 pub(in crate::kernels) struct SignMagnitude<S> {
@@ -79,7 +81,9 @@ struct Strip<'a, V> {
 impl<S: WordProducts> Multiply<f32> for SignMagnitude<S> {
     fn multiply(&self, panels: &Panels<f32>, queue: &mut PrefetchQueue) {
         let Self { simd, are_signed } = *self;
-        if !suits(panels.rows.len(), panels.cols.div_ceil(S::LANES)) {
+        let vectors = panels.cols.div_ceil(S::LANES);
+        // Gathering short runs takes more than the columns of one register tile gain.
+        if !suits(panels.rows.len(), vectors) || (panels.run_len < KC && vectors <= VECTORS) {
             return Widening { simd, are_signed }.multiply(panels, queue);
         }
         panels.check(S::LANES);
@@ -141,10 +145,10 @@ impl<S: WordProducts> SignMagnitude<S> {
     /// The rows and K must be among those of the panels, and fit the buffer.
     #[inline(always)]
     unsafe fn split(&self, panels: &Panels<f32>, k: Range<usize>, to: *mut SplitA, offsets: &mut [S::Vector; MC]) {
-        let (s, rows) = (self.simd, panels.rows.iter().zip(offsets).enumerate());
+        let s = self.simd;
         match panels.spans(k.clone()).next() {
             Some((first, cells)) if cells.len() == KC && panels.step == 1 => vectorized!(s, {
-                for (number, (row, offset)) in rows {
+                for (number, (row, offset)) in panels.rows.iter().zip(offsets).enumerate() {
                     // The processor's prefetcher cannot follow so many rows.
                     prefetch(row.offset(first + KC).start);
                     // SAFETY: the row has these cells side by side, and the caller vouches for the buffer.
@@ -152,10 +156,16 @@ impl<S: WordProducts> SignMagnitude<S> {
                 }
             }),
             _ => vectorized!(s, {
-                let spans = panels.spans(k);
-                for (number, (&row, offset)) in rows {
-                    // SAFETY: the caller vouches for the row and the buffer, and a whole piece was gathered.
-                    unsafe { self.split_row(gathered(s, panels, row, spans.clone()).as_ptr(), to, number, offset) };
+                // The zeros after a short piece add nothing to the offsets.
+                let mut pieces = [[0.0; KC + MOST_LANES]; GATHERED_ROWS];
+                for rows in chunks(0..panels.rows.len(), GATHERED_ROWS) {
+                    // SAFETY: the caller vouches for the rows, for K and for the buffer, and each piece is whole.
+                    unsafe {
+                        gather(s, panels, &panels.rows[rows.clone()], k.clone(), &mut pieces);
+                        for (number, piece) in rows.zip(&pieces) {
+                            self.split_row(piece.as_ptr(), to, number, &mut offsets[number]);
+                        }
+                    }
                 }
             }),
         }
@@ -226,26 +236,27 @@ impl<S: WordProducts> SignMagnitude<S> {
     }
 }
 
-/// The cells of a row's [spans](Panels::spans) side by side. Zeros follow them, which add nothing to its offset.
+/// Puts the cells of a piece of K side by side, for some rows. It writes only zeros after them.
 ///
 /// # Safety
-/// The row and the spans must be among those of the panels, and have at most [`KC`] cells.
+/// The rows and K must be among those of the panels, and K have at most [`KC`] cells.
 #[inline(always)]
-unsafe fn gathered<S: WordProducts>(
+unsafe fn gather<S: WordProducts>(
     s: S,
     panels: &Panels<f32>,
-    row: Address<f32>,
-    spans: impl Iterator<Item = (usize, Range<usize>)>,
-) -> [f32; KC + MOST_LANES] {
-    let mut piece = [0.0; KC + MOST_LANES];
-    for (first, cells) in spans {
-        // SAFETY: the caller vouches for the cells, and the array has room for a vector past any of them.
+    rows: &[Address<f32>],
+    k: Range<usize>,
+    pieces: &mut [[f32; KC + MOST_LANES]],
+) {
+    for (first, cells) in panels.spans(k) {
+        // SAFETY: the caller vouches for the cells, and each piece has room for a vector past any of them.
         for_each_vector!(S::LANES, cells.len(), |at, count| unsafe {
-            let bytes = panels.load_cells(s, row.start.add(first + at * panels.step), count);
-            s.store(piece.as_mut_ptr().add(cells.start + at), bytes);
+            for (row, piece) in rows.iter().zip(&mut *pieces) {
+                let bytes = panels.load_cells(s, row.start.add(first + at * panels.step), count);
+                s.store(piece.as_mut_ptr().add(cells.start + at), bytes);
+            }
         });
     }
-    piece
 }
 
 /// What is taken from a byte to make it signed. That only flips this bit.
