@@ -32,9 +32,15 @@ impl Dimension {
     }
 
     /// So many rows are staged at once however long they are. A box of pixels shares its borders with others, and
-    /// seldom fills whole register tiles, so it had better be large.
-    fn least_staged(self) -> usize {
-        if let Self::Pixels(_) = self { 56 } else { 24 }
+    /// seldom fills its last register tile, so it had better hold many.
+    fn least_staged<E: Cell>(self, microkernel: Microkernel<E>, panel: usize) -> usize {
+        let mr = microkernel.mr(panel);
+        match self {
+            // Tile registers are several times as tall.
+            Self::Pixels(_) if microkernel.uses_tiles() => 2 * mr,
+            Self::Pixels(_) => 10 * mr,
+            _ => mr.max(24),
+        }
     }
 
     fn cut(self, most: usize, unit: usize) -> Tiling {
@@ -116,8 +122,14 @@ impl Problem {
             size_of::<E>() * self.gemms * self.batch * self.rows.total() * self.cols.next_multiple_of(lanes);
         let most_splits = if self.can_split { (planner.allowance() / result_bytes).clamp(1, threads) } else { 1 };
 
+        // A microkernel that rewrites B wants many rows at once, and their sums must stay in the cache beside it.
+        let mc = microkernel.mc(self.rows.total(), panel).unwrap_or(0);
+        let widest = cache / 4 / mc.max(8);
+        // It loses less by a short register tile than by one more piece.
+        let unit = if mc > 0 { 1 } else { microkernel.mr(panel) };
+
         let mut best: Option<Blocking> = None;
-        for panels in doublings(self.cols.div_ceil(panel).min(cache / 2 / 16 / panel)) {
+        for panels in doublings(self.cols.div_ceil(panel).min(widest / panel)) {
             let cols = Tiling::even(self.cols, panels * panel, panel);
             let width = cols.size.next_multiple_of(lanes) * self.gemms;
             for splits in doublings(most_splits) {
@@ -134,10 +146,11 @@ impl Problem {
                     let rows = self.rows.cut(
                         staged
                             .min(kept)
-                            .max(microkernel.mr(panel).max(self.rows.least_staged()))
+                            .max(self.rows.least_staged(microkernel, panel))
                             .min(self.tallest)
+                            .max(mc.min(4 * staged))
                             .min(share.max(microkernel.mr(panel).max(8))),
-                        microkernel.mr(panel),
+                        unit,
                     );
                     // Small jobs cost nothing while a thread can keep its packed block from one to the next.
                     let per_chunk =
@@ -152,14 +165,10 @@ impl Problem {
         best.expect("there is always one choice")
     }
 
-    /// The cycles of the multiplications alone.
-    fn arithmetic<E: Cell>(&self, costs: &Costs, microkernel: Microkernel<E>) -> f64 {
+    /// Of a cell by a vector.
+    fn multiplications<E: Cell>(&self, microkernel: Microkernel<E>) -> f64 {
         let [rows, k] = [self.rows, self.k].map(|dimension| dimension.total() as f64);
-        (self.batch * self.gemms) as f64
-            * rows
-            * k
-            * self.cols.div_ceil(microkernel.lanes) as f64
-            * microkernel.cost(costs)
+        (self.batch * self.gemms) as f64 * rows * k * self.cols.div_ceil(microkernel.lanes) as f64
     }
 
     /// The cycles of moving each cell of A, B and the result once.
@@ -170,7 +179,7 @@ impl Problem {
     }
 
     fn work<E: Cell>(&self, costs: &Costs, microkernel: Microkernel<E>) -> f64 {
-        self.arithmetic(costs, microkernel) + self.traffic().iter().sum::<f64>()
+        self.multiplications(microkernel) * microkernel.cost(costs) + self.traffic().iter().sum::<f64>()
     }
 
     fn estimate<E: Cell>(&self, costs: &Costs, choice: &Blocking, microkernel: Microkernel<E>, threads: usize) -> f64 {
@@ -186,7 +195,8 @@ impl Problem {
         let results = (self.batch * self.gemms * rows.total()) as f64 * self.cols as f64;
         let sharing = if splits.count() > 1 { splits.count() as f64 * costs.split_k } else { 0.0 };
         let pieces = (self.batch * rows.count()) as f64 * (cols.count() * k.count()) as f64;
-        let total = self.arithmetic(costs, microkernel)
+        let overhead = microkernel.overhead(costs, rows.total().div_ceil(rows.count()), choice.panel);
+        let total = self.multiplications(microkernel) * (microkernel.cost(costs) + overhead)
             + staging * cols.count() as f64
             + packing * packs
             + storing
