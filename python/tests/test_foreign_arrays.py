@@ -4,7 +4,6 @@ The GPU is the emulator, whose memory is the host's. A process loads one driver,
 """
 
 import ctypes
-import os
 import shutil
 import subprocess
 import sys
@@ -16,7 +15,7 @@ import pytest
 
 import ferrodnn
 
-EMULATOR = Path(__file__).parents[2] / "crates/ferrodnn-gpu/emulator"
+EMULATE = Path(__file__).parents[2] / "scripts/emulate"
 CUDA, CUDA_MANAGED = 2, 13
 
 
@@ -62,14 +61,8 @@ def check():
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="the emulator needs g++")
-def test_they_run_with_a_workspace_of_ours(tmp_path):
-    driver = tmp_path / "libcuda.so.1"
-    places = [f'-DEMULATOR_DIRECTORY="{EMULATOR}"', f'-DEMULATOR_LIBRARY="{driver}"']
-    subprocess.run(
-        ["g++", "-std=c++20", "-shared", "-fPIC", *places, EMULATOR / "driver.cpp", "-o", driver], check=True
-    )
-    emulated = {"LD_LIBRARY_PATH": str(tmp_path), "FERRODNN_NVRTC": str(driver), "FERRODNN_CACHE_DIR": str(tmp_path)}
-    subprocess.run([sys.executable, __file__], env=os.environ | emulated, check=True)
+def test_they_run_with_a_workspace_of_ours():
+    subprocess.run([EMULATE, "90", sys.executable, __file__], check=True)
 
 
 if __name__ == "__main__":

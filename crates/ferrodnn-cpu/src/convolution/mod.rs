@@ -136,9 +136,11 @@ pub(crate) fn cycles<E: Cell>(
     let [_, w, y] = convolution.direction.as_xwy(&a.dims, &b.dims, &contraction.dims);
     let vectors =
         y.iter().chain(&w[1..]).map(|&size| size as f64).product::<f64>() / planner.kernels::<E>().lanes() as f64;
-    let mut work =
-        vectors * planner.costs().fma + [a, b].map(|view| staging_cycles(planner.costs(), view)).iter().sum::<f64>();
-    let threads = planner.choose_thread_count(work);
+    let costs = planner.costs();
+    let (multiplying, copying) = (vectors * costs.fma, (a.distinct() + b.distinct()) as f64 * costs.copying);
+    let mut work = multiplying + [a, b].map(|view| staging_cycles(costs, view)).iter().sum::<f64>();
+    // A layout that takes more work must not seem faster for waking one more thread.
+    let threads = planner.choose_thread_count(multiplying + copying);
 
     let mut add = |dims: &[usize], body: &Body, axes: Axes| {
         let [.., cols] = axes.sizes(dims);
