@@ -23,7 +23,6 @@ struct alignas(16) uint4 {
 
 inline void __builtin_amdgcn_wave_barrier() { emulator::await_warp(WAVE); }
 inline float __builtin_amdgcn_exp2f(float x) { return exp2(x); }
-inline float __builtin_amdgcn_rcpf(float x) { return 1 / x; }
 
 template <class T> T __shfl_xor(T value, int mask, int width) {
   if (width != WAVE || mask >= WAVE) emulator::fail("a shuffle leaves its wave");

@@ -134,13 +134,13 @@ pub(crate) fn cycles<E: Cell>(
         return None;
     }
     let [_, w, y] = convolution.direction.as_xwy(&a.dims, &b.dims, &contraction.dims);
-    let vectors =
-        y.iter().chain(&w[1..]).map(|&size| size as f64).product::<f64>() / planner.kernels::<E>().lanes() as f64;
-    let costs = planner.costs();
-    let (multiplying, copying) = (vectors * costs.fma, (a.distinct() + b.distinct()) as f64 * costs.copying);
-    let mut work = multiplying + [a, b].map(|view| staging_cycles(costs, view)).iter().sum::<f64>();
-    // A layout that takes more work must not seem faster for waking one more thread.
-    let threads = planner.choose_thread_count(multiplying + copying);
+    let (products, costs) = (y.iter().chain(&w[1..]).map(|&size| size as f64).product::<f64>(), planner.costs());
+    let multiplying = |lanes: usize| products / lanes as f64 * costs.fma;
+    let staging = [a, b].map(|view| staging_cycles(costs, view)).iter().sum::<f64>();
+    let mut work = multiplying(planner.kernels::<E>().lanes()) + staging;
+    // A layout that takes more work, in staging or in wider sums, must not seem faster for waking more threads.
+    let least = multiplying(planner.kernels::<f32>().lanes()) + (a.distinct() + b.distinct()) as f64 * costs.copying;
+    let threads = planner.choose_thread_count(least);
 
     let mut add = |dims: &[usize], body: &Body, axes: Axes| {
         let [.., cols] = axes.sizes(dims);

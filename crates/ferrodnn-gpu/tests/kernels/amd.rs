@@ -48,18 +48,3 @@ fn gemms_convolutions_and_attention_use_the_matrix_cores() {
         assert!(count >= 60, "{count} use {instruction}");
     }
 }
-
-#[test]
-fn dump() {
-    let Some(to) = std::env::var_os("DUMP") else { return };
-    let a100 = Target { isa: Isa::Sm(80), multiprocessors: 108, shared_bytes: 163 << 10 };
-    for target in [MI300X, RX_7900_XTX, Target::H100, a100] {
-        let to = std::path::Path::new(&to).join(target.isa.to_string());
-        std::fs::create_dir_all(&to).unwrap();
-        for (name, sources) in compile::sources(target, 1000) {
-            for (at, source) in sources.iter().enumerate() {
-                std::fs::write(to.join(format!("{name}.{at}.cu")), &source.text).unwrap();
-            }
-        }
-    }
-}

@@ -1,5 +1,5 @@
 use ferrodnn::ops::{self, PointwiseMode};
-use ferrodnn::{BehaviorNote, BuildOptions, DataType, Device, Engine, ErrorKind, Graph, Handle};
+use ferrodnn::{BehaviorNote, BuildOptions, DataType, Engine, ErrorKind, Graph};
 
 use crate::{assert_says, cpu, difference};
 

@@ -1,9 +1,13 @@
 //! Each value keeps its type, whatever it is fused with. The expected values are Rust's own arithmetic.
 
+use std::sync::Arc;
+
 use DataType::{BFloat16, Boolean, Double, Float, Half, Int8, Int32, Int64, Uint8};
 use PointwiseMode::*;
 use ferrodnn::ops::*;
-use ferrodnn::{Array, DataType, ErrorKind, Graph, Scalar, Tensor, TensorId};
+use ferrodnn::plugin::Plugins;
+use ferrodnn::{Array, DataType, Device, ErrorKind, Graph, Handle, Scalar, Tensor, TensorId};
+use ferrodnn_cpu::{Cpu, Isa};
 use half::{bf16, f16};
 
 use crate::harness::{Arrays, TUNED, all_engines, arrays, build, expect, run};
@@ -193,4 +197,26 @@ fn pooling_refuses_integers_that_it_would_round() {
     graph.output(y);
     let refusal = TUNED[0].1.handle().build(&graph).unwrap_err();
     assert!(refusal.kind() == ErrorKind::Unsupported && refusal.to_string().contains("int64"), "{refusal}");
+}
+
+#[test]
+fn bytes_are_laid_out_for_their_own_kernels_on_any_number_of_threads() {
+    let Some(isa) = Isa::available().filter(|&isa| isa > Isa::Neon).max() else {
+        return skip!("there are no such kernels");
+    };
+    for (threads, side) in [1, 2, 3, 8, 16, 64].into_iter().flat_map(|threads| (8..16).map(move |side| (threads, side)))
+    {
+        let mut graph = Graph::new(Float);
+        let x = graph.input("x", [2, 32, side, side]);
+        let w = graph.tensor(Tensor::new([32, 32, 3, 3]).data_type(Int8));
+        let codes = graph.add(cast(x)).y;
+        graph[codes].data_type = Some(Uint8);
+        let y = graph.add(conv_fprop(codes, w, Convolution::default())).y;
+        graph.output(y).data_type = Some(Int32);
+        graph.nodes_mut()[1].compute_data_type = Some(Int32);
+        let cpu = Arc::new(Cpu::new(isa, threads));
+        let plan =
+            Handle::with_compiler(Device::Cpu, cpu, &Plugins::default()).unwrap().build(&graph).unwrap().to_string();
+        assert!(plan.contains("quads of bytes") || plan.contains("pairs of words"), "{threads} threads: {plan}");
+    }
 }
