@@ -8,7 +8,7 @@ use crate::simd::{Simd, Vector, prefetch};
 use crate::tile::{Address, CHECKED, Extent, Tile};
 
 /// The taps along a line, and the strides, that there are kernels for.
-pub(crate) const WINDOWS: [(usize, usize); 4] = [(3, 1), (3, 2), (5, 1), (5, 2)];
+pub(crate) const WINDOWS: [(usize, usize); 5] = [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)];
 
 /// Enough sums to hide their latency, and few enough to leave registers for the taps and the window.
 const MOST_PIXELS: usize = 7;
@@ -41,6 +41,7 @@ pub(super) fn run<S: Simd>(s: S, job: &Sliding<S::Cell>, extent: Extent) {
             (3, 2) => vectorized!(s, line::<S, 3, 2>(s, job, extent)),
             (5, 1) => vectorized!(s, line::<S, 5, 1>(s, job, extent)),
             (5, 2) => vectorized!(s, line::<S, 5, 2>(s, job, extent)),
+            (7, 1) => vectorized!(s, line::<S, 7, 1>(s, job, extent)),
             _ => unreachable!("the window is one of those listed"),
         }
     }
