@@ -1,6 +1,6 @@
 //! The choice of an algorithm for forward convolutions.
 
-use super::{Forward, depthwise, direct, lanewise, phase_group, winograd};
+use super::{Forward, depthwise, direct, lanewise, phase_group, subgrids, winograd};
 use crate::evaluator::Axes;
 use crate::integer::takes_integers;
 use crate::planner::Planner;
@@ -10,6 +10,7 @@ use crate::simd::Cell;
 pub(super) enum Algorithm {
     Direct,
     Winograd,
+    DilatedWinograd,
     IntegerWinograd,
     Depthwise,
     Lanewise,
@@ -35,8 +36,10 @@ impl Algorithm {
                 return vec![(Self::Lanewise, phases)];
             }
         }
+        let all_suit_winograd = |pieces: Vec<_>| pieces.iter().all(|it| winograd::suits_forward::<E>(planner, it));
         let of_wide_groups = |phase: &Forward| match must_reduce {
             false if winograd::suits_forward::<E>(planner, phase) => Self::Winograd,
+            false if subgrids::of(phase).is_some_and(all_suit_winograd) => Self::DilatedWinograd,
             false if takes_integers(&phase.epilogue) && winograd::suits_integers(planner, phase) => {
                 Self::IntegerWinograd
             }
@@ -50,13 +53,13 @@ impl Algorithm {
         match self {
             Self::Direct => direct::can_run_epilogue(phase),
             Self::Depthwise => true,
-            Self::Winograd | Self::IntegerWinograd | Self::Lanewise => false,
+            Self::Winograd | Self::DilatedWinograd | Self::IntegerWinograd | Self::Lanewise => false,
         }
     }
 
     pub fn epilogue_axes(self, phase: &Forward) -> Axes {
         match self {
-            Self::Direct | Self::Winograd | Self::IntegerWinograd => direct::image_axes(),
+            Self::Direct | Self::Winograd | Self::DilatedWinograd | Self::IntegerWinograd => direct::image_axes(),
             Self::Depthwise | Self::Lanewise => depthwise::epilogue_axes(phase),
         }
     }
@@ -65,6 +68,10 @@ impl Algorithm {
         match self {
             Self::Direct => phases.iter().for_each(|phase| direct::plan_forward::<E>(planner, phase)),
             Self::Winograd => phases.iter().for_each(|phase| winograd::plan_forward::<E>(planner, phase)),
+            Self::DilatedWinograd => {
+                let pieces = phases.iter().flat_map(subgrids::of).flatten();
+                pieces.for_each(|piece| winograd::plan_forward::<E>(planner, &piece));
+            }
             Self::IntegerWinograd => phases.iter().for_each(|phase| winograd::plan_integers(planner, phase)),
             Self::Depthwise => phase_group::plan::<depthwise::InPlace<E>>(planner, phases),
             Self::Lanewise => phase_group::plan::<lanewise::Convolve<E>>(planner, phases),

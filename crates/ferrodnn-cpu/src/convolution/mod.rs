@@ -10,6 +10,7 @@ mod paired_taps;
 mod patch;
 mod phase_group;
 mod phases;
+mod subgrids;
 mod winograd;
 
 use ferrodnn_ir::{Body, Contraction, Convolution, Direction, Loop, Op, Operand, OperandPair, Scalar, Store, View};

@@ -63,7 +63,7 @@ fn sliding_windows() {
     check(60, &["sliding window"], |case| {
         (case.data_type, case.innermost) = (case.pick(&[DataType::Float, DataType::Float, DataType::Double]), Some(1));
         let (sizes, mut axes) = ([case.size(1..=2), case.size(2..=600), 1, 1], any_axes(case, 12));
-        let (taps, stride) = (case.pick(&[3, 5]), case.pick(&[1, 1, 2]));
+        let (taps, stride) = (case.pick(&[3, 5, 7]), case.pick(&[1, 1, 2]));
         let slide = Slide { stride, dilation: 1, padding: case.among(0..=taps) };
         *axes.last_mut().unwrap() = (case.size(1..=40), taps, slide, case.among(0..=taps));
         convolve(case, sizes, &axes);
@@ -81,6 +81,19 @@ fn three_by_three() {
             let slide = Slide { stride: 1, dilation: 1, padding: case.among(0..=2) };
             axes.push((case.size(5..=if axes.len() < 2 { 30 } else { 12 }), 3, slide, case.among(0..=2)));
         }
+        convolve(case, sizes, &axes);
+    });
+}
+
+#[test]
+fn dilated_three_by_three() {
+    check(30, &["phases, the first by Winograd"], |case| {
+        (case.data_type, case.innermost) = (DataType::Float, Some(1));
+        let sizes = [case.size(1..=3), case.pick(&[1, 1, 1, 2]), case.size(12..=48), case.size(12..=48)];
+        let axes = [(); 2].map(|()| {
+            let slide = Slide { stride: 1, dilation: case.among(1..=4), padding: case.among(0..=6) };
+            (case.size(8..=32), 3, slide, case.among(0..=6))
+        });
         convolve(case, sizes, &axes);
     });
 }
