@@ -674,7 +674,8 @@ typedef enum {
     HIPDNN_STATUS_VERSION_MISMATCH = 15
 } hipdnnStatus_t;
 
-/* Handles. The device is FERRODNN_DEVICE: "cpu", which is the default, or "cuda[:N]". */
+/* Handles. The device is FERRODNN_DEVICE: "cpu", "cuda[:N]" or "hip[:N]". By default it is "hip" if the process has
+   loaded the HIP runtime, and otherwise "cpu". */
 hipdnnStatus_t hipdnnCreate(hipdnnHandle_t* handle);
 hipdnnStatus_t hipdnnDestroy(hipdnnHandle_t handle);
 hipdnnStatus_t hipdnnSetStream(hipdnnHandle_t handle, hipStream_t stream);
