@@ -1,6 +1,6 @@
 //! The choice of an algorithm for forward convolutions.
 
-use super::{Forward, depthwise, direct, lanewise, phase_group, subgrids, winograd};
+use super::{Forward, borders, depthwise, direct, lanewise, phase_group, subgrids, winograd};
 use crate::evaluator::Axes;
 use crate::integer::takes_integers;
 use crate::planner::Planner;
@@ -9,6 +9,7 @@ use crate::simd::Cell;
 #[derive(Clone, Copy)]
 pub(super) enum Algorithm {
     Direct,
+    DirectByZones,
     Winograd,
     DilatedWinograd,
     IntegerWinograd,
@@ -43,6 +44,9 @@ impl Algorithm {
             false if takes_integers(&phase.epilogue) && winograd::suits_integers(planner, phase) => {
                 Self::IntegerWinograd
             }
+            false if !takes_integers(&phase.epilogue) && borders::of::<E>(planner, phase).is_some() => {
+                Self::DirectByZones
+            }
             _ => Self::Direct,
         };
         phases.iter().map(|phase| (of_wide_groups(phase), std::slice::from_ref(phase))).collect()
@@ -53,13 +57,17 @@ impl Algorithm {
         match self {
             Self::Direct => direct::can_run_epilogue(phase),
             Self::Depthwise => true,
-            Self::Winograd | Self::DilatedWinograd | Self::IntegerWinograd | Self::Lanewise => false,
+            Self::DirectByZones | Self::Winograd | Self::DilatedWinograd | Self::IntegerWinograd | Self::Lanewise => {
+                false
+            }
         }
     }
 
     pub fn epilogue_axes(self, phase: &Forward) -> Axes {
         match self {
-            Self::Direct | Self::Winograd | Self::DilatedWinograd | Self::IntegerWinograd => direct::image_axes(),
+            Self::Direct | Self::DirectByZones | Self::Winograd | Self::DilatedWinograd | Self::IntegerWinograd => {
+                direct::image_axes()
+            }
             Self::Depthwise | Self::Lanewise => depthwise::epilogue_axes(phase),
         }
     }
@@ -67,6 +75,11 @@ impl Algorithm {
     pub fn plan<E: Cell>(self, planner: &mut Planner, phases: &[Forward]) {
         match self {
             Self::Direct => phases.iter().for_each(|phase| direct::plan_forward::<E>(planner, phase)),
+            Self::DirectByZones => {
+                let zones: Vec<_> =
+                    phases.iter().flat_map(|phase| borders::of::<E>(planner, phase)).flatten().collect();
+                Self::Direct.plan::<E>(planner, &zones);
+            }
             Self::Winograd => phases.iter().for_each(|phase| winograd::plan_forward::<E>(planner, phase)),
             Self::DilatedWinograd => {
                 let pieces = phases.iter().flat_map(subgrids::of).flatten();

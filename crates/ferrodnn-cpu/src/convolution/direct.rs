@@ -22,6 +22,8 @@ use crate::tile::Address;
 use crate::tiling::shifted;
 
 const TITLE: &str = "a direct convolution";
+/// What the threads lose at the start and the end of one more step.
+const STARTING_CYCLES: f64 = 50_000.0;
 
 /// Of an image with its channels split: a matrix for each group, with a row for each pixel.
 pub(super) fn image_axes() -> Axes {
@@ -72,6 +74,19 @@ pub(super) fn as_matrices<'a>(forward: &'a Forward, dims: &'a [usize]) -> Option
 pub(super) fn can_run_epilogue(forward: &Forward) -> bool {
     let epilogue = Epilogue { dims: &forward.geometry.output_dims(), body: &forward.epilogue, axes: image_axes() };
     as_matrices(forward, epilogue.dims).map_or_else(|| epilogue.can_run(), |matrices| matrices.can_run_epilogue())
+}
+
+/// A rough estimate for floats, over all threads, of multiplying and of packing the filter or fetching it packed.
+pub(super) fn cycles<E: Cell>(planner: &Planner, forward @ Forward { geometry, filter, .. }: &Forward) -> f64 {
+    let microkernel = packed::<E>(planner, forward, CellFormat::Pairs).map_or(Microkernel::new(planner.isa), |it| it.0);
+    let (costs, pixels) = (planner.costs(), geometry.pixels().iter().product::<usize>());
+    let terms = (geometry.groups * geometry.taps() * geometry.channels) as f64;
+    let products =
+        pixels.next_multiple_of(microkernel.mr(microkernel.nr)) * geometry.features.div_ceil(microkernel.lanes);
+    let (packing, _) = OperandB::<E>::cost_and_max_kc(planner, &Formula::of(filter), &filter_axes(), usize::MAX);
+    let per_term = products as f64 * microkernel.cost(costs) / microkernel.format.k_pack() as f64
+        + geometry.features as f64 * packing.max(costs.transposing);
+    terms * per_term + STARTING_CYCLES
 }
 
 pub(super) fn plan_forward<E: Cell>(planner: &mut Planner, forward: &Forward) {

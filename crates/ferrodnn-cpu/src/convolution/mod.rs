@@ -2,6 +2,7 @@
 //! three algorithms: a GEMM over patches of the input, Winograd's, and those for narrow groups.
 
 mod algorithm;
+mod borders;
 mod depthwise;
 mod direct;
 mod geometry;

@@ -86,6 +86,20 @@ fn three_by_three() {
 }
 
 #[test]
+fn dilated_about_as_widely_as_the_image() {
+    check(30, &["phases, the first by a direct convolution"], |case| {
+        case.data_type = case.pick(&[DataType::Float, DataType::Double, DataType::BFloat16]);
+        let sizes = [case.size(1..=3), case.pick(&[1, 1, 1, 2]), case.size(24..=64), case.size(24..=64)];
+        let axes = [(); 2].map(|()| {
+            let dilation = case.among(4..=16);
+            let slide = Slide { stride: case.pick(&[1, 1, 1, 2]), dilation, padding: dilation + case.among(0..=3) };
+            (case.size(6..=20), case.among(2..=3), slide, dilation)
+        });
+        convolve(case, sizes, &axes);
+    });
+}
+
+#[test]
 fn dilated_three_by_three() {
     check(30, &["phases, the first by Winograd"], |case| {
         (case.data_type, case.innermost) = (DataType::Float, Some(1));
