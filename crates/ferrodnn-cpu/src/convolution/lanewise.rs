@@ -17,7 +17,7 @@ use crate::scratch::{Frame, Region, staggered};
 use crate::simd::Cell;
 use crate::step::{Run, Step};
 use crate::tile::Tile;
-use crate::tiling::{Tiling, chunks};
+use crate::tiling::{Tiling, chunks, shifted};
 
 /// The channels that are staged at once: enough to read long runs of a pixel.
 const CHANNELS_PER_BLOCK: usize = 128;
@@ -55,6 +55,8 @@ struct Lanes<E: 'static> {
     filter: Region<E>,
     /// The outputs of a box and a block.
     y: Region<E>,
+    /// Where each line of a box has its inputs and its outputs.
+    lines: Region<(Tile<E>, Tile<E>)>,
     prefetches: bool,
     threads: usize,
 }
@@ -93,6 +95,7 @@ impl<E: Cell> Lanes<E> {
             boxes,
             runs: patch.tap_offsets().into_iter().step_by(run_len).collect(),
             run_len,
+            lines: planner.scratch.local(boxes.size / patch.line()),
             patch,
             firsts: (0..lanes).map(first_of_group).collect(),
             filter: planner.scratch.local(blocks.size.div_ceil(groups_per_vector) * terms * lanes),
@@ -163,13 +166,14 @@ impl<E: Cell> Lanes<E> {
         }
     }
 
-    /// Stages a box, and calls a kernel for each line of each vector. `y` has a row for each of the box's pixels.
+    /// Stages a box, and calls a kernel for each line of each vector. `y` gives the outputs of the line that
+    /// starts so many pixels into the box.
     fn sweep(
         &self,
         frame: Frame,
         block: usize,
         pixels: &Range<usize>,
-        y: Tile<E>,
+        y: impl Fn(usize) -> Tile<E>,
         queue: &PrefetchQueue,
         kernel: impl Fn(&Lanewise<E>),
     ) {
@@ -178,22 +182,25 @@ impl<E: Cell> Lanes<E> {
         let x = self.patch.stage(frame, &outputs, all.start * channels..all.end * channels).tile(steps[3]);
         let calls = all.len().div_ceil(self.groups_per_vector) * pixels.len() / outputs[3].len();
         let mut shares = queue.pending().chunks(queue.pending().len().div_ceil(calls).max(1));
+        let pixels = outputs[3].len();
+        let starts = lines(&outputs, steps).enumerate().map(|(line, offset)| (x.from(0, offset), y(line * pixels)));
+        let lines = frame.list(&self.lines, starts);
         for (groups, filter) in self.vectors(frame, block) {
-            let (skipped, pixels) = (groups.start - all.start, outputs[3].len());
-            lines(&outputs, steps).enumerate().for_each(|(line, offset)| {
+            let skipped = groups.start - all.start;
+            for (x, y) in lines {
                 kernel(&Lanewise {
-                    x: x.from(0, offset + skipped * channels),
+                    x: x.from(0, skipped * channels),
                     runs: &self.runs,
                     run_len: self.run_len,
                     groups: self.groups(),
                     group: channels,
                     filter: filter.address(0, 0),
-                    y: y.from(line * pixels, skipped * features),
+                    y: y.from(0, skipped * features),
                     width: groups.len() * features,
                     pixels,
                     lines: shares.next().unwrap_or_default(),
                 });
-            });
+            }
         }
     }
 }
@@ -238,12 +245,17 @@ impl<E: Cell> GroupedPhase for Convolve<E> {
     fn convolve(&self, frame: Frame, block: usize, piece: usize, queue: &mut PrefetchQueue) {
         let lanes = &self.lanes;
         let (pixels, features) = (lanes.boxes.piece(piece), lanes.features(&lanes.blocks.piece(block)));
-        let output = self.epilogue.whole_in_place(frame, 0, &pixels, features.start);
-        let y = output.unwrap_or_else(|| frame.tile(&lanes.y, features.len()));
+        let (line, sums) = (lanes.patch.box_of(&pixels)[3].len(), frame.tile(&lanes.y, features.len()));
+        // The pixels of a line are evenly spaced, even where a phase's lines are not.
+        let in_place = |first: usize| {
+            self.epilogue.whole_in_place(frame, 0, &shifted(&(first..first + line), pixels.start), features.start)
+        };
+        let is_in_place = in_place(0).is_some();
+        let y = |first| if is_in_place { in_place(first).expect("lines are alike") } else { sums.from(first, 0) };
         lanes.prefetch(frame, block, piece + 1, &self.epilogue, queue);
         lanes.sweep(frame, block, &pixels, y, queue, |job| lanes.kernels.convolve_lanes(job));
-        if output.is_none() {
-            self.epilogue.write(frame, 0, pixels, features, y);
+        if !is_in_place {
+            self.epilogue.write(frame, 0, pixels, features, sums);
         }
     }
 }
@@ -299,7 +311,14 @@ impl<E: Cell> Step for Correlate<E> {
                 let dy = frame.tile(&lanes.y, features.len());
                 self.dy.read(frame, 0, pixels.clone(), features.clone(), dy);
                 lanes.prefetch(frame, block, piece + 1, &self.dy, queue);
-                lanes.sweep(frame, block, &pixels, dy, queue, |job| lanes.kernels.correlate_lanes(job));
+                lanes.sweep(
+                    frame,
+                    block,
+                    &pixels,
+                    |first| dy.from(first, 0),
+                    queue,
+                    |job| lanes.kernels.correlate_lanes(job),
+                );
             }
             for (groups, filter) in lanes.vectors(frame, block) {
                 lanes.reorder(filter);
