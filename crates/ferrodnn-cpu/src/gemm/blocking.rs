@@ -53,6 +53,13 @@ impl Dimension {
             Self::Pixels(dims) => Tiling::boxes(&dims, most.max(1)),
         }
     }
+
+    /// Somewhat shorter pieces, if some of the threads would otherwise have one more than the rest.
+    fn shared(self, pieces: Tiling, threads: usize, unit: usize) -> Option<Tiling> {
+        let Self::Plain(len) = self else { return None };
+        (pieces.count() > threads && !pieces.count().is_multiple_of(threads))
+            .then(|| Tiling::in_parts(len, pieces.count().next_multiple_of(threads), unit))
+    }
 }
 
 /// A batch of GEMMs, with what it costs to get at their cells.
@@ -152,13 +159,16 @@ impl Problem {
                             .min(share.max(microkernel.mr(panel).max(8))),
                         unit,
                     );
-                    // Small jobs cost nothing while a thread can keep its packed block from one to the next.
-                    let per_chunk =
-                        if splits.size > 1 { (kept / rows.most()).min(rows.count().div_ceil(parts)) } else { 1 };
-                    let chunks = Tiling::even(rows.count(), per_chunk, 1);
-                    let mut choice = Blocking { batch: self.batch, rows, chunks, cols, panel, k, splits, cycles: 0.0 };
-                    choice.cycles = self.estimate(planner.costs(), &choice, microkernel, threads);
-                    best = best.filter(|best| best.cycles <= choice.cycles).or(Some(choice));
+                    for rows in std::iter::once(rows).chain(self.rows.shared(rows, threads, unit)) {
+                        // Small jobs cost nothing while a thread can keep its packed block from one to the next.
+                        let per_chunk =
+                            if splits.size > 1 { (kept / rows.most()).min(rows.count().div_ceil(parts)) } else { 1 };
+                        let chunks = Tiling::even(rows.count(), per_chunk, 1);
+                        let mut choice =
+                            Blocking { batch: self.batch, rows, chunks, cols, panel, k, splits, cycles: 0.0 };
+                        choice.cycles = self.estimate(planner.costs(), &choice, microkernel, threads);
+                        best = best.filter(|best| best.cycles <= choice.cycles).or(Some(choice));
+                    }
                 }
             }
         }
