@@ -148,18 +148,34 @@ unsafe fn convert<S: Simd, F: Format<S>, T: Format<S>>(s: S, mut from: Strided, 
                     });
                 });
             }
+            (_, 1) if from.row_stride < from.col_stride => {
+                // The next rows come from the same few cache lines, which a whole row's would evict.
+                for_each_vector!(S::LANES, cols, |col, count| {
+                    for row in 0..rows {
+                        T::store(s, to.at(row, col), count, gather::<S, F>(s, from, row, col, count));
+                    }
+                });
+            }
             _ => {
-                let (mut sources, mut targets) =
-                    ([F::Element::default(); MOST_LANES], [T::Element::default(); MOST_LANES]);
+                let mut targets = [T::Element::default(); MOST_LANES];
                 for row in 0..rows {
                     for_each_vector!(S::LANES, cols, |col, count| {
-                        (0..count).for_each(|i| sources[i] = from.at::<F::Element>(row, col + i).read_unaligned());
-                        T::store(s, targets.as_mut_ptr(), S::LANES, F::load(s, sources.as_ptr(), S::LANES));
+                        T::store(s, targets.as_mut_ptr(), S::LANES, gather::<S, F>(s, from, row, col, count));
                         (0..count).for_each(|i| to.at::<T::Element>(row, col + i).write_unaligned(targets[i]));
                     });
                 }
             }
         }
+    }
+}
+
+#[inline(always)]
+unsafe fn gather<S: Simd, F: Format<S>>(s: S, from: Strided, row: usize, col: usize, count: usize) -> S::Vector {
+    let mut elements = [F::Element::default(); MOST_LANES];
+    // SAFETY: the caller vouches for `count` elements of the row, and the array is as long as any vector.
+    unsafe {
+        (0..count).for_each(|i| elements[i] = from.at::<F::Element>(row, col + i).read_unaligned());
+        F::load(s, elements.as_ptr(), S::LANES)
     }
 }
 
