@@ -5,7 +5,7 @@ use ferrodnn_ir::{DataType, MiniFloat, Scalar, Specials};
 
 use super::builder::Value;
 use super::integer::Integer;
-use crate::scalar::program::{Call, Lane, Unary};
+use crate::scalar::program::{Binary, Call, Lane, Unary};
 
 const TWO_TO_32: f64 = (1_u64 << 32) as f64;
 /// A double that has this added holds a whole number in its low bits.
@@ -35,9 +35,12 @@ pub(super) fn unsigned_to_double(x: Value) -> Value {
 /// The nearest value of an integer type, or 0 for NaN.
 pub(super) fn to_integer(x: Value, data_type: DataType) -> Integer {
     let (least, greatest) = data_type.integer_range().expect("the type is an integer");
-    let x = x & x.eq(x);
-    let x = if data_type.bits() < 32 { x } else { x.convert(Lane::F64) };
-    let clamped = x.at_least(least as f64).at_most(greatest as f64);
+    let widened = |x| if data_type.bits() < 32 { x } else { Value::convert(x, Lane::F64) };
+    let raised = match least {
+        0 => widened(x).binary(Binary::MaxOrSecond, widened(x).literal(0.0)),
+        _ => widened(x & x.eq(x)).at_least(least as f64),
+    };
+    let clamped = raised.at_most(greatest as f64);
     if data_type != DataType::Int64 {
         return Integer::of_type(clamped.convert(Lane::I32), data_type);
     }
