@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use crate::evaluator::{Axes, Evaluator, Formula};
-use crate::kernels::{CodedPanel, Kernels, LEAD_BYTES, PANEL_VECTORS, RowFormat};
+use crate::kernels::{CODES_PER_WORD, CodedPanel, Kernels, LEAD_BYTES, PANEL_VECTORS, RowFormat};
 use crate::planner::Planner;
 use crate::processor::CACHE_LINE;
 use crate::scratch::{Frame, Packed, Region};
@@ -17,7 +17,7 @@ use crate::tiling::{Tiling, chunks, shifted, unflatten};
 
 /// With shorter blocks, the parameters would take about as much room as the weights written out.
 const LEAST_BLOCK: usize = 8;
-/// The rows that are read at once while packing. It is even.
+/// The rows that are read at once while packing, in whole words.
 const STAGED_ROWS: usize = 64;
 
 pub(super) struct QuantizedB<E: 'static> {
@@ -77,7 +77,7 @@ impl<E: Cell> QuantizedB<E> {
     }
 
     fn can_be_narrow(k: Tiling, (least, greatest): (i64, i64)) -> bool {
-        greatest - least < 16 && k.len.is_multiple_of(2) && k.size.is_multiple_of(2)
+        greatest - least < 16 && k.len.is_multiple_of(CODES_PER_WORD) && k.size.is_multiple_of(CODES_PER_WORD)
     }
 
     /// The blocks of K, if the weights have offsets.
@@ -161,12 +161,15 @@ impl<E: Cell> QuantizedB<E> {
             }
             for part in chunks(0..rows.len(), STAGED_ROWS) {
                 self.codes.read(frame, batch, shifted(&part, rows.start), cols.clone(), staged);
-                let to = panel.codes(block, part.start);
                 let code = |row, col| (staged.get(row, col).to_f64() as i64 - bias) as i8;
-                match is_narrow {
-                    true => Extent { rows: part.len() / 2, cols: cols.len() }
-                        .for_each(|row, col| to.set(row, col, code(2 * row, col) & 15 | code(2 * row + 1, col) << 4)),
-                    false => Extent::of(&part, &cols).for_each(|row, col| to.set(row, col, code(row, col))),
+                let (words, bytes) = (panel.codes(block, part.start), panel.codes(block, part.start));
+                if is_narrow {
+                    Extent { rows: part.len() / CODES_PER_WORD, cols: cols.len() }.for_each(|word, col| {
+                        let rows = (0..CODES_PER_WORD).rev().map(|place| word * CODES_PER_WORD + place);
+                        words.set(word, col, rows.fold(0, |bits, row| bits << 4 | i32::from(code(row, col) & 15)));
+                    });
+                } else {
+                    Extent::of(&part, &cols).for_each(|row, col| bytes.set(row, col, code(row, col)));
                 }
             }
         }

@@ -16,7 +16,7 @@ use crate::tiling::{Tiling, chunks, unflatten};
 const KC: usize = 512;
 /// More rows pay for writing the weights out.
 const MOST_TILES: usize = 2;
-/// The rows of weights that are written out at once, where they have to be. It is even.
+/// The rows of weights that are written out at once, where they have to be, in whole words.
 const DECODED_ROWS: usize = 64;
 const MOST_COLUMNS_PER_JOB: usize = 256;
 

@@ -27,7 +27,7 @@ pub(crate) use integer_winograd::{Half, IntegerTransforms, integer_transforms};
 pub(crate) use lanewise::{Groups, Lanewise, RUN_LENS};
 pub(crate) use microkernel::Microkernel;
 pub(crate) use pool::{Combine, Member, PooledPixel};
-pub(crate) use quantized::{CodedPanel, CodedProduct, LEAD_BYTES, PANEL_VECTORS, RowFormat};
+pub(crate) use quantized::{CODES_PER_WORD, CodedPanel, CodedProduct, LEAD_BYTES, PANEL_VECTORS, RowFormat};
 pub(crate) use sliding::{Sliding, WINDOWS};
 pub(crate) use softmax::{Exponentials, ScoreGradients};
 

@@ -1,8 +1,8 @@
 //! Panels of quantized weights, which are decoded in registers.
 //!
 //! A panel is [`PANEL_VECTORS`] wide. It holds K in blocks, each with a row for each of its parameters and then its
-//! rows of signed codes. Narrow codes take four bits, and a byte has an even row in its low half and the next
-//! in its high one.
+//! rows of signed codes. Narrow codes take four bits, and a word has eight rows of one column, the first in its low
+//! bits. So a vector of words is loaded once for eight steps along K.
 
 use std::ops::Range;
 
@@ -14,6 +14,7 @@ use crate::simd::{Cell, Simd, Vector, prefetch};
 use crate::tile::{Address, ByteTile, Extent, Tile};
 
 pub(crate) const PANEL_VECTORS: usize = 4;
+pub(crate) const CODES_PER_WORD: usize = 8;
 /// How far ahead a panel is fetched. The processor's own prefetcher stops at the end of each page.
 pub(crate) const LEAD_BYTES: usize = 4096;
 
@@ -86,7 +87,7 @@ pub(crate) struct CodedPanel<E> {
     pub start: Address<E>,
     /// Its columns.
     pub width: usize,
-    /// The rows of a block. If the codes are narrow, this and the ends of every range of rows are even.
+    /// The rows of a block. If the codes are narrow, this and the ends of every range of rows are whole words.
     pub block: usize,
     pub is_narrow: bool,
     /// Of the scales, the zero points and the offsets.
@@ -118,14 +119,14 @@ impl<E> CodedPanel<E> {
         self.start.tile(0).bytes().from(0, number * self.block_bytes() + self.head(row))
     }
 
-    /// The codes of the block with this number, from one of its rows on.
+    /// The codes of the block with this number, from one of its rows on: as bytes or, if they are narrow, as words.
     #[inline(always)]
-    pub fn codes(&self, number: usize, row: usize) -> Tile<i8> {
+    pub fn codes<T>(&self, number: usize, row: usize) -> Tile<T> {
         self.parameters(number, 3).from(0, self.rows(row)).typed().with_pitch(self.width)
     }
 
     fn check(&self, k: &Range<usize>) {
-        debug_assert!(!self.is_narrow || [self.block, k.start, k.end].iter().all(|row| row % 2 == 0));
+        debug_assert!(!self.is_narrow || [self.block, k.start, k.end].iter().all(|row| row % CODES_PER_WORD == 0));
         self.start.check(k.end.div_ceil(self.block) * self.block_bytes() / size_of::<E>());
     }
 }
@@ -155,18 +156,20 @@ pub(super) fn decode<S: Simd>(s: S, b: &CodedPanel<S::Cell>, k: Range<usize>, co
         let mut at = k.start;
         while at < k.end {
             let (number, row) = (at / b.block, at % b.block);
-            let (len, codes) = ((b.block - row).min(k.end - at).min(ROWS_AT_ONCE), b.codes(number, row));
+            let len = (b.block - row).min(k.end - at).min(ROWS_AT_ONCE);
+            let (words, codes) = (b.codes::<i32>(number, row), b.codes::<i8>(number, row));
             for vector in 0..cols.len() / S::LANES {
                 let (col, to) = (cols.start + vector * S::LANES, to.from(at - k.start, vector * S::LANES));
                 let [scale] = b.formats[0].load(s, b.parameters(number, 0), col);
                 let [zero_point] = b.formats[1].load(s, b.parameters(number, 1), col);
                 let [offset] = b.formats[2].load(s, b.parameters(number, 2), col);
                 if b.is_narrow {
-                    for pair in 0..len / 2 {
-                        prefetch(codes.at(pair, col + LEAD_BYTES));
-                        let [even, odd] = s.load_nibbles(codes.at(pair, col));
-                        s.store(to.at(2 * pair, 0), (even - zero_point).mul_add(scale, offset));
-                        s.store(to.at(2 * pair + 1, 0), (odd - zero_point).mul_add(scale, offset));
+                    for word in 0..len / CODES_PER_WORD {
+                        let (from, to) = (words.at(word, col), to.from(word * CODES_PER_WORD, 0));
+                        prefetch(from.wrapping_byte_add(LEAD_BYTES));
+                        for place in 0..CODES_PER_WORD {
+                            s.store(to.at(place, 0), (s.load_nibbles(from, place) - zero_point).mul_add(scale, offset));
+                        }
                     }
                 } else {
                     for row in 0..len {
@@ -230,7 +233,9 @@ unsafe fn add_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const NARRO
     row: usize,
     col: usize,
 ) {
-    let (zero, step, [scales, zero_points, offsets]) = (s.constant(0.0), if NARROW { 2 } else { 1 }, b.formats);
+    let (zero, [scales, zero_points, offsets]) = (s.constant(0.0), b.formats);
+    // The rows of a line of codes, and the bytes of each of its columns.
+    let (step, size) = if NARROW { (CODES_PER_WORD, size_of::<i32>()) } else { (1, 1) };
     let (mut a, c, head, block_bytes) = (a.from(row, 0), c.from(row, col), b.head(3), b.block_bytes());
     let (mut number, mut first, mut left) = (k.start / b.block, k.start % b.block, k.len());
     let mut parameters = [b.parameters(number, 0), b.parameters(number, 1), b.parameters(number, 2)];
@@ -245,25 +250,29 @@ unsafe fn add_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const NARRO
             // One row has too few sums to hide the latency of adding to them, so its odd terms have their own.
             let mut sums = [[[zero; VECTORS]; ROWS]; 2];
             let len = (b.block - first).min(left);
-            let mut codes = parameters[0].start.add(head + b.rows(first) + col).cast::<i8>();
+            let mut codes = parameters[0].start.add(head + b.rows(first) + col * size).cast::<i8>();
             for _ in 0..len / step {
-                prefetch(codes.wrapping_add(LEAD_BYTES));
-                let mut weights = [[zero; 2]; VECTORS];
-                for v in 0..VECTORS {
-                    let from = codes.add(v * S::LANES);
-                    weights[v] = if NARROW { s.load_nibbles(from) } else { [s.load_bytes(from), zero] };
+                for line in (0..VECTORS * S::LANES * size).step_by(CACHE_LINE) {
+                    prefetch(codes.wrapping_add(line + LEAD_BYTES));
                 }
-                for half in 0..step {
-                    let sums = &mut sums[if ROWS == 1 { half } else { 0 }];
-                    for i in 0..ROWS {
-                        let factor = s.splat(a.at(i, half).read_unaligned());
+                for pair in 0..step.div_ceil(2) {
+                    for half in 0..step.min(2) {
+                        let (place, mut weights) = (2 * pair + half, [zero; VECTORS]);
                         for v in 0..VECTORS {
-                            let weight = if SUBTRACTS { weights[v][half] - subtracted[v] } else { weights[v][half] };
-                            sums[i][v] = factor.mul_add(weight, sums[i][v]);
+                            let from = codes.add(v * S::LANES * size);
+                            let code = if NARROW { s.load_nibbles(from.cast(), place) } else { s.load_bytes(from) };
+                            weights[v] = if SUBTRACTS { code - subtracted[v] } else { code };
+                        }
+                        let sums = &mut sums[if ROWS == 1 { half } else { 0 }];
+                        for i in 0..ROWS {
+                            let factor = s.splat(a.at(i, place).read_unaligned());
+                            for v in 0..VECTORS {
+                                sums[i][v] = factor.mul_add(weights[v], sums[i][v]);
+                            }
                         }
                     }
                 }
-                (a, codes) = (a.from(0, step), codes.wrapping_add(PANEL_VECTORS * S::LANES));
+                (a, codes) = (a.from(0, step), codes.wrapping_add(PANEL_VECTORS * S::LANES * size));
             }
 
             let factors = scales.load::<S, VECTORS>(s, parameters[0], col);

@@ -109,12 +109,11 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn load_nibbles(self, from: *const i8) -> [F32x8; 2] {
-        // SAFETY: the caller vouches for the bytes.
+    unsafe fn load_nibbles(self, from: *const i32, place: usize) -> F32x8 {
+        // SAFETY: the caller vouches for the words.
         unsafe {
-            let bytes = _mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast()));
-            let low = _mm256_srai_epi32::<28>(_mm256_slli_epi32::<28>(bytes));
-            [F32x8(_mm256_cvtepi32_ps(low)), F32x8(_mm256_cvtepi32_ps(_mm256_srai_epi32::<4>(bytes)))]
+            let raised = _mm256_sllv_epi32(_mm256_loadu_si256(from.cast()), _mm256_set1_epi32(28 - 4 * place as i32));
+            F32x8(_mm256_cvtepi32_ps(_mm256_srai_epi32::<28>(raised)))
         }
     }
 

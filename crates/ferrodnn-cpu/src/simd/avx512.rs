@@ -107,13 +107,13 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn load_nibbles(self, from: *const i8) -> [F32x16; 2] {
-        // SAFETY: the caller vouches for the bytes.
+    unsafe fn load_nibbles(self, from: *const i32, place: usize) -> F32x16 {
+        // SAFETY: the caller vouches for the words.
         unsafe {
-            let bytes = _mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast()));
+            let lowered = _mm512_srlv_epi32(_mm512_loadu_si512(from.cast()), _mm512_set1_epi32(4 * place as i32));
             // A permutation looks at the low four bits alone.
             let values = _mm512_setr_ps(0., 1., 2., 3., 4., 5., 6., 7., -8., -7., -6., -5., -4., -3., -2., -1.);
-            [F32x16(_mm512_permutexvar_ps(bytes, values)), F32x16(_mm512_cvtepi32_ps(_mm512_srai_epi32::<4>(bytes)))]
+            F32x16(_mm512_permutexvar_ps(lowered, values))
         }
     }
 

@@ -63,8 +63,8 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     unsafe fn store_bfloat(self, to: *mut u16, count: usize, value: Self::Vector);
     /// A whole vector of integers.
     unsafe fn load_bytes(self, from: *const i8) -> Self::Vector;
-    /// The signed integers in the low halves of as many bytes as there are lanes, and those in the high halves.
-    unsafe fn load_nibbles(self, from: *const i8) -> [Self::Vector; 2];
+    /// The signed integers of four bits at one of the eight places in as many words as there are lanes.
+    unsafe fn load_nibbles(self, from: *const i32, place: usize) -> Self::Vector;
 
     #[inline(always)]
     unsafe fn load(self, from: *const Self::Cell) -> Self::Vector {

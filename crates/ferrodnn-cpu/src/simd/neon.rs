@@ -51,12 +51,6 @@ unsafe fn store_words(to: *mut u16, count: usize, words: uint16x4_t) {
     unsafe { store_lanes(to, count, std::mem::transmute::<uint16x4_t, [u16; LANES]>(words)) }
 }
 
-#[inline(always)]
-unsafe fn load_integers(from: *const i8) -> int32x4_t {
-    // SAFETY: the caller vouches for a byte for each lane.
-    unsafe { vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(from.cast::<u32>().read_unaligned().into())))) }
-}
-
 impl Simd for Neon {
     type Cell = f32;
     type Vector = F32x4;
@@ -90,17 +84,18 @@ impl Simd for Neon {
     #[inline(always)]
     unsafe fn load_bytes(self, from: *const i8) -> F32x4 {
         // SAFETY: the caller vouches for the bytes.
-        F32x4(unsafe { vcvtq_f32_s32(load_integers(from)) })
+        unsafe {
+            let bytes = vcreate_s8(from.cast::<u32>().read_unaligned().into());
+            F32x4(vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(bytes)))))
+        }
     }
 
     #[inline(always)]
-    unsafe fn load_nibbles(self, from: *const i8) -> [F32x4; 2] {
-        // SAFETY: the caller vouches for the bytes.
-        unsafe {
-            let bytes = load_integers(from);
-            let low = vshrq_n_s32::<28>(vshlq_n_s32::<28>(bytes));
-            [F32x4(vcvtq_f32_s32(low)), F32x4(vcvtq_f32_s32(vshrq_n_s32::<4>(bytes)))]
-        }
+    unsafe fn load_nibbles(self, from: *const i32, place: usize) -> F32x4 {
+        // SAFETY: the caller vouches for the words.
+        F32x4(unsafe {
+            vcvtq_f32_s32(vshrq_n_s32::<28>(vshlq_s32(vld1q_s32(from), vdupq_n_s32(28 - 4 * place as i32))))
+        })
     }
 
     // The intrinsics for halves are not stable in the oldest Rust that we support.

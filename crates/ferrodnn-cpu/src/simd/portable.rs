@@ -88,9 +88,9 @@ impl<E: Cell> Simd for Portable<E> {
     }
 
     #[inline(always)]
-    unsafe fn load_nibbles(self, from: *const i8) -> [Array<E>; 2] {
+    unsafe fn load_nibbles(self, from: *const i32, place: usize) -> Array<E> {
         // SAFETY: the caller's promise is passed on.
-        [4, 0].map(|shift| unsafe { Array::load(from, LANES, |byte| E::from_f64((byte << shift >> 4).into())) })
+        unsafe { Array::load(from, LANES, |word| E::from_f64((word << (28 - 4 * place) >> 28).into())) }
     }
 
     #[inline(always)]
