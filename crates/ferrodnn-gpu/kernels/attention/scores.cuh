@@ -53,10 +53,11 @@ struct Rows {
 
   DEVICE bool sees(int sum, Index start) const { return bands[own_row(sum)].holds(position_of(sum, start)); }
 
-  // Columns past the end repeat the last ones, so that no load needs a branch.
-  template <class P, int N> DEVICE void add_mask(const P& p, Real (&sums)[N], Index start) const {
+  // Multiplies the sums as it adds to them. Columns past the end repeat the last ones, so that no load needs a branch.
+  template <class P, int N> DEVICE void add_mask(const P& p, Real (&sums)[N], Real factor, Index start) const {
     constexpr int AXIS = OWNS_KEYS ? 2 : 3;
     const Index last = (OWNS_KEYS ? p.queries : p.keys) - MASK_RUN, stride = MASK_RUN > 1 ? 1 : p.mask.strides[AXIS];
+    auto add = [&](Real& sum, Real value) { sum = fma(sum, factor, value); };
     Index rows[LANE_ROWS];
     UNROLL for (int row = 0; row < LANE_ROWS; row++) {
       const Index own = real_position(p, row);
@@ -68,14 +69,14 @@ struct Rows {
         UNROLL for (int row = 0; row < LANE_ROWS; row++) {
           auto run = load<8>(p.mask.base, rows[row] + lesser<Index>(start + 2 * first + threadIdx.x % 4 * 8, last));
           transpose_in_quad(run.words);
-          UNROLL for (int i = 0; i < 8; i++) sums[first + sum_at(row, i)] += run[i];
+          UNROLL for (int i = 0; i < 8; i++) add(sums[first + sum_at(row, i)], run[i]);
         }
       }
     } else {
       const Index origin = position_of(0, start);
       UNROLL for (int i = 0; i < N; i += MASK_RUN) {
         const auto run = load<MASK_RUN>(p.mask.base, rows[own_row(i)] + lesser(origin + column_offset(i), last) * stride);
-        UNROLL for (int j = 0; j < MASK_RUN; j++) sums[i + j] += Real(run[j]);
+        UNROLL for (int j = 0; j < MASK_RUN; j++) add(sums[i + j], run[j]);
       }
     }
   }
@@ -84,13 +85,15 @@ struct Rows {
   template <class P, int N> DEVICE void score(const P& p, Real (&sums)[N], Index start) const {
     if (!are_plain()) {
       const Real scale = value_of(p.scale);
-      UNROLL for (int i = 0; i < N; i++) {
+      // Adding a mask can scale for free.
+      const bool scales_first = HAS(slopes) || !HAS(mask) || !reads_mask;
+      UNROLL for (int i = 0; i < N && scales_first; i++) {
         const auto [at] = cell(i, start);
         sums[i] = rounded_product(sums[i], scale);
         if constexpr (HAS(slopes)) sums[i] += p.slopes({at[1]}) * Real(at[3] - at[2]);
       }
       if constexpr (HAS(mask)) {
-        if (reads_mask) add_mask(p, sums, start);
+        if (reads_mask) add_mask(p, sums, scales_first ? 1 : scale, start);
       }
     }
     const Range common = bands[0] & bands[LANE_ROWS - 1];
