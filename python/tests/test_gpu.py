@@ -85,6 +85,23 @@ def test_cupys_current_stream_is_followed(is_given, device):
             assert (y == value).all()
 
 
+def test_jaxs_arrays_run_with_a_workspace_of_ours(device, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jnp, plan = pytest.importorskip("jax.numpy"), two_products(device)
+    assert plan.workspace_size
+    for value in (2, 3):
+        y = plan.execute({"x": jnp.full((256, 256), value, "float32"), "w": 2 * jnp.eye(256, dtype="float32")})["y"]
+        assert isinstance(y, jnp.ndarray) and (y == 4 * value).all()
+
+
+def test_managed_memory_is_read_and_written(device):
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.using_allocator(cupy.cuda.malloc_managed):
+        x, w, y = cupy.full((256, 256), 3, "float32"), 2 * cupy.eye(256, dtype="float32"), cupy.zeros((256, 256), "f")
+    two_products(device).execute({"x": x, "w": w, "y": y})
+    assert (y == 12).all()
+
+
 def test_a_captured_graph_outlives_its_plan(device):
     x, captured = torch.ones(256, 256, device=device), torch.cuda.CUDAGraph()
     plan = two_products(device, constants={"w": 2 * torch.eye(256)})

@@ -148,6 +148,31 @@ mod tests {
     }
 
     #[test]
+    #[cfg(unix)]
+    fn a_writer_that_is_killed_loses_nothing() {
+        const WRITER: &str = "FERRODNN_TEST_WRITER_DIR";
+        let large = [2; 10_000];
+        if let Some(directory) = variable(WRITER) {
+            insert(&Cache { directory, limit_bytes: u64::MAX }, "large", &large);
+            return;
+        }
+        let directory = tempfile::tempdir().unwrap();
+        let cache = cache(&directory, u64::MAX);
+        insert(&cache, "kept", b"binary");
+        // This test runs again as the writer, and passing the limit on file size ends that with a signal.
+        let writer = std::process::Command::new("sh")
+            .args(["-c", "ulimit -f 1; exec \"$0\" a_writer_that_is_killed"])
+            .arg(std::env::current_exe().unwrap())
+            .env(WRITER, &cache.directory)
+            .current_dir(&directory)
+            .output();
+        assert_eq!((writer.unwrap().status.code(), files(&cache).len()), (None, 2));
+        assert_eq!((get(&cache, "kept").unwrap(), get(&cache, "large")), (b"binary".to_vec(), None));
+        insert(&cache, "large", &large);
+        assert_eq!(get(&cache, "large").unwrap(), large);
+    }
+
+    #[test]
     fn an_unwritable_cache_still_compiles() {
         let directory = tempfile::tempdir().unwrap();
         fs::write(directory.path().join("kernels"), "not a directory").unwrap();
