@@ -252,26 +252,29 @@ unsafe fn add_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const NARRO
             let len = (b.block - first).min(left);
             let mut codes = parameters[0].start.add(head + b.rows(first) + col * size).cast::<i8>();
             for _ in 0..len / step {
-                for line in (0..VECTORS * S::LANES * size).step_by(CACHE_LINE) {
+                // All of the panel's width, so that the tiles beside this one find theirs.
+                for line in (0..PANEL_VECTORS * S::LANES * size).step_by(CACHE_LINE) {
                     prefetch(codes.wrapping_add(line + LEAD_BYTES));
                 }
-                for pair in 0..step.div_ceil(2) {
-                    for half in 0..step.min(2) {
-                        let (place, mut weights) = (2 * pair + half, [zero; VECTORS]);
+                // Written out, since for tall tiles a loop would stay rolled and compute each shift.
+                macro_rules! add_terms {
+                    ($($place:literal)*) => {$(if $place < step {
+                        let mut weights = [zero; VECTORS];
                         for v in 0..VECTORS {
                             let from = codes.add(v * S::LANES * size);
-                            let code = if NARROW { s.load_nibbles(from.cast(), place) } else { s.load_bytes(from) };
+                            let code = if NARROW { s.load_nibbles(from.cast(), $place) } else { s.load_bytes(from) };
                             weights[v] = if SUBTRACTS { code - subtracted[v] } else { code };
                         }
-                        let sums = &mut sums[if ROWS == 1 { half } else { 0 }];
+                        let sums = &mut sums[if ROWS == 1 { $place % 2 } else { 0 }];
                         for i in 0..ROWS {
-                            let factor = s.splat(a.at(i, place).read_unaligned());
+                            let factor = s.splat(a.at(i, $place).read_unaligned());
                             for v in 0..VECTORS {
                                 sums[i][v] = factor.mul_add(weights[v], sums[i][v]);
                             }
                         }
-                    }
+                    })*};
                 }
+                add_terms!(0 1 2 3 4 5 6 7);
                 (a, codes) = (a.from(0, step), codes.wrapping_add(PANEL_VECTORS * S::LANES * size));
             }
 
