@@ -1,9 +1,9 @@
 //! Seeded random graphs of all operations: odd sizes, permuted and gapped strides, intermediates that are also outputs.
 //!
 //! `FERRODNN_TEST_SEEDS=START..END` draws others. The graph of a failure is saved for `ferrodnn check` and `explain`,
-//! and that of the first is shrunk too. About one graph in 5,000 is too ill-conditioned for the tolerance: it magnifies a
+//! and that of the first is shrunk too. About one chain in 1,000 is too ill-conditioned for the tolerance: it magnifies a
 //! rounding to 16 bits that fusion may leave out, and then passes with `--knob ferrodnn.fusion=0`, or its result cancels to
-//! nearly nothing.
+//! nearly nothing, or a sum overflows f32 where the reference has f64.
 
 use std::sync::Mutex;
 
